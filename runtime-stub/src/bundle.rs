@@ -1,0 +1,116 @@
+//! A compiled model in memory, as the compiler hands it over.
+
+use crate::{ElementType, Processor};
+
+/// Position-independent code with its weights. The object, the stream and the JIT all hold the same image.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Image {
+    /// The target triple, for messages.
+    pub triple: String,
+    /// What the code needs.
+    pub processor: Processor,
+    /// The functions, which share the code and the weights.
+    pub functions: Vec<Function>,
+    /// Machine code that needs no relocation.
+    pub code: Vec<u8>,
+    /// The constants, packed for the kernels.
+    pub weights: Vec<u8>,
+}
+
+/// One entry point of an image.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Function {
+    /// Its name, unique in the image.
+    pub name: String,
+    /// The offset in the code of its [`Entry`](crate::abi::Entry).
+    pub entry: u64,
+    /// The offset of its [`TracedEntry`](crate::abi::TracedEntry), if it was instrumented.
+    pub traced_entry: Option<u64>,
+    /// Its memory.
+    pub bundle: RuntimeBundle,
+    /// Its kernels, in program order.
+    pub kernels: Vec<KernelInfo>,
+}
+
+/// All the memory that a function uses.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RuntimeBundle {
+    /// Bytes of weights.
+    pub weights_size: u64,
+    /// Bytes of workspace for one thread.
+    pub workspace_size: u64,
+    /// Bytes of workspace for each further thread.
+    pub thread_workspace_size: u64,
+    /// The most workspace bytes that are live at once: a lower bound for `workspace_size`.
+    pub peak_live_size: u64,
+    /// The most stack that a call uses, apart from the pool's and the tracer's own.
+    pub stack_size: u64,
+    /// The tensors of `io` in order, then those in the weights and the workspace.
+    pub symbols: Vec<Symbol>,
+}
+
+/// Where a symbol lives and who writes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Category {
+    /// The caller's memory, only read.
+    Input,
+    /// The caller's memory, only written.
+    Output,
+    /// The caller's memory, read and then updated.
+    State,
+    /// In the weights.
+    Constant,
+    /// In the workspace.
+    Activation,
+}
+
+/// A named tensor.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Symbol {
+    /// The model's name for it, which may hold any character.
+    pub name: String,
+    /// Where it lives.
+    pub category: Category,
+    /// Its element type.
+    pub element: ElementType,
+    /// Its shape. Only the caller's tensors are sure to be row-major.
+    pub shape: Vec<u64>,
+    /// Its position in `io`, or its byte offset in the weights or the workspace.
+    pub offset: u64,
+    /// Its size in bytes.
+    pub size: u64,
+    /// The axes of an output whose length depends on the data.
+    pub bounds: Vec<Bound>,
+    /// How its integers stand for real numbers, if they do.
+    pub quantization: Option<Quantization>,
+}
+
+/// An axis of which only the leading entries are meaningful.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bound {
+    /// The axis.
+    pub axis: u32,
+    /// The position in `io` of the `i64` output that counts the meaningful entries.
+    pub count: u32,
+}
+
+/// A stored integer `q` stands for `(q - zero_point) * scale`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Quantization {
+    /// The step between neighbouring integers.
+    pub scale: f32,
+    /// The integer that stands for zero.
+    pub zero_point: i32,
+}
+
+/// What a trace or a report says about one kernel launch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KernelInfo {
+    /// Its kind and sizes, such as `matmul 49x512x4608`.
+    pub name: String,
+    /// The names of the model nodes that it computes.
+    pub nodes: Vec<String>,
+    /// Its arithmetic operations, a multiply-add counting as two.
+    pub operations: u64,
+}

@@ -1,0 +1,212 @@
+//! Builder methods that compute: elementwise operations, reductions and products.
+//!
+//! Types that are only stored, such as `f16`, are widened before each operation and narrowed after it. The graph
+//! therefore never computes on them.
+
+use super::movement::common_shape;
+use super::typing::{check_axis, is_computable};
+use super::{Builder, Op, ReduceOp, Result, ScalarOp, Value, ensure};
+use crate::tensor::{Element, ElementType, Scalar};
+
+/// A value, or a number that takes the element type of the values beside it.
+#[derive(Clone, Copy, Debug)]
+pub enum Operand {
+    /// A value of the graph.
+    Value(Value),
+    /// A number.
+    Number(Scalar),
+}
+
+impl From<Value> for Operand {
+    fn from(value: Value) -> Self {
+        Self::Value(value)
+    }
+}
+
+impl From<Scalar> for Operand {
+    fn from(number: Scalar) -> Self {
+        Self::Number(number)
+    }
+}
+
+impl<T: Element> From<T> for Operand {
+    fn from(number: T) -> Self {
+        Self::Number(number.into())
+    }
+}
+
+macro_rules! binary_methods {
+    ($($(#[$doc:meta])* $name:ident => $op:ident,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(&self, x: impl Into<Operand>, y: impl Into<Operand>) -> Result<Value> {
+            self.map(ScalarOp::$op, &[x.into(), y.into()])
+        }
+    )*};
+}
+
+impl Builder {
+    /// Applies `op` to each element. The operands broadcast together by NumPy's rule.
+    pub fn map(&self, op: ScalarOp, operands: &[Operand]) -> Result<Value> {
+        ensure!(operands.len() == op.arity(), "{op:?} takes {} operands, not {}", op.arity(), operands.len());
+        if let (ScalarOp::Cast(to), &[Operand::Value(x)]) = (op, operands) {
+            return self.cast(x, to);
+        }
+        let first_value = operands.iter().skip(usize::from(op == ScalarOp::Select)).find_map(|operand| match operand {
+            Operand::Value(value) => Some(self.element(*value)),
+            Operand::Number(_) => None,
+        });
+        let Some(element) = first_value else {
+            return Err(super::GraphError::new(format!("{op:?} needs a value to take its element type from")));
+        };
+        let values = operands.iter().map(|&operand| self.operand(operand, element)).collect::<Result<Vec<_>>>()?;
+        let values = self.broadcast_together(&values)?;
+        match op {
+            ScalarOp::Select | ScalarOp::Bitcast(_) => self.push(Op::Map(op), &values),
+            _ => self.widened(Op::Map(op), &values),
+        }
+    }
+
+    /// Applies an operation of one operand to each element.
+    pub fn unary(&self, op: ScalarOp, x: Value) -> Result<Value> {
+        self.map(op, &[x.into()])
+    }
+
+    binary_methods! {
+        /// `x + y`
+        add => Add,
+        /// `x - y`
+        sub => Sub,
+        /// `x * y`
+        mul => Mul,
+        /// `x / y`
+        div => Div,
+        /// `x` to the power `y`.
+        pow => Pow,
+        /// The lesser of `x` and `y`.
+        min => Min,
+        /// The greater of `x` and `y`.
+        max => Max,
+        /// `x & y`
+        and => And,
+        /// `x | y`
+        or => Or,
+        /// `x == y`
+        equal => Equal,
+        /// `x < y`
+        less => Less,
+        /// `x <= y`
+        less_equal => LessEqual,
+    }
+
+    /// `x` limited to the range from `low` to `high`.
+    pub fn clamp(&self, x: Value, low: impl Into<Operand>, high: impl Into<Operand>) -> Result<Value> {
+        self.min(self.max(x, low)?, high)
+    }
+
+    /// `then` where `condition` is true, and `otherwise` elsewhere.
+    pub fn select(&self, condition: Value, then: impl Into<Operand>, otherwise: impl Into<Operand>) -> Result<Value> {
+        self.map(ScalarOp::Select, &[condition.into(), then.into(), otherwise.into()])
+    }
+
+    /// Converts each element, as [`ScalarOp::Cast`] says.
+    pub fn cast(&self, x: Value, to: ElementType) -> Result<Value> {
+        let from = self.element(x);
+        let stored_float = |element: ElementType| element.is_float() && !is_computable(element);
+        if from == to {
+            Ok(x)
+        } else if (stored_float(from) || stored_float(to)) && from != ElementType::F32 && to != ElementType::F32 {
+            self.cast(self.cast(x, ElementType::F32)?, to)
+        } else {
+            self.push(Op::Map(ScalarOp::Cast(to)), &[x])
+        }
+    }
+
+    /// `x` in the type that operations compute on it: `f32` for a narrower float, `i8` for a narrower integer.
+    pub fn widen(&self, x: Value) -> Result<Value> {
+        match self.element(x) {
+            element if is_computable(element) => Ok(x),
+            element if element.is_float() => self.cast(x, ElementType::F32),
+            _ => self.cast(x, ElementType::I8),
+        }
+    }
+
+    /// Combines the elements along `axes`, and drops those axes.
+    pub fn reduce(&self, op: ReduceOp, x: Value, axes: &[usize]) -> Result<Value> {
+        let mut axes = axes.to_vec();
+        axes.sort_unstable();
+        if axes.is_empty() { Ok(x) } else { self.widened(Op::Reduce { op, axes }, &[x]) }
+    }
+
+    /// Combines the elements along `axes`, and leaves those axes with extent 1.
+    pub fn reduce_keeping(&self, op: ReduceOp, x: Value, axes: &[usize]) -> Result<Value> {
+        let reduced = self.reduce(op, x, axes)?;
+        let mut shape = self.shape(x);
+        axes.iter().for_each(|&axis| shape[axis] = 1);
+        self.reshape(reduced, &shape)
+    }
+
+    /// The mean along `axes`, which are left with extent 1.
+    pub fn mean_keeping(&self, x: Value, axes: &[usize]) -> Result<Value> {
+        let sum = self.reduce_keeping(ReduceOp::Sum, self.widen(x)?, axes)?;
+        let count: usize = axes.iter().map(|&axis| self.shape(x)[axis]).product();
+        self.cast(self.div(sum, count as u64)?, self.element(x))
+    }
+
+    /// Combines each element with all those before it along `axis`.
+    pub fn cumulate(&self, op: ReduceOp, x: Value, axis: usize) -> Result<Value> {
+        self.widened(Op::Cumulate { op, axis }, &[x])
+    }
+
+    /// The matrix product by NumPy's rule: leading axes broadcast, and a vector is a row or a column.
+    pub fn matmul(&self, a: Value, b: Value) -> Result<Value> {
+        let (left, right) = (self.ty(a), self.ty(b));
+        let inner = right.shape.get(right.rank().saturating_sub(2));
+        ensure!(inner.is_some() && left.shape.last() == inner, "cannot multiply the matrices {left} and {right}");
+        match (&left.shape[..], &right.shape[..]) {
+            (_, [_]) => self.squeeze(self.matmul(a, self.unsqueeze(b, 1)?)?, left.rank() - 1),
+            // One tall product packs the right side once, however many matrices share it.
+            ([rows @ .., depth], [_, columns]) => {
+                let product = self.widened(Op::Dot, &[self.reshape(a, &[rows.iter().product(), *depth])?, b])?;
+                self.reshape(product, &[rows, &[*columns]].concat())
+            }
+            ([_], _) => self.squeeze(self.matmul(self.unsqueeze(a, 0)?, b)?, right.rank() - 2),
+            (left, right) => {
+                let (left, right) = (left.split_at(left.len() - 2), right.split_at(right.len() - 2));
+                let batch = common_shape(&[left.0.to_vec(), right.0.to_vec()])?;
+                let a = self.broadcast(a, &[&batch, left.1].concat())?;
+                self.widened(Op::Dot, &[a, self.broadcast(b, &[&batch, right.1].concat())?])
+            }
+        }
+    }
+
+    /// Repeats all `values` to one shape, by NumPy's rule.
+    pub fn broadcast_together(&self, values: &[Value]) -> Result<Vec<Value>> {
+        let shape = common_shape(&values.iter().map(|&value| self.shape(value)).collect::<Vec<_>>())?;
+        values.iter().map(|&value| self.broadcast(value, &shape)).collect()
+    }
+
+    /// The extent of `x` along `axis`.
+    pub fn extent(&self, x: Value, axis: usize) -> Result<usize> {
+        let ty = self.ty(x);
+        check_axis(axis, &ty)?;
+        Ok(ty.shape[axis])
+    }
+
+    pub(super) fn operand(&self, operand: Operand, element: ElementType) -> Result<Value> {
+        match operand {
+            Operand::Value(value) => Ok(value),
+            Operand::Number(number) => self.scalar(element, number),
+        }
+    }
+
+    /// Applies `op` to the widened operands. A result of their widened type is narrowed again.
+    pub(super) fn widened(&self, op: Op, operands: &[Value]) -> Result<Value> {
+        let wide = operands.iter().map(|&operand| self.widen(operand)).collect::<Result<Vec<_>>>()?;
+        let result = self.push(op, &wide)?;
+        if self.element(result) == self.element(wide[0]) {
+            self.cast(result, self.element(operands[0]))
+        } else {
+            Ok(result)
+        }
+    }
+}

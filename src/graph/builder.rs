@@ -1,0 +1,185 @@
+//! The builder's state. Its operations are grouped by kind in the neighbouring files.
+
+use std::cell::{Ref, RefCell};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::typing::{check_limits, infer};
+use super::{Graph, Literal, Node, Op, Origin, Result, Value, ensure};
+use crate::tensor::{ElementType, Scalar, Tensor, TensorType};
+
+/// Adds nodes to a graph, checking each as it comes. [`Module::function`](super::Module::function) makes one.
+///
+/// Methods take `&self`, so calls nest: `b.add(b.mul(x, y)?, 1.0)?`. Asking twice for the same operation on the
+/// same operands gives the same value.
+#[derive(Debug, Default)]
+pub struct Builder {
+    state: RefCell<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// Every node so far, those of regions included.
+    graph: Graph,
+    known: HashMap<(Op, Vec<Value>), Value>,
+    /// For each node, whether it depends on no parameter and no control flow.
+    is_static: Vec<bool>,
+    origin: Origin,
+}
+
+impl Builder {
+    /// The type of `value`.
+    pub fn ty(&self, value: Value) -> TensorType {
+        self.graph()[value].ty.clone()
+    }
+
+    /// The shape of `value`.
+    pub fn shape(&self, value: Value) -> Vec<usize> {
+        self.ty(value).shape
+    }
+
+    /// The number of axes of `value`.
+    pub fn rank(&self, value: Value) -> usize {
+        self.graph()[value].ty.rank()
+    }
+
+    /// The element type of `value`.
+    pub fn element(&self, value: Value) -> ElementType {
+        self.graph()[value].ty.element
+    }
+
+    /// Names the layer that the following nodes belong to, for errors, traces and reports.
+    pub fn set_layer(&self, name: &str) {
+        self.set_origin(Arc::new([name.into()]));
+    }
+
+    /// A constant.
+    pub fn constant(&self, tensor: Tensor) -> Result<Value> {
+        self.literal(Literal { tensor, name: None })
+    }
+
+    /// A constant of rank 0.
+    pub fn scalar(&self, element: ElementType, value: impl Into<Scalar>) -> Result<Value> {
+        self.constant(Tensor::scalar(element, value))
+    }
+
+    /// A tensor that holds `value` everywhere. It takes no memory.
+    pub fn full(&self, ty: &TensorType, value: impl Into<Scalar>) -> Result<Value> {
+        self.broadcast(self.scalar(ty.element, value)?, &ty.shape)
+    }
+
+    pub(crate) fn literal(&self, literal: Literal) -> Result<Value> {
+        self.push(Op::Constant(literal), &[])
+    }
+
+    /// A value that something outside supplies: the caller of a function, or the loop around a body.
+    pub(crate) fn parameter(&self, ty: TensorType) -> Result<Value> {
+        check_limits(&ty)?;
+        Ok(self.state.borrow_mut().append(Op::Parameter, &[], ty))
+    }
+
+    /// Adds a node as it is given.
+    pub(super) fn push(&self, op: Op, inputs: &[Value]) -> Result<Value> {
+        let mut state = self.state.borrow_mut();
+        ensure!(inputs.iter().all(|input| input.index() < state.graph.len()), "a value is from another builder");
+        let key = (op, inputs.to_vec());
+        if let Some(&value) = state.known.get(&key) {
+            return Ok(value);
+        }
+        let ty = infer(&state.graph, &key.0, inputs)?;
+        let value = state.append(key.0.clone(), inputs, ty);
+        state.known.insert(key, value);
+        Ok(value)
+    }
+
+    /// Adds a node in its canonical form, in which chains of views and of reshapes are single nodes.
+    pub(crate) fn apply(&self, op: Op, inputs: &[Value]) -> Result<Value> {
+        match (op, inputs) {
+            (Op::View(view), &[x]) => self.view(x, view),
+            (Op::Reshape(shape), &[x]) => self.reshape(x, &shape),
+            (op, _) => self.push(op, inputs),
+        }
+    }
+
+    /// The nodes so far. Nothing can be added while the result is held.
+    pub(crate) fn graph(&self) -> Ref<'_, Graph> {
+        Ref::map(self.state.borrow(), |state| &state.graph)
+    }
+
+    pub(crate) fn node(&self, value: Value) -> Node {
+        self.graph()[value].clone()
+    }
+
+    /// Whether `value` can be computed at compile time.
+    pub(crate) fn is_static(&self, value: Value) -> bool {
+        self.state.borrow().is_static[value.index()]
+    }
+
+    /// Sets the origin of the following nodes, and returns the one that it replaces.
+    pub(crate) fn set_origin(&self, origin: Origin) -> Origin {
+        std::mem::replace(&mut self.state.borrow_mut().origin, origin)
+    }
+
+    /// Says that the following nodes also do the work of `value`.
+    pub(crate) fn absorb_origin(&self, value: Value) {
+        let mut state = self.state.borrow_mut();
+        let absorbed = &state.graph[value].origin;
+        state.origin =
+            absorbed.iter().chain(state.origin.iter().filter(|name| !absorbed.contains(name))).cloned().collect();
+    }
+
+    /// Builds a region's nodes. Later code does not share them, which would make them run outside the region.
+    pub(super) fn in_region<T>(&self, build: impl FnOnce() -> T) -> T {
+        let (start, origin) = (self.graph().len(), self.state.borrow().origin.clone());
+        let result = build();
+        let state = &mut *self.state.borrow_mut();
+        for node in &state.graph.nodes[start..] {
+            state.known.remove(&(node.op.clone(), node.inputs.clone()));
+        }
+        state.origin = origin;
+        result
+    }
+
+    /// The graph that computes `results` from `parameters`, without the nodes that it does not need.
+    pub(crate) fn extract(&self, parameters: &[Value], results: &[Value]) -> Result<Graph> {
+        let source = self.graph();
+        let mut graph = Graph::default();
+        let mut renamed = HashMap::new();
+        for &parameter in parameters {
+            let node = Node { op: Op::Parameter, inputs: Vec::new(), ..source[parameter].clone() };
+            let value = graph.push(node);
+            graph.parameters.push(value);
+            renamed.insert(parameter, value);
+        }
+        for value in source.ancestors(results, |value| renamed.contains_key(&value)) {
+            let mut node = source[value].clone();
+            ensure!(node.op != Op::Parameter, "a value from inside a loop is used outside it");
+            node.inputs.iter_mut().for_each(|input| *input = renamed[input]);
+            renamed.insert(value, graph.push(node));
+        }
+        graph.results = results.iter().map(|result| renamed[result]).collect();
+        Ok(graph)
+    }
+}
+
+impl State {
+    fn append(&mut self, op: Op, inputs: &[Value], ty: TensorType) -> Value {
+        let opaque = matches!(op, Op::Parameter | Op::If { .. } | Op::Loop(_));
+        self.is_static.push(!opaque && inputs.iter().all(|input| self.is_static[input.index()]));
+        self.graph.push(Node { op, inputs: inputs.to_vec(), ty, origin: self.origin.clone() })
+    }
+}
+
+impl Graph {
+    /// `roots` and what they depend on, in order, leaving out each value that is `known` and not looking past it.
+    pub(crate) fn ancestors(&self, roots: &[Value], mut known: impl FnMut(Value) -> bool) -> Vec<Value> {
+        let mut found = std::collections::BTreeSet::new();
+        let mut pending = roots.to_vec();
+        while let Some(value) = pending.pop() {
+            if !known(value) && found.insert(value) {
+                pending.extend(&self[value].inputs);
+            }
+        }
+        found.into_iter().collect()
+    }
+}

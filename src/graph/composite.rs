@@ -1,0 +1,80 @@
+//! Operations that stay whole because they have kernels of their own, and the expansions that define them.
+
+use super::{Affine, Builder, Normalization, Op, ReduceOp, Result, ScalarOp, Value, View, WindowAxis};
+
+impl Builder {
+    /// Convolves `x`, of shape `[n, c, space..]`, with `filter`, of shape `[m, c / groups, taps..]`.
+    pub fn conv(&self, x: Value, filter: Value, window: &[WindowAxis], groups: usize) -> Result<Value> {
+        self.widened(Op::Conv { window: window.to_vec(), groups }, &[x, filter])
+    }
+
+    /// Combines each window of `x`, of shape `[n, c, space..]`. Padding takes no part.
+    pub fn pool(&self, op: ReduceOp, x: Value, window: &[WindowAxis]) -> Result<Value> {
+        self.widened(Op::Pool { op, window: window.to_vec() }, &[x])
+    }
+
+    /// `exp(x)` divided by its sum along `axis`, without overflow.
+    pub fn softmax(&self, x: Value, axis: usize) -> Result<Value> {
+        self.widened(Op::Softmax { axis }, &[x])
+    }
+
+    /// Scales `x` to unit size along `axis`.
+    pub fn normalize(&self, kind: Normalization, x: Value, axis: usize, epsilon: f64) -> Result<Value> {
+        self.widened(Op::Normalize { kind, axis, epsilon: epsilon.to_bits() }, &[x])
+    }
+
+    /// Computes a composite from primitives. Returns `None` for a primitive.
+    pub(crate) fn expand(&self, op: &Op, inputs: &[Value]) -> Result<Option<Value>> {
+        Ok(Some(match *op {
+            Op::Conv { ref window, groups } => self.expand_conv(inputs[0], inputs[1], window, groups)?,
+            Op::Pool { op, ref window } => {
+                let x = inputs[0];
+                let windows = self.view_or(x, View::windows(&self.shape(x), window), op.identity(self.element(x)))?;
+                self.reduce(op, windows, &(2..2 + window.len()).collect::<Vec<_>>())?
+            }
+            Op::Softmax { axis } => {
+                let shifted = self.sub(inputs[0], self.reduce_keeping(ReduceOp::Max, inputs[0], &[axis])?)?;
+                let weights = self.unary(ScalarOp::Exp, shifted)?;
+                self.div(weights, self.reduce_keeping(ReduceOp::Sum, weights, &[axis])?)?
+            }
+            Op::Normalize { kind, axis, epsilon } => {
+                let x = match kind {
+                    Normalization::Standard => self.sub(inputs[0], self.mean_keeping(inputs[0], &[axis])?)?,
+                    Normalization::RootMeanSquare => inputs[0],
+                };
+                let variance = self.mean_keeping(self.mul(x, x)?, &[axis])?;
+                self.div(x, self.unary(ScalarOp::Sqrt, self.add(variance, f64::from_bits(epsilon))?)?)?
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// For each image and group, the filters as rows times the windows as columns.
+    fn expand_conv(&self, x: Value, filter: Value, window: &[WindowAxis], groups: usize) -> Result<Value> {
+        let (input, taps) = (self.shape(x), self.shape(filter));
+        let windows = View::windows(&input, window);
+        let space = windows.shape[2 + window.len()..].to_vec();
+        let depth = taps[1..].iter().product();
+        let columns = self.reshape(self.view_or(x, windows, 0)?, &[input[0], groups, depth, space.iter().product()])?;
+        let rows = self.reshape(filter, &[1, groups, taps[0] / groups, depth])?;
+        self.reshape(self.matmul(rows, columns)?, &[&[input[0], taps[0]], &space[..]].concat())
+    }
+}
+
+impl View {
+    /// The view `[n, c, taps.., positions..]` of every window over a tensor of shape `[n, c, space..]`.
+    pub(crate) fn windows(source: &[usize], window: &[WindowAxis]) -> Self {
+        let rank = 2 + 2 * window.len();
+        let mut shape = source[..2].to_vec();
+        shape.extend(window.iter().map(|axis| axis.size));
+        shape.extend(window.iter().zip(&source[2..]).map(|(axis, &extent)| axis.output_extent(extent)));
+        let mut coordinates = vec![Affine::axis(0, rank), Affine::axis(1, rank)];
+        for (i, axis) in window.iter().enumerate() {
+            let mut coordinate = Affine::constant(-(axis.padding[0] as i64), rank);
+            coordinate.steps[2 + i] = axis.dilation as i64;
+            coordinate.steps[2 + window.len() + i] = axis.stride as i64;
+            coordinates.push(coordinate);
+        }
+        Self { shape, coordinates }
+    }
+}

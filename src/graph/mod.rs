@@ -1,0 +1,137 @@
+//! Tensor programs with static shapes and few operations.
+//!
+//! A [`Module`] holds [`Function`]s, and the constants and placeholders that they share. A function's body is a
+//! graph: nodes in dependency order, each with one operation and one result. Graphs are made by a [`Builder`] and
+//! never change; a pass reads one and builds another.
+//!
+//! A model's operators are not operations. Each is a function that calls the builder, so the interpreter, the
+//! optimizer and the code generator only know a small closed set.
+
+mod arithmetic;
+mod builder;
+mod composite;
+mod control;
+mod indexing;
+mod module;
+mod movement;
+mod op;
+mod rewrite;
+mod text;
+mod typing;
+mod verify;
+mod view;
+
+use std::sync::Arc;
+
+pub use arithmetic::Operand;
+pub use builder::Builder;
+pub use control::Iteration;
+pub use module::{Constant, Function, FunctionBuilder, Module, Placeholder, PlaceholderInfo};
+pub(crate) use op::{Literal, Loop, Op};
+pub use op::{Normalization, Order, ReduceOp, ScalarOp, WindowAxis};
+pub(crate) use rewrite::{Rewrite, rewrite};
+pub use view::{Affine, View};
+
+use crate::tensor::{Tensor, TensorType};
+
+/// The result of a node. It belongs to the builder that returned it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(u32);
+
+impl Value {
+    /// The node's position in its graph, for side tables.
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The names of the model nodes that a node came from.
+pub(crate) type Origin = Arc<[Arc<str>]>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Node {
+    pub op: Op,
+    pub inputs: Vec<Value>,
+    pub ty: TensorType,
+    pub origin: Origin,
+}
+
+/// A closed computation: it reads only its parameters and its constants.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Graph {
+    nodes: Vec<Node>,
+    pub parameters: Vec<Value>,
+    pub results: Vec<Value>,
+}
+
+impl Graph {
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// Every node, each after its inputs.
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (Value, &Node)> {
+        self.nodes.iter().enumerate().map(|(index, node)| (Value(index as u32), node))
+    }
+
+    /// The nodes that read each value, once for each operand.
+    pub fn users(&self) -> Vec<Vec<Value>> {
+        let mut users = vec![Vec::new(); self.len()];
+        for (value, node) in self.nodes() {
+            node.inputs.iter().for_each(|input| users[input.index()].push(value));
+        }
+        users
+    }
+
+    /// How often each value is an operand or a result.
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.len()];
+        let uses = self.nodes.iter().flat_map(|node| &node.inputs).chain(&self.results);
+        uses.for_each(|value| counts[value.index()] += 1);
+        counts
+    }
+
+    /// The data of `value`, if it is a constant node.
+    pub fn constant(&self, value: Value) -> Option<&Tensor> {
+        match &self[value].op {
+            Op::Constant(literal) => Some(&literal.tensor),
+            _ => None,
+        }
+    }
+
+    fn push(&mut self, node: Node) -> Value {
+        self.nodes.push(node);
+        Value(self.nodes.len() as u32 - 1)
+    }
+}
+
+impl std::ops::Index<Value> for Graph {
+    type Output = Node;
+
+    fn index(&self, value: Value) -> &Node {
+        &self.nodes[value.index()]
+    }
+}
+
+/// An operation that does not fit its operands, or a graph that breaks a rule.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct GraphError(String);
+
+impl GraphError {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+pub(crate) type Result<T, E = GraphError> = std::result::Result<T, E>;
+
+/// Returns a [`GraphError`] with a formatted message unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::graph::GraphError::new(format!($($message)+)).into());
+        }
+    };
+}
+pub(crate) use ensure;

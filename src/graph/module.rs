@@ -1,0 +1,214 @@
+//! Modules: named functions, and the constants and placeholders that they share.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Builder, Graph, Literal, Result, Value, ensure};
+use crate::tensor::{Tensor, TensorType};
+
+/// Functions, with the constants and placeholders that they share. It compiles to one image.
+///
+/// ```
+/// use castnet::{ElementType, Module, Tensor, TensorType};
+///
+/// let mut module = Module::new();
+/// let weights = module.add_constant("weights", Tensor::new([2, 1], &[3.0f32, 4.0])?);
+/// let mut f = module.function("main");
+/// let x = f.input("x", TensorType::new(ElementType::F32, [1, 2]))?;
+/// let y = f.max(f.matmul(x, f.load(weights)?)?, 0.0)?;
+/// f.output("y", y)?;
+/// f.finish()?;
+/// assert!(module.to_string().contains("dot"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Module {
+    constants: Vec<(Arc<str>, Tensor)>,
+    placeholders: Vec<PlaceholderInfo>,
+    functions: Vec<Function>,
+}
+
+/// A named tensor of a [`Module`] whose data is known at compile time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Constant(u32);
+
+/// A named tensor of a [`Module`] whose memory the caller supplies. It is an input of a function that reads it, an
+/// output of one that writes it, and state of one that does both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Placeholder(u32);
+
+/// What a [`Placeholder`] stands for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PlaceholderInfo {
+    /// Any text. Names need not be unique: functions for different sizes of one model repeat them.
+    pub name: String,
+    /// Its type.
+    pub ty: TensorType,
+    /// Each axis whose length depends on the data, with the `i64` scalar output that counts its meaningful entries.
+    pub bounds: Vec<(usize, Placeholder)>,
+}
+
+/// A computation from placeholders to placeholders.
+#[derive(Clone, Debug)]
+pub struct Function {
+    name: String,
+    inputs: Vec<Placeholder>,
+    outputs: Vec<Placeholder>,
+    /// Its parameters are the inputs, and its results the outputs.
+    pub(crate) graph: Graph,
+}
+
+impl Module {
+    /// An empty module.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a constant that any function can [`load`](FunctionBuilder::load).
+    pub fn add_constant(&mut self, name: &str, tensor: Tensor) -> Constant {
+        self.constants.push((name.into(), tensor));
+        Constant(self.constants.len() as u32 - 1)
+    }
+
+    /// Adds a placeholder that any function can [`read`](FunctionBuilder::read) or [`write`](FunctionBuilder::write).
+    pub fn add_placeholder(&mut self, name: &str, ty: TensorType) -> Placeholder {
+        self.placeholders.push(PlaceholderInfo { name: name.to_owned(), ty, bounds: Vec::new() });
+        Placeholder(self.placeholders.len() as u32 - 1)
+    }
+
+    /// Starts a function, which joins the module when it is [finished](FunctionBuilder::finish).
+    pub fn function(&mut self, name: &str) -> FunctionBuilder<'_> {
+        let name = name.to_owned();
+        FunctionBuilder { module: self, name, builder: Builder::default(), reads: Vec::new(), writes: Vec::new() }
+    }
+
+    /// The functions, in the order that they were added.
+    pub fn functions(&self) -> &[Function] {
+        &self.functions
+    }
+
+    /// Every constant, with its name and data.
+    pub fn constants(&self) -> impl Iterator<Item = (Constant, &str, &Tensor)> {
+        (0..).zip(&self.constants).map(|(index, (name, tensor))| (Constant(index), &**name, tensor))
+    }
+
+    /// Every placeholder.
+    pub fn placeholders(&self) -> impl Iterator<Item = (Placeholder, &PlaceholderInfo)> {
+        (0..).map(Placeholder).zip(&self.placeholders)
+    }
+
+    /// The name and type of one of this module's placeholders.
+    pub fn placeholder(&self, placeholder: Placeholder) -> &PlaceholderInfo {
+        &self.placeholders[placeholder.0 as usize]
+    }
+}
+
+impl Function {
+    /// Its name, unique in its module.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The placeholders that it reads.
+    pub fn inputs(&self) -> &[Placeholder] {
+        &self.inputs
+    }
+
+    /// The placeholders that it writes.
+    pub fn outputs(&self) -> &[Placeholder] {
+        &self.outputs
+    }
+
+    /// The placeholders in the order that compiled code takes them: the inputs and state, then the other outputs.
+    pub fn io(&self) -> Vec<Placeholder> {
+        let written = self.outputs.iter().filter(|output| !self.inputs.contains(output));
+        self.inputs.iter().chain(written).copied().collect()
+    }
+}
+
+/// A function under construction. It dereferences to the [`Builder`] of its body.
+#[derive(Debug)]
+pub struct FunctionBuilder<'m> {
+    module: &'m mut Module,
+    name: String,
+    builder: Builder,
+    reads: Vec<(Placeholder, Value)>,
+    writes: Vec<(Placeholder, Value)>,
+}
+
+impl FunctionBuilder<'_> {
+    /// Adds a placeholder to the module, and reads it.
+    pub fn input(&mut self, name: &str, ty: TensorType) -> Result<Value> {
+        let placeholder = self.module.add_placeholder(name, ty);
+        self.read(placeholder)
+    }
+
+    /// Adds a placeholder to the module, and writes `value` to it.
+    pub fn output(&mut self, name: &str, value: Value) -> Result<Placeholder> {
+        let placeholder = self.module.add_placeholder(name, self.builder.ty(value));
+        self.write(placeholder, value)?;
+        Ok(placeholder)
+    }
+
+    /// What `placeholder` holds when a run starts.
+    pub fn read(&mut self, placeholder: Placeholder) -> Result<Value> {
+        if let Some(&(_, value)) = self.reads.iter().find(|(read, _)| *read == placeholder) {
+            return Ok(value);
+        }
+        let value = self.builder.parameter(self.module.placeholder(placeholder).ty.clone())?;
+        self.reads.push((placeholder, value));
+        Ok(value)
+    }
+
+    /// Makes `placeholder` hold `value` when a run ends.
+    pub fn write(&mut self, placeholder: Placeholder, value: Value) -> Result<()> {
+        let PlaceholderInfo { name, ty, .. } = self.module.placeholder(placeholder);
+        ensure!(*ty == self.builder.ty(value), "cannot write {} to {name:?}, which is {ty}", self.builder.ty(value));
+        ensure!(self.writes.iter().all(|(written, _)| *written != placeholder), "{name:?} is written twice");
+        self.writes.push((placeholder, value));
+        Ok(())
+    }
+
+    /// The value of one of the module's constants.
+    pub fn load(&self, constant: Constant) -> Result<Value> {
+        let (name, tensor) = self.module.constants[constant.0 as usize].clone();
+        self.builder.literal(Literal { tensor, name: Some(name) })
+    }
+
+    /// Says that only as many entries along `axis` of `output` are meaningful as the output `count` holds.
+    pub(crate) fn bound(&mut self, output: Placeholder, axis: usize, count: Placeholder) {
+        self.module.placeholders[output.0 as usize].bounds.push((axis, count));
+    }
+
+    /// Verifies the function and adds it to the module.
+    pub fn finish(self) -> Result<()> {
+        let Self { module, name, builder, reads, writes } = self;
+        ensure!(module.functions.iter().all(|other| other.name != name), "there is already a function {name:?}");
+        let (inputs, parameters): (_, Vec<Value>) = reads.into_iter().unzip();
+        let (outputs, results): (_, Vec<Value>) = writes.into_iter().unzip();
+        let graph = builder.extract(&parameters, &results)?;
+        graph.verify()?;
+        module.functions.push(Function { name, inputs, outputs, graph });
+        Ok(())
+    }
+}
+
+impl std::ops::Deref for FunctionBuilder<'_> {
+    type Target = Builder;
+
+    fn deref(&self) -> &Builder {
+        &self.builder
+    }
+}
+
+/// The text form of every function.
+impl fmt::Display for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = |list: &[Placeholder]| list.iter().map(|&p| &self.placeholder(p).name).collect::<Vec<_>>();
+        for Function { name, inputs, outputs, graph } in &self.functions {
+            writeln!(f, "function {name:?} {:?} -> {:?} {graph}", names(inputs), names(outputs))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The frame of every pass: read one graph node by node, and build another.
+//!
+//! Common subexpressions and dead code need no pass of their own. The builder gives one value for equal nodes, and
+//! the new graph keeps only what its results need.
+
+use super::{Builder, Graph, Iteration, Node, Op, Result, Value};
+use crate::tensor::Scalar;
+
+/// One node on its way into the new graph.
+pub(crate) struct Rewrite<'a> {
+    pub builder: &'a Builder,
+    /// The node as it stands in the old graph.
+    pub node: &'a Node,
+    /// Its operands in the new graph.
+    pub inputs: &'a [Value],
+    use_counts: &'a [usize],
+}
+
+impl Rewrite<'_> {
+    /// Whether nothing else read this operand in the old graph, so that replacing it duplicates no work.
+    pub fn is_only_user(&self, operand: usize) -> bool {
+        self.use_counts[self.node.inputs[operand].index()] == 1
+    }
+}
+
+/// Gives a node's replacement, or `None` to keep it.
+type Rule<'a> = &'a dyn Fn(&Rewrite) -> Result<Option<Value>>;
+
+/// Rebuilds `graph` and its regions through `rule`. A branch whose condition has become constant is resolved.
+pub(crate) fn rewrite(graph: &Graph, rule: Rule) -> Result<Graph> {
+    let builder = Builder::default();
+    let parameters = graph.parameters.iter().map(|&parameter| builder.parameter(graph[parameter].ty.clone()));
+    let parameters = parameters.collect::<Result<Vec<_>>>()?;
+    let results = copy(&builder, graph, &parameters, rule)?;
+    builder.extract(&parameters, &results)
+}
+
+fn copy(builder: &Builder, graph: &Graph, arguments: &[Value], rule: Rule) -> Result<Vec<Value>> {
+    let use_counts = graph.use_counts();
+    // One value for each node, or all the results of an `If` or a `Loop`.
+    let mut copies = vec![Vec::new(); graph.len()];
+    for (parameter, &argument) in graph.parameters.iter().zip(arguments) {
+        copies[parameter.index()] = vec![argument];
+    }
+    for (value, node) in graph.nodes().filter(|(_, node)| node.op != Op::Parameter) {
+        builder.set_origin(node.origin.clone());
+        let position = if let Op::Result(position) = node.op { position } else { 0 };
+        let inputs: Vec<Value> = node.inputs.iter().map(|input| copies[input.index()][position]).collect();
+        copies[value.index()] = match &node.op {
+            Op::Result(_) => inputs,
+            Op::If { then, otherwise } => {
+                let side = |region: &Graph| copy(builder, region, &inputs[1..], rule);
+                let known = builder.graph().constant(inputs[0]).map(|condition| condition.reader()(0));
+                match known {
+                    Some(condition) => side(if condition == Scalar::Int(0) { otherwise } else { then })?,
+                    None => builder.branch(inputs[0], || side(then), || side(otherwise))?,
+                }
+            }
+            Op::Loop(repeat) => {
+                let (initial, captured) = inputs[1..].split_at(repeat.carried);
+                builder.repeat(repeat.limit, inputs[0], initial, |iteration, carried| -> Result<_> {
+                    let results = copy(builder, &repeat.body, &[&[iteration], carried, captured].concat(), rule)?;
+                    let (carried, stacked) = results[1..].split_at(repeat.carried);
+                    Ok(Iteration { proceed: results[0], carried: carried.to_vec(), stacked: stacked.to_vec() })
+                })?
+            }
+            op => match rule(&Rewrite { builder, node, inputs: &inputs, use_counts: &use_counts })? {
+                Some(replacement) => {
+                    let ty = builder.ty(replacement);
+                    super::ensure!(ty == node.ty, "{} of type {} was replaced by {ty}", op.name(), node.ty);
+                    vec![replacement]
+                }
+                None => vec![builder.apply(op.clone(), &inputs)?],
+            },
+        };
+    }
+    Ok(graph.results.iter().map(|result| copies[result.index()][0]).collect())
+}

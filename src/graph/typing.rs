@@ -1,0 +1,269 @@
+//! The type rule of each operation. The builder and the verifier both use it.
+
+use super::{Graph, GraphError, Loop, Op, ReduceOp, Result, ScalarOp, Value, View, WindowAxis, ensure};
+use crate::tensor::{ElementType, TensorType};
+
+/// The most axes in a tensor.
+const MAX_RANK: usize = 32;
+/// The most elements in a tensor, counting an empty axis as one. Index arithmetic relies on it not to overflow.
+const MAX_ELEMENTS: usize = 1 << 36;
+
+/// Whether operations compute on this type. The other types are only stored, moved and cast.
+pub(super) fn is_computable(element: ElementType) -> bool {
+    matches!(element, ElementType::F32 | ElementType::F64) || (!element.is_float() && element.bits() != 4)
+}
+
+pub(super) fn check_limits(ty: &TensorType) -> Result<()> {
+    ensure!(ty.rank() <= MAX_RANK, "a tensor of rank {} exceeds the limit of {MAX_RANK} axes", ty.rank());
+    let elements = ty.shape.iter().fold(1usize, |count, &extent| count.saturating_mul(extent.max(1)));
+    ensure!(elements <= MAX_ELEMENTS, "{ty} is too large: the limit is {MAX_ELEMENTS} elements");
+    Ok(())
+}
+
+pub(super) fn check_axis(axis: usize, ty: &TensorType) -> Result<()> {
+    ensure!(axis < ty.rank(), "{ty} has no axis {axis}");
+    Ok(())
+}
+
+/// The type of `op` applied to `inputs`, which are nodes of `graph`.
+pub(super) fn infer(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<TensorType> {
+    let operands: Vec<&TensorType> = inputs.iter().map(|&input| &graph[input].ty).collect();
+    let ty = match (op, &operands[..]) {
+        (Op::Constant(literal), []) => literal.tensor.ty().clone(),
+        (Op::Iota(length), []) => TensorType::new(ElementType::I64, [*length]),
+        (Op::Map(op), _) if operands.len() == op.arity() => map(*op, &operands)?,
+        (Op::View(view), [x]) => {
+            check_view(view, &x.shape)?;
+            ensure!(view.stays_inside(&x.shape), "a view without a fill reads outside {x}");
+            TensorType::new(x.element, &view.shape[..])
+        }
+        (Op::View(view), [x, fill]) => {
+            check_view(view, &x.shape)?;
+            ensure!(**fill == TensorType::new(x.element, []), "the fill for {x} is {fill}, not a scalar of its type");
+            TensorType::new(x.element, &view.shape[..])
+        }
+        (Op::Unview { view, shape }, [x]) => {
+            check_view(view, shape)?;
+            check_reducible(ReduceOp::Sum, x)?;
+            ensure!(view.shape == x.shape, "{x} does not have the view's shape {:?}", view.shape);
+            TensorType::new(x.element, &shape[..])
+        }
+        (Op::Reshape(shape), [x]) => {
+            let ty = TensorType::new(x.element, &shape[..]);
+            ensure!(ty.len() == x.len(), "cannot reshape {x} to {shape:?}: the numbers of elements differ");
+            ty
+        }
+        (Op::Concat { axis }, [first, ..]) => concat(*axis, first, &operands)?,
+        (Op::Reduce { op, axes }, [x]) => {
+            check_reducible(*op, x)?;
+            axes.iter().try_for_each(|&axis| check_axis(axis, x))?;
+            ensure!(axes.is_sorted_by(|a, b| a < b), "the axes {axes:?} of a reduction are not distinct and ascending");
+            let kept = (0..x.rank()).filter(|axis| !axes.contains(axis));
+            TensorType::new(x.element, kept.map(|axis| x.shape[axis]).collect::<Vec<_>>())
+        }
+        (Op::Dot, [a, b]) => dot(a, b)?,
+        (Op::Gather, [data, indices @ ..]) if !indices.is_empty() => {
+            check_indices(data, indices, &indices[0].shape)?;
+            TensorType::new(data.element, &indices[0].shape[..])
+        }
+        (Op::Scatter(op), [data, updates, indices @ ..]) => {
+            op.map_or(Ok(()), |op| check_reducible(op, data))?;
+            ensure!(data.element == updates.element, "cannot scatter {updates} into {data}");
+            check_indices(data, indices, &updates.shape)?;
+            (*data).clone()
+        }
+        (Op::Cumulate { op, axis }, [x]) => {
+            check_reducible(*op, x)?;
+            check_axis(*axis, x)?;
+            (*x).clone()
+        }
+        (Op::Sort { axis, .. }, [x]) => {
+            check_reducible(ReduceOp::Max, x)?;
+            check_axis(*axis, x)?;
+            TensorType::new(ElementType::I64, &x.shape[..])
+        }
+        (Op::If { then, otherwise }, [condition, captured @ ..]) => {
+            check_condition(condition)?;
+            check_types("the first branch's parameters", &types(then, &then.parameters), captured)?;
+            check_types("the second branch's parameters", &types(otherwise, &otherwise.parameters), captured)?;
+            check_types(
+                "the second branch's results",
+                &types(otherwise, &otherwise.results),
+                &types(then, &then.results),
+            )?;
+            token()
+        }
+        (Op::Loop(repeat), [proceed, rest @ ..]) if rest.len() >= repeat.carried => check_loop(repeat, proceed, rest)?,
+        (Op::Result(position), [_]) => result(&graph[inputs[0]].op, *position)?,
+        (Op::Check(_), [ok, x]) => {
+            check_condition(ok)?;
+            (*x).clone()
+        }
+        (Op::Conv { window, groups }, [x, filter]) => conv(window, *groups, x, filter)?,
+        (Op::Pool { op, window }, [x]) => {
+            check_reducible(*op, x)?;
+            slide(window, x)?
+        }
+        (Op::Softmax { axis } | Op::Normalize { axis, .. }, [x]) => {
+            ensure!(matches!(x.element, ElementType::F32 | ElementType::F64), "{} needs floats, not {x}", op.name());
+            check_axis(*axis, x)?;
+            (*x).clone()
+        }
+        _ => return Err(GraphError::new(format!("{} cannot take {} operands", op.name(), operands.len()))),
+    };
+    check_limits(&ty)?;
+    Ok(ty)
+}
+
+fn map(op: ScalarOp, operands: &[&TensorType]) -> Result<TensorType> {
+    use ScalarOp::*;
+    let (condition, values) = operands.split_at(usize::from(op == Select));
+    let x = values[0];
+    for other in operands {
+        ensure!(other.shape == x.shape, "the operands of {op:?} have different shapes: {x} and {other}");
+    }
+    for other in values {
+        ensure!(other.element == x.element, "the operands of {op:?} have different types: {x} and {other}");
+    }
+    let (from, computable) = (x.element, is_computable(x.element));
+    let (allowed, element) = match op {
+        Sqrt | Floor | Ceil | Round | Exp | Expm1 | Log | Log1p | Tanh | Sigmoid | Erf | Sin | Cos | Atan => {
+            (computable && from.is_float(), from)
+        }
+        Neg | Abs | Add | Sub | Mul | Div | Rem | Pow => (computable && from != ElementType::Bool, from),
+        Min | Max => (computable, from),
+        Not | And | Or | Xor => (computable && !from.is_float(), from),
+        Shl | Shr => (computable && from.is_integer(), from),
+        Equal | Less | LessEqual => (computable, ElementType::Bool),
+        Select => {
+            ensure!(condition[0].element == ElementType::Bool, "the condition of Select is {}, not bool", condition[0]);
+            (true, from)
+        }
+        // A float that is only stored converts to and from f32 alone.
+        Cast(to) => {
+            let direct = |a: ElementType, b| is_computable(a) || !a.is_float() || b == ElementType::F32;
+            (direct(from, to) && direct(to, from), to)
+        }
+        Bitcast(to) => (from.bits() == to.bits(), to),
+    };
+    ensure!(allowed, "{op:?} is not defined on {from}");
+    Ok(TensorType::new(element, &x.shape[..]))
+}
+
+pub(super) fn check_view(view: &View, source: &[usize]) -> Result<()> {
+    check_limits(&TensorType::new(ElementType::Bool, &view.shape[..]))?;
+    ensure!(view.coordinates.len() == source.len(), "a view needs one coordinate for each axis of {source:?}");
+    for coordinate in &view.coordinates {
+        ensure!(coordinate.steps.len() == view.shape.len(), "a view needs one step for each axis of {:?}", view.shape);
+        let (low, high) = coordinate.range(&view.shape);
+        ensure!(high.max(-low) <= MAX_ELEMENTS as i128, "a view reaches beyond the limit of {MAX_ELEMENTS} elements");
+    }
+    Ok(())
+}
+
+fn check_reducible(op: ReduceOp, x: &TensorType) -> Result<()> {
+    map(op.scalar_op(), &[x, x]).map(drop)
+}
+
+fn concat(axis: usize, first: &TensorType, parts: &[&TensorType]) -> Result<TensorType> {
+    check_axis(axis, first)?;
+    let mut ty = first.clone();
+    for &part in parts {
+        ty.shape[axis] = part.shape.get(axis).copied().unwrap_or(0);
+        ensure!(*part == ty, "cannot concatenate {first} and {part} along axis {axis}");
+    }
+    ty.shape[axis] = parts.iter().map(|part| part.shape[axis]).sum();
+    Ok(ty)
+}
+
+fn dot(a: &TensorType, b: &TensorType) -> Result<TensorType> {
+    check_reducible(ReduceOp::Sum, a)?;
+    match (&a.shape[..], &b.shape[..]) {
+        ([batch @ .., m, k], [other @ .., depth, n]) if batch == other && k == depth && a.element == b.element => {
+            Ok(TensorType::new(a.element, [batch, &[*m, *n]].concat()))
+        }
+        _ => Err(GraphError::new(format!("cannot multiply the matrices {a} and {b}"))),
+    }
+}
+
+fn check_indices(data: &TensorType, indices: &[&TensorType], shape: &[usize]) -> Result<()> {
+    let expected = TensorType::new(ElementType::I64, shape);
+    check_types(&format!("the indices into {data}"), indices, &vec![&expected; data.rank()])?;
+    ensure!(expected.is_empty() || !data.is_empty(), "cannot index {data}, which has no elements");
+    Ok(())
+}
+
+fn check_condition(condition: &TensorType) -> Result<()> {
+    ensure!(*condition == TensorType::new(ElementType::Bool, []), "a condition must be bool[], not {condition}");
+    Ok(())
+}
+
+fn types<'a>(graph: &'a Graph, values: &[Value]) -> Vec<&'a TensorType> {
+    values.iter().map(|&value| &graph[value].ty).collect()
+}
+
+fn check_types(what: &str, found: &[&TensorType], expected: &[&TensorType]) -> Result<()> {
+    let list = |types: &[&TensorType]| types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    ensure!(found == expected, "{what} are ({}), but must be ({})", list(found), list(expected));
+    Ok(())
+}
+
+fn check_loop(Loop { body, carried, limit }: &Loop, proceed: &TensorType, rest: &[&TensorType]) -> Result<TensorType> {
+    check_condition(proceed)?;
+    ensure!(i64::try_from(*limit).is_ok(), "a loop cannot count to {limit}");
+    let iteration = TensorType::new(ElementType::I64, []);
+    check_types("the loop's parameters", &types(body, &body.parameters), &[&[&iteration], rest].concat())?;
+    let results = types(body, &body.results[..body.results.len().min(1 + carried)]);
+    check_types("the values that the loop carries", &results, &[&[proceed], &rest[..*carried]].concat())?;
+    Ok(token())
+}
+
+fn token() -> TensorType {
+    TensorType::new(ElementType::Bool, [0])
+}
+
+fn result(producer: &Op, position: usize) -> Result<TensorType> {
+    let ty = match producer {
+        Op::If { then, .. } => then.results.get(position).map(|&result| then[result].ty.clone()),
+        Op::Loop(Loop { body, carried, limit }) => body.results.get(1 + position).map(|&result| {
+            let mut ty = body[result].ty.clone();
+            if position >= *carried {
+                ty.shape.insert(0, *limit);
+            }
+            ty
+        }),
+        _ => None,
+    };
+    ty.ok_or_else(|| GraphError::new(format!("{} has no result {position}", producer.name())))
+}
+
+/// `x` with each spatial axis replaced by the positions of the window.
+fn slide(window: &[WindowAxis], x: &TensorType) -> Result<TensorType> {
+    ensure!(x.rank() == window.len() + 2, "a window of {} axes does not fit {x}", window.len());
+    let mut ty = x.clone();
+    for (extent, axis) in ty.shape[2..].iter_mut().zip(window) {
+        let [before, after] = axis.padding;
+        ensure!(
+            axis.size.min(axis.stride).min(axis.dilation) > 0,
+            "a window's size, stride and dilation must not be 0"
+        );
+        let largest = axis.span().max(axis.stride).max(axis.dilation).max(before).max(after);
+        ensure!(largest <= MAX_ELEMENTS, "a window exceeds the limit of {MAX_ELEMENTS} elements");
+        *extent = axis.output_extent(*extent);
+    }
+    Ok(ty)
+}
+
+fn conv(window: &[WindowAxis], groups: usize, x: &TensorType, filter: &TensorType) -> Result<TensorType> {
+    check_reducible(ReduceOp::Sum, x)?;
+    let mut ty = slide(window, x)?;
+    let fits = filter.element == x.element
+        && filter.rank() == x.rank()
+        && groups > 0
+        && filter.shape[0].is_multiple_of(groups)
+        && filter.shape[1].checked_mul(groups) == Some(x.shape[1])
+        && filter.shape[2..].iter().eq(window.iter().map(|axis| &axis.size));
+    ensure!(fits, "the filter {filter} does not fit the input {x} in {groups} group(s)");
+    ty.shape[1] = filter.shape[0];
+    Ok(ty)
+}

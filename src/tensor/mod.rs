@@ -1,5 +1,6 @@
 //! Dense row-major tensors and their types.
 
+pub(crate) mod proto;
 mod scalar;
 mod shape;
 

@@ -1,6 +1,6 @@
 //! A compiled model in memory, as the compiler hands it over.
 
-use crate::{ElementType, Processor};
+use crate::{Bound, Category, ElementType, Processor, Quantization};
 
 /// Position-independent code with its weights. The object, the stream and the JIT all hold the same image.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,20 +49,28 @@ pub struct RuntimeBundle {
     pub symbols: Vec<Symbol>,
 }
 
-/// Where a symbol lives and who writes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Category {
-    /// The caller's memory, only read.
-    Input,
-    /// The caller's memory, only written.
-    Output,
-    /// The caller's memory, read and then updated.
-    State,
-    /// In the weights.
-    Constant,
-    /// In the workspace.
-    Activation,
+impl RuntimeBundle {
+    /// The caller's tensors, in the order of `io`: inputs and state, then outputs.
+    pub fn io(&self) -> &[Symbol] {
+        &self.symbols[..self.symbols.partition_point(|symbol| symbol.category.is_io())]
+    }
+
+    /// The caller's tensors that a run reads: inputs and state.
+    pub fn inputs(&self) -> &[Symbol] {
+        let io = self.io();
+        &io[..io.partition_point(|symbol| symbol.category != Category::Output)]
+    }
+
+    /// The caller's tensors that a run only writes.
+    pub fn outputs(&self) -> &[Symbol] {
+        &self.io()[self.inputs().len()..]
+    }
+
+    /// The bytes of workspace for a run on `threads` threads, or `u64::MAX` if that overflows.
+    pub fn workspace_size_for(&self, threads: usize) -> u64 {
+        let further = threads.saturating_sub(1) as u64;
+        self.workspace_size.saturating_add(self.thread_workspace_size.saturating_mul(further))
+    }
 }
 
 /// A named tensor.
@@ -84,24 +92,6 @@ pub struct Symbol {
     pub bounds: Vec<Bound>,
     /// How its integers stand for real numbers, if they do.
     pub quantization: Option<Quantization>,
-}
-
-/// An axis of which only the leading entries are meaningful.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bound {
-    /// The axis.
-    pub axis: u32,
-    /// The position in `io` of the `i64` output that counts the meaningful entries.
-    pub count: u32,
-}
-
-/// A stored integer `q` stands for `(q - zero_point) * scale`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Quantization {
-    /// The step between neighbouring integers.
-    pub scale: f32,
-    /// The integer that stands for zero.
-    pub zero_point: i32,
 }
 
 /// What a trace or a report says about one kernel launch.

@@ -1,14 +1,72 @@
 //! The block stream format of castnet, and its loader.
+//!
+//! A stream holds a model as native code and packed weights. It is verified whole before any of that code runs, but
+//! checksums catch damage, not malice: load only streams that you would trust as a shared library.
+//!
+//! # With `std`
+//!
+//! `Model` maps a stream, and a `Session` runs one of its functions on checked buffers.
+//!
+//! ```no_run
+//! # #[cfg(feature = "std")] {
+//! use castnet_runtime_stub::{Input, Model, Output};
+//!
+//! let model = Model::open("digits.cnb")?;
+//! let mut session = model.session(&model.functions()[0])?;
+//! let (image, mut scores) = ([0.0f32; 28 * 28], [0.0f32; 10]);
+//! session.run(&[Input::from(&image[..])], &mut [Output::from(&mut scores[..])])?;
+//! # }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Without `std`
+//!
+//! There is no allocator. A [`Stream`] borrows its bytes, and the caller supplies all memory.
+//!
+//! ```no_run
+//! use castnet_runtime_stub::{Hooks, Stream};
+//! use core::mem::MaybeUninit;
+//!
+//! #[repr(align(64))]
+//! struct Workspace([MaybeUninit<u8>; 16384]);
+//!
+//! # let flash: &[u8] = &[];
+//! let main = Stream::parse(flash)?.load_in_place()?.entry_point("main").ok_or("no such function")?;
+//! let mut workspace = Workspace([MaybeUninit::uninit(); _]);
+//! let (mut image, mut scores) = ([0.0f32; 28 * 28], [0.0f32; 10]);
+//! let io = [image.as_mut_ptr().cast(), scores.as_mut_ptr().cast()];
+//! // SAFETY: flash is executable, and the tensors are those that the model declares.
+//! unsafe { main.call(&io, &mut workspace.0, Hooks::default()) }?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![cfg_attr(not(feature = "std"), no_std)]
 
 pub mod abi;
+mod block;
 #[cfg(feature = "std")]
 mod bundle;
+mod checksum;
 mod element;
-mod processor;
-
+mod error;
+mod execute;
+mod host;
 #[cfg(feature = "std")]
-pub use bundle::{Bound, Category, Function, Image, KernelInfo, Quantization, RuntimeBundle, Symbol};
+mod hosted;
+mod processor;
+mod record;
+mod symbol;
+mod verify;
+mod view;
+
+pub use block::{FORMAT_VERSION, MAGIC};
+#[cfg(feature = "std")]
+pub use bundle::{Function, Image, KernelInfo, RuntimeBundle, Symbol};
 pub use element::ElementType;
+pub use error::{CallError, StreamError};
+pub use execute::{EntryPoint, Hooks, Loaded};
+#[cfg(feature = "std")]
+pub use hosted::*;
 pub use processor::{Architecture, Convention, Features, Processor};
+pub use symbol::{Bound, Category, Quantization};
+pub use view::{FunctionView, Stream, SymbolView};

@@ -1,25 +1,72 @@
 //! What code asks of the processor that runs it.
 
-/// An instruction set.
+use core::fmt;
+
+/// An instruction set. The discriminants are part of the stream format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[repr(u8)]
 pub enum Architecture {
     /// x86-64, at level v2 or above.
-    X86_64,
+    X86_64 = 1,
     /// 64-bit Arm with NEON.
-    Aarch64,
+    Aarch64 = 2,
     /// RV64GC.
-    Riscv64,
+    Riscv64 = 3,
 }
 
-/// The calling convention of the entry points.
+impl Architecture {
+    /// Every architecture.
+    pub const ALL: &[Self] = &[Self::X86_64, Self::Aarch64, Self::Riscv64];
+
+    /// Its name, as a target triple spells it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::Aarch64 => "aarch64",
+            Self::Riscv64 => "riscv64",
+        }
+    }
+
+    /// The address of every instruction is a multiple of this.
+    pub(crate) const fn instruction_alignment(self) -> u64 {
+        match self {
+            Self::X86_64 => 1,
+            Self::Aarch64 => 4,
+            Self::Riscv64 => 2,
+        }
+    }
+}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// The calling convention of the entry points. The discriminants are part of the stream format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[repr(u8)]
 pub enum Convention {
     /// The architecture's usual one.
-    Standard,
+    Standard = 1,
     /// Microsoft's.
-    Windows,
+    Windows = 2,
+}
+
+impl Convention {
+    /// Every convention.
+    pub const ALL: &[Self] = &[Self::Standard, Self::Windows];
+}
+
+impl fmt::Display for Convention {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Standard => "standard",
+            Self::Windows => "Windows",
+        })
+    }
 }
 
 /// A set of instruction-set extensions. The bits are part of the stream format.
@@ -36,6 +83,23 @@ impl Features {
     /// AVX-512 F, BW, CD, DQ and VL.
     pub const AVX512: Self = Self(1 << 2);
 
+    const NAMES: &[(Self, &str)] = &[(Self::SSE4, "sse4"), (Self::AVX2, "avx2"), (Self::AVX512, "avx512")];
+
+    /// The set with these bits. Bits that this version does not know are kept, and no processor has them.
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    /// The bits, as a stream stores them.
+    pub const fn bits(self) -> u64 {
+        self.0
+    }
+
+    /// The extensions in this set and not in `other`.
+    pub const fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
     /// The extensions in either set.
     pub const fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
@@ -44,6 +108,24 @@ impl Features {
     /// Whether every extension of `other` is in this set.
     pub const fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
+    }
+}
+
+/// Lists the extensions, as in `sse4, avx2`.
+impl fmt::Display for Features {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if *self == Self::NONE {
+            return f.write_str("none");
+        }
+        let (mut rest, mut separator) = (*self, "");
+        for &(feature, name) in Self::NAMES.iter().filter(|(feature, _)| self.contains(*feature)) {
+            write!(f, "{separator}{name}")?;
+            (rest, separator) = (rest.without(feature), ", ");
+        }
+        if rest != Self::NONE {
+            write!(f, "{separator}unknown extensions {:#x}", rest.0)?;
+        }
+        Ok(())
     }
 }
 

@@ -1,0 +1,158 @@
+//! The processor that this program runs on: what it has, and how it is made to see new code.
+
+use crate::{Architecture, Convention, Features, Processor, StreamError};
+
+impl Processor {
+    /// This processor, or `None` if castnet generates no code for its architecture.
+    pub fn host() -> Option<Self> {
+        if cfg!(not(all(target_pointer_width = "64", target_endian = "little"))) {
+            return None;
+        }
+        let architecture = cfg_select! {
+            target_arch = "x86_64" => { Some(Architecture::X86_64) }
+            target_arch = "aarch64" => { Some(Architecture::Aarch64) }
+            target_arch = "riscv64" => { Some(Architecture::Riscv64) }
+            _ => { None }
+        };
+        let windows = cfg!(any(windows, target_os = "uefi", target_os = "cygwin"));
+        let convention = if windows { Convention::Windows } else { Convention::Standard };
+        architecture.map(|architecture| Self { architecture, convention, features: features() })
+    }
+
+    /// Checks that code with these needs can run on this processor.
+    pub fn check_host(self) -> Result<(), StreamError> {
+        let host = match Self::host() {
+            Some(host) if host.architecture == self.architecture => host,
+            host => {
+                let host = host.map(|host| host.architecture);
+                return Err(StreamError::WrongArchitecture { needed: self.architecture, host });
+            }
+        };
+        if host.convention != self.convention {
+            return Err(StreamError::WrongConvention { needed: self.convention, host: host.convention });
+        }
+        match self.features.without(host.features) {
+            Features::NONE => Ok(()),
+            missing => Err(StreamError::MissingFeatures(missing)),
+        }
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn features() -> Features {
+    Features::NONE
+}
+
+#[cfg(target_arch = "x86_64")]
+fn features() -> Features {
+    use core::arch::x86_64::{__cpuid, __cpuid_count, _xgetbv};
+
+    const fn mask(bits: &[u32]) -> u32 {
+        match bits {
+            [] => 0,
+            [bit, rest @ ..] => 1 << *bit | mask(rest),
+        }
+    }
+    /// Leaf 1, ECX: SSE3, SSSE3, SSE4.1, SSE4.2, POPCNT.
+    const SSE4: u32 = mask(&[0, 9, 19, 20, 23]);
+    /// Leaf 1, ECX: FMA, AVX, F16C.
+    const AVX: u32 = mask(&[12, 28, 29]);
+    /// Leaf 1, ECX: XGETBV is enabled.
+    const OSXSAVE: u32 = mask(&[27]);
+    /// Leaf 7, EBX: BMI1, AVX2, BMI2.
+    const AVX2: u32 = mask(&[3, 5, 8]);
+    /// Leaf 7, EBX: AVX-512 F, DQ, CD, BW, VL.
+    const AVX512: u32 = mask(&[16, 17, 28, 30, 31]);
+    /// Leaf 0x8000_0001, ECX.
+    const LZCNT: u32 = mask(&[5]);
+    /// XCR0: the registers that the operating system has switched on.
+    const YMM_STATE: u32 = mask(&[1, 2]);
+    const ZMM_STATE: u32 = mask(&[1, 2, 5, 6, 7]);
+
+    let has = |register: u32, bits: u32| register & bits == bits;
+    let leaf_1 = __cpuid(1).ecx;
+    let leaf_7 = if __cpuid(0).eax >= 7 { __cpuid_count(7, 0).ebx } else { 0 };
+    let extended = __cpuid(0x8000_0001).ecx;
+    // SAFETY: OSXSAVE says that the instruction exists and is enabled.
+    let state = if has(leaf_1, OSXSAVE) { (unsafe { _xgetbv(0) }) as u32 } else { 0 };
+
+    let mut features = Features::NONE;
+    if has(leaf_1, SSE4) {
+        features = features.union(Features::SSE4);
+    }
+    if has(state, YMM_STATE) && has(leaf_1, AVX) && has(leaf_7, AVX2) && has(extended, LZCNT) {
+        features = features.union(Features::AVX2);
+    }
+    if has(state, ZMM_STATE) && has(leaf_7, AVX512) {
+        features = features.union(Features::AVX512);
+    }
+    features
+}
+
+/// Makes instruction fetch see `code`, which was written as data.
+pub(crate) fn flush_instruction_cache(code: &[u8]) {
+    cfg_select! {
+        all(target_arch = "aarch64", target_vendor = "apple") => {
+            unsafe extern "C" {
+                fn sys_icache_invalidate(start: *const u8, length: usize);
+            }
+            // SAFETY: the range is mapped, and its contents do not change.
+            unsafe { sys_icache_invalidate(code.as_ptr(), code.len()) };
+        }
+        all(target_arch = "aarch64", windows) => {
+            #[link(name = "kernel32")]
+            unsafe extern "system" {
+                fn FlushInstructionCache(process: isize, start: *const u8, length: usize) -> i32;
+            }
+            const THIS_PROCESS: isize = -1;
+            // SAFETY: the range is mapped, and its contents do not change.
+            unsafe { FlushInstructionCache(THIS_PROCESS, code.as_ptr(), code.len()) };
+        }
+        target_arch = "aarch64" => {
+            use core::arch::asm;
+            let core::ops::Range { start, end } = code.as_ptr_range();
+            let lines = |log2_words: usize| {
+                let size = 4 << (log2_words & 15);
+                (start.addr() & !(size - 1)..end.addr()).step_by(size)
+            };
+            // SAFETY: these instructions change no memory, and every line that they name holds part of `code`.
+            unsafe {
+                let cache_type: usize;
+                asm!("mrs {}, ctr_el0", out(reg) cache_type, options(nomem, nostack));
+                for line in lines(cache_type >> 16) {
+                    asm!("dc cvau, {}", in(reg) line, options(nostack));
+                }
+                asm!("dsb ish", options(nostack));
+                for line in lines(cache_type) {
+                    asm!("ic ivau, {}", in(reg) line, options(nostack));
+                }
+                asm!("dsb ish", "isb", options(nostack));
+            }
+        }
+        all(target_arch = "riscv64", target_os = "linux") => {
+            // `fence.i` reaches only this hart, and Linux may move the thread to another.
+            const RISCV_FLUSH_ICACHE: usize = 259;
+            let core::ops::Range { start, end } = code.as_ptr_range();
+            // SAFETY: this system call changes no memory, and no register but a0.
+            unsafe {
+                core::arch::asm!(
+                    "ecall",
+                    inlateout("a0") start => _,
+                    in("a1") end,
+                    in("a2") 0usize,
+                    in("a7") RISCV_FLUSH_ICACHE,
+                    options(nostack),
+                );
+            }
+        }
+        target_arch = "riscv64" => {
+            let _ = code;
+            // SAFETY: a fence changes no memory and no register.
+            unsafe { core::arch::asm!("fence.i", options(nostack)) };
+        }
+        _ => {
+            // x86 keeps its caches coherent.
+            let _ = code;
+        }
+    }
+}

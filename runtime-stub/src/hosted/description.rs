@@ -1,0 +1,105 @@
+//! Reads a stream into owned types. Nothing here asks whether this processor can run it.
+
+use std::path::Path;
+
+use super::memory::Storage;
+use crate::block::kind;
+use crate::{
+    Function, FunctionView, Image, KernelInfo, LoadError, Processor, RuntimeBundle, Stream, StreamError, Symbol,
+    SymbolView, record,
+};
+
+/// All that a stream says, apart from its code and weights.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Description {
+    /// The target triple, for messages.
+    pub triple: String,
+    /// What the code needs.
+    pub processor: Processor,
+    /// The functions. There is at least one.
+    pub functions: Vec<Function>,
+    /// Bytes of code.
+    pub code_size: u64,
+    /// Bytes of weights.
+    pub weights_size: u64,
+}
+
+impl Description {
+    /// Verifies and describes the stream in a file, which may be for any processor.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, LoadError> {
+        Ok(Self::from_stream(&Storage::open(path.as_ref())?)?)
+    }
+
+    /// Verifies and describes a stream, which may be for any processor.
+    pub fn from_stream(bytes: &[u8]) -> Result<Self, StreamError> {
+        describe(bytes).map(|(_, description)| description)
+    }
+}
+
+impl Image {
+    /// Verifies and copies a stream, which may be for any processor.
+    pub fn from_stream(bytes: &[u8]) -> Result<Self, StreamError> {
+        let (stream, Description { triple, processor, functions, .. }) = describe(bytes)?;
+        Ok(Self { triple, processor, functions, code: stream.code().to_vec(), weights: stream.weights().to_vec() })
+    }
+}
+
+/// Parses bytes that hold one stream and nothing else.
+pub(super) fn describe(bytes: &[u8]) -> Result<(Stream<'_>, Description), StreamError> {
+    let stream = Stream::parse(bytes)?;
+    if stream.size() != bytes.len() {
+        return Err(StreamError::Malformed("bytes follow its end marker"));
+    }
+    let mut functions: Vec<_> = stream.functions().map(function).collect();
+    for payload in stream.blocks.payloads(kind::TRACE_NAMES) {
+        let names: record::TraceNames = record::decode(payload)?;
+        let named = functions.get_mut(names.function as usize);
+        let named = named.ok_or(StreamError::Malformed("it has trace names for a function that it lacks"))?;
+        named.kernels = names.kernels.items().map(|record| kernel(record?)).collect::<Result<_, _>>()?;
+    }
+    let description = Description {
+        triple: stream.triple().into(),
+        processor: stream.processor(),
+        functions,
+        code_size: stream.code().len() as u64,
+        weights_size: stream.weights().len() as u64,
+    };
+    Ok((stream, description))
+}
+
+fn function(view: FunctionView) -> Function {
+    let record = view.record;
+    Function {
+        name: record.name.into(),
+        entry: record.entry,
+        traced_entry: record.traced_entry,
+        bundle: RuntimeBundle {
+            weights_size: record.weights_size,
+            workspace_size: record.workspace_size,
+            thread_workspace_size: record.thread_workspace_size,
+            peak_live_size: record.peak_live_size,
+            stack_size: record.stack_size,
+            symbols: view.symbols().map(symbol).collect(),
+        },
+        kernels: Vec::new(),
+    }
+}
+
+fn symbol(view: SymbolView) -> Symbol {
+    Symbol {
+        name: view.name.into(),
+        category: view.category,
+        element: view.element,
+        shape: view.shape().collect(),
+        offset: view.offset,
+        size: view.size,
+        bounds: view.bounds().collect(),
+        quantization: view.quantization,
+    }
+}
+
+fn kernel(record::Kernel { name, operations, nodes }: record::Kernel) -> Result<KernelInfo, StreamError> {
+    let nodes = nodes.items::<&str>().map(|node| node.map(String::from)).collect::<Result<_, _>>()?;
+    Ok(KernelInfo { name: name.into(), nodes, operations })
+}

@@ -1,0 +1,146 @@
+//! The errors of the safe API.
+
+use std::{error, fmt, io};
+
+use crate::{CallError, Category, ElementType, StreamError};
+
+/// Why a model could not be loaded. None of its code has run.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum LoadError {
+    /// The file or the reader failed.
+    Read(io::Error),
+    /// The system refused memory for the code or the weights.
+    Memory(io::Error),
+    /// The stream was refused.
+    Stream(StreamError),
+}
+
+impl From<StreamError> for LoadError {
+    fn from(error: StreamError) -> Self {
+        Self::Stream(error)
+    }
+}
+
+impl fmt::Display for LoadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Read(error) => write!(f, "cannot read the stream: {error}"),
+            Self::Memory(error) => write!(f, "cannot map memory for the code or the weights: {error}"),
+            Self::Stream(error) => error.fmt(f),
+        }
+    }
+}
+
+impl error::Error for LoadError {}
+
+/// Why a function could not be chosen, prepared or run.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum RunError {
+    /// The function with this name is not one of the model's.
+    UnknownFunction(String),
+    /// No function takes inputs of these shapes.
+    NoFunctionFits {
+        /// The shapes that were given.
+        given: Vec<Vec<u64>>,
+        /// The shapes that each function takes.
+        accepted: Vec<Vec<Vec<u64>>>,
+    },
+    /// The system refused memory for a workspace.
+    Workspace {
+        /// The bytes asked for.
+        size: u64,
+        /// The system's answer.
+        error: io::Error,
+    },
+    /// The number of inputs is wrong.
+    InputCount {
+        /// The names of the function's inputs.
+        expected: Vec<String>,
+        /// How many were given.
+        given: usize,
+    },
+    /// The number of mutable buffers is wrong.
+    OutputCount {
+        /// The names of the function's state and outputs.
+        expected: Vec<String>,
+        /// How many were given.
+        given: usize,
+    },
+    /// A buffer does not suit its tensor.
+    Buffer {
+        /// The tensor's name.
+        tensor: String,
+        /// Whether it is an input, an output or state.
+        category: Category,
+        /// What is wrong.
+        mismatch: Mismatch,
+    },
+    /// The call failed, or the code stopped early.
+    Call(CallError),
+}
+
+impl From<CallError> for RunError {
+    fn from(error: CallError) -> Self {
+        Self::Call(error)
+    }
+}
+
+impl fmt::Display for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UnknownFunction(name) => write!(f, "the function {name:?} is not one of this model's"),
+            Self::NoFunctionFits { given, accepted } => {
+                let accepted: Vec<_> = accepted.iter().map(|shapes| format!("{shapes:?}")).collect();
+                write!(f, "the inputs have the shapes {given:?}, but the model takes {}", accepted.join(" or "))
+            }
+            Self::Workspace { size, error } => write!(f, "cannot allocate a workspace of {size} bytes: {error}"),
+            Self::InputCount { expected, given } => {
+                write!(f, "the function reads {expected:?}, but got {given} inputs")
+            }
+            Self::OutputCount { expected, given } => {
+                write!(f, "the function writes {expected:?}, but got {given} mutable buffers")
+            }
+            Self::Buffer { tensor, category, mismatch } => write!(f, "{category} {tensor:?} {mismatch}"),
+            Self::Call(error) => error.fmt(f),
+        }
+    }
+}
+
+impl error::Error for RunError {}
+
+/// How a buffer differs from what its tensor needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mismatch {
+    /// It has another element type.
+    Type {
+        /// The tensor's.
+        expected: ElementType,
+        /// The buffer's.
+        given: ElementType,
+    },
+    /// It has another size.
+    Size {
+        /// The tensor's bytes.
+        expected: u64,
+        /// The buffer's bytes.
+        given: u64,
+    },
+    /// Its address is not a multiple of this, the size of an element.
+    Alignment(usize),
+    /// It stands for `bool`s, but has a byte that is neither 0 nor 1.
+    NotBool,
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Type { expected, given } => write!(f, "is {expected}, but its buffer is {given}"),
+            Self::Size { expected, given } => write!(f, "has {expected} bytes, but its buffer has {given}"),
+            Self::Alignment(alignment) => write!(f, "needs a buffer that is aligned to {alignment} bytes"),
+            Self::NotBool => f.write_str("is bool, but its buffer has a byte that is neither 0 nor 1"),
+        }
+    }
+}

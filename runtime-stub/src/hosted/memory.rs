@@ -1,0 +1,117 @@
+//! Mapped memory for streams and workspaces. All of it begins on a page, and never moves.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::{Deref, DerefMut, Range};
+use std::path::Path;
+
+use memmap2::{Mmap, MmapMut};
+
+use crate::block::{Reader, STREAM_HEADER_SIZE};
+use crate::{LoadError, RunError};
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Anonymous memory.
+#[derive(Debug)]
+pub(super) struct Pages {
+    mapping: MmapMut,
+    used: Range<usize>,
+}
+
+impl Pages {
+    /// A large block is laid on whole huge pages, because kernels stride over more small pages than the TLB holds.
+    pub fn zeroed(size: usize) -> io::Result<Self> {
+        if cfg!(not(target_os = "linux")) || size < HUGE_PAGE / 2 {
+            return Ok(Self { mapping: MmapMut::map_anon(size)?, used: 0..size });
+        }
+        let with_slack = size.checked_add(2 * HUGE_PAGE).ok_or(io::ErrorKind::OutOfMemory)?;
+        let mapping = MmapMut::map_anon(with_slack)?;
+        // This is only advice: a kernel without huge pages refuses it, and the memory works all the same.
+        #[cfg(target_os = "linux")]
+        let _ = mapping.advise(memmap2::Advice::HugePage);
+        let start = mapping.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+        Ok(Self { mapping, used: start..start + size })
+    }
+}
+
+impl Deref for Pages {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.mapping[self.used.clone()]
+    }
+}
+
+impl DerefMut for Pages {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.mapping[self.used.clone()]
+    }
+}
+
+/// The bytes of a stream.
+#[derive(Debug)]
+pub(super) enum Storage {
+    File(Mmap),
+    Anonymous(Pages),
+}
+
+impl Storage {
+    pub fn open(path: &Path) -> Result<Self, LoadError> {
+        let file = File::open(path).map_err(LoadError::Read)?;
+        if !file.metadata().map_err(LoadError::Read)?.is_file() {
+            return Self::read(file);
+        }
+        // SAFETY: as with a shared library, the file must not be rewritten in place while it is loaded.
+        // `Model::open` says so.
+        unsafe { Mmap::map(&file) }.map(Self::File).map_err(LoadError::Read)
+    }
+
+    pub fn read(mut reader: impl Read) -> Result<Self, LoadError> {
+        // The header comes first, so that a long source of something else is refused at once.
+        let mut bytes = Vec::new();
+        reader.by_ref().take(STREAM_HEADER_SIZE as u64).read_to_end(&mut bytes).map_err(LoadError::Read)?;
+        Reader::new(&bytes)?;
+        reader.read_to_end(&mut bytes).map_err(LoadError::Read)?;
+        Self::copy(&bytes)
+    }
+
+    pub fn copy(bytes: &[u8]) -> Result<Self, LoadError> {
+        let mut pages = Pages::zeroed(bytes.len()).map_err(LoadError::Memory)?;
+        pages.copy_from_slice(bytes);
+        Ok(Self::Anonymous(pages))
+    }
+}
+
+impl Deref for Storage {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::File(mapping) => mapping,
+            Self::Anonymous(pages) => pages,
+        }
+    }
+}
+
+/// Aligned scratch memory for one run at a time. Its contents do not matter, so it serves any function that fits.
+#[derive(Debug)]
+pub struct Workspace(Pages);
+
+impl Workspace {
+    /// Allocates `size` bytes. [`workspace_size_for`](crate::RuntimeBundle::workspace_size_for) says how many.
+    pub fn new(size: u64) -> Result<Self, RunError> {
+        let pages = Pages::zeroed(usize::try_from(size).unwrap_or(usize::MAX));
+        pages.map(Self).map_err(|error| RunError::Workspace { size, error })
+    }
+
+    /// Its bytes, as the last run left them.
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Its bytes, to be overwritten.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}

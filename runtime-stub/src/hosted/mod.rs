@@ -1,0 +1,18 @@
+//! What needs `std`: writing streams, owned descriptions, mapped memory, threads and the safe API.
+
+mod buffer;
+mod description;
+mod error;
+mod memory;
+mod model;
+mod pool;
+mod session;
+mod write;
+
+pub use buffer::{Element, Input, Output};
+pub use description::Description;
+pub use error::{LoadError, Mismatch, RunError};
+pub use memory::Workspace;
+pub use model::{Callable, Model};
+pub use pool::ThreadPool;
+pub use session::Session;

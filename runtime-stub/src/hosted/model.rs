@@ -1,0 +1,208 @@
+//! A stream loaded into this process. However it arrives, it goes through [`Model::load`].
+
+use std::ffi::c_void;
+use std::io::{self, Read, Write};
+use std::mem::MaybeUninit;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
+use std::sync::Arc;
+use std::{ptr, thread};
+
+use memmap2::{Mmap, MmapMut};
+
+use super::description::describe;
+use super::memory::Storage;
+use crate::abi::Tracer;
+use crate::{
+    CallError, Description, EntryPoint, Function, Hooks, Image, LoadError, RunError, Session, ThreadPool, Workspace,
+};
+
+/// A compiled model, verified and ready to run on this processor. Clones share its code and weights.
+///
+/// A stream is native code. Load only those that you would trust as a shared library.
+#[derive(Clone, Debug)]
+pub struct Model(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    description: Description,
+    /// One for each function. They point into `code` and `stream`.
+    entry_points: Vec<EntryPoint<'static>>,
+    code: Mmap,
+    stream: Storage,
+}
+
+impl Model {
+    /// Maps a file, and uses its weights in place.
+    ///
+    /// While the model lives the file may be deleted, or replaced by renaming, but must not be rewritten in place.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, LoadError> {
+        Self::load(Storage::open(path.as_ref())?)
+    }
+
+    /// Copies a stream, which need not be aligned.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, LoadError> {
+        Self::load(Storage::copy(bytes)?)
+    }
+
+    /// Reads a stream, up to the reader's end.
+    pub fn read_from(reader: impl Read) -> Result<Self, LoadError> {
+        Self::load(Storage::read(reader)?)
+    }
+
+    /// Loads what the compiler has just made, as a stream in memory. The weights are copied once, which aligns them.
+    pub fn from_image(image: Image) -> Result<Self, LoadError> {
+        let pages = image.to_pages()?;
+        drop(image);
+        Self::load(Storage::Anonymous(pages))
+    }
+
+    fn load(storage: Storage) -> Result<Self, LoadError> {
+        let (stream, description) = describe(&storage)?;
+        let mut code = MmapMut::map_anon(stream.code().len()).map_err(LoadError::Memory)?;
+        let loaded = stream.load_into(&mut code)?;
+        // SAFETY: `Shared` keeps both mappings for as long as the entry points, and mapped memory does not move.
+        let entry_points = loaded.entry_points().map(|entry_point| unsafe { entry_point.detach() }).collect();
+        let code = code.make_exec().map_err(LoadError::Memory)?;
+        Ok(Self(Arc::new(Shared { description, entry_points, code, stream: storage })))
+    }
+
+    /// Writes the stream that the model was loaded from.
+    pub fn write_to(&self, mut writer: impl Write) -> io::Result<()> {
+        writer.write_all(&self.0.stream)?;
+        writer.flush()
+    }
+
+    /// Its target, functions and sizes.
+    pub fn description(&self) -> &Description {
+        &self.0.description
+    }
+
+    /// The machine code, at the address where it runs.
+    pub fn code(&self) -> &[u8] {
+        &self.0.code
+    }
+
+    /// The functions. There is at least one.
+    pub fn functions(&self) -> &[Function] {
+        &self.0.description.functions
+    }
+
+    /// The function with this name.
+    pub fn function(&self, name: &str) -> Option<&Function> {
+        self.functions().iter().find(|function| function.name == name)
+    }
+
+    /// The first function whose inputs and state, in the order of `io`, have these shapes.
+    pub fn function_for(&self, shapes: &[impl AsRef<[u64]>]) -> Result<&Function, RunError> {
+        fn shapes_of(function: &Function) -> impl Iterator<Item = &[u64]> {
+            function.bundle.inputs().iter().map(|symbol| &symbol.shape[..])
+        }
+        let given = shapes.iter().map(AsRef::as_ref);
+        self.functions().iter().find(|function| shapes_of(function).eq(given.clone())).ok_or_else(|| {
+            let accepted = self.functions().iter().map(|function| shapes_of(function).map(Vec::from).collect());
+            RunError::NoFunctionFits { given: given.map(Vec::from).collect(), accepted: accepted.collect() }
+        })
+    }
+
+    /// Prepares to run one of the model's functions on the calling thread.
+    pub fn session(&self, function: &Function) -> Result<Session, RunError> {
+        Session::new(self.callable(function)?, None)
+    }
+
+    /// Prepares to run one of the model's functions on a pool, which other sessions may share.
+    pub fn session_with_pool(&self, function: &Function, pool: Arc<ThreadPool>) -> Result<Session, RunError> {
+        Session::new(self.callable(function)?, Some(pool))
+    }
+
+    /// One of the model's functions, for a caller that manages memory itself.
+    pub fn callable(&self, function: &Function) -> Result<Callable, RunError> {
+        let index = self.functions().iter().position(|own| ptr::eq(own, function) || own == function);
+        let index = index.ok_or_else(|| RunError::UnknownFunction(function.name.clone()))?;
+        Ok(Callable { model: self.clone(), index })
+    }
+}
+
+/// A function that is called on raw pointers, by any number of threads at once. It keeps its model loaded.
+#[derive(Clone, Debug)]
+pub struct Callable {
+    model: Model,
+    index: usize,
+}
+
+impl Callable {
+    /// What the function takes and needs.
+    pub fn function(&self) -> &Function {
+        &self.model.functions()[self.index]
+    }
+
+    /// Runs the function once, without allocating. The number of tensors and the workspace's size are checked.
+    ///
+    /// # Safety
+    ///
+    /// Each pointer of `io` is aligned for the element, and valid for the size, of its symbol in
+    /// [`RuntimeBundle::io`](crate::RuntimeBundle::io). Inputs and state hold valid elements. Outputs and state are
+    /// writable, overlap no other tensor, and nothing else uses them during the call.
+    pub unsafe fn call(
+        &self,
+        io: &[*mut u8],
+        workspace: &mut Workspace,
+        pool: Option<&ThreadPool>,
+    ) -> Result<(), CallError> {
+        // SAFETY: the contract is the caller's.
+        unsafe { self.enter(io, workspace, pool, None) }
+    }
+
+    /// Like [`call`](Self::call), and calls `on_event(kernel, ended)` on this thread before and after each kernel.
+    ///
+    /// `kernel` indexes [`Function::kernels`]. A panic in `on_event` is held back until the run has ended.
+    ///
+    /// # Safety
+    ///
+    /// As for [`call`](Self::call).
+    pub unsafe fn call_traced(
+        &self,
+        io: &[*mut u8],
+        workspace: &mut Workspace,
+        pool: Option<&ThreadPool>,
+        mut on_event: impl FnMut(usize, bool),
+    ) -> Result<(), CallError> {
+        let mut listener = Listener { on_event: &mut on_event, outcome: Ok(()) };
+        let tracer = Tracer { event: Listener::event, context: (&raw mut listener).cast() };
+        // SAFETY: the listener outlives the call, and the rest of the contract is the caller's.
+        let result = unsafe { self.enter(io, workspace, pool, Some(&tracer)) };
+        listener.outcome.unwrap_or_else(|payload| panic::resume_unwind(payload));
+        result
+    }
+
+    unsafe fn enter(
+        &self,
+        io: &[*mut u8],
+        workspace: &mut Workspace,
+        pool: Option<&ThreadPool>,
+        tracer: Option<&Tracer>,
+    ) -> Result<(), CallError> {
+        let pool = pool.filter(|pool| pool.threads() > 1).map(|pool| (pool.as_abi(), pool.threads()));
+        let hooks = Hooks { pool: pool.as_ref().map(|(pool, threads)| (pool, *threads)), tracer };
+        let workspace = ptr::from_mut(workspace.bytes_mut()) as *mut [MaybeUninit<u8>];
+        // SAFETY: the model keeps the code mapped and executable, the pool is borrowed for the call, and machine code
+        // leaves no byte of the workspace uninitialized. The caller answers for `io` and the tracer.
+        unsafe { self.model.0.entry_points[self.index].call(io, &mut *workspace, hooks) }
+    }
+}
+
+/// A closure behind a [`Tracer`]. It catches panics, which cannot unwind through compiled code.
+struct Listener<'a> {
+    on_event: &'a mut dyn FnMut(usize, bool),
+    outcome: thread::Result<()>,
+}
+
+impl Listener<'_> {
+    unsafe extern "C" fn event(context: *mut c_void, kernel: u32, ended: u32) {
+        // SAFETY: `call_traced` passes its listener, and events come one at a time, on its thread.
+        let Listener { on_event, outcome } = unsafe { &mut *context.cast::<Listener>() };
+        if outcome.is_ok() {
+            *outcome = panic::catch_unwind(AssertUnwindSafe(|| on_event(kernel as usize, ended != 0)));
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Writes an image as a block stream.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use super::memory::Pages;
+use crate::block::{self, kind};
+use crate::record::{self, List, encode, encode_list};
+use crate::{Bound, Function, Image, KernelInfo, LoadError, Processor, Symbol};
+
+impl Image {
+    /// Writes the image as a block stream. The same image always gives the same bytes.
+    pub fn write_to(&self, writer: impl Write) -> io::Result<()> {
+        block::write_stream(&self.blocks(), writer)
+    }
+
+    /// The stream, in memory from which its weights can be used in place.
+    pub(super) fn to_pages(&self) -> Result<Pages, LoadError> {
+        let blocks = self.blocks();
+        let size = block::stream_size(blocks.iter().map(|(_, payload)| payload.len()));
+        let mut pages = Pages::zeroed(size).map_err(LoadError::Memory)?;
+        block::write_stream(&blocks, &mut *pages).map_err(LoadError::Memory)?;
+        Ok(pages)
+    }
+
+    fn blocks(&self) -> Vec<(u16, Cow<'_, [u8]>)> {
+        let mut blocks = vec![(kind::TARGET, target(self.processor, &self.triple).into())];
+        blocks.extend(self.functions.iter().map(|each| (kind::FUNCTION, function(each).into())));
+        blocks.push((kind::CODE, Cow::Borrowed(&self.code[..])));
+        blocks.push((kind::WEIGHTS, Cow::Borrowed(&self.weights[..])));
+        let named = (0..).zip(&self.functions).filter(|(_, each)| !each.kernels.is_empty());
+        blocks.extend(named.map(|(index, each)| (kind::TRACE_NAMES, trace_names(index, &each.kernels).into())));
+        blocks.push((kind::END, Cow::default()));
+        blocks
+    }
+}
+
+fn target(Processor { architecture, convention, features }: Processor, triple: &str) -> Vec<u8> {
+    let (architecture, convention) = (architecture as u8, convention as u8);
+    encode(record::Target { architecture, convention, features: features.bits(), triple })
+}
+
+fn function(Function { name, entry, traced_entry, bundle, kernels: _ }: &Function) -> Vec<u8> {
+    encode(record::Function {
+        name,
+        entry: *entry,
+        traced_entry: *traced_entry,
+        weights_size: bundle.weights_size,
+        workspace_size: bundle.workspace_size,
+        thread_workspace_size: bundle.thread_workspace_size,
+        peak_live_size: bundle.peak_live_size,
+        stack_size: bundle.stack_size,
+        symbols: List(&encode_list(bundle.symbols.iter().map(symbol))),
+    })
+}
+
+fn symbol(symbol: &Symbol) -> Vec<u8> {
+    let bound = |&Bound { axis, count }| encode(record::Bound { axis, count });
+    encode(record::Symbol {
+        name: &symbol.name,
+        category: symbol.category as u8,
+        element: symbol.element as u8,
+        shape: &symbol.shape.iter().flat_map(|length| length.to_le_bytes()).collect::<Vec<_>>(),
+        offset: symbol.offset,
+        size: symbol.size,
+        bounds: List(&encode_list(symbol.bounds.iter().map(bound))),
+        quantization: symbol.quantization.map(|quantization| (quantization.scale, quantization.zero_point)),
+    })
+}
+
+fn trace_names(function: u32, kernels: &[KernelInfo]) -> Vec<u8> {
+    let kernel = |KernelInfo { name, nodes, operations }: &KernelInfo| {
+        encode(record::Kernel { name, operations: *operations, nodes: List(&encode_list(nodes.iter().map(encode))) })
+    };
+    encode(record::TraceNames { function, kernels: List(&encode_list(kernels.iter().map(kernel))) })
+}

@@ -1,0 +1,75 @@
+//! The rules that a stream's records must keep. The code itself is taken on trust.
+//!
+//! - There is a function, and no two have one name.
+//! - Entries are addresses of instructions inside the code.
+//! - A function's weights lie inside the stream's.
+//! - Symbols come in order: inputs and state, then outputs, then the rest.
+//! - A tensor of `io` has its position as its offset, and exactly the size that its shape and type give.
+//! - Constants lie inside the weights, and activations inside the workspace. Packing may pad them.
+//! - A bound is on an axis of an output, and its count is an output of one `i64`.
+
+use crate::{Category, ElementType, FunctionView, Stream, StreamError, SymbolView, record};
+
+fn require(rule_holds: bool, fault: &'static str) -> Result<(), StreamError> {
+    if rule_holds { Ok(()) } else { Err(StreamError::Malformed(fault)) }
+}
+
+pub(crate) fn stream(stream: &Stream) -> Result<(), StreamError> {
+    let mut count = 0;
+    for decoded in stream.decode_functions() {
+        let decoded = decoded?;
+        let unique = stream.functions().take(count).all(|earlier| earlier.name() != decoded.name());
+        require(unique, "two functions have one name")?;
+        function(&decoded)?;
+        count += 1;
+    }
+    require(count > 0, "it has no function")
+}
+
+fn function(function: &FunctionView) -> Result<(), StreamError> {
+    let FunctionView { stream, record } = function;
+    let alignment = stream.processor().architecture.instruction_alignment();
+    let is_instruction = |entry: u64| entry < stream.code().len() as u64 && entry.is_multiple_of(alignment);
+    let entries_fit = is_instruction(record.entry) && record.traced_entry.is_none_or(is_instruction);
+    require(entries_fit, "an entry is not an instruction of the code")?;
+    require(record.weights_size <= stream.weights().len() as u64, "a function needs more weights than there are")?;
+
+    let mut previous_group = 0;
+    for (position, symbol) in (0..).zip(function.decode_symbols()) {
+        let symbol = symbol?;
+        let (group, region) = match symbol.category {
+            Category::Input | Category::State => (0, None),
+            Category::Output => (1, None),
+            Category::Constant => (2, Some(record.weights_size)),
+            Category::Activation => (2, Some(record.workspace_size)),
+        };
+        require(group >= previous_group, "the symbols are out of order")?;
+        previous_group = group;
+        if let Some(region) = region {
+            let inside = symbol.offset.checked_add(symbol.size).is_some_and(|end| end <= region);
+            require(inside, "a symbol lies outside the weights or the workspace")?;
+        } else {
+            require(symbol.offset == position, "a tensor's offset is not its position in io")?;
+            require(dense_size(&symbol) == Some(symbol.size), "a tensor's size does not match its shape")?;
+        }
+        bounds(function, &symbol)?;
+    }
+    Ok(())
+}
+
+fn dense_size(symbol: &SymbolView) -> Option<u64> {
+    symbol.shape().try_fold(symbol.element.size() as u64, u64::checked_mul)
+}
+
+fn bounds(function: &FunctionView, symbol: &SymbolView) -> Result<(), StreamError> {
+    for bound in symbol.bounds.items() {
+        let record::Bound { axis, count } = bound?;
+        let on_an_output = symbol.category == Category::Output && (axis as usize) < symbol.shape().len();
+        require(on_an_output, "a bound is not on an axis of an output")?;
+        let counted = function.symbols().nth(count as usize).is_some_and(|count| {
+            count.category == Category::Output && count.element == ElementType::I64 && count.size == 8
+        });
+        require(counted, "a bound's count is not an output of one i64")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,203 @@
+//! A stream read in place, with no allocator.
+//!
+//! [`Stream::parse`] decodes and verifies every record once. The iterators decode them again, and so cannot fail.
+
+use core::fmt;
+
+use crate::block::{Reader, kind};
+use crate::record::{self, List};
+use crate::{
+    Architecture, Bound, Category, Convention, ElementType, Features, Processor, Quantization, StreamError, verify,
+};
+
+/// A verified block stream, borrowed from its bytes. It may be for any processor.
+#[derive(Clone, Copy)]
+pub struct Stream<'a> {
+    pub(crate) blocks: Reader<'a>,
+    size: usize,
+    triple: &'a str,
+    processor: Processor,
+    code: &'a [u8],
+    weights: &'a [u8],
+}
+
+impl<'a> Stream<'a> {
+    /// Checks every checksum and record. Bytes after the end marker are ignored, so a whole flash partition will do.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, StreamError> {
+        let blocks = Reader::new(bytes)?;
+        let mut reader = blocks;
+        let (mut target, mut code, mut weights) = (None, None, None);
+        loop {
+            let block = reader.read()?;
+            block.check_payload()?;
+            let slot = match block.kind {
+                kind::TARGET => &mut target,
+                kind::CODE => &mut code,
+                kind::WEIGHTS => &mut weights,
+                kind::FUNCTION | kind::TRACE_NAMES => continue,
+                kind::END => break,
+                _ if block.optional => continue,
+                unknown => return Err(StreamError::UnknownBlock(unknown)),
+            };
+            if slot.replace(block.payload).is_some() {
+                return Err(StreamError::Malformed("it has two blocks of target, code or weights"));
+            }
+        }
+        let (Some(target), Some(code), Some(weights)) = (target, code, weights) else {
+            return Err(StreamError::Malformed("it lacks its target, code or weights"));
+        };
+        let record::Target { architecture, convention, features, triple } = record::decode(target)?;
+        let processor = Processor {
+            architecture: look_up("architecture", Architecture::ALL, architecture, |known| known as u8)?,
+            convention: look_up("calling convention", Convention::ALL, convention, |known| known as u8)?,
+            features: Features::from_bits(features),
+        };
+        let stream = Self { blocks, size: reader.offset(), triple, processor, code, weights };
+        verify::stream(&stream)?;
+        Ok(stream)
+    }
+
+    /// The bytes that the stream takes, up to and including its end marker.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The target triple, for messages.
+    pub fn triple(&self) -> &'a str {
+        self.triple
+    }
+
+    /// What the code needs.
+    pub fn processor(&self) -> Processor {
+        self.processor
+    }
+
+    /// The machine code, which needs no relocation.
+    pub fn code(&self) -> &'a [u8] {
+        self.code
+    }
+
+    /// The constants, packed for the kernels.
+    pub fn weights(&self) -> &'a [u8] {
+        self.weights
+    }
+
+    /// The functions. There is at least one.
+    pub fn functions(&self) -> impl Iterator<Item = FunctionView<'a>> + Clone + use<'a> {
+        self.decode_functions().map_while(Result::ok)
+    }
+
+    /// The function with this name.
+    pub fn function(&self, name: &str) -> Option<FunctionView<'a>> {
+        self.functions().find(|function| function.name() == name)
+    }
+
+    pub(crate) fn decode_functions(
+        &self,
+    ) -> impl Iterator<Item = Result<FunctionView<'a>, StreamError>> + Clone + use<'a> {
+        let stream = *self;
+        self.blocks
+            .payloads(kind::FUNCTION)
+            .map(move |bytes| Ok(FunctionView { stream, record: record::decode(bytes)? }))
+    }
+}
+
+impl fmt::Debug for Stream<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream").field("triple", &self.triple).field("size", &self.size).finish_non_exhaustive()
+    }
+}
+
+fn look_up<T: Copy>(field: &'static str, all: &[T], code: u8, code_of: impl Fn(T) -> u8) -> Result<T, StreamError> {
+    all.iter().copied().find(|&known| code_of(known) == code).ok_or(StreamError::UnknownValue { field, code })
+}
+
+/// One function of a [`Stream`], with the sizes and symbols of its memory.
+#[derive(Clone, Copy, Debug)]
+pub struct FunctionView<'a> {
+    pub(crate) stream: Stream<'a>,
+    pub(crate) record: record::Function<'a>,
+}
+
+impl<'a> FunctionView<'a> {
+    /// Its name, unique in the stream.
+    pub fn name(&self) -> &'a str {
+        self.record.name
+    }
+
+    /// Bytes of weights.
+    pub fn weights_size(&self) -> u64 {
+        self.record.weights_size
+    }
+
+    /// Bytes of workspace for one thread.
+    pub fn workspace_size(&self) -> u64 {
+        self.record.workspace_size
+    }
+
+    /// Bytes of workspace for each further thread.
+    pub fn thread_workspace_size(&self) -> u64 {
+        self.record.thread_workspace_size
+    }
+
+    /// The most stack that a call uses, apart from the pool's and the tracer's own.
+    pub fn stack_size(&self) -> u64 {
+        self.record.stack_size
+    }
+
+    /// The tensors of `io` in order, then those in the weights and the workspace.
+    pub fn symbols(&self) -> impl Iterator<Item = SymbolView<'a>> + Clone + use<'a> {
+        self.decode_symbols().map_while(Result::ok)
+    }
+
+    /// The caller's tensors, in the order of `io`: inputs and state, then outputs.
+    pub fn io(&self) -> impl Iterator<Item = SymbolView<'a>> + Clone + use<'a> {
+        self.symbols().take_while(|symbol| symbol.category.is_io())
+    }
+
+    pub(crate) fn decode_symbols(&self) -> impl Iterator<Item = Result<SymbolView<'a>, StreamError>> + Clone + use<'a> {
+        self.record.symbols.items().map(|record| SymbolView::new(record?))
+    }
+}
+
+/// A named tensor of a [`FunctionView`].
+#[derive(Clone, Copy, Debug)]
+pub struct SymbolView<'a> {
+    /// The model's name for it, which may hold any character.
+    pub name: &'a str,
+    /// Where it lives.
+    pub category: Category,
+    /// Its element type.
+    pub element: ElementType,
+    /// Its position in `io`, or its byte offset in the weights or the workspace.
+    pub offset: u64,
+    /// Its size in bytes.
+    pub size: u64,
+    /// How its integers stand for real numbers, if they do.
+    pub quantization: Option<Quantization>,
+    shape: &'a [[u8; 8]],
+    pub(crate) bounds: List<'a>,
+}
+
+impl<'a> SymbolView<'a> {
+    fn new(record: record::Symbol<'a>) -> Result<Self, StreamError> {
+        let record::Symbol { name, category, element, shape, offset, size, bounds, quantization } = record;
+        let (shape, []) = shape.as_chunks() else {
+            return Err(StreamError::Malformed("a shape is not a whole number of axes"));
+        };
+        let category = look_up("symbol category", Category::ALL, category, |known| known as u8)?;
+        let element = look_up("element type", ElementType::ALL, element, |known| known as u8)?;
+        let quantization = quantization.map(|(scale, zero_point)| Quantization { scale, zero_point });
+        Ok(Self { name, category, element, offset, size, quantization, shape, bounds })
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> impl ExactSizeIterator<Item = u64> + Clone + use<'a> {
+        self.shape.iter().map(|&length| u64::from_le_bytes(length))
+    }
+
+    /// The axes whose length depends on the data.
+    pub fn bounds(&self) -> impl Iterator<Item = Bound> + Clone + use<'a> {
+        self.bounds.items().map_while(Result::ok).map(|record::Bound { axis, count }| Bound { axis, count })
+    }
+}

@@ -1,0 +1,320 @@
+//! Writes the vector IR. The same calls write scalar code or a tile, depending on where they are made.
+
+use std::cell::{Cell, RefCell};
+
+use super::index::{Index, Var};
+use super::ir::{Access, Address, Binary, Instruction, Kernel, Reg, Statement, Type, Unary, fits_tile, moves_evenly};
+use crate::target::Target;
+use crate::tensor::ElementType;
+
+/// Builds one kernel. Methods take `&self`, so calls nest.
+pub(crate) struct Builder<'t> {
+    pub target: &'t Target,
+    /// The statements of the innermost open block.
+    block: RefCell<Vec<Statement>>,
+    /// Registers and variables are numbered together. The work item is 0.
+    next_id: Cell<u32>,
+    items: Cell<usize>,
+    scratch_size: Cell<usize>,
+    lanes: Cell<usize>,
+    /// Set when the tile being written turns out to need something that tiles lack.
+    refused: Cell<bool>,
+}
+
+/// A register, or a number that takes the type of the registers beside it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Arg {
+    Reg(Reg),
+    Float(f64),
+    Int(i64),
+}
+
+impl From<Reg> for Arg {
+    fn from(reg: Reg) -> Self {
+        Self::Reg(reg)
+    }
+}
+
+impl From<f64> for Arg {
+    fn from(value: f64) -> Self {
+        Self::Float(value)
+    }
+}
+
+impl From<i64> for Arg {
+    fn from(value: i64) -> Self {
+        Self::Int(value)
+    }
+}
+
+macro_rules! binary_methods {
+    ($($name:ident => $op:ident,)*) => {$(
+        pub fn $name(&self, x: impl Into<Arg>, y: impl Into<Arg>) -> Reg {
+            self.binary(Binary::$op, x, y)
+        }
+    )*};
+}
+
+impl<'t> Builder<'t> {
+    pub fn new(target: &'t Target) -> Self {
+        Self {
+            target,
+            block: RefCell::default(),
+            next_id: Cell::new(1),
+            items: Cell::new(1),
+            scratch_size: Cell::new(0),
+            lanes: Cell::new(1),
+            refused: Cell::new(false),
+        }
+    }
+
+    pub fn finish(self) -> Kernel {
+        let item = Var { id: 0, extent: self.items.get() };
+        Kernel { item, scratch_size: self.scratch_size.get(), body: self.block.into_inner() }
+    }
+
+    /// Makes the kernel a grid of work items, and returns the coordinates of the current one.
+    pub fn work_grid(&self, shape: &[usize]) -> Vec<Index> {
+        self.items.set(shape.iter().product());
+        let coordinates = Index::from(Var { id: 0, extent: self.items.get() }).coordinates(shape);
+        coordinates.iter().zip(shape).map(|(coordinate, &extent)| self.bind(self.index(coordinate), extent)).collect()
+    }
+
+    /// Reserves scratch memory for `count` elements, and returns the position of the first in the scratch buffer.
+    pub fn scratch(&self, element: ElementType, count: usize) -> i64 {
+        let start = self.scratch_size.get();
+        self.scratch_size.set((start + count * element.size()).next_multiple_of(64));
+        (start / element.size()) as i64
+    }
+
+    /// The lanes that registers have here: the target's in a tile, and otherwise 1.
+    pub fn lanes(&self) -> usize {
+        self.lanes.get()
+    }
+
+    // Control flow.
+
+    /// Writes `body` as a tile if it can be one, and otherwise writes it again as scalar code.
+    pub fn vectorized(&self, body: impl Fn()) {
+        if !self.try_tile(&body) {
+            body();
+        }
+    }
+
+    /// Writes `body` as a tile. If it cannot be one, writes nothing and returns false.
+    pub fn try_tile(&self, body: impl FnOnce()) -> bool {
+        self.lanes.set(self.target.lanes());
+        let statements = self.nested(body);
+        self.lanes.set(1);
+        let fits = !self.refused.replace(false) && fits_tile(&statements);
+        if fits {
+            self.push(Statement::Tile(statements));
+        }
+        fits
+    }
+
+    /// Says that the tile being written cannot be one.
+    pub fn refuse_tile(&self) {
+        self.refused.set(true);
+    }
+
+    /// Runs `body` for each index below `count`. A loop around a lone tile becomes part of it, if it can.
+    pub fn for_each(&self, count: usize, body: impl FnOnce(Index)) {
+        match count {
+            0 => {}
+            1 => body(Index::default()),
+            extent => {
+                let counter = Var { id: self.fresh_id(), extent };
+                let mut statements = self.nested(|| body(counter.into()));
+                self.push(match &mut statements[..] {
+                    [Statement::Tile(inner)] if moves_evenly(inner, counter) => {
+                        Statement::Tile(vec![Statement::For(counter, std::mem::take(inner))])
+                    }
+                    _ => Statement::For(counter, statements),
+                });
+            }
+        }
+    }
+
+    /// Runs `body(start, length)` over `0..total` in pieces of `size`, and then on the shorter rest.
+    pub fn for_each_piece(&self, total: usize, size: usize, body: impl Fn(Index, usize)) {
+        self.for_each(total / size, |piece| body(&piece * size as i64, size));
+        if !total.is_multiple_of(size) {
+            body(Index::from((total / size * size) as i64), total % size);
+        }
+    }
+
+    /// Runs `body(start, length)` on one of the pieces of [`Builder::for_each_piece`].
+    pub fn in_piece(&self, piece: &Index, total: usize, size: usize, body: impl Fn(Index, usize)) {
+        self.when_in(piece, 0, total / size, |piece| body(&piece * size as i64, size));
+        if !total.is_multiple_of(size) {
+            self.when_in(piece, total / size, 1, |_| body(Index::from((total / size * size) as i64), total % size));
+        }
+    }
+
+    /// Runs `body(index - start)` if that is in `0..count`.
+    pub fn when_in(&self, index: &Index, start: usize, count: usize, body: impl FnOnce(Index)) {
+        let local = index.clone() + -(start as i64);
+        let (low, high) = local.range();
+        if low >= 0 && high < count as i64 {
+            body(local);
+        } else if count > 0 {
+            let local = self.index(&local);
+            self.when(self.and(self.less(-1, local), self.less(local, count as i64)), || body(self.bind(local, count)));
+        }
+    }
+
+    /// Runs `body` if `mask` is set. Not for tiles.
+    pub fn when(&self, mask: Reg, body: impl FnOnce()) {
+        let statements = self.nested(body);
+        self.push(Statement::If(mask, statements));
+    }
+
+    // Indices and memory.
+
+    pub fn index(&self, index: &Index) -> Reg {
+        self.define(Type::I64, Instruction::Index(index.clone()))
+    }
+
+    /// The present value of an `I64` register, which lies in `0..extent`, as an index.
+    pub fn bind(&self, value: Reg, extent: usize) -> Index {
+        let var = Var { id: self.fresh_id(), extent };
+        self.push(Statement::Bind(var, value));
+        var.into()
+    }
+
+    /// Loads `lanes` elements that are `step` apart, from the element at `position` on.
+    pub fn load(&self, buffer: usize, element: ElementType, position: &Index, lanes: usize, step: i64) -> Reg {
+        let address = Address { buffer, offset: position * element.size() as i64 };
+        let step = if lanes == 1 { 0 } else { step };
+        self.define(Type::of(element), Instruction::Load(Access { address, element, lanes, step }))
+    }
+
+    /// Stores the first `lanes` lanes of `value` side by side, from the element at `position` on.
+    pub fn store(&self, buffer: usize, element: ElementType, position: &Index, lanes: usize, value: Reg) {
+        let address = Address { buffer, offset: position * element.size() as i64 };
+        self.push(Statement::Store(Access { address, element, lanes, step: 1 }, value));
+    }
+
+    pub fn prefetch(&self, buffer: usize, byte: Index) {
+        self.push(Statement::Prefetch(Address { buffer, offset: byte }));
+    }
+
+    // Arithmetic.
+
+    /// A register of type `ty` that holds a number, or the register itself.
+    pub fn value(&self, ty: Type, value: impl Into<Arg>) -> Reg {
+        match (value.into(), ty) {
+            (Arg::Reg(reg), _) => {
+                assert_eq!(reg.ty, ty, "operands of different types");
+                reg
+            }
+            (Arg::Float(value), Type::F32) => self.bits(ty, (value as f32).to_bits().into()),
+            (Arg::Float(value), Type::F64) => self.bits(ty, value.to_bits()),
+            (Arg::Int(value), Type::I32) => self.bits(ty, (value as u32).into()),
+            (Arg::Int(value), Type::I64) => self.bits(ty, value as u64),
+            (number, _) => panic!("{number:?} is not of type {ty:?}"),
+        }
+    }
+
+    pub fn bits(&self, ty: Type, bits: u64) -> Reg {
+        self.define(ty, Instruction::Constant(bits))
+    }
+
+    /// A new register that starts as a copy of `value`, for [`Builder::set`] to change.
+    pub fn variable(&self, value: Reg) -> Reg {
+        self.define(value.ty, Instruction::Copy(value))
+    }
+
+    pub fn set(&self, variable: Reg, value: Reg) {
+        self.push(Statement::Set(variable, Instruction::Copy(value)));
+    }
+
+    /// `sum += x * y`, in place.
+    pub fn accumulate(&self, sum: Reg, x: Reg, y: Reg) {
+        self.push(Statement::Set(sum, Instruction::MulAdd([x, y, sum])));
+    }
+
+    /// An operation whose result has the type of its operand.
+    pub fn unary(&self, op: Unary, x: Reg) -> Reg {
+        self.define(x.ty, Instruction::Unary(op, x))
+    }
+
+    pub fn bitcast(&self, x: Reg, to: Type) -> Reg {
+        self.conversion(Unary::Bitcast, x, to)
+    }
+
+    pub fn convert(&self, x: Reg, to: Type) -> Reg {
+        self.conversion(Unary::Convert, x, to)
+    }
+
+    pub fn convert_unsigned(&self, x: Reg, to: Type) -> Reg {
+        self.conversion(Unary::ConvertUnsigned, x, to)
+    }
+
+    fn conversion(&self, op: Unary, x: Reg, to: Type) -> Reg {
+        if x.ty == to { x } else { self.define(to, Instruction::Unary(op, x)) }
+    }
+
+    pub fn binary(&self, op: Binary, x: impl Into<Arg>, y: impl Into<Arg>) -> Reg {
+        let operands = self.operands([x.into(), y.into()]);
+        self.define(if op.is_comparison() { Type::I32 } else { operands[0].ty }, Instruction::Binary(op, operands))
+    }
+
+    binary_methods! {
+        add => Add,
+        sub => Sub,
+        mul => Mul,
+        div => Div,
+        min => Min,
+        max => Max,
+        and => And,
+        or => Or,
+        xor => Xor,
+        equal => Equal,
+        not_equal => NotEqual,
+        less => Less,
+        less_equal => LessEqual,
+    }
+
+    /// `x * y + z`
+    pub fn mul_add(&self, x: impl Into<Arg>, y: impl Into<Arg>, z: impl Into<Arg>) -> Reg {
+        let operands = self.operands([x.into(), y.into(), z.into()]);
+        self.define(operands[0].ty, Instruction::MulAdd(operands))
+    }
+
+    pub fn select(&self, mask: Reg, then: impl Into<Arg>, otherwise: impl Into<Arg>) -> Reg {
+        let [then, otherwise] = self.operands([then.into(), otherwise.into()]);
+        self.define(then.ty, Instruction::Select([mask, then, otherwise]))
+    }
+
+    /// The mask of the first `count` lanes.
+    pub fn first_lanes(&self, count: usize) -> Reg {
+        self.less(self.define(Type::I32, Instruction::LaneNumbers), count as i64)
+    }
+
+    fn operands<const N: usize>(&self, args: [Arg; N]) -> [Reg; N] {
+        let ty = args.iter().find_map(|arg| if let Arg::Reg(reg) = arg { Some(reg.ty) } else { None });
+        args.map(|arg| self.value(ty.expect("one operand is a register"), arg))
+    }
+
+    fn define(&self, ty: Type, instruction: Instruction) -> Reg {
+        let result = Reg { id: self.fresh_id(), ty };
+        self.push(Statement::Set(result, instruction));
+        result
+    }
+
+    fn fresh_id(&self) -> u32 {
+        self.next_id.replace(self.next_id.get() + 1)
+    }
+
+    fn push(&self, statement: Statement) {
+        self.block.borrow_mut().push(statement);
+    }
+
+    fn nested(&self, body: impl FnOnce()) -> Vec<Statement> {
+        let outer = self.block.take();
+        body();
+        self.block.replace(outer)
+    }
+}

@@ -1,0 +1,50 @@
+//! The kernel that stores a formula at every point: copies, transposes, gathers, scatters and chains of arithmetic.
+
+use super::builder::Builder;
+use super::domain::{GRAIN, Simplifier};
+use super::formula::{Formula, Lanes, Output, Point};
+use super::index::{Index, Var};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Elementwise {
+    pub axes: Vec<Var>,
+    pub formula: Formula,
+    pub output: Output,
+    pub writes: Writes,
+}
+
+/// Whether two points can store to one place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Writes {
+    Distinct,
+    /// They can, so the points are visited in row-major order by one thread.
+    Ordered,
+}
+
+impl Elementwise {
+    pub(super) fn emit(mut self, b: &Builder) {
+        let indices = [&mut self.output.position].into_iter().chain(self.formula.indices_mut());
+        let mut simplifier = Simplifier::new(indices, self.axes.len());
+        let (axes, grain) = match self.writes {
+            Writes::Distinct => (simplifier.reordered(&self.axes, 0), GRAIN),
+            Writes::Ordered => (simplifier.in_order(&self.axes), usize::MAX / 2),
+        };
+        let axis = axes[axes.len() - 1];
+        b.share(&axes, grain, b.target.lanes(), |point, length| {
+            let point = self.formula.hoist(b, point, &[axis]);
+            b.vectorized(|| {
+                b.for_each_vector(&point, axis, length, |point, lanes| {
+                    self.formula.write(b, &self.output, point, lanes, None)
+                });
+            });
+        });
+    }
+}
+
+impl Builder<'_> {
+    /// Runs `body` on each register's worth of the `length` points from `point` along `axis`.
+    pub(super) fn for_each_vector(&self, point: &Point, axis: Var, length: usize, body: impl Fn(&Point, Lanes)) {
+        let visit = |start: Index, count| body(&point.moved(axis, start), Lanes { axis, count });
+        self.for_each_piece(length, self.lanes(), visit);
+    }
+}

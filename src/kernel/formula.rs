@@ -1,0 +1,200 @@
+//! What a kernel computes for one element: all the elementwise work and data movement that was fused into it.
+
+use super::builder::Builder;
+use super::index::{Index, Var};
+use super::ir::Reg;
+use super::scalar::Operand;
+use crate::graph::ScalarOp;
+use crate::tensor::{ElementType, Scalar};
+
+/// The position of a term in its formula.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TermId(usize);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Term {
+    /// The kernel's own result, such as a matmul's sum, to which an epilogue applies.
+    Subject,
+    /// A value, by its bits.
+    Constant(u64),
+    /// The value of an index, as `i64`.
+    Position(Index),
+    /// The element of a buffer at an index.
+    Load(usize, Index),
+    Map(ScalarOp, Vec<TermId>),
+}
+
+/// Terms over the kernel's axes, each after its operands.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Formula {
+    terms: Vec<(ElementType, Term)>,
+    /// Index variables whose values are data: each is an `i64` term, clamped to the variable's extent.
+    lookups: Vec<(Var, TermId)>,
+}
+
+/// Lookup variables are numbered from here, clear of any axis.
+const FIRST_LOOKUP: u32 = 1 << 16;
+
+/// A value of a formula, and where in buffer 0 it goes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Output {
+    pub value: TermId,
+    pub position: Index,
+}
+
+/// Where a formula is evaluated: an index of the kernel's code for each of the formula's variables.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Point(Vec<(u32, Index)>);
+
+/// How a register's lanes lie: `count` neighbours along `axis`, from the point on.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lanes {
+    pub axis: Var,
+    pub count: usize,
+}
+
+impl Point {
+    pub fn new(axes: &[Var], coordinates: &[Index]) -> Self {
+        Self(axes.iter().map(|axis| axis.id).zip(coordinates.iter().cloned()).collect())
+    }
+
+    /// This point, further along `axis`. A variable that has no value yet starts from 0.
+    pub fn moved(&self, axis: Var, by: Index) -> Self {
+        let mut point = self.clone();
+        match point.0.iter_mut().find(|(id, _)| *id == axis.id) {
+            Some((_, coordinate)) => *coordinate = std::mem::take(coordinate) + by,
+            None => point.0.push((axis.id, by)),
+        }
+        point
+    }
+
+    pub fn locate(&self, index: &Index) -> Index {
+        index.substitute(&|var| self.get(var).expect("every variable has a value").clone())
+    }
+
+    fn get(&self, var: Var) -> Option<&Index> {
+        self.0.iter().find(|(id, _)| *id == var.id).map(|(_, coordinate)| coordinate)
+    }
+}
+
+impl Formula {
+    pub fn add(&mut self, element: ElementType, term: Term) -> TermId {
+        self.terms.push((element, term));
+        TermId(self.terms.len() - 1)
+    }
+
+    /// The `i64` term `value`, clamped to `0..extent`, as an index.
+    pub fn look_up(&mut self, value: TermId, extent: usize) -> Index {
+        if let Term::Position(index) = self.term(value)
+            && let (0.., high) = index.range()
+            && high < extent as i64
+        {
+            return index.clone();
+        }
+        let var = Var { id: FIRST_LOOKUP + self.lookups.len() as u32, extent };
+        self.lookups.push((var, value));
+        var.into()
+    }
+
+    pub fn term(&self, id: TermId) -> &Term {
+        &self.terms[id.0].1
+    }
+
+    pub fn element(&self, id: TermId) -> ElementType {
+        self.terms[id.0].0
+    }
+
+    /// The buffer, element type and index of every load.
+    pub fn loads(&self) -> impl Iterator<Item = (usize, ElementType, &Index)> {
+        self.terms.iter().filter_map(|(element, term)| match term {
+            Term::Load(buffer, index) => Some((*buffer, *element, index)),
+            _ => None,
+        })
+    }
+
+    /// The scalar operations for one element.
+    pub fn operations(&self) -> usize {
+        self.terms.iter().filter(|(_, term)| matches!(term, Term::Map(..))).count()
+    }
+
+    pub(super) fn indices_mut(&mut self) -> impl Iterator<Item = &mut Index> {
+        self.terms.iter_mut().filter_map(|(_, term)| match term {
+            Term::Load(_, index) | Term::Position(index) => Some(index),
+            _ => None,
+        })
+    }
+
+    /// `point`, with a value for each lookup that it decides and that does not depend on the axes `varying`. Lookups
+    /// are scalar code, so they must come before a tile.
+    pub(super) fn hoist(&self, b: &Builder, point: &Point, varying: &[Var]) -> Point {
+        let mut point = point.clone();
+        for &(var, value) in &self.lookups {
+            let is_open = |var: Var| point.get(var).is_none() || varying.iter().any(|axis| axis.id == var.id);
+            let mut needed = self.terms.iter().zip(self.needs(value)).filter(|(_, needed)| *needed);
+            let waits = needed.any(|((_, term), _)| match term {
+                Term::Load(_, index) | Term::Position(index) => index.mentions(&is_open),
+                _ => false,
+            });
+            if !waits && point.get(var).is_none() {
+                let value = self.evaluate(b, value, &point, Lanes { axis: var, count: 1 }, None);
+                let clamped = b.min(b.max(value, 0), var.extent as i64 - 1);
+                point = point.moved(var, b.bind(clamped, var.extent));
+            }
+        }
+        point
+    }
+
+    /// Computes the term `value`.
+    pub(super) fn emit(&self, b: &Builder, value: TermId, point: &Point, lanes: Lanes, subject: Option<Reg>) -> Reg {
+        self.evaluate(b, value, &self.hoist(b, point, &[]), lanes, subject)
+    }
+
+    /// Computes and stores `output`.
+    pub(super) fn write(&self, b: &Builder, output: &Output, point: &Point, lanes: Lanes, subject: Option<Reg>) {
+        let point = self.hoist(b, point, &[]);
+        let value = self.evaluate(b, output.value, &point, lanes, subject);
+        if lanes.count > 1 && output.position.stride(lanes.axis) != Some(1) {
+            b.refuse_tile();
+        }
+        b.store_element(0, self.element(output.value), &point.locate(&output.position), lanes.count, value);
+    }
+
+    /// For each term up to `value`, whether `value` is computed from it.
+    fn needs(&self, value: TermId) -> Vec<bool> {
+        let mut needed = vec![false; value.0 + 1];
+        needed[value.0] = true;
+        for id in (0..=value.0).rev() {
+            if let (true, Term::Map(_, operands)) = (needed[id], &self.terms[id].1) {
+                operands.iter().for_each(|operand| needed[operand.0] = true);
+            }
+        }
+        needed
+    }
+
+    fn evaluate(&self, b: &Builder, value: TermId, point: &Point, lanes: Lanes, subject: Option<Reg>) -> Reg {
+        let mut values: Vec<Option<Operand>> = Vec::new();
+        for ((element, term), needed) in self.terms.iter().zip(self.needs(value)) {
+            let operand = needed.then(|| match term {
+                Term::Subject => subject.expect("only an epilogue has a subject").into(),
+                Term::Constant(bits) => {
+                    let value = Scalar::from_bits(*element, *bits);
+                    Operand { reg: b.element(*element, value), known: Some(value) }
+                }
+                Term::Position(index) => b.index(&point.locate(index)).into(),
+                Term::Load(buffer, index) => {
+                    let step = index.stride(lanes.axis);
+                    if step.is_none() && lanes.count > 1 {
+                        b.refuse_tile();
+                    }
+                    b.load_element(*buffer, *element, &point.locate(index), lanes.count, step.unwrap_or(0)).into()
+                }
+                Term::Map(op, operands) => {
+                    let values: Vec<Operand> = operands.iter().filter_map(|operand| values[operand.0]).collect();
+                    b.apply(*op, self.element(operands[operands.len() - 1]), &values).into()
+                }
+            });
+            values.push(operand);
+        }
+        values[value.0].expect("a term needs itself").reg
+    }
+}

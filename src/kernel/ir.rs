@@ -1,0 +1,222 @@
+//! The vector IR: structured loops around instructions on registers.
+//!
+//! Outside a [`Statement::Tile`] a register holds one value. Inside, it holds one for each lane of the target, and
+//! the code obeys the rules of [`fits_tile`], which are all that the wide emitter can encode. No register is shared
+//! between a tile and the code around it.
+
+use super::index::{Index, Var};
+use crate::tensor::ElementType;
+
+/// The type of each lane of a register. Integers have no sign; operations do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Type {
+    F32,
+    F64,
+    /// Also narrower integers, extended; the bits of narrower floats; and `bool`, as a mask of all ones or zeros.
+    I32,
+    I64,
+}
+
+impl Type {
+    /// The type that holds an element.
+    pub fn of(element: ElementType) -> Self {
+        match element {
+            ElementType::F32 => Self::F32,
+            ElementType::F64 => Self::F64,
+            _ if element.size() == 8 => Self::I64,
+            _ => Self::I32,
+        }
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    pub fn bits(self) -> u32 {
+        if matches!(self, Self::F32 | Self::I32) { 32 } else { 64 }
+    }
+}
+
+/// A register. It can be set again, which is how loops carry values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Reg {
+    pub id: u32,
+    pub ty: Type,
+}
+
+/// A byte in one of the kernel's buffers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Address {
+    pub buffer: usize,
+    pub offset: Index,
+}
+
+/// The memory of the first `lanes` lanes of a register. No other byte is touched, and other lanes load as anything.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Access {
+    pub address: Address,
+    /// A load extends it to the register by its sign, and a store keeps the register's low bytes.
+    pub element: ElementType,
+    pub lanes: usize,
+    /// The elements from one lane to the next. With 0 every lane loads the same one. A store needs 1.
+    pub step: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Unary {
+    Sqrt,
+    Floor,
+    Ceil,
+    /// To the nearest integer, ties to even.
+    Round,
+    ShiftLeft(u32),
+    ShiftRight(u32),
+    ShiftRightSigned(u32),
+    /// The same bits as the result's type.
+    Bitcast,
+    /// The same number in the result's type, with integers signed. A float is rounded toward zero; if it is too low
+    /// it gives the least integer, and if it is too high or NaN it gives any.
+    Convert,
+    /// Like `Convert`, with integers unsigned. Not for tiles.
+    ConvertUnsigned,
+    /// Exchanges lane `i` with lane `i ^ distance`, a power of two. Only for tiles.
+    SwapLanes(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Binary {
+    Add,
+    Sub,
+    Mul,
+    /// For integers this and the next three are not for tiles, and must not divide by 0 or overflow.
+    Div,
+    DivUnsigned,
+    Rem,
+    RemUnsigned,
+    /// `if x < y { x } else { y }`, so `y` if either is NaN.
+    Min,
+    /// `if x > y { x } else { y }`, so `y` if either is NaN.
+    Max,
+    /// The bitwise operations also take floats.
+    And,
+    Or,
+    Xor,
+    /// The shifts by a register take its value modulo the width, and are not for tiles.
+    ShiftLeft,
+    ShiftRight,
+    ShiftRightSigned,
+    /// The comparisons give an `I32` mask. Integers are signed, and only `NotEqual` holds for a NaN.
+    Equal,
+    NotEqual,
+    Less,
+    LessEqual,
+}
+
+impl Binary {
+    pub fn is_comparison(self) -> bool {
+        matches!(self, Self::Equal | Self::NotEqual | Self::Less | Self::LessEqual)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Instruction {
+    /// These bits in every lane.
+    Constant(u64),
+    /// Each lane's own number, as `I32`.
+    LaneNumbers,
+    /// The value of an index, as `I64`.
+    Index(Index),
+    Load(Access),
+    Copy(Reg),
+    Unary(Unary, Reg),
+    Binary(Binary, [Reg; 2]),
+    /// `x * y + z` on floats, with one rounding if the target has the instruction and two if not.
+    MulAdd([Reg; 3]),
+    /// `if mask { y } else { z }`
+    Select([Reg; 3]),
+}
+
+impl Instruction {
+    pub fn operands(&self) -> &[Reg] {
+        match self {
+            Self::Constant(_) | Self::LaneNumbers | Self::Index(_) | Self::Load(_) => &[],
+            Self::Copy(x) | Self::Unary(_, x) => std::slice::from_ref(x),
+            Self::Binary(_, operands) => operands,
+            Self::MulAdd(operands) | Self::Select(operands) => operands,
+        }
+    }
+
+    pub fn operands_mut(&mut self) -> &mut [Reg] {
+        match self {
+            Self::Constant(_) | Self::LaneNumbers | Self::Index(_) | Self::Load(_) => &mut [],
+            Self::Copy(x) | Self::Unary(_, x) => std::slice::from_mut(x),
+            Self::Binary(_, operands) => operands,
+            Self::MulAdd(operands) | Self::Select(operands) => operands,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Statement {
+    Set(Reg, Instruction),
+    Store(Access, Reg),
+    /// A hint that this address, which may lie anywhere, will be read before long.
+    Prefetch(Address),
+    /// Gives an index variable the value of an `I64` register, which lies within its extent.
+    Bind(Var, Reg),
+    /// Runs the body for each value of the variable, whose extent is at least 1.
+    For(Var, Vec<Statement>),
+    /// Runs the body if the mask is set.
+    If(Reg, Vec<Statement>),
+    Tile(Vec<Statement>),
+}
+
+/// Code for a range of work items. Items write disjoint memory, so threads can share them out in any way.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Kernel {
+    /// The variable that numbers the items.
+    pub item: Var,
+    /// The bytes that each thread needs to itself, as the buffer [`SCRATCH`].
+    pub scratch_size: usize,
+    pub body: Vec<Statement>,
+}
+
+/// The buffer number of a kernel's scratch memory.
+pub(crate) const SCRATCH: usize = usize::MAX;
+
+/// The largest distance in bytes between the lanes of a load, so that all lanes are within a 32-bit displacement.
+const MAX_LANE_DISTANCE: i64 = 1 << 25;
+
+/// Whether statements can be a tile: counted loops around straight-line code on 32-bit lanes, in which each address
+/// moves by a constant with each loop.
+pub(super) fn fits_tile(statements: &[Statement]) -> bool {
+    statements.iter().all(|statement| match statement {
+        Statement::Set(result, instruction) => result.ty.bits() == 32 && fits_lanes(*result, instruction),
+        Statement::Store(access, _) => access.step == 1 || access.lanes == 1,
+        Statement::Prefetch(_) => true,
+        Statement::For(counter, body) => fits_tile(body) && moves_evenly(body, *counter),
+        Statement::Bind(..) | Statement::If(..) | Statement::Tile(_) => false,
+    })
+}
+
+fn fits_lanes(result: Reg, instruction: &Instruction) -> bool {
+    use Binary::*;
+    match instruction {
+        Instruction::Load(access) => (access.step * access.element.size() as i64).abs() <= MAX_LANE_DISTANCE,
+        Instruction::Unary(op, _) => *op != Unary::ConvertUnsigned,
+        Instruction::Binary(Div, _) => result.ty.is_float(),
+        Instruction::Binary(DivUnsigned | Rem | RemUnsigned | ShiftLeft | ShiftRight | ShiftRightSigned, _) => false,
+        _ => true,
+    }
+}
+
+/// Whether each address in the statements of a tile moves by a constant with `counter`.
+pub(super) fn moves_evenly(statements: &[Statement], counter: Var) -> bool {
+    statements.iter().all(|statement| match statement {
+        Statement::Set(_, Instruction::Load(Access { address, .. }))
+        | Statement::Store(Access { address, .. }, _)
+        | Statement::Prefetch(address) => address.offset.stride(counter).is_some(),
+        Statement::For(_, body) => moves_evenly(body, counter),
+        _ => true,
+    })
+}

@@ -1,0 +1,217 @@
+//! The batch-reduce matmul, to which both `Dot` and `Conv` lower.
+//!
+//! A row of the result is a pixel, and each tap of its window is the left side at a constant offset, so there is no
+//! buffer of patches. A `Dot` is the case of one tap. The left side is only ever read one element at a time, so it can
+//! have any layout. The epilogue runs on the accumulators.
+
+use super::builder::Builder;
+use super::formula::{Formula, Lanes, Output, Point};
+use super::index::{Index, Var};
+use super::ir::{Reg, Type};
+use super::plane::{self, Pixel, Plane, Spot};
+use super::tiling::Tiling;
+use crate::tensor::ElementType::F32;
+
+/// At each point of `batch`, `plane` and `column`, the sum over taps and depth of left times right is the subject of
+/// `output`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Matmul {
+    pub batch: Vec<Var>,
+    pub plane: Plane,
+    pub column: Var,
+    pub depth: usize,
+    pub left: Matrix,
+    pub right: Matrix,
+    pub panels: Panels,
+    pub tiling: Tiling,
+    pub formula: Formula,
+    pub output: Output,
+}
+
+/// One side of a product.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Matrix {
+    pub buffer: usize,
+    /// Where it starts, over the batch axes.
+    pub start: Index,
+    /// The distance between neighbours in depth. On the right side taps continue the depth, and a packed one has no
+    /// such distance of its own.
+    pub depth_step: i64,
+}
+
+/// How the columns of the right side lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Panels {
+    /// As [`Tiling::pack`] writes them.
+    Packed,
+    /// Side by side in each row.
+    InPlace,
+}
+
+/// The columns of the right side that one tile multiplies by.
+pub(super) struct Panel {
+    pub right: Matrix,
+    pub columns: usize,
+    /// The columns that may be read.
+    pub readable: usize,
+}
+
+/// Memory to prefetch while a sum runs: `step` bytes for each step of it.
+pub(super) struct Lookahead {
+    start: Index,
+    step: i64,
+}
+
+const CACHE_LINE: i64 = 64;
+
+impl Matmul {
+    pub(super) fn emit(self, b: &Builder) {
+        let (columns, width) = (self.column.extent, self.tiling.width());
+        let sizes = self.tiling.block_and_strip(b.target, &self.plane, columns, self.depth);
+        let blocks = self.plane.cut(&sizes, self.tiling.rows);
+        let grid = self.batch.iter().map(|axis| axis.extent).chain([plane::count(&blocks), columns.div_ceil(width)]);
+        let item = b.work_grid(&grid.collect::<Vec<_>>());
+        let [.., block, panel] = &item[..] else { unreachable!("the grid ends with these") };
+        let point = self.formula.hoist(b, &Point::new(&self.batch, &item), &[]);
+        b.in_piece(panel, columns, width, |first, count| {
+            let (panel, point) = (self.panel(&point, &first, count), point.moved(self.column, first));
+            plane::in_block(b, &blocks, block, |block, spot| {
+                block.for_each_tile(b, spot, &|pixels, spot| {
+                    let lookahead = self.lookahead(b, &panel, &spot.rank, block.tiles());
+                    b.vectorized(|| self.emit_tile(b, &point, &panel, pixels, spot, lookahead.as_ref()));
+                });
+            });
+        });
+    }
+
+    fn total_depth(&self) -> i64 {
+        (self.plane.taps() * self.depth) as i64
+    }
+
+    fn panel(&self, point: &Point, first: &Index, columns: usize) -> Panel {
+        let (offset, depth_step, readable) = match self.panels {
+            Panels::Packed => {
+                (first * self.total_depth(), self.tiling.padded(columns) as i64, self.tiling.padded(columns))
+            }
+            Panels::InPlace => (first.clone(), self.right.depth_step, columns),
+        };
+        let right = Matrix { buffer: self.right.buffer, start: point.locate(&self.right.start) + offset, depth_step };
+        Panel { right, columns, readable }
+    }
+
+    /// Weights come from main memory, in bursts that the hardware cannot foresee: the first tile to use a panel would
+    /// wait for all of it. So each of a block's tiles fetches its share of the next panel.
+    fn lookahead(&self, b: &Builder, panel: &Panel, rank: &Index, tiles: usize) -> Option<Lookahead> {
+        let is_large = 4 * self.total_depth() as usize * self.column.extent > b.target.cache_size() / 2;
+        (self.panels == Panels::Packed && is_large && tiles > 1).then(|| {
+            let step = (4 * panel.readable).div_ceil(tiles) as i64;
+            let next = &(panel.right.start.clone() + self.total_depth() * panel.right.depth_step) * 4;
+            Lookahead { start: next + rank * (step * self.total_depth()), step }
+        })
+    }
+
+    fn emit_tile(
+        &self,
+        b: &Builder,
+        point: &Point,
+        panel: &Panel,
+        pixels: &[Pixel],
+        spot: &Spot,
+        ahead: Option<&Lookahead>,
+    ) {
+        let Plane([vertical, horizontal]) = &self.plane;
+        let sums = Accumulators::new(b, pixels.len(), panel.columns);
+        let start = point.locate(&self.left.start);
+        // Where taps follow each other in memory as depth does, a row of them is one long sum.
+        let is_contiguous =
+            horizontal.step * horizontal.window.dilation as i64 == self.left.depth_step * self.depth as i64;
+        for (rows, inside) in plane::stretches(pixels, &(0..pixels.len()).collect::<Vec<_>>(), 0) {
+            b.for_each(rows.len(), |y| {
+                let y = y + rows.start as i64;
+                for (taps, inside) in plane::stretches(pixels, &inside, 1) {
+                    let joined = if is_contiguous { taps.len() } else { 1 };
+                    b.for_each(taps.len() / joined, |x| {
+                        let x = x + taps.start as i64;
+                        let row_start = |&row: &usize| {
+                            let [top, left] = [0, 1].map(|i| spot.corner[i].clone() + pixels[row].offset[i]);
+                            (row, start.clone() + vertical.offset(&top, &y) + horizontal.offset(&left, &x))
+                        };
+                        let rows: Vec<_> = inside.iter().map(row_start).collect();
+                        let first = &(&y * horizontal.window.size as i64 + x.clone()) * self.depth as i64;
+                        let unroll = if inside.len() == pixels.len() { 4 } else { 2 };
+                        b.for_each_piece(joined * self.depth, unroll, |k, steps| {
+                            if let Some(ahead) = ahead {
+                                ahead.fetch(b, panel.right.buffer, &(first.clone() + k.clone()), steps);
+                            }
+                            for k in (0..steps as i64).map(|step| k.clone() + step) {
+                                sums.step(b, &self.left, &rows, &k, panel, &(first.clone() + k.clone()));
+                            }
+                        });
+                    });
+                }
+            });
+        }
+        for (row, pixel) in pixels.iter().enumerate() {
+            let point = self.plane.place(point, spot, pixel);
+            for (first, count, sum) in sums.row(b, row) {
+                let lanes = Lanes { axis: self.column, count };
+                self.formula.write(b, &self.output, &point.moved(self.column, first.into()), lanes, Some(sum));
+            }
+        }
+    }
+}
+
+impl Lookahead {
+    fn fetch(&self, b: &Builder, buffer: usize, k: &Index, steps: usize) {
+        for line in (0..self.step * steps as i64).step_by(CACHE_LINE as usize) {
+            b.prefetch(buffer, self.start.clone() + k * self.step + line);
+        }
+    }
+}
+
+/// The sums of one tile.
+pub(super) struct Accumulators {
+    rows: Vec<Vec<Reg>>,
+    columns: usize,
+}
+
+impl Accumulators {
+    pub fn new(b: &Builder, rows: usize, columns: usize) -> Self {
+        let row = |_| (0..columns.div_ceil(b.lanes())).map(|_| b.variable(b.value(Type::F32, 0.0))).collect();
+        Self { rows: (0..rows).map(row).collect(), columns }
+    }
+
+    /// Adds one outer product: element `k` of each of `rows`, which says where they start, times a row of the panel.
+    pub fn step(
+        &self,
+        b: &Builder,
+        left: &Matrix,
+        rows: &[(usize, Index)],
+        k: &Index,
+        panel: &Panel,
+        panel_row: &Index,
+    ) {
+        let line = panel.right.start.clone() + panel_row * panel.right.depth_step;
+        let weights = |vector: usize| {
+            let first = vector * b.lanes();
+            b.load(panel.right.buffer, F32, &(line.clone() + first as i64), b.lanes().min(panel.readable - first), 1)
+        };
+        // A lone row uses each vector of weights once, so they need not all be in registers together.
+        let shared: Vec<Reg> = (0..self.rows[0].len()).filter(|_| rows.len() > 1).map(weights).collect();
+        for (row, start) in rows {
+            let element = b.load(left.buffer, F32, &(start.clone() + k * left.depth_step), 1, 0);
+            for (vector, &sum) in self.rows[*row].iter().enumerate() {
+                b.accumulate(sum, element, shared.get(vector).copied().unwrap_or_else(|| weights(vector)));
+            }
+        }
+    }
+
+    /// The registers of a row, each with its first column and its number of columns.
+    pub fn row(&self, b: &Builder, row: usize) -> impl Iterator<Item = (i64, usize, Reg)> {
+        let lanes = b.lanes();
+        (0..)
+            .step_by(lanes)
+            .zip(&self.rows[row])
+            .map(move |(first, &sum)| (first as i64, lanes.min(self.columns - first), sum))
+    }
+}

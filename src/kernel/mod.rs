@@ -1,0 +1,113 @@
+//! Kernels, each written once against a vector IR whose lane count comes from the target.
+//!
+//! A [`Descriptor`] determines a kernel, and is its cache key. It holds a [`Formula`] for whatever was fused into the
+//! kernel, over numbered buffers. Buffer 0 is the one that is written.
+
+mod builder;
+mod domain;
+mod elementwise;
+mod formula;
+mod index;
+pub(crate) mod ir;
+mod math;
+mod matmul;
+mod plane;
+mod reduction;
+mod rows;
+mod scalar;
+mod sort;
+mod stencil;
+mod tiling;
+
+use builder::Builder;
+pub(crate) use elementwise::{Elementwise, Writes};
+pub(crate) use formula::{Formula, Output, Term, TermId};
+use formula::{Lanes, Point};
+pub(crate) use index::{Atom, Index, Var};
+pub(crate) use matmul::{Matmul, Matrix, Panels};
+pub(crate) use plane::{Plane, Slide};
+pub(crate) use reduction::{Cumulation, Reduction};
+pub(crate) use rows::{RowOp, Rows};
+pub(crate) use sort::Sort;
+pub(crate) use stencil::{Stencil, Taps};
+pub(crate) use tiling::Tiling;
+
+use crate::target::Target;
+use crate::tensor::Dims;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Descriptor {
+    Elementwise(Elementwise),
+    Reduction(Reduction),
+    Cumulation(Cumulation),
+    Rows(Rows),
+    Sort(Sort),
+    Matmul(Matmul),
+    Stencil(Stencil),
+}
+
+/// The size of a kernel's job.
+pub(crate) struct Summary {
+    /// A word for the kernel.
+    pub kind: &'static str,
+    /// The extents of its loops.
+    pub extents: Vec<usize>,
+    /// Its arithmetic, in which a multiply-add counts twice and a copy once.
+    pub operations: u64,
+}
+
+impl Descriptor {
+    pub fn build(self, target: &Target) -> ir::Kernel {
+        let b = Builder::new(target);
+        match self {
+            Self::Elementwise(kernel) => kernel.emit(&b),
+            Self::Reduction(kernel) => kernel.emit(&b),
+            Self::Cumulation(kernel) => kernel.emit(&b),
+            Self::Rows(kernel) => kernel.emit(&b),
+            Self::Sort(kernel) => kernel.emit(&b),
+            Self::Matmul(kernel) => kernel.emit(&b),
+            Self::Stencil(kernel) => kernel.emit(&b),
+        }
+        b.finish()
+    }
+
+    pub fn summary(&self) -> Summary {
+        let extents = |parts: &[&[Var]]| parts.concat().iter().map(|axis| axis.extent).collect::<Vec<_>>();
+        let (kind, mut extents, each) = match self {
+            Self::Elementwise(k) if k.formula.operations() == 0 => ("copy", extents(&[&k.axes]), 1),
+            Self::Elementwise(k) => ("map", extents(&[&k.axes]), k.formula.operations()),
+            Self::Reduction(k) => ("reduce", extents(&[&k.kept, &k.reduced]), 1),
+            Self::Cumulation(k) => ("cumulate", extents(&[&k.kept, &[k.axis]]), 1),
+            Self::Rows(k) if k.op == RowOp::Softmax => ("softmax", extents(&[&k.kept, &[k.axis]]), 5),
+            Self::Rows(k) => ("normalize", extents(&[&k.kept, &[k.axis]]), 5),
+            Self::Sort(k) => ("sort", extents(&[&k.kept, &[k.axis]]), k.axis.extent.ilog2() as usize + 1),
+            Self::Matmul(k) => {
+                let sizes = [k.plane.pixels(), k.column.extent, k.plane.taps(), k.depth];
+                (if k.plane.taps() > 1 { "conv" } else { "matmul" }, [&extents(&[&k.batch])[..], &sizes].concat(), 2)
+            }
+            Self::Stencil(k) => {
+                let sizes = vec![k.image.extent, k.plane.pixels(), k.channel.extent, k.plane.taps()];
+                if matches!(k.taps, Taps::Pooled(_)) { ("pool", sizes, 1) } else { ("depthwise", sizes, 2) }
+            }
+        };
+        extents.retain(|&extent| extent != 1);
+        let operations = extents.iter().fold(each as u64, |count, &extent| count.saturating_mul(extent as u64));
+        Summary { kind, extents, operations }
+    }
+}
+
+impl std::fmt::Display for Summary {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.kind, Dims(if self.extents.is_empty() { &[1] } else { &self.extents }))
+    }
+}
+
+impl Formula {
+    /// Whether `output` can be written inside a tile whose lanes lie along `axis`, one of `axes`.
+    pub fn suits_tile(&self, target: &Target, output: &Output, axes: &[Var], axis: Var) -> bool {
+        let b = Builder::new(target);
+        let origin = Point::new(axes, &vec![Index::default(); axes.len()]);
+        let lanes = Lanes { axis, count: axis.extent.min(2) };
+        b.try_tile(|| self.write(&b, output, &origin, lanes, Some(b.value(ir::Type::F32, 0.0))))
+    }
+}

@@ -1,0 +1,153 @@
+//! Kernels that combine elements: reductions and running totals.
+
+use super::builder::Builder;
+use super::domain::{GRAIN, Simplifier};
+use super::formula::{Formula, Lanes, Output, Point, TermId};
+use super::index::{Index, Var};
+use super::ir::{Reg, Unary};
+use crate::graph::ReduceOp;
+use crate::tensor::ElementType;
+
+/// Independent totals that a loop keeps, so that each addition need not wait for the one before.
+const CHAINS: usize = 4;
+
+/// At each point of `kept`, combines `input` over the points of `reduced` into the subject of `output`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Reduction {
+    pub op: ReduceOp,
+    pub kept: Vec<Var>,
+    pub reduced: Vec<Var>,
+    pub formula: Formula,
+    pub input: TermId,
+    pub output: Output,
+}
+
+impl Reduction {
+    pub(super) fn emit(mut self, b: &Builder) {
+        let indices = [&mut self.output.position].into_iter().chain(self.formula.indices_mut());
+        let mut simplifier = Simplifier::new(indices, self.kept.len() + self.reduced.len());
+        (self.kept, self.reduced) = (simplifier.reordered(&self.kept, 0), simplifier.reordered(&self.reduced, 1));
+        let (across, along) = (self.kept[self.kept.len() - 1], self.reduced[self.reduced.len() - 1]);
+        // Lanes lie along the axis on which fewer loads must be gathered.
+        let gathers =
+            |axis| self.formula.loads().filter(|(.., index)| !matches!(index.stride(axis), Some(0 | 1))).count();
+        let is_across = across.extent > 1 && gathers(across) <= gathers(along);
+        let unit = if is_across { CHAINS * b.target.lanes() } else { 1 };
+        let count: usize = self.reduced.iter().map(|axis| axis.extent).product();
+        b.share(&self.kept, GRAIN / count, unit, |point, length| {
+            if is_across {
+                b.vectorized(|| {
+                    let piece = |start, length| self.emit_across(b, &point.moved(across, start), across, length);
+                    b.for_each_piece(length, CHAINS * b.lanes(), piece);
+                });
+            } else {
+                b.for_each(length, |i| b.vectorized(|| self.emit_along(b, &point.moved(across, i.clone()))));
+            }
+        });
+    }
+
+    /// Computes `length` neighbouring results, one in each lane.
+    fn emit_across(&self, b: &Builder, point: &Point, axis: Var, length: usize) {
+        let total = |start: usize| {
+            let lanes = Lanes { axis, count: b.lanes().min(length - start) };
+            (Index::from(start as i64), lanes, Total::new(b, self.op, self.formula.element(self.input)))
+        };
+        let totals: Vec<_> = (0..length).step_by(b.lanes()).map(total).collect();
+        b.for_each_point(&self.reduced, point, &|point| {
+            for (start, lanes, total) in &totals {
+                total.add(b, self.formula.emit(b, self.input, &point.moved(axis, start.clone()), *lanes, None));
+            }
+        });
+        for (start, lanes, total) in totals {
+            self.formula.write(b, &self.output, &point.moved(axis, start), lanes, Some(total.reg));
+        }
+    }
+
+    /// Computes one result, with neighbouring terms in the lanes.
+    fn emit_along(&self, b: &Builder, point: &Point) {
+        let (&axis, outer) = self.reduced.split_last().expect("there is an axis");
+        let total = Total::new(b, self.op, self.formula.element(self.input));
+        b.for_each_point(outer, point, &|point| {
+            total.add_line(b, axis.extent, |start, count| {
+                self.formula.emit(b, self.input, &point.moved(axis, start), Lanes { axis, count }, None)
+            });
+        });
+        self.formula.write(b, &self.output, point, Lanes { axis, count: 1 }, Some(total.of_all_lanes(b)));
+    }
+}
+
+/// At each point of `kept` and `axis`, makes the combination of `input` so far along `axis` the subject of `output`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Cumulation {
+    pub op: ReduceOp,
+    pub kept: Vec<Var>,
+    pub axis: Var,
+    pub formula: Formula,
+    pub input: TermId,
+    pub output: Output,
+}
+
+impl Cumulation {
+    pub(super) fn emit(mut self, b: &Builder) {
+        let indices = [&mut self.output.position].into_iter().chain(self.formula.indices_mut());
+        let kept = Simplifier::new(indices, self.kept.len() + 1).reordered(&self.kept, 0);
+        let line = |point: &Point, lanes| {
+            let total = Total::new(b, self.op, self.formula.element(self.input));
+            b.for_each_point(&[self.axis], point, &|point| {
+                total.add(b, self.formula.emit(b, self.input, point, lanes, None));
+                self.formula.write(b, &self.output, point, lanes, Some(total.reg));
+            });
+        };
+        b.share(&kept, GRAIN / self.axis.extent, b.target.lanes(), |point, length| {
+            b.vectorized(|| b.for_each_vector(point, kept[kept.len() - 1], length, line));
+        });
+    }
+}
+
+/// A register that combines values, lane by lane.
+#[derive(Clone, Copy)]
+pub(super) struct Total {
+    op: ReduceOp,
+    element: ElementType,
+    pub reg: Reg,
+}
+
+impl Total {
+    pub fn new(b: &Builder, op: ReduceOp, element: ElementType) -> Self {
+        Self { op, element, reg: b.variable(b.element(element, op.identity(element))) }
+    }
+
+    pub fn add(&self, b: &Builder, value: Reg) {
+        b.set(self.reg, self.combine(b, value, self.reg));
+    }
+
+    /// Adds `length` elements, of which `read(start, count)` gives `count` in the first lanes of a register.
+    pub fn add_line(&self, b: &Builder, length: usize, read: impl Fn(Index, usize) -> Reg) {
+        let (lanes, stride) = (b.lanes(), CHAINS * b.lanes());
+        let rounds = if length >= 2 * stride { length / stride } else { 0 };
+        if rounds > 0 {
+            let chains = [(); CHAINS].map(|()| Self::new(b, self.op, self.element));
+            b.for_each(rounds, |round| {
+                for (chain, total) in chains.iter().enumerate() {
+                    total.add(b, read(&round * stride as i64 + (chain * lanes) as i64, lanes));
+                }
+            });
+            chains.iter().for_each(|chain| self.add(b, chain.reg));
+        }
+        b.for_each_piece(length - rounds * stride, lanes, |start, count| {
+            let value = read(start + (rounds * stride) as i64, count);
+            let identity = || b.element(self.element, self.op.identity(self.element));
+            self.add(b, if count < lanes { b.select(b.first_lanes(count), value, identity()) } else { value });
+        });
+    }
+
+    /// The combination of the lanes, in each lane.
+    pub fn of_all_lanes(&self, b: &Builder) -> Reg {
+        let distances = (0..b.lanes().ilog2()).map(|bit| 1 << bit);
+        distances.fold(self.reg, |x, distance| self.combine(b, x, b.unary(Unary::SwapLanes(distance), x)))
+    }
+
+    fn combine(&self, b: &Builder, x: Reg, y: Reg) -> Reg {
+        b.apply(self.op.scalar_op(), self.element, &[x.into(), y.into()])
+    }
+}

@@ -1,0 +1,110 @@
+//! Kernels that need a whole row before they can finish any element of it: softmax and normalization.
+//!
+//! The input is evaluated once, into a row of scratch memory, which the later passes find in the cache.
+
+use super::builder::Builder;
+use super::domain::{GRAIN, Simplifier};
+use super::formula::{Formula, Lanes, Output, Point, TermId};
+use super::index::{Index, Var};
+use super::ir::{Reg, SCRATCH, Unary};
+use super::math;
+use super::reduction::Total;
+use crate::graph::{Normalization, ReduceOp};
+use crate::tensor::ElementType;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum RowOp {
+    Softmax,
+    /// With the bits of its `f64` epsilon.
+    Normalize(Normalization, u64),
+}
+
+/// At each point of `kept`, applies `op` to `input` along `axis`, giving the subject of `output`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Rows {
+    pub op: RowOp,
+    pub kept: Vec<Var>,
+    pub axis: Var,
+    pub formula: Formula,
+    pub input: TermId,
+    pub output: Output,
+}
+
+impl Rows {
+    pub(super) fn emit(mut self, b: &Builder) {
+        let indices = [&mut self.output.position].into_iter().chain(self.formula.indices_mut());
+        let kept = Simplifier::new(indices, self.kept.len() + 1).reordered(&self.kept, 0);
+        let (element, length) = (self.formula.element(self.input), self.axis.extent);
+        let row = Row { element, length, start: b.scratch(element, length).into() };
+        b.share(&kept, GRAIN / length, 1, |point, rows| {
+            b.for_each(rows, |i| {
+                let point = self.formula.hoist(b, &point.moved(kept[kept.len() - 1], i), &[self.axis]);
+                b.vectorized(|| self.emit_row(b, &row, &point));
+            });
+        });
+    }
+
+    fn emit_row(&self, b: &Builder, row: &Row, point: &Point) {
+        let axis = self.axis;
+        let read =
+            |start, count| self.formula.emit(b, self.input, &point.moved(axis, start), Lanes { axis, count }, None);
+        let factor = match self.op {
+            RowOp::Softmax => row.exponentiate(b, read),
+            RowOp::Normalize(kind, epsilon) => row.center(b, kind, f64::from_bits(epsilon), read),
+        };
+        b.for_each_piece(row.length, b.lanes(), |start, count| {
+            let value = b.mul(row.load(b, &start, count), factor);
+            self.formula.write(b, &self.output, &point.moved(axis, start), Lanes { axis, count }, Some(value));
+        });
+    }
+}
+
+/// Floats side by side in scratch memory.
+pub(super) struct Row {
+    pub element: ElementType,
+    pub start: Index,
+    pub length: usize,
+}
+
+impl Row {
+    pub fn load(&self, b: &Builder, at: &Index, count: usize) -> Reg {
+        b.load(SCRATCH, self.element, &(self.start.clone() + at.clone()), count, 1)
+    }
+
+    /// Stores `value`, and returns it.
+    fn keep(&self, b: &Builder, at: &Index, count: usize, value: Reg) -> Reg {
+        b.store(SCRATCH, self.element, &(self.start.clone() + at.clone()), count, value);
+        value
+    }
+
+    fn reduce(&self, b: &Builder, op: ReduceOp, read: impl Fn(Index, usize) -> Reg) -> Reg {
+        let total = Total::new(b, op, self.element);
+        total.add_line(b, self.length, read);
+        total.of_all_lanes(b)
+    }
+
+    /// Fills the row so that, times the result, it is the softmax of what `read` gives.
+    pub fn exponentiate(&self, b: &Builder, read: impl Fn(Index, usize) -> Reg) -> Reg {
+        let greatest = self.reduce(b, ReduceOp::Max, |at, count| self.keep(b, &at, count, read(at.clone(), count)));
+        let weight = |at: Index, count| {
+            self.keep(b, &at, count, math::exp_of_negative(b, b.sub(self.load(b, &at, count), greatest)))
+        };
+        b.div(1.0, self.reduce(b, ReduceOp::Sum, weight))
+    }
+
+    /// Fills the row so that, times the result, it is the normalization of what `read` gives.
+    fn center(&self, b: &Builder, kind: Normalization, epsilon: f64, read: impl Fn(Index, usize) -> Reg) -> Reg {
+        let mean = |read: &dyn Fn(Index, usize) -> Reg| b.div(self.reduce(b, ReduceOp::Sum, read), self.length as f64);
+        let input = |at: Index, count| self.keep(b, &at, count, read(at.clone(), count));
+        let square = |x: Reg| b.mul(x, x);
+        let variance = match kind {
+            Normalization::RootMeanSquare => mean(&|at, count| square(input(at, count))),
+            // A second pass, because the mean of the squares less the square of the mean cancels.
+            Normalization::Standard => {
+                let center = mean(&input);
+                mean(&|at, count| square(self.keep(b, &at, count, b.sub(self.load(b, &at, count), center))))
+            }
+        };
+        b.div(1.0, b.unary(Unary::Sqrt, b.add(variance, epsilon)))
+    }
+}

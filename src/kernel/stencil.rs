@@ -1,0 +1,115 @@
+//! The kernel for windows that stay within one channel: depthwise convolution and pooling.
+//!
+//! Lanes are channels. A tile is some neighbouring pixels of a row, whose windows overlap, so each input that is
+//! loaded serves all the pixels that need it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::builder::Builder;
+use super::formula::{Formula, Lanes, Output, Point};
+use super::index::{Index, Var};
+use super::ir::Reg;
+use super::plane::{self, Pixel, Plane, Spot};
+use super::reduction::Total;
+use crate::graph::ReduceOp;
+use crate::tensor::ElementType::F32;
+
+/// The widest window whose row of taps is written out, rather than looped over.
+const MAX_UNROLLED: usize = 7;
+/// The most pixels of a row in one work item.
+const MAX_BLOCK: usize = 256;
+
+/// At each point of `image`, `plane` and `channel`, the combination of the window is the subject of `output`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Stencil {
+    pub image: Var,
+    pub plane: Plane,
+    pub channel: Var,
+    /// The input's buffer, and where the channel of the image starts in it.
+    pub input: (usize, Index),
+    pub taps: Taps,
+    pub formula: Formula,
+    pub output: Output,
+}
+
+/// How the taps of a window are combined.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Taps {
+    Pooled(ReduceOp),
+    /// Summed with weights: their buffer, where the channel starts in it, and the steps between taps.
+    Weighted {
+        buffer: usize,
+        start: Index,
+        steps: [i64; 2],
+    },
+}
+
+impl Stencil {
+    pub(super) fn emit(self, b: &Builder) {
+        // Beside the sums, registers hold a row of weights, an input and a product.
+        let weights = self.plane.0[1].window.size.min(MAX_UNROLLED);
+        let tile = (b.target.vector_registers() - weights - 2).min(8);
+        let width = self.plane.width();
+        let block = if width == self.plane.pixels() { width.min(MAX_BLOCK) } else { width };
+        let blocks = self.plane.cut(&[block], tile);
+        let item = b.work_grid(&[self.image.extent, plane::count(&blocks)]);
+        let point = Point::new(&[self.image], &item);
+        plane::in_block(b, &blocks, &item[1], |block, spot| {
+            block.for_each_tile(b, spot, &|pixels, spot| {
+                let tile = |point: &Point, lanes| self.emit_tile(b, point, lanes, pixels, spot);
+                b.vectorized(|| b.for_each_vector(&point, self.channel, self.channel.extent, tile));
+            });
+        });
+    }
+
+    fn emit_tile(&self, b: &Builder, point: &Point, lanes: Lanes, pixels: &[Pixel], spot: &Spot) {
+        let Plane([vertical, horizontal]) = &self.plane;
+        let load = |buffer: usize, start: &Index, offset: Index| {
+            let step = start.stride(self.channel).expect("a strided tensor is affine");
+            b.load(buffer, F32, &(point.locate(start) + offset), lanes.count, step)
+        };
+        let op = if let Taps::Pooled(op) = self.taps { op } else { ReduceOp::Sum };
+        let totals: Vec<Total> = pixels.iter().map(|_| Total::new(b, op, F32)).collect();
+        // Applies the taps `unrolled` of row `y`, moved along by `shift`, to the pixels `among` that have them.
+        let apply = |y: &Index, shift: Index, unrolled: Range<usize>, among: &[usize]| {
+            let weights: Vec<Reg> = match &self.taps {
+                Taps::Pooled(_) => Vec::new(),
+                Taps::Weighted { buffer, start, steps } => {
+                    let weight = |x| load(*buffer, start, y * steps[0] + &(shift.clone() + x as i64) * steps[1]);
+                    unrolled.clone().map(weight).collect()
+                }
+            };
+            let mut readers: BTreeMap<Index, Vec<(usize, usize)>> = BTreeMap::new();
+            for &p in among {
+                for x in unrolled.clone().filter(|x| pixels[p].taps[1].contains(x)) {
+                    let column =
+                        horizontal.offset(&(spot.corner[1].clone() + pixels[p].offset[1]), &(shift.clone() + x as i64));
+                    readers.entry(column).or_default().push((p, x - unrolled.start));
+                }
+            }
+            for (column, readers) in readers {
+                let value = load(self.input.0, &self.input.1, vertical.offset(&spot.corner[0], y) + column);
+                for (p, tap) in readers {
+                    match weights.get(tap) {
+                        Some(&weight) => b.accumulate(totals[p].reg, value, weight),
+                        None => totals[p].add(b, value),
+                    }
+                }
+            }
+        };
+        let (all, rows) = ((0..pixels.len()).collect::<Vec<_>>(), pixels[0].taps[0].clone());
+        b.for_each(rows.len(), |y| {
+            let y = y + rows.start as i64;
+            if horizontal.window.size <= MAX_UNROLLED {
+                return apply(&y, Index::default(), 0..horizontal.window.size, &all);
+            }
+            for (taps, inside) in plane::stretches(pixels, &all, 1) {
+                b.for_each(taps.len(), |shift| apply(&y, shift, taps.start..taps.start + 1, &inside));
+            }
+        });
+        for (pixel, total) in pixels.iter().zip(totals) {
+            self.formula.write(b, &self.output, &self.plane.place(point, spot, pixel), lanes, Some(total.reg));
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! How a matmul is cut to fit the registers and the cache, and how constant weights are packed to match.
+
+use super::plane::Plane;
+use crate::target::Target;
+
+/// The shape of a matmul's tiles: `rows` by `vectors` accumulators stay in registers through the whole sum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Tiling {
+    pub(super) rows: usize,
+    pub(super) vectors: usize,
+    lanes: usize,
+}
+
+impl Tiling {
+    /// The cheapest tiling for a product with these sizes.
+    pub fn choose(target: &Target, rows: usize, columns: usize, depth: usize) -> Self {
+        let (lanes, registers) = (target.lanes(), target.vector_registers());
+        // Cranelift's allocator needs slack, and without a multiply-add so does each product.
+        let free = registers - if lanes > 4 { 0 } else { 2 + usize::from(!target.has_fma()) };
+        let candidates = (1..=8).map(|vectors| {
+            // Beside the accumulators there is a row of the panel and one element of the left side.
+            let most_rows = ((free - 1).saturating_sub(vectors) / vectors).clamp(1, 14);
+            Self { rows: rows.div_ceil(rows.div_ceil(most_rows)), vectors, lanes }
+        });
+        let cost = |tiling: &Self| {
+            let vectors = columns.div_ceil(lanes);
+            let panel = |vectors: usize| rows.div_ceil(tiling.rows) as f64 * step_cost(rows, tiling.rows, vectors);
+            let rest = Some(vectors % tiling.vectors).filter(|&rest| rest > 0);
+            let spills_cache = 4 * depth * tiling.width() > target.cache_size() / 2 && rows > tiling.rows;
+            ((vectors / tiling.vectors) as f64 * panel(tiling.vectors) + rest.map_or(0.0, panel))
+                * if spills_cache { 1.0 + 0.02 * tiling.vectors as f64 } else { 1.0 }
+        };
+        candidates.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are candidates")
+    }
+
+    /// The columns in a whole panel.
+    pub(super) fn width(&self) -> usize {
+        self.vectors * self.lanes
+    }
+
+    /// The elements in one row of a packed panel of this many columns, or of all the panels of a matrix.
+    pub fn padded(&self, columns: usize) -> usize {
+        columns.next_multiple_of(self.lanes)
+    }
+
+    /// The pixels in a block, which is multiplied by every panel while it is in the cache, and in a strip, the part
+    /// of a block that is cut into tiles.
+    pub(super) fn block_and_strip(&self, target: &Target, plane: &Plane, columns: usize, depth: usize) -> [usize; 2] {
+        let (pixels, width, cache) = (plane.pixels(), plane.width(), target.cache_size());
+        let weights = 4 * plane.taps() * depth * columns;
+        let inputs_per_pixel: usize = plane.0.iter().map(|slide| slide.window.stride.min(slide.window.size)).product();
+        let pixel = 4 * depth * inputs_per_pixel;
+        // Weights that stay in the cache cost nothing to read again, so blocks can be small. Other weights are
+        // fetched again for each block, which takes many rows to pay for.
+        let wanted =
+            if weights <= cache / 2 { (cache / 16 / pixel).clamp(24, 96) } else { (cache / 2 / pixel).max(200) };
+        let evened = |unit: usize| pixels.div_ceil(pixels.div_ceil(wanted)).next_multiple_of(unit);
+        if width == pixels {
+            return [evened(self.rows); 2];
+        }
+        // A strip is whole rows, enough of them that its tiles are nearly full.
+        let strip = if pixels <= 64 { pixels } else { (2 * self.rows + 1).next_multiple_of(width) };
+        [evened(strip), strip]
+    }
+
+    /// Writes a matrix as panels, one after another: each is the matrix's rows cut down to the panel's columns.
+    ///
+    /// The element in a row and a column is `source[rows[row] + column * column_step]`.
+    pub fn pack(&self, source: &[f32], rows: &[i64], columns: usize, column_step: i64, packed: &mut [f32]) {
+        for (panel, first) in packed.chunks_mut(rows.len() * self.width()).zip((0..columns).step_by(self.width())) {
+            let count = self.width().min(columns - first);
+            for (line, row) in panel.chunks_mut(self.padded(count)).zip(rows) {
+                for (element, column) in line[..count].iter_mut().zip(first as i64..) {
+                    *element = source[(row + column * column_step) as usize];
+                }
+            }
+        }
+    }
+}
+
+/// The cycles that one step of the sum takes in an average tile, on a core that starts two multiply-adds and two
+/// loads in a cycle and finishes a multiply-add in four.
+fn step_cost(total_rows: usize, tile_rows: usize, vectors: usize) -> f64 {
+    let (rows, vectors) = (total_rows as f64 / total_rows.div_ceil(tile_rows) as f64, vectors as f64);
+    // Chains that only just cover the latency stall at any hitch, and loads are never quite free.
+    (rows * vectors / 2.0).max(4.5).max((rows + vectors) / 2.0) + 0.02 * rows + 0.08 * vectors
+}

@@ -1,0 +1,173 @@
+//! The machine that code is compiled for: its triple, its instruction-set extensions, and what follows from them.
+
+use std::fmt;
+
+use castnet_runtime_stub::{Architecture, Convention, Features, Processor};
+use target_lexicon::{BinaryFormat, Endianness, OperatingSystem, Triple};
+
+/// A triple or a processor that castnet cannot compile for.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct TargetError(String);
+
+/// The processors that can be named. The first of each architecture is its baseline.
+const CPUS: &[(&str, Architecture, Features)] = &[
+    ("x86-64-v2", Architecture::X86_64, Features::SSE4),
+    ("x86-64-v3", Architecture::X86_64, AVX2),
+    ("x86-64-v4", Architecture::X86_64, AVX512),
+    ("armv8-a", Architecture::Aarch64, Features::NONE),
+    ("rv64gc", Architecture::Riscv64, Features::NONE),
+];
+
+/// The suffixes that a processor's name can take, each with all that it implies.
+const EXTENSIONS: &[(&str, Architecture, Features)] =
+    &[("avx2", Architecture::X86_64, AVX2), ("avx512", Architecture::X86_64, AVX512)];
+
+const AVX2: Features = Features::SSE4.union(Features::AVX2);
+const AVX512: Features = AVX2.union(Features::AVX512);
+
+/// What code is compiled for. The same module and target always give the same bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    triple: Triple,
+    processor: Processor,
+}
+
+impl Target {
+    /// This machine, with every extension that it has.
+    pub fn host() -> Result<Self, TargetError> {
+        Self::new(None, None)
+    }
+
+    /// The target for a triple, by default this machine's, and a processor such as `x86-64-v3` or `native`.
+    ///
+    /// The processor defaults to `native` without a triple, and to the architecture's baseline with one.
+    pub fn new(triple: Option<&str>, cpu: Option<&str>) -> Result<Self, TargetError> {
+        let cpu = cpu.or(triple.is_none().then_some("native"));
+        let (mut triple, architecture) = parse_triple(triple)?;
+        if triple.binary_format == BinaryFormat::Unknown {
+            triple.binary_format = BinaryFormat::Elf;
+        }
+        let mut words = cpu.into_iter().flat_map(|cpu| cpu.split('+'));
+        let mut features = match words.next() {
+            Some("native") => native_features(architecture)?,
+            name => look_up("processor", CPUS, architecture, name)?,
+        };
+        for word in words {
+            features = features.union(look_up("extension", EXTENSIONS, architecture, Some(word))?);
+        }
+        let is_windows = triple.operating_system == OperatingSystem::Windows;
+        let convention = if is_windows { Convention::Windows } else { Convention::Standard };
+        Ok(Self { triple, processor: Processor { architecture, convention, features } })
+    }
+
+    /// What a processor needs in order to run this target's code.
+    pub fn processor(&self) -> Processor {
+        self.processor
+    }
+
+    pub(crate) fn triple(&self) -> &Triple {
+        &self.triple
+    }
+
+    pub(crate) fn has(&self, features: Features) -> bool {
+        self.processor.features.contains(features)
+    }
+
+    /// The 32-bit lanes in a vector.
+    pub(crate) fn lanes(&self) -> usize {
+        match self.processor.architecture {
+            Architecture::X86_64 if self.has(Features::AVX512) => 16,
+            Architecture::X86_64 if self.has(Features::AVX2) => 8,
+            Architecture::X86_64 | Architecture::Aarch64 => 4,
+            _ => 1,
+        }
+    }
+
+    /// The registers that hold vectors.
+    pub(crate) fn vector_registers(&self) -> usize {
+        if self.processor.architecture == Architecture::X86_64 && !self.has(Features::AVX512) { 16 } else { 32 }
+    }
+
+    /// Whether a multiply-add is one instruction, with one rounding.
+    pub(crate) fn has_fma(&self) -> bool {
+        self.processor.architecture != Architecture::X86_64 || self.has(Features::AVX2)
+    }
+
+    /// The bytes of second-level cache that kernels plan for: what is usual for the instruction set, and not what
+    /// this machine has, so that the output does not depend on where it was compiled.
+    pub(crate) fn cache_size(&self) -> usize {
+        if self.has(Features::AVX512) { 1 << 20 } else { 512 << 10 }
+    }
+}
+
+fn parse_triple(text: Option<&str>) -> Result<(Triple, Architecture), TargetError> {
+    let triple = text.map_or(Some(Triple::host()), |text| text.parse().ok());
+    let supported = triple.filter(|triple| {
+        triple.pointer_width().is_ok_and(|width| width.bits() == 64) && triple.endianness() == Ok(Endianness::Little)
+    });
+    match supported.map(|triple| (triple.architecture, triple)) {
+        Some((target_lexicon::Architecture::X86_64, triple)) => Ok((triple, Architecture::X86_64)),
+        Some((target_lexicon::Architecture::Aarch64(_), triple)) => Ok((triple, Architecture::Aarch64)),
+        Some((target_lexicon::Architecture::Riscv64(_), triple)) => Ok((triple, Architecture::Riscv64)),
+        _ => Err(TargetError(format!(
+            "cannot compile for {}: castnet supports the 64-bit triples of x86_64, aarch64 and riscv64gc, such as \
+             aarch64-unknown-linux-gnu",
+            text.unwrap_or("this machine")
+        ))),
+    }
+}
+
+/// The features of the row with this name, or without a name of the architecture's first row.
+fn look_up(
+    kind: &str,
+    table: &[(&str, Architecture, Features)],
+    architecture: Architecture,
+    name: Option<&str>,
+) -> Result<Features, TargetError> {
+    let rows = || table.iter().filter(|row| row.1 == architecture);
+    rows().find(|row| name.is_none_or(|name| name == row.0)).map(|row| row.2).ok_or_else(|| {
+        let known: Vec<&str> = rows().map(|row| row.0).collect();
+        let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+        TargetError(format!("unknown {kind} {:?}: for this target castnet knows {known}", name.unwrap_or_default()))
+    })
+}
+
+fn native_features(architecture: Architecture) -> Result<Features, TargetError> {
+    let baseline = look_up("processor", CPUS, architecture, None)?;
+    match Processor::host() {
+        Some(host) if host.architecture == architecture => Ok(host.features.union(baseline)),
+        _ => Err(TargetError("the processor `native` is this machine's, but the target is of another kind".to_owned())),
+    }
+}
+
+/// The triple.
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.triple.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LINUX: Option<&str> = Some("x86_64-unknown-linux-gnu");
+
+    #[test]
+    fn a_triple_defaults_to_its_baseline_and_suffixes_add_to_it() {
+        let lanes = |triple, cpu| Target::new(triple, cpu).unwrap().lanes();
+        assert_eq!(lanes(LINUX, None), 4);
+        assert_eq!(lanes(LINUX, Some("x86-64-v2+avx2")), 8);
+        assert_eq!(lanes(LINUX, Some("x86-64-v4")), 16);
+        assert_eq!(lanes(Some("riscv64gc-unknown-none-elf"), None), 1);
+    }
+
+    #[test]
+    fn a_refusal_lists_what_is_supported() {
+        let refusal = |triple, cpu| Target::new(triple, cpu).unwrap_err().to_string();
+        assert!(refusal(Some("thumbv7em-none-eabihf"), None).contains("aarch64"));
+        assert!(refusal(LINUX, Some("armv8-a")).contains("x86-64-v2, x86-64-v3, x86-64-v4"));
+        assert!(refusal(LINUX, Some("x86-64-v3+neon")).contains("avx2, avx512"));
+    }
+}

@@ -4,8 +4,13 @@ mod tensor;
 
 pub mod graph;
 mod interpret;
+mod target;
+
+mod emit;
 
 pub use castnet_runtime_stub::abi::Status;
+pub use emit::{EmitError, Weights, symbol_prefix};
 pub use graph::{Function, Module};
 pub use interpret::{InterpretError, interpret};
 pub use tensor::{Element, ElementType, Scalar, Tensor, TensorError, TensorType};
+pub use target::{Target, TargetError};

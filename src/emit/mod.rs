@@ -1,0 +1,33 @@
+//! An image as a C program takes it: an object file, and a header that declares what the object exports.
+//!
+//! The third way out, the block stream, is written by `castnet-runtime-stub`, which owns that format.
+
+mod header;
+mod names;
+mod object;
+
+pub(crate) use header::header;
+pub use names::symbol_prefix;
+pub(crate) use object::object;
+
+/// Where an object's weights go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Weights {
+    /// In a read-only section of the object, as `NAME_weights`.
+    #[default]
+    Embedded,
+    /// Not in the object. The caller stores the image's weights, and passes their address to each run.
+    File,
+}
+
+/// Why an object or a header could not be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum EmitError {
+    /// The name cannot begin a C identifier.
+    #[error("{0:?} cannot begin a C identifier: use a letter, and then letters, digits and underscores")]
+    Name(String),
+    /// The object format cannot hold the image, or the writer failed.
+    #[error("{0}")]
+    Object(String),
+}

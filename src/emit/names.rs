@@ -1,0 +1,100 @@
+//! C identifiers and string literals for names that may hold any character.
+//!
+//! An identifier made from a model's name always gets a prefix, so it is never a keyword, and it differs from its
+//! siblings in more than case, so the macros made from it differ too.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use castnet_runtime_stub::{Category, Image, Symbol};
+
+use super::EmitError;
+
+/// The nearest name to `text` that can begin an object's symbols. A valid name is returned as it is.
+///
+/// ```
+/// assert_eq!(castnet::symbol_prefix("mobilenet-v2"), "mobilenet_v2");
+/// assert_eq!(castnet::symbol_prefix("3d"), "model_3d");
+/// ```
+pub fn symbol_prefix(text: &str) -> String {
+    let name = text.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { join("model", &words(&name)) }
+}
+
+/// What the symbols of each function begin with: `name` alone, if the image has only one.
+pub(super) fn function_prefixes(image: &Image, name: &str) -> Result<Vec<String>, EmitError> {
+    if symbol_prefix(name) != name {
+        return Err(EmitError::Name(name.to_owned()));
+    }
+    Ok(match &image.functions[..] {
+        [_] => vec![name.to_owned()],
+        functions => distinct(functions.iter().map(|function| join(name, &words(&function.name)))),
+    })
+}
+
+/// The typed wrapper's parameter for each tensor, such as `in_image`.
+pub(super) fn parameters(io: &[Symbol]) -> Vec<String> {
+    let role = |symbol: &Symbol| match symbol.category {
+        Category::Input => "in",
+        Category::State => "state",
+        _ => "out",
+    };
+    distinct(io.iter().map(|symbol| join(role(symbol), &words(&symbol.name).to_ascii_lowercase())))
+}
+
+/// The runs of ASCII letters and digits in `text`, with one underscore between them: C++ reserves two in a row.
+pub(super) fn words(text: &str) -> String {
+    text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
+}
+
+fn join(prefix: &str, rest: &str) -> String {
+    if rest.is_empty() { prefix.to_owned() } else { format!("{prefix}_{rest}") }
+}
+
+/// Numbers the repeats among `names`, with numbers that no other name has.
+fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
+    let names: Vec<String> = names.collect();
+    let mut taken: HashSet<String> = names.iter().map(|name| name.to_ascii_lowercase()).collect();
+    let mut seen = HashSet::new();
+    let rename = |name: String| {
+        if seen.insert(name.to_ascii_lowercase()) {
+            return name;
+        }
+        let mut numbered = (2u64..).map(|number| format!("{name}_{number}"));
+        numbered.find(|name| taken.insert(name.to_ascii_lowercase())).expect("the numbers outlast the names")
+    };
+    names.into_iter().map(rename).collect()
+}
+
+/// Shows text as a C string literal that holds no trigraph, and that can also stand inside a comment.
+pub(super) struct Literal<'a>(pub &'a str);
+
+impl fmt::Display for Literal<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("\"")?;
+        for byte in self.0.bytes() {
+            match byte {
+                b'"' | b'\\' | b'?' => write!(f, "\\{}", char::from(byte))?,
+                b' '..=b'~' if byte != b'*' => write!(f, "{}", char::from(byte))?,
+                _ => write!(f, "\\{byte:03o}")?,
+            }
+        }
+        f.write_str("\"")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeat_does_not_take_a_later_name() {
+        let names = ["x", "X", "x_2", "x"].map(String::from);
+        assert_eq!(distinct(names.into_iter()), ["x", "X_3", "x_2", "x_4"]);
+    }
+
+    #[test]
+    fn a_literal_cannot_end_a_comment_or_a_string() {
+        assert_eq!(Literal("*/ \"é\\??/\n1").to_string(), r#""\052/ \"\303\251\\\?\?/\0121""#);
+    }
+}

@@ -12,5 +12,6 @@ pub use castnet_runtime_stub::abi::Status;
 pub use emit::{EmitError, Weights, symbol_prefix};
 pub use graph::{Function, Module};
 pub use interpret::{InterpretError, interpret};
+pub use tensor::file as tensor_file;
 pub use tensor::{Element, ElementType, Scalar, Tensor, TensorError, TensorType};
 pub use target::{Target, TargetError};

@@ -1,5 +1,6 @@
 //! Dense row-major tensors and their types.
 
+pub mod file;
 pub(crate) mod proto;
 mod scalar;
 mod shape;

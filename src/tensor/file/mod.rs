@@ -1,0 +1,151 @@
+//! Tensors in the files that other tools use: NumPy's `.npy` and `.npz`, ONNX's `.pb` and its test folders, and
+//! `.safetensors`.
+//!
+//! A file's extension says what it is. Writing the same tensors always gives the same bytes.
+//!
+//! ```
+//! use castnet::{Tensor, tensor_file};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let path = folder.path().join("x.npy");
+//! let x = Tensor::vector(&[1.0f32, 2.0]);
+//! tensor_file::write_npy(&x, std::fs::File::create(&path)?)?;
+//! assert_eq!(tensor_file::read(&path)?, x);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod numpy;
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Write};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+pub use numpy::{write_npy, write_npz};
+use safetensors::{Dtype, SafeTensors};
+
+use super::{ElementType, Tensor, TensorType, proto};
+
+/// A file that gave no tensors.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {cause}", path.display())]
+#[non_exhaustive]
+pub struct ReadError {
+    /// The file or folder.
+    pub path: PathBuf,
+    /// What is wrong with it.
+    pub cause: io::Error,
+}
+
+/// One half of an ONNX test folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The files `input_N.pb`.
+    Input,
+    /// The files `output_N.pb`.
+    Output,
+}
+
+impl Role {
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Input => "input_",
+            Self::Output => "output_",
+        }
+    }
+
+    /// The name of the file for the tensor at `position`.
+    pub fn file_name(self, position: usize) -> String {
+        format!("{}{position}.pb", self.prefix())
+    }
+
+    /// The positions for which `folder` has a file, in order.
+    pub fn positions_in(self, folder: &Path) -> io::Result<Vec<usize>> {
+        let position = |name: &str| {
+            let position = name.strip_prefix(self.prefix())?.strip_suffix(".pb")?.parse().ok()?;
+            (self.file_name(position) == name).then_some(position)
+        };
+        let mut positions = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            positions.extend(entry?.file_name().to_str().and_then(position));
+        }
+        positions.sort_unstable();
+        Ok(positions)
+    }
+}
+
+/// Reads the tensor in an `.npy` or a `.pb` file.
+pub fn read(path: impl AsRef<Path>) -> Result<Tensor, ReadError> {
+    reading(path.as_ref(), |path| match extension(path).as_str() {
+        "npy" => numpy::read_npy(BufReader::new(File::open(path)?)),
+        "pb" => Ok(read_pb(path)?.1),
+        _ => fs::metadata(path).and(Err(invalid("one tensor must be an .npy or a .pb file"))),
+    })
+}
+
+/// Reads the named tensors of an `.npz` or a `.safetensors` file.
+pub fn read_archive(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>, ReadError> {
+    reading(path.as_ref(), |path| match extension(path).as_str() {
+        "npz" => numpy::read_npz(BufReader::new(File::open(path)?)),
+        "safetensors" => read_safetensors(fs::read(path)?.into()),
+        _ => fs::metadata(path).and(Err(invalid("named tensors must be in an .npz or a .safetensors file"))),
+    })
+}
+
+/// Reads the inputs or the outputs of an ONNX test folder, in order. Their names may be empty.
+pub fn read_folder(folder: impl AsRef<Path>, role: Role) -> Result<Vec<(String, Tensor)>, ReadError> {
+    let folder = folder.as_ref();
+    let count = reading(folder, |folder| role.positions_in(folder))?.len();
+    // If the numbers have a gap, this comes to a file that is missing, and names it.
+    (0..count).map(|position| reading(&folder.join(role.file_name(position)), read_pb)).collect()
+}
+
+/// Writes a tensor as ONNX's `TensorProto`.
+pub fn write_pb(name: &str, tensor: &Tensor, mut out: impl Write) -> io::Result<()> {
+    out.write_all(&proto::encode(name, tensor))
+}
+
+fn read_pb(path: &Path) -> io::Result<(String, Tensor)> {
+    proto::decode(fs::read(path)?.into()).map_err(invalid)
+}
+
+fn read_safetensors(bytes: Bytes) -> io::Result<Vec<(String, Tensor)>> {
+    let file = SafeTensors::deserialize(&bytes)
+        .map_err(|error| invalid(format!("it is not a safetensors file, or is cut short ({error})")))?;
+    let mut views = file.tensors();
+    views.sort_by(|a, b| a.0.cmp(&b.0));
+    let mut tensors = Vec::new();
+    for (name, view) in views {
+        let element = match view.dtype() {
+            Dtype::BOOL => ElementType::Bool,
+            Dtype::U8 => ElementType::U8,
+            Dtype::I8 => ElementType::I8,
+            Dtype::U16 => ElementType::U16,
+            Dtype::I16 => ElementType::I16,
+            Dtype::U32 => ElementType::U32,
+            Dtype::I32 => ElementType::I32,
+            Dtype::U64 => ElementType::U64,
+            Dtype::I64 => ElementType::I64,
+            Dtype::F16 => ElementType::F16,
+            Dtype::BF16 => ElementType::BF16,
+            Dtype::F32 => ElementType::F32,
+            Dtype::F64 => ElementType::F64,
+            other => return Err(invalid(format!("{name:?} has the element type {other:?}, which is not supported"))),
+        };
+        let tensor = Tensor::from_shared(TensorType::new(element, view.shape()), bytes.slice_ref(view.data()));
+        tensors.push((name, tensor.map_err(invalid)?));
+    }
+    Ok(tensors)
+}
+
+fn reading<T>(path: &Path, read: impl FnOnce(&Path) -> io::Result<T>) -> Result<T, ReadError> {
+    read(path).map_err(|cause| ReadError { path: path.to_owned(), cause })
+}
+
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}
+
+fn invalid(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
+}

@@ -1,0 +1,181 @@
+//! `castnet bench`: the time of a warm run on buffers that already exist, and of each kernel in it.
+
+use std::fmt::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use castnet::Tensor;
+use castnet_runtime_stub::KernelInfo;
+use serde_json::json;
+
+use super::inputs::{InputFlags, require_all};
+use super::runner::{Runner, Spent};
+use super::subject::{Backend, Prepared, SubjectFlags};
+use super::{Usage, text};
+
+/// Fewer runs give no median worth the name.
+const FEWEST_RUNS: usize = 5;
+/// Bounds the memory that the timings of a tiny model take.
+const MOST_SAMPLES: usize = 1 << 22;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// How long to measure for
+    #[arg(long = "seconds", value_name = "S", default_value = "1", value_parser = parse_seconds)]
+    duration: Duration,
+    /// Then measure each kernel, for as long again
+    #[arg(long)]
+    profile: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    subject: SubjectFlags,
+    #[command(flatten)]
+    inputs: InputFlags,
+}
+
+/// Times in microseconds, in rising order. There is at least one.
+struct Samples(Vec<f64>);
+
+impl Samples {
+    fn new(times: impl IntoIterator<Item = Duration>) -> Self {
+        let mut times: Vec<f64> = times.into_iter().map(microseconds).collect();
+        times.sort_by(f64::total_cmp);
+        Self(times)
+    }
+
+    fn percentile(&self, percent: usize) -> f64 {
+        self.0[(self.0.len() * percent).div_ceil(100).saturating_sub(1)]
+    }
+}
+
+/// One kernel's part in a run.
+struct KernelTime {
+    kernel: KernelInfo,
+    calls: u64,
+    median_us: f64,
+    /// Of the sum of all kernels' medians.
+    share: f64,
+}
+
+impl KernelTime {
+    fn gflops(&self) -> Option<f64> {
+        let operations = self.kernel.operations as f64 * self.calls as f64;
+        (operations > 0.0 && self.median_us > 0.0).then(|| operations / self.median_us / 1e3)
+    }
+}
+
+impl Arguments {
+    pub fn execute(&self, out: &mut String) -> Result<()> {
+        ensure!(!self.profile || self.subject.backend == Backend::Cpu, Usage("--profile needs the cpu backend"));
+        let subject = self.subject.open()?;
+        let inputs = self.inputs.read(&subject.names())?;
+        if self.inputs.has_set() {
+            require_all(&inputs, &subject.names())?;
+        }
+        let Prepared { mut runner, compiling, loading } = subject.prepare(&inputs, self.profile.into())?;
+        let kernels = self.profile.then(|| runner.traced_kernels().map(Vec::from));
+        let kernels = kernels.map(|kernels| kernels.context("--profile needs a stream compiled with --instrument"));
+        let (kernels, arguments) = (kernels.transpose()?, runner.arguments(&inputs)?);
+
+        let mut times = Vec::new();
+        self.measure(&mut runner, &arguments, 0, |time, _| times.push(time))?;
+        let samples = Samples::new(times);
+        let profile = kernels.map(|kernels| self.profile(&mut runner, &arguments, kernels)).transpose()?;
+
+        let (runs, threads) = (samples.0.len(), self.subject.threads.get());
+        let [min, median, p99] = [0, 50, 99].map(|percent| samples.percentile(percent));
+        let (compile_us, load_us) = (compiling.map(microseconds), microseconds(loading));
+        if self.json {
+            let mut report = json!({
+                "function": runner.function_name(), "threads": threads, "runs": runs,
+                "median_us": median, "min_us": min, "p99_us": p99, "compile_us": compile_us, "load_us": load_us,
+            });
+            if let Some(profile) = profile {
+                report["kernels"] = profile.iter().map(kernel_json).collect();
+            }
+            *out += &text::json(&report);
+            return Ok(());
+        }
+        if let Some(profile) = profile {
+            writeln!(out, "{}", kernel_table(&profile))?;
+        }
+        let [min, median, p99, load] = [min, median, p99, load_us].map(text::microseconds);
+        let plural = if threads == 1 { "" } else { "s" };
+        writeln!(out, "median {median}, min {min}, p99 {p99} ({runs} runs on {threads} thread{plural})")?;
+        let compile = compile_us.map(|time| format!("compiled in {}, ", text::microseconds(time)));
+        Ok(writeln!(out, "{}loaded in {load}", compile.unwrap_or_default())?)
+    }
+
+    /// Warms up for a tenth of the time, and then records each run. With `kernels` above 0 the runs are traced.
+    fn measure(
+        &self,
+        runner: &mut Runner,
+        arguments: &[Tensor],
+        kernels: usize,
+        mut record: impl FnMut(Duration, &[Spent]),
+    ) -> Result<()> {
+        let (mut start, mut is_warm, mut runs) = (Instant::now(), false, 0);
+        let again = |time, spent: &[Spent]| {
+            if is_warm {
+                record(time, spent);
+                runs += 1;
+            } else if start.elapsed() >= self.duration / 10 {
+                (start, is_warm) = (Instant::now(), true);
+            }
+            runs < FEWEST_RUNS || (start.elapsed() < self.duration && runs * kernels.max(1) < MOST_SAMPLES)
+        };
+        runner.repeat(arguments, &mut vec![Spent::default(); kernels], again).map(drop)
+    }
+
+    fn profile(&self, runner: &mut Runner, arguments: &[Tensor], kernels: Vec<KernelInfo>) -> Result<Vec<KernelTime>> {
+        let mut histories = vec![Vec::new(); kernels.len()];
+        self.measure(runner, arguments, kernels.len(), |_, spent| {
+            histories.iter_mut().zip(spent).for_each(|(history, &spent)| history.push(spent));
+        })?;
+        let median = |history: &Vec<Spent>| Samples::new(history.iter().map(|spent| spent.time)).percentile(50);
+        let medians: Vec<f64> = histories.iter().map(median).collect();
+        let total = medians.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        let time = |((kernel, history), median_us): ((_, Vec<Spent>), f64)| KernelTime {
+            kernel,
+            calls: history[0].calls,
+            median_us,
+            share: median_us / total,
+        };
+        Ok(kernels.into_iter().zip(histories).zip(medians).map(time).collect())
+    }
+}
+
+fn kernel_table(profile: &[KernelTime]) -> String {
+    let row = |(number, time): (usize, &KernelTime)| {
+        [
+            number.to_string(),
+            format!("{:.1}", time.median_us),
+            format!("{:.1}%", 100.0 * time.share),
+            time.gflops().map_or(String::new(), |gflops| format!("{gflops:.1}")),
+            time.calls.to_string(),
+            time.kernel.name.clone(),
+            text::nodes(&time.kernel.nodes),
+        ]
+    };
+    text::table([">#", ">us", ">share", ">GFLOP/s", ">calls", "kernel", "nodes"], profile.iter().enumerate().map(row))
+}
+
+fn kernel_json(time: &KernelTime) -> serde_json::Value {
+    json!({
+        "name": time.kernel.name, "nodes": time.kernel.nodes, "operations": time.kernel.operations,
+        "calls": time.calls, "median_us": time.median_us, "share": time.share, "gflops": time.gflops(),
+    })
+}
+
+fn microseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e3
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("expected a number, 0 or more")
+}

@@ -1,0 +1,101 @@
+//! `castnet compile`: a model to an object and its header, or to a block stream.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use castnet::{Compiled, Weights, symbol_prefix};
+use castnet_runtime_stub::RuntimeBundle;
+
+use super::inputs::Named;
+use super::model::{ModelFlags, Source};
+use super::staged::Staged;
+use super::{Usage, extension, text};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The model's file
+    #[arg(value_name = "MODEL")]
+    path: PathBuf,
+    /// OUT.o for an object with OUT.h beside it, or OUT.cnb for a block stream
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// What the object's symbols begin with [default: the output's stem]
+    #[arg(long, value_name = "SYMBOL", value_parser = parse_name)]
+    name: Option<String>,
+    /// Where an object's weights go
+    #[arg(long, value_enum, default_value_t = Placement::Embed)]
+    weights: Placement,
+    /// Add an entry point that reports each kernel as it runs
+    #[arg(long)]
+    instrument: bool,
+    #[command(flatten)]
+    model: ModelFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Placement {
+    /// In the object
+    Embed,
+    /// In OUT.weights
+    File,
+}
+
+impl Arguments {
+    pub fn execute(&self, out: &mut String) -> Result<()> {
+        let is_stream = match extension(&self.output).as_str() {
+            "cnb" => true,
+            "o" | "obj" => false,
+            _ => bail!(Usage("the output must end in .o for an object, or in .cnb for a block stream")),
+        };
+        ensure!(!is_stream || self.weights == Placement::Embed, Usage("a block stream always holds its weights"));
+
+        let source = Source::open(&self.path, &self.model)?;
+        let compiled = source.compile(&source.import(&Named::new())?, self.instrument.into())?;
+        let image = compiled.image();
+        let mut staged = Staged::default();
+        if is_stream {
+            staged.add(&self.output, |out| image.write_to(out))?;
+        } else {
+            self.stage_object(&compiled, &mut staged)?;
+        }
+        staged.commit()?;
+
+        let most = |size: fn(&RuntimeBundle) -> u64| {
+            text::bytes(image.functions.iter().map(|function| size(&function.bundle)).max().unwrap_or(0))
+        };
+        Ok(writeln!(
+            out,
+            "{}: code {}, weights {}, workspace {}, stack {}",
+            text::printable(&self.output.to_string_lossy()),
+            text::bytes(image.code.len() as u64),
+            text::bytes(image.weights.len() as u64),
+            most(|bundle| bundle.workspace_size),
+            most(|bundle| bundle.stack_size),
+        )?)
+    }
+
+    /// The object comes last, so a build system that sees it new finds the other files new too.
+    fn stage_object(&self, compiled: &Compiled, staged: &mut Staged) -> Result<()> {
+        let stem = self.output.file_stem().unwrap_or_default().to_string_lossy();
+        let name = self.name.clone().unwrap_or_else(|| symbol_prefix(&stem));
+        let weights = match self.weights {
+            Placement::Embed => Weights::Embedded,
+            Placement::File => Weights::File,
+        };
+        let header = compiled.header(&name, weights)?;
+        staged.add(&self.output.with_extension("h"), |out| out.write_all(header.as_bytes()))?;
+        if weights == Weights::File {
+            staged.add(&self.output.with_extension("weights"), |out| out.write_all(&compiled.image().weights))?;
+        }
+        staged.add(&self.output, |out| compiled.write_object(&name, weights, out))
+    }
+}
+
+fn parse_name(text: &str) -> Result<String, String> {
+    match symbol_prefix(text) {
+        name if name == text => Ok(name),
+        nearest => Err(format!("expected a C identifier that begins with a letter, such as {nearest}")),
+    }
+}

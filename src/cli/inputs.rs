@@ -1,0 +1,140 @@
+//! Which of the user's tensors stands for which of the model's.
+//!
+//! Names decide where they can. Position decides only among tensors that have an order, and never against a name.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use castnet::tensor_file::{self, Role};
+use castnet::{Scalar, Tensor, TensorType};
+
+use super::model::agreeing;
+use super::{Usage, extension, text};
+
+/// Tensors by the model's names for them.
+pub type Named = BTreeMap<String, Tensor>;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Inputs")]
+pub struct InputFlags {
+    /// An .npz file keyed by tensor name, or a folder of input_N.pb
+    #[arg(long = "inputs", value_name = "SET")]
+    set: Option<PathBuf>,
+    /// One input, from an .npy or a .pb file. A model with one input needs no NAME
+    #[arg(long = "input", value_name = "NAME=FILE")]
+    singles: Vec<String>,
+}
+
+/// What a model or a stream calls its tensors, in its own order.
+pub struct Names {
+    /// The inputs that it declares.
+    pub declared: Vec<String>,
+    /// Those of them that are left for a run, after `--const`.
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+}
+
+impl InputFlags {
+    pub fn is_empty(&self) -> bool {
+        self.set.is_none() && self.singles.is_empty()
+    }
+
+    pub fn has_set(&self) -> bool {
+        self.set.is_some()
+    }
+
+    /// Reads the inputs that were given, which need not be all. `--input` overrides `--inputs`.
+    pub fn read(&self, names: &Names) -> Result<Named> {
+        let mut singles = Vec::new();
+        for (name, path) in self.singles(names)? {
+            singles.push((name.to_owned(), tensor_file::read(path)?));
+        }
+        let mut inputs = self.set.as_ref().map_or(Ok(Named::new()), |set| read_set(set, Role::Input, names))?;
+        inputs.extend(agreeing("--input", singles)?);
+        Ok(inputs)
+    }
+
+    /// The files and folders that the flags name.
+    pub fn paths<'a>(&'a self, names: &'a Names) -> Result<Vec<&'a Path>> {
+        Ok(self.singles(names)?.into_iter().map(|(_, path)| path).chain(self.set.as_deref()).collect())
+    }
+
+    fn singles<'a>(&'a self, names: &'a Names) -> Result<Vec<(&'a str, &'a Path)>> {
+        let split = |single: &'a String| match &names.inputs[..] {
+            [only] if !single.contains('=') || Path::new(single).is_file() => Ok((only.as_str(), Path::new(single))),
+            inputs => split_assignment("--input", single, inputs),
+        };
+        self.singles.iter().map(split).collect()
+    }
+}
+
+/// Splits `NAME=FILE` after the longest of `names` that fits, since both sides may hold `=`.
+pub fn split_assignment<'a>(flag: &str, text: &'a str, names: &'a [String]) -> Result<(&'a str, &'a Path)> {
+    let split = |name: &'a String| Some((name.as_str(), Path::new(text.strip_prefix(name)?.strip_prefix('=')?)));
+    match names.iter().filter_map(split).max_by_key(|(name, _)| name.len()) {
+        Some(assignment) => Ok(assignment),
+        None if text.contains('=') => bail!("{flag} {text:?} names no input; the inputs are {names:?}"),
+        None => Err(anyhow::Error::new(Usage("expected NAME=FILE")).context(format!("{flag} {text:?}"))),
+    }
+}
+
+/// Reads the inputs or the outputs that a set has.
+pub fn read_set(path: &Path, role: Role, names: &Names) -> Result<Named> {
+    let (kind, declared, wanted) = match role {
+        Role::Input => ("input", &names.declared, &names.inputs),
+        Role::Output => ("output", &names.outputs, &names.outputs),
+    };
+    let is_folder = path.is_dir();
+    ensure!(
+        is_folder || !matches!(extension(path).as_str(), "npy" | "pb"),
+        "{} is one tensor, not a set: pass it with --input",
+        path.display()
+    );
+    let mut entries = if is_folder { tensor_file::read_folder(path, role)? } else { tensor_file::read_archive(path)? };
+
+    let found: BTreeSet<&String> = entries.iter().map(|(name, _)| name).collect();
+    let names_fit = found.len() == entries.len()
+        && (wanted.iter().all(|name| found.contains(name)) || found.iter().all(|name| declared.contains(name)));
+    // `numpy.savez` numbers the arrays that it gets no name for.
+    let is_numbered = || (0..).zip(&entries).all(|(position, (name, _))| *name == format!("arr_{position}"));
+    if !names_fit && (is_folder || (role == Role::Input && is_numbered())) {
+        let Some(order) = [wanted, declared].into_iter().find(|order| order.len() == entries.len()) else {
+            bail!("{} has {} {kind}s, but the model's are {wanted:?}", path.display(), entries.len());
+        };
+        for (position, ((name, _), expected)) in entries.iter_mut().zip(order).enumerate() {
+            ensure!(
+                name == expected || !declared.contains(name),
+                "{} has {name:?} as {kind} {position}, where the model has {expected:?}",
+                path.display()
+            );
+            name.clone_from(expected);
+        }
+    }
+
+    let is_known = |name: &&String| names.declared.contains(name) || names.outputs.contains(name);
+    let unknown: Vec<&String> = entries.iter().map(|(name, _)| name).filter(|name| !is_known(name)).collect();
+    if !unknown.is_empty() && (is_folder || role == Role::Input) {
+        text::note(&format!("warning: {} has {unknown:?}, which the model does not use", path.display()));
+    }
+    Ok(entries.into_iter().filter(|(name, _)| wanted.contains(name)).collect())
+}
+
+/// Fails unless every input has a value.
+pub fn require_all(inputs: &Named, names: &Names) -> Result<()> {
+    let missing: Vec<&String> = names.inputs.iter().filter(|name| !inputs.contains_key(*name)).collect();
+    ensure!(missing.is_empty(), "no value was given for {missing:?}: pass --inputs SET or --input NAME=FILE");
+    Ok(())
+}
+
+/// The same arbitrary values each time: floats from -1 to 1, and integers that can serve as indices or as a mask.
+pub fn seeded(ty: &TensorType, seed: u64) -> Result<Tensor> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let value = |_| match ty.element {
+        float if float.is_float() => Scalar::from(2.0 * random.f64() - 1.0),
+        // Bytes are pixels or quantized values.
+        byte if byte.bits() == 8 => Scalar::from(random.u8(..128)),
+        _ => Scalar::from(random.u8(..2)),
+    };
+    Ok(Tensor::from_fn(ty.clone(), value)?)
+}

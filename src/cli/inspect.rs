@@ -1,0 +1,148 @@
+//! `castnet inspect`: what an image takes, gives and needs. Nothing runs, so it may be for any processor.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use castnet_runtime_stub::{Category, Description, Function, Image, Processor, RuntimeBundle, Symbol};
+use serde_json::{Value, json};
+
+use super::inputs::Named;
+use super::model::{ModelFlags, Source, Tracing};
+use super::runner::type_of;
+use super::subject::is_stream;
+use super::text;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A model, which is compiled in memory, or a .cnb stream
+    #[arg(value_name = "SUBJECT")]
+    path: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelFlags,
+}
+
+struct Report {
+    triple: String,
+    processor: Processor,
+    functions: Vec<Function>,
+    code_size: u64,
+    weights_size: u64,
+}
+
+impl Arguments {
+    pub fn execute(&self, out: &mut String) -> Result<()> {
+        let report = if is_stream(&self.path, &self.model)? {
+            let Description { triple, processor, functions, code_size, weights_size, .. } =
+                Description::open(&self.path).with_context(|| self.path.display().to_string())?;
+            Report { triple, processor, functions, code_size, weights_size }
+        } else {
+            let source = Source::open(&self.path, &self.model)?;
+            let Image { triple, processor, functions, code, weights } =
+                source.compile(&source.import(&Named::new())?, Tracing::Off)?.into_image();
+            Report { triple, processor, functions, code_size: code.len() as u64, weights_size: weights.len() as u64 }
+        };
+        if self.json {
+            *out += &text::json(&report.to_json());
+            return Ok(());
+        }
+        report.write(out)
+    }
+}
+
+impl Report {
+    fn write(&self, out: &mut String) -> Result<()> {
+        writeln!(out, "target     {} (extensions: {})", text::printable(&self.triple), self.processor.features)?;
+        writeln!(out, "code       {}", text::bytes(self.code_size))?;
+        writeln!(out, "weights    {}", text::bytes(self.weights_size))?;
+        self.functions.iter().try_for_each(|function| write_function(function, out))
+    }
+
+    /// The sizes at the top are the largest over the functions, and so are enough for any of them.
+    fn to_json(&self) -> Value {
+        let most = |size: fn(&RuntimeBundle) -> u64| self.functions.iter().map(|each| size(&each.bundle)).max();
+        json!({
+            "target": self.triple,
+            "features": self.processor.features.to_string(),
+            "code_bytes": self.code_size,
+            "weights_bytes": self.weights_size,
+            "workspace_bytes": most(|bundle| bundle.workspace_size),
+            "thread_workspace_bytes": most(|bundle| bundle.thread_workspace_size),
+            "peak_live_bytes": most(|bundle| bundle.peak_live_size),
+            "stack_bytes": most(|bundle| bundle.stack_size),
+            "functions": self.functions.iter().map(function_json).collect::<Value>(),
+        })
+    }
+}
+
+fn write_function(Function { name, bundle, kernels, .. }: &Function, out: &mut String) -> Result<()> {
+    let [workspace, peak, further, stack] =
+        [bundle.workspace_size, bundle.peak_live_size, bundle.thread_workspace_size, bundle.stack_size]
+            .map(text::bytes);
+    writeln!(out, "\nfunction   {}", text::printable(name))?;
+    writeln!(out, "workspace  {workspace} ({peak} live at the peak), and {further} for each further thread")?;
+    writeln!(out, "stack      {stack}")?;
+
+    let io = |symbol: &Symbol| {
+        let bounds = symbol.bounds.iter().map(|bound| format!(", axis {} counted by io {}", bound.axis, bound.count));
+        let scale = symbol.quantization.map(|q| format!(", scale {}, zero point {}", q.scale, q.zero_point));
+        let ty = type_of(symbol).to_string() + &bounds.chain(scale).collect::<String>();
+        [symbol.offset.to_string(), symbol.category.to_string(), ty, symbol.size.to_string(), symbol.name.clone()]
+    };
+    write!(out, "\n{}", text::table([">io", "kind", "type", ">bytes", "name"], bundle.io().iter().map(io)))?;
+
+    let rows = kernels.iter().enumerate().map(|(number, kernel)| {
+        [number.to_string(), kernel.name.clone(), kernel.operations.to_string(), text::nodes(&kernel.nodes)]
+    });
+    write!(out, "\n{}", text::table([">#", "kernel", ">operations", "nodes"], rows))?;
+
+    let planned = |symbol: &Symbol| {
+        [symbol.offset.to_string(), symbol.size.to_string(), type_of(symbol).to_string(), symbol.name.clone()]
+    };
+    let plan: Vec<_> = symbols(bundle, &[Category::Activation]).map(planned).collect();
+    if !plan.is_empty() {
+        write!(out, "\n{}", text::table([">offset", ">bytes", "type", "activation"], plan))?;
+    }
+    Ok(())
+}
+
+fn function_json(Function { name, bundle, kernels, traced_entry, .. }: &Function) -> Value {
+    let list = |categories| symbols(bundle, categories).map(symbol_json).collect::<Value>();
+    let kernels =
+        kernels.iter().map(|each| json!({"name": each.name, "nodes": each.nodes, "operations": each.operations}));
+    json!({
+        "name": name,
+        "instrumented": traced_entry.is_some(),
+        "workspace_bytes": bundle.workspace_size,
+        "thread_workspace_bytes": bundle.thread_workspace_size,
+        "peak_live_bytes": bundle.peak_live_size,
+        "stack_bytes": bundle.stack_size,
+        "inputs": list(&[Category::Input, Category::State]),
+        "outputs": list(&[Category::State, Category::Output]),
+        "constants": list(&[Category::Constant]),
+        "activations": list(&[Category::Activation]),
+        "kernels": kernels.collect::<Value>(),
+    })
+}
+
+fn symbol_json(symbol: &Symbol) -> Value {
+    let place = if symbol.category.is_io() { "index" } else { "offset" };
+    let mut value = json!({
+        "name": symbol.name, "type": symbol.element.name(), "shape": symbol.shape, "bytes": symbol.size,
+        place: symbol.offset,
+    });
+    if !symbol.bounds.is_empty() {
+        value["bounds"] = symbol.bounds.iter().map(|bound| json!({"axis": bound.axis, "count": bound.count})).collect();
+    }
+    if let Some(quantization) = symbol.quantization {
+        value["quantization"] = json!({"scale": quantization.scale, "zero_point": quantization.zero_point});
+    }
+    value
+}
+
+fn symbols<'a>(bundle: &'a RuntimeBundle, categories: &'a [Category]) -> impl Iterator<Item = &'a Symbol> {
+    bundle.symbols.iter().filter(|symbol| categories.contains(&symbol.category))
+}

@@ -1,0 +1,173 @@
+//! The flags of every command that takes a model, and the steps from its file to its image.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use castnet::{
+    CompileOptions, Compiled, Dimension, Dump, ImportOptions, ModelFile, Module, Target, Tensor, tensor_file,
+};
+use clap::builder::PossibleValuesParser;
+
+use super::inputs::split_assignment;
+use super::staged::{Staged, cannot_write};
+use super::text;
+
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Model")]
+pub struct ModelFlags {
+    /// Fix a symbolic dimension
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
+    dims: Vec<(String, Vec<usize>)>,
+    /// Fix an input's shape
+    #[arg(long = "shape", value_name = "INPUT=1x3x224x224", value_parser = parse_shape)]
+    shapes: Vec<(String, Vec<usize>)>,
+    /// Fix an input's value, from an .npy or a .pb file. It stops being an input
+    #[arg(long = "const", value_name = "INPUT=FILE")]
+    constants: Vec<String>,
+    /// Replace initializers by name
+    #[arg(long, value_name = "FILE.safetensors")]
+    params: Option<PathBuf>,
+    /// The machine to compile for [default: this one]
+    #[arg(long, value_name = "TRIPLE")]
+    target: Option<String>,
+    /// native, x86-64-v2, x86-64-v3, x86-64-v4, armv8-a or rv64gc, with +feature suffixes [default: native, or with
+    /// --target its baseline]
+    #[arg(long)]
+    cpu: Option<String>,
+    /// Skip the graph optimizer
+    #[arg(long)]
+    no_optimize: bool,
+    /// Print these stages of the compiler to standard error
+    #[arg(long, value_name = "STAGE", value_delimiter = ',', value_parser = PossibleValuesParser::new(stages()))]
+    dump: Vec<String>,
+    /// Write the stages into this folder instead; without --dump, all of them
+    #[arg(long, value_name = "FOLDER")]
+    dump_dir: Option<PathBuf>,
+}
+
+/// Whether compiled code can report its kernels as they run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tracing {
+    Off,
+    On,
+}
+
+impl From<bool> for Tracing {
+    fn from(is_on: bool) -> Self {
+        if is_on { Self::On } else { Self::Off }
+    }
+}
+
+/// A model's file, with the flags that say how to import and compile it.
+pub struct Source<'a> {
+    path: &'a Path,
+    flags: &'a ModelFlags,
+    pub file: ModelFile,
+    pub options: ImportOptions,
+    target: Target,
+}
+
+impl<'a> Source<'a> {
+    pub fn open(path: &'a Path, flags: &'a ModelFlags) -> Result<Self> {
+        let target = Target::new(flags.target.as_deref(), flags.cpu.as_deref())?;
+        let file = ModelFile::open(path)?;
+        let names: Vec<String> = file.inputs().iter().map(|input| input.name.clone()).collect();
+        let mut constants = Vec::new();
+        for assignment in &flags.constants {
+            let (name, path) = split_assignment("--const", assignment, &names)?;
+            constants.push((name.to_owned(), tensor_file::read(path)?));
+        }
+        let mut options = ImportOptions::default();
+        options.dims = agreeing("--dim", flags.dims.clone())?;
+        options.shapes = agreeing("--shape", flags.shapes.clone())?;
+        options.constants = agreeing("--const", constants)?;
+        options.params =
+            flags.params.as_ref().map(tensor_file::read_archive).transpose()?.into_iter().flatten().collect();
+        Ok(Self { path, flags, file, options, target })
+    }
+
+    /// Imports the model, with the shapes of `inputs` fixing what the flags leave open.
+    pub fn import(&self, inputs: &BTreeMap<String, Tensor>) -> Result<Module> {
+        let mut options = self.options.clone();
+        for declared in self.file.inputs() {
+            let Some(shape) = inputs.get(&declared.name).map(Tensor::shape) else { continue };
+            options.shapes.entry(declared.name.clone()).or_insert_with(|| shape.to_vec());
+            // Of several sizes, only the one that will run is worth compiling.
+            for (dimension, size) in declared.shape.iter().flatten().zip(shape) {
+                if let Dimension::Named(name) = dimension
+                    && let Some(sizes) = options.dims.get_mut(name)
+                    && sizes.contains(size)
+                {
+                    *sizes = vec![*size];
+                }
+            }
+        }
+        self.file.import(&options).with_context(|| self.path.display().to_string())
+    }
+
+    pub fn compile_options(&self) -> CompileOptions {
+        let mut options = CompileOptions::new(self.target.clone());
+        options.optimize = !self.flags.no_optimize;
+        options
+    }
+
+    /// Compiles the module, and writes the dumps that the flags ask for.
+    pub fn compile(&self, module: &Module, tracing: Tracing) -> Result<Compiled> {
+        let ModelFlags { dump, dump_dir, .. } = self.flags;
+        let is_wanted = |stage: &Dump| dump.contains(&stage.to_string()) || (dump.is_empty() && dump_dir.is_some());
+        let mut options = self.compile_options();
+        options.instrument = tracing == Tracing::On;
+        options.dumps = Dump::all().into_iter().filter(is_wanted).collect();
+        let compiled = castnet::compile(module, &options).with_context(|| self.path.display().to_string())?;
+        match dump_dir {
+            Some(folder) => write_dumps(compiled.dumps(), folder)?,
+            None => compiled.dumps().iter().for_each(|(stage, dump)| text::note(&format!("=== {stage} ===\n{dump}"))),
+        }
+        Ok(compiled)
+    }
+}
+
+/// The files are numbered, so that they sort in the order of the pipeline.
+fn write_dumps(dumps: &[(Dump, String)], folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder).with_context(|| cannot_write(folder))?;
+    let mut staged = Staged::default();
+    for (number, (stage, dump)) in dumps.iter().enumerate() {
+        staged.add(&folder.join(format!("{number:02}-{stage}.txt")), |out| out.write_all(dump.as_bytes()))?;
+    }
+    staged.commit()
+}
+
+fn stages() -> Vec<String> {
+    Dump::all().into_iter().map(|stage| stage.to_string()).collect()
+}
+
+/// A flag may repeat a name only with the same value.
+pub fn agreeing<T: PartialEq>(flag: &str, pairs: Vec<(String, T)>) -> Result<BTreeMap<String, T>> {
+    let mut map = BTreeMap::new();
+    for (name, value) in pairs {
+        if map.get(&name).is_some_and(|earlier| *earlier != value) {
+            return Err(anyhow!("{flag} gives {name:?} two different values"));
+        }
+        map.insert(name, value);
+    }
+    Ok(map)
+}
+
+fn parse_dim(text: &str) -> Result<(String, Vec<usize>), &'static str> {
+    let sizes = parse_sizes(text, ',').filter(|(_, sizes)| !sizes.is_empty());
+    sizes.ok_or("expected a name and a size, as in batch=1")
+}
+
+fn parse_shape(text: &str) -> Result<(String, Vec<usize>), &'static str> {
+    parse_sizes(text, 'x').ok_or("expected an input's name and its extents, as in image=1x3x224x224")
+}
+
+/// The name may hold `=`, but the sizes cannot.
+fn parse_sizes(text: &str, separator: char) -> Option<(String, Vec<usize>)> {
+    let (name, sizes) = text.rsplit_once('=')?;
+    let sizes = sizes.split_terminator(separator).map(|size| size.parse().ok());
+    Some((name.to_owned(), sizes.collect::<Option<_>>()?))
+}

@@ -1,0 +1,125 @@
+//! What `run`, `verify` and `bench` work on: a model that is compiled in memory, or a stream.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use castnet_runtime_stub::{Model, ThreadPool};
+
+use super::inputs::{Named, Names};
+use super::model::{ModelFlags, Source, Tracing};
+use super::runner::{Runner, Signature};
+use super::{Usage, extension};
+
+#[derive(clap::Args)]
+pub struct SubjectFlags {
+    /// A model, which is compiled in memory, or a .cnb stream
+    #[arg(value_name = "SUBJECT")]
+    pub path: PathBuf,
+    /// What runs a model
+    #[arg(long, value_enum, default_value_t = Backend::Cpu)]
+    pub backend: Backend,
+    /// The threads that share each kernel
+    #[arg(long, value_name = "N", default_value = "1", value_parser = parse_threads)]
+    pub threads: NonZeroUsize,
+    #[command(flatten)]
+    model: ModelFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Backend {
+    /// Native code
+    Cpu,
+    /// The slow reference evaluator
+    Interpreter,
+}
+
+pub struct Subject<'a> {
+    flags: &'a SubjectFlags,
+    pub content: Content<'a>,
+    opening: Duration,
+}
+
+pub enum Content<'a> {
+    Model(Box<Source<'a>>),
+    Stream(Model),
+}
+
+/// A function that is ready to run, and what it took to get there.
+pub struct Prepared {
+    pub runner: Runner,
+    /// To import and compile a model.
+    pub compiling: Option<Duration>,
+    /// To load the image, start the threads and allocate the workspace.
+    pub loading: Duration,
+}
+
+/// Whether `path` is a stream, to which none of a model's flags may be applied.
+pub fn is_stream(path: &Path, flags: &ModelFlags) -> Result<bool> {
+    let is_stream = extension(path) == "cnb";
+    ensure!(
+        !is_stream || *flags == ModelFlags::default(),
+        Usage("a stream is already compiled: give flags such as --dim and --cpu to `castnet compile`")
+    );
+    Ok(is_stream)
+}
+
+impl SubjectFlags {
+    pub fn open(&self) -> Result<Subject<'_>> {
+        let start = Instant::now();
+        let content = if is_stream(&self.path, &self.model)? {
+            ensure!(self.backend == Backend::Cpu, Usage("the interpreter needs a model; a stream holds only code"));
+            Content::Stream(Model::open(&self.path).with_context(|| self.path.display().to_string())?)
+        } else {
+            Content::Model(Box::new(Source::open(&self.path, &self.model)?))
+        };
+        Ok(Subject { flags: self, content, opening: start.elapsed() })
+    }
+}
+
+impl Subject<'_> {
+    pub fn names(&self) -> Names {
+        match &self.content {
+            Content::Model(source) => {
+                let declared: Vec<String> = source.file.inputs().iter().map(|input| input.name.clone()).collect();
+                let inputs = declared.iter().filter(|name| !source.options.constants.contains_key(*name));
+                let outputs = source.file.outputs().iter().map(|output| output.name.clone()).collect();
+                Names { inputs: inputs.cloned().collect(), declared, outputs }
+            }
+            Content::Stream(model) => Signature::of_bundle(&model.functions()[0].bundle).names(),
+        }
+    }
+
+    /// Prepares the first function that takes `inputs`, which need not be all of its own.
+    pub fn prepare(&self, inputs: &Named, tracing: Tracing) -> Result<Prepared> {
+        let start = Instant::now();
+        let source = match &self.content {
+            Content::Model(source) => source,
+            Content::Stream(model) => {
+                let runner = self.native(model, inputs)?;
+                return Ok(Prepared { runner, compiling: None, loading: self.opening + start.elapsed() });
+            }
+        };
+        let module = source.import(inputs)?;
+        if self.flags.backend == Backend::Interpreter {
+            let runner = Runner::interpreted(&module, inputs)?;
+            return Ok(Prepared { runner, compiling: None, loading: self.opening + start.elapsed() });
+        }
+        let image = source.compile(&module, tracing)?.into_image();
+        let (compiling, start) = (self.opening + start.elapsed(), Instant::now());
+        let runner = self.native(&Model::from_image(image)?, inputs)?;
+        Ok(Prepared { runner, compiling: Some(compiling), loading: start.elapsed() })
+    }
+
+    pub fn native(&self, model: &Model, inputs: &Named) -> Result<Runner> {
+        let threads = self.flags.threads.get();
+        let pool = ThreadPool::new(threads).with_context(|| format!("cannot start {threads} threads"))?;
+        Runner::native(model, inputs, Arc::new(pool))
+    }
+}
+
+fn parse_threads(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().ok().filter(|threads: &NonZeroUsize| threads.get() <= 1024).ok_or("expected a number from 1 to 1024")
+}

@@ -1,0 +1,87 @@
+//! Text for a terminal. Names come from files, so nothing here lets a control character through.
+
+use std::io::{self, Write};
+
+use comfy_table::{CellAlignment, Table, presets};
+
+/// `text` on one line, with escapes for the characters that could command a terminal or reorder what it shows.
+pub fn printable(text: &str) -> String {
+    escaped(text, |c| c.escape_default().to_string())
+}
+
+/// A JSON document that is as safe as [`printable`] text, and means the same as `value`.
+pub fn json(value: &serde_json::Value) -> String {
+    let document = format!("{value:#}");
+    document.lines().map(|line| escaped(line, |c| format!("\\u{:04x}", u32::from(c))) + "\n").collect()
+}
+
+fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            safe += &escape(c);
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+/// Writes lines to standard error.
+pub fn note(message: &str) {
+    let lines: String = message.lines().map(|line| printable(line) + "\n").collect();
+    // There is nowhere left to report a failure to.
+    let _ = io::stderr().write_all(lines.as_bytes());
+}
+
+/// Aligned columns, each line ended. A heading that begins with `>` is aligned to the right, with its column.
+pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(headings.map(|heading| heading.trim_start_matches('>')));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if heading.starts_with('>') { CellAlignment::Right } else { CellAlignment::Left });
+    }
+    table.trim_fmt() + "\n"
+}
+
+/// A size such as `44.6 MiB`.
+pub fn bytes(size: u64) -> String {
+    match [("GiB", 1u64 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)].into_iter().find(|&(_, unit)| size >= unit) {
+        Some((name, unit)) => format!("{:.1} {name}", size as f64 / unit as f64),
+        None => format!("{size} B"),
+    }
+}
+
+/// A time such as `1.250 ms`.
+pub fn microseconds(time: f64) -> String {
+    match time {
+        1e6.. => format!("{:.3} s", time / 1e6),
+        1e3.. => format!("{:.3} ms", time / 1e3),
+        _ => format!("{time:.2} us"),
+    }
+}
+
+/// The first few of a kernel's nodes.
+pub fn nodes(names: &[String]) -> String {
+    const SHOWN: usize = 4;
+    match names.split_at_checked(SHOWN) {
+        Some((shown, rest @ [_, _, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+/// The index along each axis of the element at a row-major `position`.
+pub fn index(mut position: usize, shape: &[usize]) -> String {
+    let mut index = vec![0; shape.len()];
+    for (entry, &extent) in index.iter_mut().zip(shape).rev() {
+        (*entry, position) = (position % extent, position / extent);
+    }
+    format!("{index:?}")
+}
+
+/// An element with no more digits than its type has.
+pub fn value(value: castnet::Scalar, element: castnet::ElementType) -> String {
+    if element.is_float() && element.size() <= 4 { format!("{:?}", value.to_f64() as f32) } else { value.to_string() }
+}

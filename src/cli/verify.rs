@@ -1,0 +1,117 @@
+//! `castnet verify`: outputs against expected ones, or native code against the interpreter.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use castnet::tensor_file::Role;
+use castnet::{Tensor, TensorType};
+use castnet_runtime_stub::Model;
+
+use super::compare::Tolerance;
+use super::inputs::{InputFlags, read_set, require_all};
+use super::model::Tracing;
+use super::runner::Runner;
+use super::subject::{Backend, Content, Subject, SubjectFlags};
+use super::{Usage, text};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    subject: SubjectFlags,
+    /// Sets that hold inputs and their expected outputs. With none, the interpreter gives the expected outputs
+    #[arg(value_name = "DATA", help_heading = None)]
+    data: Vec<PathBuf>,
+    #[command(flatten)]
+    inputs: InputFlags,
+    #[command(flatten)]
+    tolerance: Tolerance,
+}
+
+impl Arguments {
+    pub fn execute(&self, out: &mut String) -> Result<()> {
+        let subject = self.subject.open()?;
+        if self.data.is_empty() {
+            return self.against_interpreter(&subject, out);
+        }
+        ensure!(self.inputs.is_empty(), Usage("DATA holds its own inputs: leave out --inputs and --input"));
+        let (mut prepared, mut failed) = (None, 0);
+        for set in &self.data {
+            failed += usize::from(!self.against_set(&subject, set, &mut prepared, out)?);
+        }
+        ensure!(failed == 0, "the outputs differ from the expected ones in {failed} of {} sets", self.data.len());
+        Ok(())
+    }
+
+    /// `prepared` is the last set's runner, which serves again if the inputs have the same types.
+    fn against_set(
+        &self,
+        subject: &Subject,
+        set: &Path,
+        prepared: &mut Option<(Vec<TensorType>, Runner)>,
+        out: &mut String,
+    ) -> Result<bool> {
+        let (names, title) = (subject.names(), set.display().to_string());
+        let (inputs, expected) = (read_set(set, Role::Input, &names)?, read_set(set, Role::Output, &names)?);
+        require_all(&inputs, &names).context(title.clone())?;
+        ensure!(!expected.is_empty(), "{title} has none of the outputs {:?}", names.outputs);
+
+        let types: Vec<TensorType> = inputs.values().map(|tensor| tensor.ty().clone()).collect();
+        let mut runner = match prepared.take() {
+            Some((earlier, runner)) if earlier == types => runner,
+            _ => subject.prepare(&inputs, Tracing::Off)?.runner,
+        };
+        let found = runner.run(&runner.arguments(&inputs)?).context(title.clone())?;
+        *prepared = Some((types, runner));
+        writeln!(out, "{}", text::printable(&title))?;
+        self.report(found.iter().map(|(name, tensor)| (name, expected.get(name), tensor)), out)
+    }
+
+    fn against_interpreter(&self, subject: &Subject, out: &mut String) -> Result<()> {
+        let (Content::Model(source), Backend::Cpu) = (&subject.content, self.subject.backend) else {
+            bail!(Usage("without DATA, verify needs a model and the cpu backend, to compare with the interpreter"));
+        };
+        let inputs = self.inputs.read(&subject.names())?;
+        let module = source.import(&inputs)?;
+        let model = Model::from_image(source.compile(&module, Tracing::Off)?.into_image())?;
+        let mut reference = Runner::interpreted(&module, &inputs)?;
+        let arguments = reference.arguments(&inputs)?;
+        let expected = reference.run(&arguments).context("in the interpreter")?;
+        let found = subject.native(&model, &inputs)?.run(&arguments).context("in native code")?;
+        writeln!(out, "native code against the interpreter")?;
+        if self.report(expected.iter().zip(&found).map(|((name, a), (_, b))| (name, Some(a), b)), out)? {
+            return Ok(());
+        }
+
+        let function = module.functions().iter().find(|function| function.name() == reference.function_name());
+        let function = function.expect("the runner was made from this module");
+        let agree = |expected: &Tensor, found: &Tensor| self.tolerance.compare(expected, found).is_ok();
+        let Some(first) = castnet::first_difference(&module, function, &source.compile_options(), &arguments, agree)?
+        else {
+            bail!("native code differs from the interpreter, though no single layer does");
+        };
+        let how = self.tolerance.compare(&first.expected, &first.found).err().unwrap_or_default();
+        bail!("native code first differs from the interpreter at {:?}: {how}", first.layers);
+    }
+
+    /// Writes a line for each output, given as its name, its expected value and its value. Says whether all agree.
+    fn report<'a>(
+        &self,
+        outputs: impl Iterator<Item = (&'a String, Option<&'a Tensor>, &'a Tensor)>,
+        out: &mut String,
+    ) -> Result<bool> {
+        let mut all_agree = true;
+        for (name, expected, found) in outputs {
+            let name = text::printable(name);
+            match expected.map(|expected| self.tolerance.compare(expected, found)) {
+                None => writeln!(out, "  skip  {name}: there is no expected value")?,
+                Some(Ok(error)) => writeln!(out, "  ok    {name}: largest error {error:.1e}")?,
+                Some(Err(how)) => {
+                    all_agree = false;
+                    writeln!(out, "  FAIL  {name}: {how}")?;
+                }
+            }
+        }
+        Ok(all_agree)
+    }
+}

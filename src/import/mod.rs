@@ -1,0 +1,144 @@
+//! Model files, and their translation into a [`Module`].
+//!
+//! An importer sees only the graph builder and the evaluator. Every size is fixed here, from the options and by
+//! evaluating the model's shape arithmetic, so the shapes that a file stores for anything but its inputs are not used.
+
+mod file;
+mod onnx;
+mod options;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+pub use options::ImportOptions;
+
+use crate::graph::{GraphError, Module};
+use crate::tensor::ElementType;
+
+/// A model that has been read, but whose sizes are still open.
+///
+/// ```no_run
+/// use castnet::{ImportOptions, ModelFile};
+///
+/// let mut options = ImportOptions::default();
+/// options.dims.insert("batch".into(), vec![1]);
+/// let module = ModelFile::open("resnet18.onnx")?.import(&options)?;
+/// # Ok::<(), castnet::ImportError>(())
+/// ```
+pub struct ModelFile {
+    model: onnx::Model,
+    inputs: Vec<DeclaredTensor>,
+    outputs: Vec<DeclaredTensor>,
+}
+
+/// An input or an output, as the model describes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeclaredTensor {
+    /// Any text.
+    pub name: String,
+    /// `None` if the model gives no element type, or one that castnet lacks.
+    pub element: Option<ElementType>,
+    /// `None` if the model does not even give the rank.
+    pub shape: Option<Vec<Dimension>>,
+}
+
+/// The extent of an axis, as the model describes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dimension {
+    /// A number.
+    Fixed(usize),
+    /// A symbol, which stands for the same number in every input.
+    Named(String),
+    /// Any number.
+    Unnamed,
+}
+
+/// Why a model could not be read or imported.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ImportError {
+    /// The file could not be read.
+    #[error("cannot read {}: {cause}", path.display())]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+    /// The data is not a model.
+    #[error("{} is {found}", path.as_deref().unwrap_or(Path::new("the model")).display())]
+    NotAModel {
+        /// The file, if there is one.
+        path: Option<PathBuf>,
+        /// What it is instead, and what to do.
+        found: String,
+    },
+    /// The options leave a size open, or do not fit the model.
+    #[error("{0}")]
+    Options(String),
+    /// The model has operators that castnet lacks. Each entry describes one, with its count and a node's name.
+    #[error("the model has operators that are not supported:\n  {}", .0.join("\n  "))]
+    UnsupportedOperators(Vec<String>),
+    /// The model breaks a rule of its format, or exceeds a limit of castnet.
+    #[error(transparent)]
+    Model(#[from] GraphError),
+}
+
+impl ModelFile {
+    /// Maps an ONNX file. Its weights are used in place, so neither it nor its external data may change while the
+    /// model, or a module imported from it, is alive.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, ImportError> {
+        let path = path.as_ref();
+        let bytes = file::map(path).map_err(|cause| ImportError::Read { path: path.to_owned(), cause })?;
+        Self::parse(bytes, Some(path))
+    }
+
+    /// Reads the contents of an ONNX file that has no external data.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self, ImportError> {
+        Self::parse(bytes.into().into(), None)
+    }
+
+    fn parse(bytes: Bytes, path: Option<&Path>) -> Result<Self, ImportError> {
+        let model = onnx::Model::parse(bytes.clone(), path.and_then(Path::parent)).map_err(|fault| {
+            let found = file::identify(&bytes).map_or(fault, str::to_owned);
+            ImportError::NotAModel { path: path.map(Path::to_owned), found }
+        })?;
+        Ok(Self { inputs: model.inputs(), outputs: model.outputs(), model })
+    }
+
+    /// The tensors that a run takes, in order. Weights that the model also lists as inputs are left out.
+    pub fn inputs(&self) -> &[DeclaredTensor] {
+        &self.inputs
+    }
+
+    /// The tensors that a run gives, in order. The imported function's types are computed, and may differ in shape.
+    pub fn outputs(&self) -> &[DeclaredTensor] {
+        &self.outputs
+    }
+
+    /// A module with the model as its function `main`.
+    pub fn import(&self, options: &ImportOptions) -> Result<Module, ImportError> {
+        self.model.import(options)
+    }
+}
+
+impl fmt::Debug for ModelFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ModelFile")
+            .field("inputs", &self.inputs)
+            .field("outputs", &self.outputs)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The number, the symbol, or `?`.
+impl fmt::Display for Dimension {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(extent) => write!(f, "{extent}"),
+            Self::Named(symbol) => write!(f, "{}", symbol.escape_debug()),
+            Self::Unnamed => f.write_str("?"),
+        }
+    }
+}

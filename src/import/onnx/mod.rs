@@ -1,0 +1,189 @@
+//! The ONNX importer.
+//!
+//! This file handles a model's interface. [`importer`] walks its graph, and for each node calls the function that the
+//! table in [`operators`] gives, which reads the node through a [`node::Node`] and calls the builder.
+
+mod attribute;
+mod importer;
+mod node;
+mod operators;
+mod order;
+mod proto;
+mod scope;
+mod weights;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use bytes::Bytes;
+use importer::Importer;
+use operators::Opsets;
+use prost::Message;
+use proto::{DimensionProto, GraphProto, ModelProto, ValueInfoProto};
+use scope::{Binding, Scope};
+use weights::Weights;
+
+use super::{DeclaredTensor, Dimension, ImportError, ImportOptions};
+use crate::graph::{GraphError, Literal, Module, Result, ensure};
+use crate::interpret::InterpretError;
+use crate::tensor::proto::{ProtoError, element_type};
+use crate::tensor::{ElementType, Tensor, TensorError, TensorType};
+
+/// A parsed file. Its weights still point into the file's bytes.
+pub(super) struct Model {
+    graph: GraphProto,
+    opsets: Opsets,
+    weights: Weights,
+}
+
+impl Model {
+    /// Parses a file whose external data is in `folder`, or else says what the file is.
+    pub fn parse(bytes: Bytes, folder: Option<&Path>) -> Result<Self, String> {
+        // Every writer puts the format's version first, and this is the key of that field.
+        let starts_well = bytes.first() == Some(&0x08);
+        let fault = match ModelProto::decode(bytes) {
+            Err(error) => error.to_string(),
+            Ok(ModelProto { graph: None, .. }) => "it has no graph".to_owned(),
+            Ok(ModelProto { opset_import, .. }) if opset_import.is_empty() => "it names no opset".to_owned(),
+            Ok(ModelProto { graph: Some(graph), opset_import, .. }) => {
+                return Ok(Self { graph, opsets: Opsets::new(&opset_import), weights: Weights::new(folder) });
+            }
+        };
+        Err(match starts_well {
+            true => format!("cut short or corrupt, if it is an ONNX model: download or export it again ({fault})"),
+            false => "not an ONNX model".to_owned(),
+        })
+    }
+
+    pub fn inputs(&self) -> Vec<DeclaredTensor> {
+        self.run_time_inputs().map(declared).collect()
+    }
+
+    pub fn outputs(&self) -> Vec<DeclaredTensor> {
+        self.graph.output.iter().map(declared).collect()
+    }
+
+    pub fn import(&self, options: &ImportOptions) -> Result<Module, ImportError> {
+        operators::check_support(&self.graph, &self.opsets)?;
+        self.check_params(options)?;
+        let elements = self.run_time_inputs().map(input_element).collect::<Result<Vec<_>>>()?;
+        let shapes = options.input_shapes(&self.inputs())?;
+        let types = elements.into_iter().zip(shapes).map(|(element, shape)| TensorType::new(element, shape));
+        Ok(self.build(types.collect(), options)?)
+    }
+
+    fn build(&self, input_types: Vec<TensorType>, options: &ImportOptions) -> Result<Module> {
+        ensure!(!self.graph.output.is_empty(), "the model has no outputs");
+        let mut module = Module::new();
+        let mut function = module.function("main");
+        let scope = Scope::new(&self.graph, None)?;
+        let mut inputs = Vec::new();
+        for (ValueInfoProto { name, .. }, ty) in self.run_time_inputs().zip(input_types) {
+            let value = match options.constants.get(name) {
+                Some(tensor) => function.constant(tensor.clone()),
+                None => function.input(name, ty).inspect(|&value| inputs.push((name.as_str(), value))),
+            };
+            scope.define(name, value.about(|| format!("the input {name:?}"))?.into())?;
+        }
+        for (name, tensor) in &options.params {
+            scope.replace(name, function.literal(named(name, tensor.clone()))?.into());
+        }
+
+        let results = Importer::new(&function, self, inputs).graph(&self.graph, &scope)?;
+
+        for (output, result) in self.graph.output.iter().zip(results) {
+            let (name, Binding::Tensor(value)) = (&output.name, result);
+            let found = function.element(value);
+            let element = declared(output).element.unwrap_or(found);
+            ensure!(element == found, "the output {name:?} is declared to hold {element}, but the model gives {found}");
+            function.output(name, value)?;
+        }
+        let used = self.graph.initializer.iter().filter_map(|initializer| {
+            let Binding::Tensor(value) = scope.get(&initializer.name)?;
+            Some((&initializer.name, function.graph().constant(value)?.clone()))
+        });
+        let used: Vec<_> = used.collect();
+        function.finish()?;
+        for (name, tensor) in used {
+            module.add_constant(name, tensor);
+        }
+        Ok(module)
+    }
+
+    /// Until version 4 of the format, every initializer had to be listed as an input too.
+    fn run_time_inputs(&self) -> impl Iterator<Item = &ValueInfoProto> {
+        let initialized: HashSet<&String> = self.graph.initializer.iter().map(|tensor| &tensor.name).collect();
+        self.graph.input.iter().filter(move |input| !initialized.contains(&input.name))
+    }
+
+    fn check_params(&self, options: &ImportOptions) -> Result<(), ImportError> {
+        for (name, given) in &options.params {
+            let Some(initializer) = self.graph.initializer.iter().find(|tensor| tensor.name == *name) else {
+                return Err(ImportError::Options(format!("the model has no initializer {name:?} to replace")));
+            };
+            let (ty, given) = (initializer.ty().about(|| format!("the initializer {name:?}"))?, given.ty());
+            if ty != *given {
+                return Err(ImportError::Options(format!("the initializer {name:?} is {ty}, but is given {given}")));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn declared(info: &ValueInfoProto) -> DeclaredTensor {
+    // Exporters also spell an open size as -1 or as "?".
+    let dimension = |dim: &DimensionProto| match dim.dim_value.map(usize::try_from) {
+        Some(Ok(extent)) => Dimension::Fixed(extent),
+        _ if matches!(dim.dim_param.as_str(), "" | "?") => Dimension::Unnamed,
+        _ => Dimension::Named(dim.dim_param.clone()),
+    };
+    let ty = info.tensor_type();
+    DeclaredTensor {
+        name: info.name.clone(),
+        element: ty.and_then(|ty| element_type(ty.elem_type.into()).ok()),
+        shape: ty.and_then(|ty| ty.shape.as_ref()).map(|shape| shape.dim.iter().map(dimension).collect()),
+    }
+}
+
+fn input_element(input: &ValueInfoProto) -> Result<ElementType> {
+    let name = &input.name;
+    let Some(ty) = input.tensor_type() else {
+        bail!("the input {name:?} is not declared as a tensor, and only tensors are supported");
+    };
+    element_type(ty.elem_type.into()).about(|| format!("the input {name:?}"))
+}
+
+fn named(name: &str, tensor: Tensor) -> Literal {
+    Literal { tensor, name: Some(name.into()) }
+}
+
+/// Returns a [`GraphError`] with a formatted message. Operators fail with the builder's error type, so that they can
+/// return its results as they are.
+macro_rules! bail {
+    ($($message:tt)+) => {
+        return Err($crate::graph::GraphError::new(format!($($message)+)))
+    };
+}
+use bail;
+
+/// Says what an error is about.
+trait About<T> {
+    fn about(self, subject: impl FnOnce() -> String) -> Result<T>;
+}
+
+impl<T, E: std::fmt::Display> About<T> for Result<T, E> {
+    fn about(self, subject: impl FnOnce() -> String) -> Result<T> {
+        self.map_err(|error| GraphError::new(format!("{}: {error}", subject())))
+    }
+}
+
+macro_rules! into_graph_error {
+    ($($error:ty),*) => {$(
+        impl From<$error> for GraphError {
+            fn from(error: $error) -> Self {
+                Self::new(error.to_string())
+            }
+        }
+    )*};
+}
+into_graph_error!(InterpretError, ProtoError, TensorError);

@@ -1,0 +1,217 @@
+//! One node, as its operator's function reads it.
+//!
+//! Reads are recorded. An input or an attribute that the function never asked for fails the import, because it might
+//! have changed the answer. A function therefore reads all of them on every path, or says that it ignores one.
+
+use std::cell::Cell;
+
+use super::attribute::FromAttribute;
+use super::importer::Importer;
+use super::proto::{NodeProto, TensorProto};
+use super::scope::{Binding, Scope};
+use super::{About, bail};
+use crate::graph::{Result, Value, ensure};
+use crate::tensor::{Scalar, Tensor};
+
+pub(super) struct Node<'a> {
+    /// The version of the operator's domain that the model uses.
+    pub opset: i64,
+    importer: &'a Importer<'a>,
+    scope: &'a Scope<'a>,
+    proto: &'a NodeProto,
+    inputs_read: Vec<Cell<bool>>,
+    attributes_read: Vec<Cell<bool>>,
+}
+
+impl<'a> Node<'a> {
+    pub fn new(importer: &'a Importer<'a>, scope: &'a Scope<'a>, proto: &'a NodeProto, opset: i64) -> Self {
+        let inputs_read = proto.input.iter().map(|name| Cell::new(name.is_empty())).collect();
+        Self {
+            opset,
+            importer,
+            scope,
+            proto,
+            inputs_read,
+            attributes_read: vec![Cell::new(false); proto.attribute.len()],
+        }
+    }
+
+    pub fn check_all_read(&self) -> Result<()> {
+        let unread = |reads: &[Cell<bool>]| reads.iter().position(|read| !read.get());
+        if let Some(index) = unread(&self.attributes_read) {
+            bail!("the attribute {:?} is not supported at opset {}", self.proto.attribute[index].name, self.opset);
+        }
+        if let Some(index) = unread(&self.inputs_read) {
+            bail!("its input {index}, {:?}, is not supported at opset {}", self.proto.input[index], self.opset);
+        }
+        Ok(())
+    }
+}
+
+/// Inputs and outputs.
+impl Node<'_> {
+    /// A tensor that the node must have.
+    pub fn input(&self, index: usize) -> Result<Value> {
+        self.binding(index)?.tensor()
+    }
+
+    pub fn optional_input(&self, index: usize) -> Result<Option<Value>> {
+        self.has_input(index).then(|| self.input(index)).transpose()
+    }
+
+    /// The tensors of an operator that takes one or more.
+    pub fn inputs(&self) -> Result<Vec<Value>> {
+        (0..self.proto.input.len().max(1)).map(|index| self.input(index)).collect()
+    }
+
+    /// An input of any kind.
+    pub fn binding(&self, index: usize) -> Result<Binding> {
+        ensure!(self.has_input(index), "its input {index} is missing");
+        self.inputs_read[index].set(true);
+        self.importer.resolve(&self.proto.input[index], self.scope)
+    }
+
+    pub fn has_input(&self, index: usize) -> bool {
+        self.proto.input.get(index).is_some_and(|name| !name.is_empty())
+    }
+
+    /// Accepts an input that cannot change the result.
+    pub fn ignore_input(&self, index: usize) {
+        self.inputs_read.get(index).inspect(|read| read.set(true));
+    }
+
+    pub fn has_output(&self, index: usize) -> bool {
+        self.proto.output.get(index).is_some_and(|name| !name.is_empty())
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.proto.output.len()
+    }
+}
+
+/// Values at compile time.
+impl Node<'_> {
+    /// The data of `value`, unless it is only known at run time.
+    pub fn fold(&self, value: Value) -> Result<Option<Tensor>> {
+        self.importer.fold(value)
+    }
+
+    /// The data of an input that must be known at compile time, such as one that decides a shape.
+    pub fn constant(&self, index: usize) -> Result<Tensor> {
+        let value = self.input(index)?;
+        if let Some(tensor) = self.fold(value)? {
+            return Ok(tensor);
+        }
+        let problem = format!("its input {:?} must be known at compile time", self.proto.input[index]);
+        let inputs = self.importer.inputs_behind(value);
+        ensure!(!inputs.is_empty(), "{problem}, but comes from a branch or a loop");
+        let flags: Vec<String> = inputs.iter().map(|name| format!("--const {}=FILE", name.escape_debug())).collect();
+        bail!("{problem}, but depends on the data of a run-time input: fix that with {}", flags.join(" "))
+    }
+
+    /// The one element of a [constant](Self::constant) input.
+    pub fn scalar(&self, index: usize) -> Result<Scalar> {
+        let tensor = self.constant(index)?;
+        ensure!(tensor.len() == 1, "its input {:?} must be a scalar, not {}", self.proto.input[index], tensor.ty());
+        Ok(tensor.reader()(0))
+    }
+
+    /// The elements of a [constant](Self::constant) input of integers.
+    pub fn ints(&self, index: usize) -> Result<Vec<i64>> {
+        let tensor = self.constant(index)?;
+        let (name, ty) = (&self.proto.input[index], tensor.ty());
+        ensure!(ty.element.is_integer(), "its input {name:?} must hold integers, not {ty}");
+        Ok(tensor.scalars().map(Scalar::to_i64).collect())
+    }
+
+    pub fn optional_ints(&self, index: usize) -> Result<Option<Vec<i64>>> {
+        self.has_input(index).then(|| self.ints(index)).transpose()
+    }
+
+    /// Integers that were the attribute `name`, until opset `moved_in` made them the input `index`.
+    pub fn moved_ints(&self, name: &str, moved_in: i64, index: usize) -> Result<Option<Vec<i64>>> {
+        if self.opset < moved_in { self.optional_attribute(name) } else { self.optional_ints(index) }
+    }
+}
+
+/// Attributes. [`FromAttribute`] lists the types that they can be read as.
+impl<'a> Node<'a> {
+    /// An attribute that the node must have.
+    pub fn attribute<T: FromAttribute<'a>>(&self, name: &str) -> Result<T> {
+        let Some(value) = self.optional_attribute(name)? else { bail!("the attribute {name:?} is missing") };
+        Ok(value)
+    }
+
+    pub fn attribute_or<T: FromAttribute<'a>>(&self, name: &str, default: T) -> Result<T> {
+        Ok(self.optional_attribute(name)?.unwrap_or(default))
+    }
+
+    pub fn optional_attribute<T: FromAttribute<'a>>(&self, name: &str) -> Result<Option<T>> {
+        let Some(index) = self.mark_attribute(name) else { return Ok(None) };
+        let attribute = &self.proto.attribute[index];
+        let (expected, found) = (T::KIND, attribute.kind());
+        ensure!(found == expected, "the attribute {name:?} must be of type {expected:?}, not {found:?}");
+        T::read(attribute).map(Some).about(|| format!("the attribute {name:?}"))
+    }
+
+    /// The meaning of a string attribute that is one of `choices`. The first is the default.
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let given = self.attribute_or(name, "")?;
+        let Some(&(_, meaning)) = choices.iter().find(|&&(word, _)| word == given || given.is_empty()) else {
+            let words: Vec<&str> = choices.iter().map(|&(word, _)| word).collect();
+            bail!("the attribute {name:?} is {given:?}, but must be one of {}", words.join(", "));
+        };
+        Ok(meaning)
+    }
+
+    /// A tensor attribute. Its data, like an initializer's, may be external.
+    pub fn tensor_attribute(&self, name: &str) -> Result<Option<Tensor>> {
+        let proto: Option<&TensorProto> = self.optional_attribute(name)?;
+        proto
+            .map(|proto| self.importer.model.weights.load(proto))
+            .transpose()
+            .about(|| format!("the attribute {name:?}"))
+    }
+
+    /// The axis of `x` that the attribute `axis` names.
+    pub fn axis(&self, x: Value, default: i64) -> Result<usize> {
+        axis(self.attribute_or("axis", default)?, self.importer.builder.rank(x))
+    }
+
+    /// Accepts attributes that cannot change the result.
+    pub fn ignore_attributes(&self, names: &[&str]) {
+        for name in names {
+            self.mark_attribute(name);
+        }
+    }
+
+    fn mark_attribute(&self, name: &str) -> Option<usize> {
+        let index = self.proto.attribute.iter().position(|attribute| attribute.name == name)?;
+        self.attributes_read[index].set(true);
+        Some(index)
+    }
+}
+
+/// One of `rank` axes. A negative number counts from the end.
+pub(super) fn axis(axis: i64, rank: usize) -> Result<usize> {
+    let position = if axis < 0 { axis + rank as i64 } else { axis };
+    ensure!((0..rank as i64).contains(&position), "a tensor of rank {rank} has no axis {axis}");
+    Ok(position as usize)
+}
+
+/// Distinct [axes](axis), in the order given.
+pub(super) fn axes(listed: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let mut axes = Vec::new();
+    for &number in listed {
+        let axis = axis(number, rank)?;
+        ensure!(!axes.contains(&axis), "the axes {listed:?} name axis {axis} twice");
+        axes.push(axis);
+    }
+    Ok(axes)
+}
+
+/// Numbers that must not be negative.
+pub(super) fn sizes(listed: &[i64]) -> Result<Vec<usize>> {
+    ensure!(listed.iter().all(|&size| size >= 0), "{listed:?} has a negative size");
+    Ok(listed.iter().map(|&size| size as usize).collect())
+}

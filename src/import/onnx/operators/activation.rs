@@ -1,0 +1,64 @@
+//! Activation functions.
+
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("Clip", 6, clip),
+    Operator::new("HardSigmoid", 6, hard_sigmoid),
+    Operator::new("HardSwish", 14, hard_swish),
+    Operator::new("LeakyRelu", 6, leaky_relu),
+    Operator::new("LogSoftmax", 1, |b, n| along_softmax_axis(b, n, log_softmax)),
+    Operator::new("PRelu", 7, prelu),
+    Operator::new("Relu", 6, |b, n| b.max(n.input(0)?, 0)),
+    Operator::new("Sigmoid", 6, |b, n| b.unary(ScalarOp::Sigmoid, n.input(0)?)),
+    Operator::new("Softmax", 1, |b, n| along_softmax_axis(b, n, Builder::softmax)),
+    Operator::new("Tanh", 6, |b, n| b.unary(ScalarOp::Tanh, n.input(0)?)),
+];
+
+fn clip(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let bound = |name: &str, index: usize| match n.opset {
+        ..11 => n.optional_attribute::<f32>(name)?.map(|bound| b.scalar(b.element(x), bound)).transpose(),
+        11.. => n.optional_input(index)?.map(|bound| b.reshape(bound, &[])).transpose(),
+    };
+    let x = bound("min", 1)?.map_or(Ok(x), |low| b.max(x, low))?;
+    bound("max", 2)?.map_or(Ok(x), |high| b.min(x, high))
+}
+
+fn hard_sigmoid(b: &Builder, n: &Node) -> Result<Value> {
+    let (alpha, beta) = (n.attribute_or("alpha", 0.2f32)?, n.attribute_or("beta", 0.5f32)?);
+    widened(b, n.input(0)?, |x| b.clamp(b.add(b.mul(x, alpha)?, beta)?, 0, 1))
+}
+
+fn hard_swish(b: &Builder, n: &Node) -> Result<Value> {
+    widened(b, n.input(0)?, |x| b.mul(x, b.clamp(b.add(b.mul(x, 1.0 / 6.0)?, 0.5)?, 0, 1)?))
+}
+
+fn leaky_relu(b: &Builder, n: &Node) -> Result<Value> {
+    let alpha = n.attribute_or("alpha", 0.01f32)?;
+    widened(b, n.input(0)?, |x| b.select(b.less(x, 0)?, b.mul(x, alpha)?, x))
+}
+
+fn prelu(b: &Builder, n: &Node) -> Result<Value> {
+    let (x, slope) = (n.input(0)?, n.input(1)?);
+    b.select(b.less(x, 0)?, b.mul(x, b.broadcast(slope, &b.shape(x))?)?, x)
+}
+
+fn log_softmax(b: &Builder, x: Value, axis: usize) -> Result<Value> {
+    widened(b, x, |x| {
+        let shifted = b.sub(x, b.reduce_keeping(ReduceOp::Max, x, &[axis])?)?;
+        let total = b.reduce_keeping(ReduceOp::Sum, b.unary(ScalarOp::Exp, shifted)?, &[axis])?;
+        b.sub(shifted, b.unary(ScalarOp::Log, total)?)
+    })
+}
+
+/// Before opset 13, the axis and all those after it count as one.
+fn along_softmax_axis(b: &Builder, n: &Node, apply: fn(&Builder, Value, usize) -> Result<Value>) -> Result<Value> {
+    let x = n.input(0)?;
+    if n.opset >= 13 {
+        return apply(b, x, n.axis(x, -1)?);
+    }
+    let (shape, axis) = (b.shape(x), n.axis(x, 1)?);
+    let rows = b.reshape(x, &[&shape[..axis], &[shape[axis..].iter().product()]].concat())?;
+    b.reshape(apply(b, rows, axis)?, &shape)
+}

@@ -1,0 +1,166 @@
+//! The table of operators.
+//!
+//! An operator is one row, and one function over the builder, in the file of its family. The function gives each
+//! opset its own meaning, from the row's first to [`NEWEST_OPSET`]. It leaves type checks to the builder where that
+//! can make them, and never makes a large constant: a broadcast stays a view.
+
+mod activation;
+mod constant;
+mod convolution;
+mod elementwise;
+mod indexing;
+mod linear;
+mod normalization;
+mod padding;
+mod pooling;
+mod reduction;
+mod shape;
+mod window;
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::node::Node;
+use super::order::needed_nodes;
+use super::proto::{GraphProto, NodeProto, OperatorSetId, canonical_domain};
+use super::scope::Binding;
+use crate::graph::{Builder, Result, Value};
+use crate::import::ImportError;
+
+/// The newest version of the default domain whose changes the functions follow.
+const NEWEST_OPSET: i64 = 29;
+
+const FAMILIES: &[&[Operator]] = &[
+    activation::OPERATORS,
+    constant::OPERATORS,
+    convolution::OPERATORS,
+    elementwise::OPERATORS,
+    indexing::OPERATORS,
+    linear::OPERATORS,
+    normalization::OPERATORS,
+    padding::OPERATORS,
+    pooling::OPERATORS,
+    reduction::OPERATORS,
+    shape::OPERATORS,
+];
+
+/// A row of the table.
+pub(super) struct Operator {
+    domain: &'static str,
+    name: &'static str,
+    /// The first opset that is supported.
+    since: i64,
+    function: Function,
+    #[cfg_attr(not(test), expect(dead_code, reason = "a test writes it into the manual"))]
+    limits: &'static str,
+}
+
+type Import<T> = fn(&Builder, &Node) -> Result<T>;
+
+enum Function {
+    Tensor(Import<Value>),
+    Tensors(Import<Vec<Value>>),
+    Bindings(Import<Vec<Binding>>),
+}
+
+impl Operator {
+    /// An operator that gives one tensor.
+    const fn new(name: &'static str, since: i64, function: Import<Value>) -> Self {
+        Self::row(name, since, Function::Tensor(function))
+    }
+
+    /// An operator that gives several tensors. It may give more than the node names.
+    const fn multiple(name: &'static str, since: i64, function: Import<Vec<Value>>) -> Self {
+        Self::row(name, since, Function::Tensors(function))
+    }
+
+    /// An operator that gives values of any kind.
+    const fn general(name: &'static str, since: i64, function: Import<Vec<Binding>>) -> Self {
+        Self::row(name, since, Function::Bindings(function))
+    }
+
+    const fn row(name: &'static str, since: i64, function: Function) -> Self {
+        Self { domain: "", name, since, function, limits: "" }
+    }
+
+    /// Says, for the manual, what is refused.
+    const fn limits(self, limits: &'static str) -> Self {
+        Self { limits, ..self }
+    }
+
+    pub fn import(&self, b: &Builder, n: &Node) -> Result<Vec<Binding>> {
+        match self.function {
+            Function::Tensor(function) => Ok(vec![function(b, n)?.into()]),
+            Function::Tensors(function) => Ok(function(b, n)?.into_iter().map(Binding::from).collect()),
+            Function::Bindings(function) => function(b, n),
+        }
+    }
+}
+
+/// The version of each domain that a model uses.
+pub(super) struct Opsets(HashMap<String, i64>);
+
+impl Opsets {
+    pub fn new(imports: &[OperatorSetId]) -> Self {
+        Self(imports.iter().map(|id| (canonical_domain(&id.domain).to_owned(), id.version)).collect())
+    }
+}
+
+fn all() -> impl Iterator<Item = &'static Operator> {
+    FAMILIES.iter().copied().flatten()
+}
+
+/// The row and the opset of `node`, or else a description of the operator that is lacking.
+pub(super) fn find(node: &NodeProto, opsets: &Opsets) -> Result<(&'static Operator, i64), String> {
+    let (domain, name) = (canonical_domain(&node.domain), node.op_type.escape_debug());
+    let operator = all().find(|operator| operator.name == node.op_type && operator.domain == domain);
+    match (operator, opsets.0.get(domain)) {
+        (None, _) if domain.is_empty() => Err(name.to_string()),
+        (None, _) => Err(format!("{name} of the domain {domain:?}")),
+        (Some(_), None) => Err(format!("{name} without an opset")),
+        (Some(Operator { since, .. }), Some(opset)) if opset < since => {
+            Err(format!("{name} at opset {opset} (it is supported from opset {since})"))
+        }
+        (Some(operator), Some(&opset)) => Ok((operator, opset)),
+    }
+}
+
+/// Lists every operator that the outputs need and castnet lacks, so that a user learns of them all at once.
+pub(super) fn check_support(graph: &GraphProto, opsets: &Opsets) -> Result<(), ImportError> {
+    let opset = opsets.0.get("").copied().unwrap_or(0);
+    crate::graph::ensure!(
+        opset <= NEWEST_OPSET,
+        "the model uses opset {opset}, but the newest supported is {NEWEST_OPSET}"
+    );
+    let mut lacking: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    let mut graphs = vec![graph];
+    while let Some(graph) = graphs.pop() {
+        for node in needed_nodes(graph)? {
+            graphs.extend(node.subgraphs());
+            if let Err(operator) = find(node, opsets) {
+                lacking.entry(operator).or_default().push(node.label());
+            }
+        }
+    }
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    let describe = |(operator, nodes): (String, Vec<&str>)| match nodes[..] {
+        [only] => format!("{operator}: 1 node, {only:?}"),
+        _ => format!("{operator}: {} nodes, such as {:?}", nodes.len(), nodes[0]),
+    };
+    Err(ImportError::UnsupportedOperators(lacking.into_iter().map(describe).collect()))
+}
+
+/// What nearly every family uses.
+mod prelude {
+    pub(super) use super::Operator;
+    pub(super) use crate::graph::{Builder, ReduceOp, Result, ScalarOp, Value, ensure};
+    pub(super) use crate::import::onnx::bail;
+    pub(super) use crate::import::onnx::node::{Node, axes, axis, sizes};
+    pub(super) use crate::tensor::{ElementType, Tensor, TensorType};
+
+    /// Computes on `x` in its [widened](Builder::widen) type, so that a narrow float is rounded once, at the end.
+    pub(super) fn widened(b: &Builder, x: Value, compute: impl FnOnce(Value) -> Result<Value>) -> Result<Value> {
+        b.cast(compute(b.widen(x)?)?, b.element(x))
+    }
+}

@@ -1,0 +1,76 @@
+//! Operators that rearrange or repeat elements.
+
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("Concat", 4, concat),
+    Operator::new("Expand", 8, expand),
+    Operator::new("Flatten", 1, flatten),
+    Operator::new("Reshape", 5, reshape),
+    Operator::new("Squeeze", 1, squeeze),
+    Operator::new("Transpose", 1, transpose),
+    Operator::new("Unsqueeze", 1, unsqueeze),
+];
+
+fn concat(b: &Builder, n: &Node) -> Result<Value> {
+    let parts = n.inputs()?;
+    b.concat(&parts, axis(n.attribute("axis")?, b.rank(parts[0]))?)
+}
+
+fn expand(b: &Builder, n: &Node) -> Result<Value> {
+    let template = b.full(&TensorType::new(ElementType::Bool, sizes(&n.ints(1)?)?), false)?;
+    Ok(b.broadcast_together(&[n.input(0)?, template])?[0])
+}
+
+fn flatten(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let (shape, at) = (b.shape(x), n.attribute_or("axis", 1i64)?);
+    let (rows, columns) = shape.split_at(if at == shape.len() as i64 { shape.len() } else { axis(at, shape.len())? });
+    b.reshape(x, &[rows.iter().product(), columns.iter().product()])
+}
+
+fn reshape(b: &Builder, n: &Node) -> Result<Value> {
+    let (x, asked) = (n.input(0)?, n.ints(1)?);
+    let (ty, zero_copies) = (b.ty(x), !n.attribute_or("allowzero", false)?);
+    let inferred = asked.iter().position(|&extent| extent == -1);
+    let extent = |(axis, &extent): (usize, &i64)| match extent {
+        0 if zero_copies => b.extent(x, axis),
+        0.. => Ok(extent as usize),
+        _ if inferred == Some(axis) => Ok(1),
+        _ => bail!("cannot reshape {ty} to {asked:?}: only one extent may be negative, and it must be -1"),
+    };
+    let mut target = TensorType::new(ty.element, asked.iter().enumerate().map(extent).collect::<Result<Vec<_>>>()?);
+    if let Some(axis) = inferred {
+        let known = target.len();
+        ensure!(known > 0 && ty.len().is_multiple_of(known), "cannot reshape {ty} to {asked:?}: no extent fits the -1");
+        target.shape[axis] = ty.len() / known;
+    }
+    b.reshape(x, &target.shape)
+}
+
+fn squeeze(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let shape = b.shape(x);
+    match n.moved_ints("axes", 13, 1)? {
+        Some(listed) => without_axes(b, x, &axes(&listed, shape.len())?),
+        None => b.reshape(x, &shape.into_iter().filter(|&extent| extent != 1).collect::<Vec<_>>()),
+    }
+}
+
+/// `x` without `axes`, whose extents must be 1.
+pub(super) fn without_axes(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    (0..b.rank(x)).rev().filter(|axis| axes.contains(axis)).try_fold(x, |x, axis| b.squeeze(x, axis))
+}
+
+fn transpose(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    b.transpose(x, &n.attribute_or::<Vec<usize>>("perm", (0..b.rank(x)).rev().collect())?)
+}
+
+fn unsqueeze(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let Some(listed) = n.moved_ints("axes", 13, 1)? else { bail!("its axes are missing") };
+    let mut axes = axes(&listed, b.rank(x) + listed.len())?;
+    axes.sort_unstable();
+    axes.into_iter().try_fold(x, |x, axis| b.unsqueeze(x, axis))
+}

@@ -1,0 +1,76 @@
+//! The order in which to import a graph's nodes. The format demands a sorted list, but real exporters break that.
+
+use std::collections::{HashMap, HashSet};
+
+use super::bail;
+use super::proto::{GraphProto, NodeProto};
+use crate::graph::Result;
+
+/// The nodes that the outputs need, each after those that it reads, and otherwise in the file's order.
+pub(super) fn needed_nodes(graph: &GraphProto) -> Result<Vec<&NodeProto>> {
+    let mut producers = HashMap::new();
+    for (index, node) in graph.node.iter().enumerate() {
+        for name in node.output.iter().filter(|name| !name.is_empty()) {
+            if let Some(other) = producers.insert(name.as_str(), index) {
+                bail!("the nodes {:?} and {:?} both give {name:?}", graph.node[other].label(), node.label());
+            }
+        }
+    }
+    let producer = |name: &str| producers.get(name).copied();
+    let sources: Vec<Vec<usize>> =
+        graph.node.iter().map(|node| reads(node).into_iter().filter_map(producer).collect()).collect();
+    let sort = |roots: Vec<usize>| match postorder(&sources, roots) {
+        Ok(order) => Ok(order),
+        Err(cycle) => {
+            let names: Vec<String> = cycle.iter().map(|&index| format!("{:?}", graph.node[index].label())).collect();
+            bail!("the graph has a cycle: the node {} reads {}", names.join(" reads "), names[0])
+        }
+    };
+    let mut needed = sort(graph.output.iter().filter_map(|output| producer(&output.name)).collect())?;
+    needed.sort_unstable();
+    Ok(sort(needed)?.into_iter().map(|index| &graph.node[index]).collect())
+}
+
+/// What `roots` reach, each after its sources, or else a cycle. Models are too deep for recursion.
+fn postorder(sources: &[Vec<usize>], roots: Vec<usize>) -> Result<Vec<usize>, Vec<usize>> {
+    #[derive(Clone, Copy)]
+    enum Mark {
+        New,
+        OnPath { depth: usize },
+        Done,
+    }
+    let (mut marks, mut order) = (vec![Mark::New; sources.len()], Vec::new());
+    // `pending` holds the roots that are left, and then for each node of `path` the sources that are left.
+    let (mut path, mut pending) = (Vec::new(), vec![roots.iter()]);
+    while let Some(left) = pending.last_mut() {
+        match left.next().map(|&node| (node, marks[node])) {
+            Some((node, Mark::New)) => {
+                marks[node] = Mark::OnPath { depth: path.len() };
+                path.push(node);
+                pending.push(sources[node].iter());
+            }
+            Some((_, Mark::OnPath { depth })) => return Err(path.split_off(depth)),
+            Some((_, Mark::Done)) => {}
+            None => {
+                pending.pop();
+                order.extend(path.pop().inspect(|&node| marks[node] = Mark::Done));
+            }
+        }
+    }
+    Ok(order)
+}
+
+/// The names that `node` reads: its inputs, and what its subgraphs take from around them.
+fn reads(node: &NodeProto) -> Vec<&str> {
+    let mut names: Vec<&str> = node.input.iter().map(String::as_str).collect();
+    for graph in node.subgraphs() {
+        let local: HashSet<&str> = (graph.input.iter().map(|input| &input.name))
+            .chain(graph.initializer.iter().map(|tensor| &tensor.name))
+            .chain(graph.node.iter().flat_map(|node| &node.output))
+            .map(String::as_str)
+            .collect();
+        let used = graph.node.iter().flat_map(reads).chain(graph.output.iter().map(|output| output.name.as_str()));
+        names.extend(used.filter(|name| !local.contains(name)));
+    }
+    names
+}

@@ -1,0 +1,77 @@
+//! Loading a model's tensors, from the model itself or from the files beside it.
+//!
+//! A model may only name files in its own folder or below. That is judged by the name alone, and symbolic links are
+//! followed, because every file in the Hugging Face cache is a link that leaves its folder.
+
+use std::collections::HashMap;
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use bytes::Bytes;
+
+use super::proto::TensorProto;
+use super::{About, bail};
+use crate::graph::{Result, ensure};
+use crate::import::file;
+use crate::tensor::Tensor;
+
+pub(super) struct Weights {
+    /// `None` for a model that did not come from a file.
+    folder: Option<PathBuf>,
+    mapped: Mutex<HashMap<PathBuf, Bytes>>,
+}
+
+impl Weights {
+    pub fn new(folder: Option<&Path>) -> Self {
+        Self { folder: folder.map(Path::to_owned), mapped: Mutex::default() }
+    }
+
+    pub fn load(&self, tensor: &TensorProto) -> Result<Tensor> {
+        if tensor.data_location != TensorProto::EXTERNAL {
+            return Ok(tensor.to_tensor()?);
+        }
+        let entry = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+        let number = |key: &str| {
+            let parse = |text: &String| text.parse::<usize>().about(|| format!("its external {key} is {text:?}"));
+            entry(key).map(parse).transpose()
+        };
+        let Some(location) = entry("location") else { bail!("its data is external, but it names no file") };
+        let start = number("offset")?.unwrap_or(0);
+        // ONNX's own reader takes a length of 0 for none.
+        let length = number("length")?.filter(|&length| length != 0).unwrap_or(tensor.ty()?.byte_size());
+        let (file, end) = (self.file(location)?, start.saturating_add(length));
+        let size = file.len();
+        ensure!(end <= size, "{location:?} is cut short: it has {size} bytes, but the data is at {start}..{end}");
+        Ok(tensor.with_raw_data(file.slice(start..end))?)
+    }
+
+    fn file(&self, location: &str) -> Result<Bytes> {
+        let Some(folder) = &self.folder else {
+            bail!("its data is in the file {location:?}, so the model must be opened by its path");
+        };
+        let Some(path) = confined(Path::new(location)).map(|inside| folder.join(inside)) else {
+            bail!("its data is in {location:?}, which is outside the model's folder");
+        };
+        let mut mapped = self.mapped.lock().unwrap_or_else(PoisonError::into_inner);
+        if !mapped.contains_key(&path) {
+            let bytes = file::map(&path).about(|| format!("cannot read {path:?}, which must come with the model"))?;
+            ensure!(!file::is_lfs_pointer(&bytes), "{path:?} is a Git LFS pointer: fetch the data with `git lfs pull`");
+            mapped.insert(path.clone(), bytes);
+        }
+        Ok(mapped[&path].clone())
+    }
+}
+
+/// `location` without `.` and `..`, unless it is absolute or leaves the folder that it starts in.
+fn confined(location: &Path) -> Option<PathBuf> {
+    let mut path = PathBuf::new();
+    for component in location.components() {
+        match component {
+            Component::Normal(name) => path.push(name),
+            Component::CurDir => {}
+            Component::ParentDir => path.pop().then_some(())?,
+            Component::RootDir | Component::Prefix(_) => return None,
+        }
+    }
+    Some(path)
+}

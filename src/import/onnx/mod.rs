@@ -10,6 +10,10 @@ mod operators;
 mod order;
 mod proto;
 mod scope;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
 mod weights;
 
 use std::collections::HashSet;

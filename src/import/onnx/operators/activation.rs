@@ -47,8 +47,12 @@ fn prelu(b: &Builder, n: &Node) -> Result<Value> {
 fn log_softmax(b: &Builder, x: Value, axis: usize) -> Result<Value> {
     widened(b, x, |x| {
         let shifted = b.sub(x, b.reduce_keeping(ReduceOp::Max, x, &[axis])?)?;
-        let total = b.reduce_keeping(ReduceOp::Sum, b.unary(ScalarOp::Exp, shifted)?, &[axis])?;
-        b.sub(shifted, b.unary(ScalarOp::Log, total)?)
+        // The greatest element adds exactly 1 to the sum. Keeping that apart keeps a result near 0 accurate.
+        let sum = |x: Value| b.reduce_keeping(ReduceOp::Sum, x, &[axis]);
+        let is_greatest = b.equal(shifted, 0)?;
+        let ties = b.sub(sum(b.cast(is_greatest, b.element(x))?)?, 1)?;
+        let others = sum(b.select(is_greatest, 0, b.unary(ScalarOp::Exp, shifted)?)?)?;
+        b.sub(shifted, b.unary(ScalarOp::Log1p, b.add(others, ties)?)?)
     })
 }
 
@@ -61,4 +65,30 @@ fn along_softmax_axis(b: &Builder, n: &Node, apply: fn(&Builder, Value, usize) -
     let (shape, axis) = (b.shape(x), n.axis(x, 1)?);
     let rows = b.reshape(x, &[&shape[..axis], &[shape[axis..].iter().product()]].concat())?;
     b.reshape(apply(b, rows, axis)?, &shape)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn softmax_flattens_before_opset_13() {
+        let model =
+            |opset| TestModel::new(opset).input("x", floats(&[1, 2, 2], &[3.0; 4])).node("Softmax", &["x"], &["y"]);
+        assert_eq!(model(11).value("y"), floats(&[1, 2, 2], &[0.25; 4]));
+        assert_eq!(model(13).value("y"), floats(&[1, 2, 2], &[0.5; 4]));
+    }
+
+    #[test]
+    fn log_softmax_is_accurate_near_zero_and_with_ties() {
+        let model = TestModel::new(13).input("x", floats(&[2, 2], &[0.0, -40.0, 3.0, 3.0]));
+        let (tiny, half) = (-(-40f64).exp() as f32, -std::f32::consts::LN_2);
+        assert_eq!(model.node("LogSoftmax", &["x"], &["y"]).value("y"), floats(&[2, 2], &[tiny, -40.0, half, half]));
+    }
+
+    #[test]
+    fn an_empty_name_leaves_out_an_input() {
+        let model = TestModel::new(13).input("x", counting(&[3])).initializer("high", floats(&[], &[1.0]));
+        assert_eq!(model.node("Clip", &["x", "", "high"], &["y"]).value("y"), floats(&[3], &[0.0, 1.0, 1.0]));
+    }
 }

@@ -24,3 +24,16 @@ pub(super) fn convolve(b: &Builder, n: &Node, x: Value, filter: Value) -> Result
     check_fit(&window, &space)?;
     b.conv(x, filter, &window, n.attribute_or("group", 1)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn same_padding_puts_the_odd_cell_on_the_named_side() {
+        let model = TestModel::new(17).input("x", counting(&[1, 1, 4])).initializer("w", floats(&[1, 1, 3], &[1.0; 3]));
+        let model = model.node("Conv", &["x", "w"], &["y"]).with("strides", [2]);
+        assert_eq!(model.clone().with("auto_pad", "SAME_UPPER").value("y"), floats(&[1, 1, 2], &[3.0, 5.0]));
+        assert_eq!(model.with("auto_pad", "SAME_LOWER").value("y"), floats(&[1, 1, 2], &[1.0, 6.0]));
+    }
+}

@@ -83,3 +83,24 @@ fn split(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     };
     parts.into_iter().map(next).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn a_reverse_slice_takes_the_widest_bounds() {
+        let model = TestModel::new(13).input("x", counting(&[5])).ints("start", &[i64::MAX]).ints("end", &[i64::MIN]);
+        let model = model.ints("step", &[-2]).node("Slice", &["x", "start", "end", "", "step"], &["y"]);
+        assert_eq!(model.value("y"), floats(&[3], &[4.0, 2.0, 0.0]));
+    }
+
+    #[test]
+    fn gather_checks_constant_and_run_time_indices() {
+        let model = || TestModel::new(13).input("x", counting(&[5])).node("Gather", &["x", "i"], &["y"]);
+        assert_eq!(model().ints("i", &[-1, 2, 0]).value("y"), floats(&[3], &[4.0, 2.0, 0.0]));
+        assert_eq!(model().ints("i", &[1, 0, 3]).value("y"), floats(&[3], &[1.0, 0.0, 3.0]));
+        model().ints("i", &[5]).refuses("y", "the index 5 is outside");
+        model().input("i", tensor(&[], &[5])).refuses("y", &crate::Status::IndexOutOfRange.to_string());
+    }
+}

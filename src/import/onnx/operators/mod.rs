@@ -164,3 +164,28 @@ mod prelude {
         b.cast(compute(b.widen(x)?)?, b.element(x))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// With `CASTNET_BLESS` set, this writes the page instead.
+    #[test]
+    fn the_manual_lists_each_operator_once() {
+        let rows: BTreeMap<_, _> = all().map(|row| ((row.domain, row.name), row)).collect();
+        assert_eq!(rows.len(), all().count(), "an operator has two rows");
+        let mut page = format!(
+            "# ONNX operators\n\nEach operator is supported from the opset shown to opset {NEWEST_OPSET}. \
+             `CASTNET_BLESS=1 cargo test --lib manual`\nwrites this page from the importer's table.\n\n\
+             | Operator | From opset | Limits |\n| --- | --- | --- |\n"
+        );
+        for Operator { name, since, limits, .. } in rows.values() {
+            page += &format!("| {name} | {since} | {limits} |\n");
+        }
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/operators.md");
+        if std::env::var_os("CASTNET_BLESS").is_some() {
+            std::fs::write(path, &page).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == page, "run this test with CASTNET_BLESS=1");
+    }
+}

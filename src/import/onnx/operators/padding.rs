@@ -62,3 +62,17 @@ fn extend(b: &Builder, mut x: Value, axis: usize, mut left: [usize; 2], extensio
     }
     Ok(x)
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn a_margin_may_be_longer_than_the_input() {
+        let model = TestModel::new(19).input("x", tensor(&[3], &[0, 1, 2])).ints("pads", &[5, 4]);
+        let padded = |mode| model.clone().node("Pad", &["x", "pads"], &["y"]).with("mode", mode).value("y");
+        assert_eq!(padded("reflect"), tensor(&[12], &[1, 0, 1, 2, 1, 0, 1, 2, 1, 0, 1, 2]));
+        assert_eq!(padded("wrap"), tensor(&[12], &[1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0]));
+        assert_eq!(padded("edge"), tensor(&[12], &[0, 0, 0, 0, 0, 0, 1, 2, 2, 2, 2, 2]));
+    }
+}

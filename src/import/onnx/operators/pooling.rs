@@ -107,3 +107,16 @@ fn global(b: &Builder, n: &Node, reduce: impl FnOnce(Value, &[usize]) -> Result<
     let x = n.input(0)?;
     reduce(x, &(2..b.rank(x)).collect::<Vec<_>>())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn an_average_never_counts_what_ceil_mode_adds() {
+        let model = TestModel::new(19).input("x", floats(&[1, 1, 4], &[6.0; 4])).node("AveragePool", &["x"], &["y"]);
+        let model = model.with("kernel_shape", [3]).with("strides", [2]).with("pads", [1, 1]).with("ceil_mode", 1);
+        assert_eq!(model.clone().value("y"), floats(&[1, 1, 3], &[6.0; 3]));
+        assert_eq!(model.with("count_include_pad", 1).value("y"), floats(&[1, 1, 3], &[4.0, 6.0, 3.0]));
+    }
+}

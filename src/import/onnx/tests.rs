@@ -1,0 +1,117 @@
+//! Tests of what all operators share: files, options, names and errors.
+
+use super::proto::TensorProto;
+use super::testing::{TestModel, counting, floats};
+use crate::tensor::proto::Entry;
+use crate::{ImportOptions, ModelFile, Tensor, interpret};
+
+fn with_x() -> TestModel {
+    TestModel::new(17).input("x", counting(&[2]))
+}
+
+#[test]
+fn nodes_may_come_in_any_order_but_not_in_a_cycle() {
+    let unsorted = with_x().node("Add", &["a", "a"], &["y"]).node("Neg", &["x"], &["a"]);
+    assert_eq!(unsorted.value("y"), floats(&[2], &[-0.0, -2.0]));
+    let cyclic = with_x().node("Add", &["x", "a"], &["y"]).node("Neg", &["y"], &["a"]);
+    cyclic.refuses("y", r#"cycle: the node "y" reads "a" reads "y""#);
+}
+
+#[test]
+fn outputs_may_be_inputs_or_constants_and_unused_inputs_stay() {
+    let model = with_x().input("z", counting(&[3])).ints("c", &[7]).output("z").output("c").output("z");
+    assert_eq!(model.try_run().unwrap(), [counting(&[3]), Tensor::vector(&[7i64]), counting(&[3])]);
+}
+
+#[test]
+fn every_unsupported_operator_is_listed() {
+    let model = with_x().node("Warp", &["x"], &["a"]).node("Warp", &["a"], &["b"]).node("Weft", &["b"], &["y"]);
+    model.refuses("y", "Warp: 2 nodes, such as \"a\"\n  Weft: 1 node, \"y\"");
+}
+
+#[test]
+fn what_an_operator_does_not_read_is_an_error() {
+    with_x().node("Relu", &["x"], &["y"]).with("alpha", 0.5).refuses("y", r#"node "y" (Relu): the attribute "alpha""#);
+    with_x().node("Relu", &["x", "x"], &["y"]).refuses("y", "its input 1");
+    with_x().node("Relu", &["x"], &["y", "z"]).refuses("y", "its output 1");
+    with_x().node("LeakyRelu", &["x"], &["y"]).with("alpha", 1).refuses("y", "must be of type Float, not Int");
+}
+
+#[test]
+fn open_sizes_name_their_flags_and_shapes_bind_symbols() {
+    let model = TestModel::new(17).declared_input("a", &["n", ""], counting(&[2, 3]));
+    let mut model = model.declared_input("b", &["n", "m"], counting(&[2, 1]));
+    model.clone().refuses("b", "--shape a=NxN --dim n=N --dim m=N");
+    model.options.shapes.insert("a".into(), vec![2, 3]);
+    model.options.dims.insert("m".into(), vec![1]);
+    assert_eq!(model.clone().value("b"), counting(&[2, 1]));
+    model.options.dims.insert("n".into(), vec![5]);
+    model.clone().refuses("b", r#""n" is 5 by --dim, but 2 by the shape 2x3 of "a""#);
+    model.options.dims.insert("k".into(), vec![5]);
+    model.refuses("b", r#"no symbolic dimension "k""#);
+}
+
+#[test]
+fn a_shape_from_an_input_needs_its_value() {
+    let mut model = with_x().input("s", Tensor::vector(&[2i64, 1])).node("Reshape", &["x", "s"], &["y"]);
+    model.clone().refuses("y", "--const s=FILE");
+    model.options.constants.insert("s".into(), Tensor::vector(&[1i64, 2]));
+    assert_eq!(model.value("y"), counting(&[1, 2]));
+}
+
+#[test]
+fn initializers_load_when_used_and_can_be_replaced() {
+    let mut model = with_x().initializer("w", counting(&[2])).node("Add", &["x", "w"], &["y"]);
+    model.graph.initializer[0].raw_data.truncate(4);
+    assert_eq!(model.clone().value("x"), counting(&[2]));
+    model.clone().refuses("y", r#"the initializer "w": f32[2] needs 8 bytes"#);
+    model.options.params.insert("w".into(), floats(&[2], &[5.0, 7.0]));
+    assert_eq!(model.clone().value("y"), floats(&[2], &[5.0, 8.0]));
+    model.options.params.insert("w".into(), counting(&[1]));
+    model.refuses("y", "is f32[2], but is given f32[1]");
+}
+
+#[test]
+fn external_data_is_read_from_the_models_folder_alone() {
+    let root = tempfile::tempdir().unwrap();
+    let (blob, folder) = (root.path().join("blob"), root.path().join("model"));
+    std::fs::create_dir(&folder).unwrap();
+    std::fs::write(&blob, [&[9; 3], counting(&[2]).bytes(), &[9]].concat()).unwrap();
+    std::os::unix::fs::symlink(&blob, folder.join("weights")).unwrap();
+    let load = |location: &str, offset: &str| {
+        let mut model = TestModel::new(17).initializer("w", floats(&[2], &[4.0; 2])).output("w");
+        let entries = [("location", location), ("offset", offset)];
+        let tensor = &mut model.graph.initializer[0];
+        tensor.external_data = entries.map(|(key, value)| Entry { key: key.into(), value: value.into() }).into();
+        tensor.data_location = TensorProto::EXTERNAL;
+        std::fs::write(folder.join("model.onnx"), model.bytes()).unwrap();
+        let module = ModelFile::open(folder.join("model.onnx")).unwrap().import(&ImportOptions::default());
+        module.map(|module| interpret(&module.functions()[0], &[]).unwrap()).map_err(|error| error.to_string())
+    };
+    assert_eq!(load("./weights", "3").unwrap(), [counting(&[2])]);
+    assert!(load("weights", "5").unwrap_err().contains("cut short"));
+    assert!(load("absent.bin", "0").unwrap_err().contains("absent.bin"));
+    assert!(load("../blob", "3").unwrap_err().contains("outside"));
+    assert!(load(blob.to_str().unwrap(), "3").unwrap_err().contains("outside"));
+}
+
+#[test]
+fn a_file_that_is_no_model_is_called_what_it_is() {
+    let complaint = |bytes: &[u8]| ModelFile::from_bytes(bytes).unwrap_err().to_string();
+    let files: [(&[u8], &str); 7] = [
+        (b"", "empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (b"\n\n<!DOCTYPE html>", "web page"),
+        (b"PK\x03\x04archive/data.pkl", "PyTorch"),
+        (b"\x80\x02}q\x00.", "pickle"),
+        (b"\x02\0\0\0\0\0\0\0{}", "safetensors"),
+        (b"\x1f\x8b\x08", "gzip"),
+    ];
+    for (bytes, expected) in files {
+        assert!(complaint(bytes).contains(expected), "{}", complaint(bytes));
+    }
+    let whole = with_x().output("x").bytes();
+    assert!((1..whole.len()).all(|length| complaint(&whole[..length]).contains("cut short")));
+    let folder = tempfile::tempdir().unwrap();
+    assert!(ModelFile::open(folder.path()).unwrap_err().to_string().contains("it is a folder"));
+}

@@ -5,12 +5,24 @@ mod tensor;
 pub mod graph;
 mod import;
 mod interpret;
+mod optimize;
 mod target;
 
+mod codegen;
 mod emit;
+mod kernel;
+mod program;
 
+mod compile;
+mod diagnose;
+mod execute;
+
+pub use castnet_runtime_stub as stub;
 pub use castnet_runtime_stub::abi::Status;
+pub use compile::{CompileError, CompileOptions, Compiled, Dump, compile, optimize};
+pub use diagnose::{DiagnoseError, Difference, first_difference};
 pub use emit::{EmitError, Weights, symbol_prefix};
+pub use execute::{ExecuteError, execute};
 pub use graph::{Function, Module};
 pub use import::{DeclaredTensor, Dimension, ImportError, ImportOptions, ModelFile};
 pub use interpret::{InterpretError, interpret};

@@ -88,6 +88,25 @@ impl Module {
         &self.functions
     }
 
+    /// A module whose one function is `function` with `values` of its graph as its outputs.
+    pub(crate) fn probe(&self, function: &Function, values: &[Value]) -> Result<Self> {
+        let mut module = Self { functions: Vec::new(), ..self.clone() };
+        let outputs =
+            values.iter().map(|&value| module.add_placeholder("probe", function.graph[value].ty.clone())).collect();
+        let graph = super::rewrite(&Graph { results: values.to_vec(), ..function.graph.clone() }, &|_| Ok(None))?;
+        module.functions.push(Function {
+            name: function.name.clone(),
+            inputs: function.inputs.clone(),
+            outputs,
+            graph,
+        });
+        Ok(module)
+    }
+
+    pub(crate) fn functions_mut(&mut self) -> &mut [Function] {
+        &mut self.functions
+    }
+
     /// Every constant, with its name and data.
     pub fn constants(&self) -> impl Iterator<Item = (Constant, &str, &Tensor)> {
         (0..).zip(&self.constants).map(|(index, (name, tensor))| (Constant(index), &**name, tensor))

@@ -38,7 +38,7 @@ impl Builder {
         match (&source.op, &source.inputs[..]) {
             _ if source.ty.shape == shape => Ok(x),
             (Op::Reshape(_), &[inner]) => self.reshape(inner, shape),
-            (Op::View(view), &[inner]) if let Some(view) = reshaped(view, shape) => self.view(inner, view),
+            (Op::View(view), &[inner]) if let Some(view) = view.reshaped(shape) => self.view(inner, view),
             _ if let Some(view) = View::squeezing(&source.ty.shape, shape) => self.view(x, view),
             _ => self.push(Op::Reshape(shape.to_vec()), &[x]),
         }
@@ -141,42 +141,6 @@ impl Builder {
             _ => self.push(Op::Concat { axis }, &filled),
         }
     }
-}
-
-/// The view that reads what `view` does, under `shape`, if the reshape only merges axes that continue each other.
-fn reshaped(view: &View, shape: &[usize]) -> Option<View> {
-    if shape.contains(&0) {
-        return None;
-    }
-    // Runs of axes that read like one, innermost first: each is its innermost axis and its total extent.
-    let mut runs: Vec<(usize, usize)> = Vec::new();
-    for axis in (0..view.shape.len()).rev().filter(|&axis| view.shape[axis] != 1) {
-        match runs.last_mut() {
-            Some((inner, extent))
-                if view.coordinates.iter().all(|c| c.steps[axis] == c.steps[*inner] * *extent as i64) =>
-            {
-                *extent *= view.shape[axis];
-            }
-            _ => runs.push((axis, view.shape[axis])),
-        }
-    }
-    let mut coordinates: Vec<Affine> =
-        view.coordinates.iter().map(|c| Affine::constant(c.offset, shape.len())).collect();
-    let mut axes = (0..shape.len()).rev().filter(|&axis| shape[axis] != 1);
-    for (inner, extent) in runs {
-        let mut covered = 1;
-        while covered < extent {
-            let axis = axes.next()?;
-            for (new, old) in coordinates.iter_mut().zip(&view.coordinates) {
-                new.steps[axis] = old.steps[inner] * covered as i64;
-            }
-            covered *= shape[axis];
-        }
-        if covered != extent {
-            return None;
-        }
-    }
-    Some(View { shape: shape.to_vec(), coordinates })
 }
 
 /// The shape to which NumPy's rule repeats tensors of all these shapes.

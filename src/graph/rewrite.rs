@@ -13,13 +13,20 @@ pub(crate) struct Rewrite<'a> {
     pub node: &'a Node,
     /// Its operands in the new graph.
     pub inputs: &'a [Value],
+    graph: &'a Graph,
     use_counts: &'a [usize],
 }
 
 impl Rewrite<'_> {
-    /// Whether nothing else read this operand in the old graph, so that replacing it duplicates no work.
-    pub fn is_only_user(&self, operand: usize) -> bool {
-        self.use_counts[self.node.inputs[operand].index()] == 1
+    /// Whether in the old graph nothing else read this operand, or any operand of it that is `costly`. Replacing them
+    /// then repeats no work.
+    pub fn is_only_user(&self, operand: usize, costly: impl Fn(&Op) -> bool) -> bool {
+        let operand = self.node.inputs[operand];
+        let inner = self.graph[operand]
+            .inputs
+            .iter()
+            .filter(|&&input| !costly(&self.graph[operand].op) && costly(&self.graph[input].op));
+        inner.chain([&operand]).all(|value| self.use_counts[value.index()] == 1)
     }
 }
 
@@ -64,7 +71,7 @@ fn copy(builder: &Builder, graph: &Graph, arguments: &[Value], rule: Rule) -> Re
                     Ok(Iteration { proceed: results[0], carried: carried.to_vec(), stacked: stacked.to_vec() })
                 })?
             }
-            op => match rule(&Rewrite { builder, node, inputs: &inputs, use_counts: &use_counts })? {
+            op => match rule(&Rewrite { builder, node, inputs: &inputs, graph, use_counts: &use_counts })? {
                 Some(replacement) => {
                     let ty = builder.ty(replacement);
                     super::ensure!(ty == node.ty, "{} of type {} was replaced by {ty}", op.name(), node.ty);

@@ -119,9 +119,50 @@ impl View {
         Self { shape: self.shape.clone(), coordinates: inner.coordinates.iter().map(compose).collect() }
     }
 
+    /// The view that reads what this one does, under `shape`, if the reshape only merges axes that continue each other.
+    pub(crate) fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        if shape.contains(&0) {
+            return None;
+        }
+        // Runs of axes that read like one, innermost first: each is its innermost axis and its total extent.
+        let mut runs: Vec<(usize, usize)> = Vec::new();
+        for axis in (0..self.shape.len()).rev().filter(|&axis| self.shape[axis] != 1) {
+            match runs.last_mut() {
+                Some((inner, extent))
+                    if self.coordinates.iter().all(|c| c.steps[axis] == c.steps[*inner] * *extent as i64) =>
+                {
+                    *extent *= self.shape[axis];
+                }
+                _ => runs.push((axis, self.shape[axis])),
+            }
+        }
+        let mut coordinates: Vec<Affine> =
+            self.coordinates.iter().map(|c| Affine::constant(c.offset, shape.len())).collect();
+        let mut axes = (0..shape.len()).rev().filter(|&axis| shape[axis] != 1);
+        for (inner, extent) in runs {
+            let mut covered = 1;
+            while covered < extent {
+                let axis = axes.next()?;
+                for (new, old) in coordinates.iter_mut().zip(&self.coordinates) {
+                    new.steps[axis] = old.steps[inner] * covered as i64;
+                }
+                covered *= shape[axis];
+            }
+            if covered != extent {
+                return None;
+            }
+        }
+        Some(Self { shape: shape.to_vec(), coordinates })
+    }
+
     /// The position read in a source that has these strides.
     pub(crate) fn position(&self, strides: Vec<i64>) -> Affine {
         Affine { offset: 0, steps: strides }.after(&self.coordinates, self.shape.len())
+    }
+
+    /// Whether it repeats along some axis.
+    pub(crate) fn is_broadcast(&self) -> bool {
+        (0..self.shape.len()).any(|axis| self.shape[axis] > 1 && self.repeats_along(axis))
     }
 
     /// Whether moving along `axis` reads the same element again.

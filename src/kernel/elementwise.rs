@@ -19,6 +19,8 @@ pub(crate) enum Writes {
     Distinct,
     /// They can, so the points are visited in row-major order by one thread.
     Ordered,
+    /// They can, and each adds to what is there, so one thread visits them in any order.
+    Summed,
 }
 
 impl Elementwise {
@@ -28,6 +30,7 @@ impl Elementwise {
         let (axes, grain) = match self.writes {
             Writes::Distinct => (simplifier.reordered(&self.axes, 0), GRAIN),
             Writes::Ordered => (simplifier.in_order(&self.axes), usize::MAX / 2),
+            Writes::Summed => (simplifier.reordered(&self.axes, 0), usize::MAX / 2),
         };
         let axis = axes[axes.len() - 1];
         b.share(&axes, grain, b.target.lanes(), |point, length| {

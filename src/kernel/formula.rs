@@ -2,9 +2,10 @@
 
 use super::builder::Builder;
 use super::index::{Index, Var};
-use super::ir::Reg;
+use super::ir::{Reg, Type};
 use super::scalar::Operand;
 use crate::graph::ScalarOp;
+use crate::target::Target;
 use crate::tensor::{ElementType, Scalar};
 
 /// The position of a term in its formula.
@@ -22,6 +23,15 @@ pub(crate) enum Term {
     /// The element of a buffer at an index.
     Load(usize, Index),
     Map(ScalarOp, Vec<TermId>),
+}
+
+impl Term {
+    fn index(&self) -> Option<&Index> {
+        match self {
+            Self::Load(_, index) | Self::Position(index) => Some(index),
+            _ => None,
+        }
+    }
 }
 
 /// Terms over the kernel's axes, each after its operands.
@@ -117,6 +127,18 @@ impl Formula {
         self.terms.iter().filter(|(_, term)| matches!(term, Term::Map(..))).count()
     }
 
+    /// Whether `output`, whose subject is an `f32`, can be written in a tile whose lanes lie along `axis`.
+    pub fn suits_tile(&self, target: &Target, output: &Output, axis: Var) -> bool {
+        let (b, mut origin) = (Builder::new(target), Point::default());
+        for index in self.terms.iter().filter_map(|(_, term)| term.index()).chain([&output.position]) {
+            origin.0.extend(
+                index.variables().into_iter().filter(|var| var.id < FIRST_LOOKUP).map(|var| (var.id, 0.into())),
+            );
+        }
+        let lanes = Lanes { axis, count: axis.extent.min(2) };
+        b.try_tile(|| self.write(&b, output, &origin, lanes, Some(b.value(Type::F32, 0.0))))
+    }
+
     pub(super) fn indices_mut(&mut self) -> impl Iterator<Item = &mut Index> {
         self.terms.iter_mut().filter_map(|(_, term)| match term {
             Term::Load(_, index) | Term::Position(index) => Some(index),
@@ -131,10 +153,7 @@ impl Formula {
         for &(var, value) in &self.lookups {
             let is_open = |var: Var| point.get(var).is_none() || varying.iter().any(|axis| axis.id == var.id);
             let mut needed = self.terms.iter().zip(self.needs(value)).filter(|(_, needed)| *needed);
-            let waits = needed.any(|((_, term), _)| match term {
-                Term::Load(_, index) | Term::Position(index) => index.mentions(&is_open),
-                _ => false,
-            });
+            let waits = needed.any(|((_, term), _)| term.index().is_some_and(|index| index.mentions(&is_open)));
             if !waits && point.get(var).is_none() {
                 let value = self.evaluate(b, value, &point, Lanes { axis: var, count: 1 }, None);
                 let clamped = b.min(b.max(value, 0), var.extent as i64 - 1);

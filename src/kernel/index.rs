@@ -85,6 +85,14 @@ impl Index {
         self.terms.iter().any(|(atom, _)| atom.mentions(test))
     }
 
+    pub fn variables(&self) -> Vec<Var> {
+        let inside = |(atom, _): &(Atom, i64)| match atom {
+            Atom::Var(var) => vec![*var],
+            Atom::Quotient(dividend, _) | Atom::Remainder(dividend, _) => dividend.variables(),
+        };
+        self.terms.iter().flat_map(inside).collect()
+    }
+
     /// How much the value grows with `var`, if it grows evenly.
     pub fn stride(&self, var: Var) -> Option<i64> {
         let mut involved = self.terms.iter().filter(|(atom, _)| atom.mentions(&|other| other.id == var.id));

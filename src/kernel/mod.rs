@@ -22,7 +22,6 @@ mod tiling;
 use builder::Builder;
 pub(crate) use elementwise::{Elementwise, Writes};
 pub(crate) use formula::{Formula, Output, Term, TermId};
-use formula::{Lanes, Point};
 pub(crate) use index::{Atom, Index, Var};
 pub(crate) use matmul::{Matmul, Matrix, Panels};
 pub(crate) use plane::{Plane, Slide};
@@ -99,15 +98,5 @@ impl Descriptor {
 impl std::fmt::Display for Summary {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {}", self.kind, Dims(if self.extents.is_empty() { &[1] } else { &self.extents }))
-    }
-}
-
-impl Formula {
-    /// Whether `output` can be written inside a tile whose lanes lie along `axis`, one of `axes`.
-    pub fn suits_tile(&self, target: &Target, output: &Output, axes: &[Var], axis: Var) -> bool {
-        let b = Builder::new(target);
-        let origin = Point::new(axes, &vec![Index::default(); axes.len()]);
-        let lanes = Lanes { axis, count: axis.extent.min(2) };
-        b.try_tile(|| self.write(&b, output, &origin, lanes, Some(b.value(ir::Type::F32, 0.0))))
     }
 }

@@ -1,0 +1,195 @@
+//! Entry points: the steps of a program, in the C ABI.
+
+use std::mem::offset_of;
+
+use castnet_runtime_stub::abi::{Pool, Tracer};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{I8, I32, I64};
+use cranelift_codegen::ir::{InstBuilder, Signature, Value};
+
+use super::{Body, Effort, MEMORY};
+use crate::codegen::{Generator, Result, Routine, Tracing};
+use crate::program::{BufferId, Cell, Launch, Program, Step, Storage};
+
+/// The most steps in one routine. Cranelift's time grows faster than a routine's length.
+const MAX_STEPS: usize = 128;
+
+/// An entry point, or a part of one, that is being built.
+struct Entry<'a> {
+    name: &'a str,
+    program: &'a Program,
+    tracing: Tracing,
+    /// The weights, `io`, the workspace, the pool and, with tracing, the tracer.
+    parameters: &'a [Value],
+}
+
+impl Generator<'_> {
+    fn entry_signature(&self, tracing: Tracing) -> Signature {
+        self.backend.signature(&[I64; 5][..if tracing == Tracing::On { 5 } else { 4 }], &[I32])
+    }
+
+    pub(in crate::codegen) fn sequence(
+        &mut self,
+        name: &str,
+        program: &Program,
+        steps: &[Step],
+        tracing: Tracing,
+    ) -> Result<Routine> {
+        self.define(name.to_owned(), self.entry_signature(tracing), Effort::AsWritten, |this, body, parameters| {
+            this.steps(body, &Entry { name, program, tracing, parameters }, steps)?;
+            let success = body.b.ins().iconst(I32, 0);
+            body.b.ins().return_(&[success]);
+            Ok(())
+        })
+    }
+
+    fn steps(&mut self, body: &mut Body, entry: &Entry, steps: &[Step]) -> Result<()> {
+        if steps.len() <= MAX_STEPS {
+            return steps.iter().try_for_each(|step| self.step(body, entry, step));
+        }
+        for part in steps.chunks(MAX_STEPS) {
+            let name = format!("{}_part_{}", entry.name, self.code.labels.len());
+            let routine = self.sequence(&name, entry.program, part, entry.tracing)?;
+            let callee = body.import(routine, self.entry_signature(entry.tracing));
+            let call = body.b.ins().call(callee, entry.parameters);
+            let status = body.b.inst_results(call)[0];
+            body.return_if(status, status);
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, body: &mut Body, entry: &Entry, step: &Step) -> Result<()> {
+        match step {
+            Step::Launch(launch) => {
+                self.trace(body, entry, launch, 0);
+                self.launch(body, entry, launch)?;
+                self.trace(body, entry, launch, 1);
+            }
+            Step::Check(ok, status) => {
+                let ok = entry.flag(body, *ok);
+                let (failed, status) =
+                    (body.b.ins().icmp_imm_u(IntCC::Equal, ok, 0), body.b.ins().iconst(I32, *status as i64));
+                body.return_if(failed, status);
+            }
+            Step::If { condition, then, otherwise } => {
+                let condition = entry.flag(body, *condition);
+                body.when(condition, |body| self.steps(body, entry, then))?;
+                let inverse = body.b.ins().icmp_imm_u(IntCC::Equal, condition, 0);
+                body.when(inverse, |body| self.steps(body, entry, otherwise))?;
+            }
+            Step::Loop { proceed, counter, limit, body: steps } => {
+                let [head, inside, after] = [(); 3].map(|()| body.b.create_block());
+                let counter = entry.address(body, *counter);
+                body.b.ins().jump(head, &[]);
+                body.b.switch_to_block(head);
+                let (proceed, count) = (entry.flag(body, *proceed), body.b.ins().load(I64, MEMORY, counter, 0));
+                let below_limit = body.b.ins().icmp_imm_s(IntCC::SignedLessThan, count, *limit as i64);
+                let proceed = body.b.ins().band(proceed, below_limit);
+                body.b.ins().brif(proceed, inside, &[], after, &[]);
+                body.b.switch_to_block(inside);
+                self.steps(body, entry, steps)?;
+                let next = body.b.ins().iadd_imm_s(count, 1);
+                body.b.ins().store(MEMORY, next, counter, 0);
+                body.b.ins().jump(head, &[]);
+                body.b.switch_to_block(after);
+            }
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, body: &mut Body, entry: &Entry, launch: &Launch) -> Result<()> {
+        let kernel = &self.library.kernels[launch.kernel.0];
+        let buffers = launch.buffers.iter().chain(&launch.scratch);
+        let mut pointers: Vec<Value> = buffers.map(|&buffer| entry.address(body, (buffer, 0))).collect();
+        if launch.scratch.is_some() {
+            pointers.push(body.b.ins().iadd_imm_s(entry.parameters[2], entry.program.workspace_size as i64));
+        }
+        let arguments = body.pointer_array(&pointers);
+        let count = body.b.ins().iconst(I64, kernel.code.item.extent as i64);
+        let routine = self.kernels[launch.kernel.0];
+        let task = body.import(routine, self.backend.kernel_signature());
+        if kernel.is_parallel {
+            let dispatcher = self.dispatcher()?;
+            let through = Routine { stack_size: dispatcher.stack_size + routine.stack_size, ..dispatcher };
+            let (callee, task) =
+                (body.import(through, self.backend.signature(&[I64; 4], &[])), body.b.ins().func_addr(I64, task));
+            body.b.ins().call(callee, &[entry.parameters[3], task, arguments, count]);
+        } else {
+            let zero = body.b.ins().iconst(I64, 0);
+            body.b.ins().call(task, &[arguments, zero, zero, count]);
+        }
+        Ok(())
+    }
+
+    /// The routine `(pool, task, arguments, count)`, which runs a task in the pool if there is one.
+    fn dispatcher(&mut self) -> Result<Routine> {
+        if let Some(routine) = self.dispatcher {
+            return Ok(routine);
+        }
+        let signature = self.backend.signature(&[I64; 4], &[]);
+        let routine =
+            self.define("dispatch".to_owned(), signature.clone(), Effort::Optimize, |_, body, parameters| {
+                let &[pool, task, arguments, count] = parameters else { unreachable!("the signature has four") };
+                // The task and the pool's function also take four words.
+                let signature = body.b.import_signature(signature);
+                body.when(pool, |body| {
+                    let [parallel_for, context] = [offset_of!(Pool, parallel_for), offset_of!(Pool, context)]
+                        .map(|field| body.field(pool, field));
+                    body.b.ins().call_indirect(signature, parallel_for, &[context, task, arguments, count]);
+                });
+                let alone = body.b.ins().icmp_imm_u(IntCC::Equal, pool, 0);
+                body.when(alone, |body| {
+                    let zero = body.b.ins().iconst(I64, 0);
+                    body.b.ins().call_indirect(signature, task, &[arguments, zero, zero, count]);
+                });
+                body.b.ins().return_(&[]);
+                Ok(())
+            })?;
+        Ok(*self.dispatcher.insert(routine))
+    }
+
+    fn trace(&self, body: &mut Body, entry: &Entry, launch: &Launch, ended: i64) {
+        if entry.tracing == Tracing::On {
+            let tracer = entry.parameters[4];
+            let [event, context] =
+                [offset_of!(Tracer, event), offset_of!(Tracer, context)].map(|field| body.field(tracer, field));
+            let [number, ended] = [launch.number as i64, ended].map(|word| body.b.ins().iconst(I32, word));
+            let signature = body.b.import_signature(self.backend.signature(&[I64, I32, I32], &[]));
+            body.b.ins().call_indirect(signature, event, &[context, number, ended]);
+        }
+    }
+}
+
+impl Entry<'_> {
+    fn address(&self, body: &mut Body, (BufferId(buffer), byte): Cell) -> Value {
+        let (base, offset) = match self.program.buffers[buffer].storage {
+            Storage::Weights(offset) => (self.parameters[0], offset),
+            Storage::Io(position) => (body.pointer_at(self.parameters[1], position), 0),
+            Storage::Workspace(offset) => (self.parameters[2], offset),
+            Storage::Unplaced => unreachable!("the plan was verified"),
+        };
+        body.b.ins().iadd_imm_s(base, (offset + byte) as i64)
+    }
+
+    /// The `bool` in a cell, as 0 or 1.
+    fn flag(&self, body: &mut Body, cell: Cell) -> Value {
+        let address = self.address(body, cell);
+        let byte = body.b.ins().load(I8, MEMORY, address, 0);
+        body.b.ins().icmp_imm_u(IntCC::NotEqual, byte, 0)
+    }
+}
+
+impl Body<'_> {
+    /// A pointer in a struct of pointers, which has this offset on the machine that compiles.
+    fn field(&mut self, base: Value, offset: usize) -> Value {
+        self.pointer_at(base, offset / size_of::<usize>())
+    }
+
+    fn return_if(&mut self, condition: Value, status: Value) {
+        let [exit, after] = [(); 2].map(|()| self.b.create_block());
+        self.b.ins().brif(condition, exit, &[], after, &[]);
+        self.b.switch_to_block(exit);
+        self.b.ins().return_(&[status]);
+        self.b.switch_to_block(after);
+    }
+}

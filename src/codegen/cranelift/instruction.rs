@@ -1,0 +1,266 @@
+//! The vector IR's instructions in Cranelift's, for one lane or four.
+
+use std::collections::HashMap;
+
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::types::{F32, F64, I8X16, I32, I64};
+use cranelift_codegen::ir::{self, ConstantData, Endianness, InstBuilder, MemFlagsData, Value};
+use cranelift_frontend::{FunctionBuilder, Variable};
+
+use super::MEMORY;
+use crate::kernel::ir::{Access, Address, Binary, Instruction, Reg, Type, Unary};
+use crate::kernel::{Atom, Index};
+
+/// What the names in a routine's statements stand for.
+pub(super) struct Scope {
+    lanes: usize,
+    has_fma: bool,
+    registers: HashMap<u32, Variable>,
+    pub variables: HashMap<u32, Value>,
+    pub buffers: HashMap<usize, Variable>,
+}
+
+fn lane_type(ty: Type) -> ir::Type {
+    match ty {
+        Type::F32 => F32,
+        Type::F64 => F64,
+        Type::I32 => I32,
+        Type::I64 => I64,
+    }
+}
+
+fn bitcast(b: &mut FunctionBuilder, x: Value, to: ir::Type) -> Value {
+    let flags = MemFlagsData::new().with_endianness(Endianness::Little);
+    if b.func.dfg.value_type(x) == to { x } else { b.ins().bitcast(to, flags, x) }
+}
+
+impl Scope {
+    pub fn new(lanes: usize, has_fma: bool) -> Self {
+        Self { lanes, has_fma, registers: HashMap::new(), variables: HashMap::new(), buffers: HashMap::new() }
+    }
+
+    pub fn add_buffer(&mut self, b: &mut FunctionBuilder, number: usize, pointer: Value) {
+        let variable = b.declare_var(I64);
+        b.def_var(variable, pointer);
+        self.buffers.insert(number, variable);
+    }
+
+    pub fn get(&self, b: &mut FunctionBuilder, reg: Reg) -> Value {
+        b.use_var(self.registers[&reg.id])
+    }
+
+    pub fn set(&mut self, b: &mut FunctionBuilder, result: Reg, instruction: &Instruction) {
+        let (value, ty) = (self.compute(b, result.ty, instruction), self.ty(result.ty));
+        let variable = *self.registers.entry(result.id).or_insert_with(|| b.declare_var(ty));
+        b.def_var(variable, value);
+    }
+
+    pub fn pointer(&self, b: &mut FunctionBuilder, address: &Address) -> Value {
+        let (base, offset) = (b.use_var(self.buffers[&address.buffer]), self.index(b, &address.offset));
+        b.ins().iadd(base, offset)
+    }
+
+    pub fn store(&self, b: &mut FunctionBuilder, access: &Access, value: Reg) {
+        let ((base, offset), value) = (self.location(b, &access.address), self.get(b, value));
+        let size = access.element.size() as i32;
+        if access.lanes == self.lanes && size >= 4 {
+            b.ins().store(MEMORY, value, base, offset);
+            return;
+        }
+        for lane in 0..access.lanes {
+            let x = if self.lanes == 1 { value } else { b.ins().extractlane(value, lane as u8) };
+            let offset = offset + lane as i32 * size;
+            match size {
+                1 => b.ins().istore8(MEMORY, x, base, offset),
+                2 => b.ins().istore16(MEMORY, x, base, offset),
+                _ => b.ins().store(MEMORY, x, base, offset),
+            };
+        }
+    }
+
+    fn ty(&self, ty: Type) -> ir::Type {
+        lane_type(ty).by(self.lanes as u32).expect("Cranelift has vectors of four lanes")
+    }
+
+    /// A base and a displacement.
+    fn location(&self, b: &mut FunctionBuilder, address: &Address) -> (Value, i32) {
+        if address.offset.terms().is_empty() && address.offset.constant().abs() <= 1 << 30 {
+            return (b.use_var(self.buffers[&address.buffer]), address.offset.constant() as i32);
+        }
+        (self.pointer(b, address), 0)
+    }
+
+    fn index(&self, b: &mut FunctionBuilder, index: &Index) -> Value {
+        let mut sum = b.ins().iconst(I64, index.constant());
+        for (atom, factor) in index.terms() {
+            let value = match atom {
+                Atom::Var(var) => self.variables[&var.id],
+                Atom::Quotient(dividend, divisor) | Atom::Remainder(dividend, divisor) => {
+                    let (x, y) = (self.index(b, dividend), b.ins().iconst(I64, *divisor));
+                    if matches!(atom, Atom::Quotient(..)) { b.ins().udiv(x, y) } else { b.ins().urem(x, y) }
+                }
+            };
+            let term = b.ins().imul_imm_s(value, *factor);
+            sum = b.ins().iadd(sum, term);
+        }
+        sum
+    }
+
+    fn compute(&self, b: &mut FunctionBuilder, ty: Type, instruction: &Instruction) -> Value {
+        let operands: Vec<Value> = instruction.operands().iter().map(|&reg| self.get(b, reg)).collect();
+        match (instruction, &operands[..]) {
+            (&Instruction::Constant(bits), _) => self.constant(b, ty, |_| bits),
+            (Instruction::LaneNumbers, _) => self.constant(b, ty, |lane| lane),
+            (Instruction::Index(index), _) => self.index(b, index),
+            (Instruction::Load(access), _) => self.load(b, access),
+            (Instruction::Copy(_), &[x]) => x,
+            (&Instruction::Unary(op, from), &[x]) => self.unary(b, op, from.ty, ty, x),
+            (&Instruction::Binary(op, [from, _]), &[x, y]) if from.ty.is_float() => self.float_binary(b, op, x, y),
+            (&Instruction::Binary(op, _), &[x, y]) => self.integer_binary(b, op, x, y),
+            (Instruction::MulAdd(_), &[x, y, z]) if self.has_fma => b.ins().fma(x, y, z),
+            (Instruction::MulAdd(_), &[x, y, z]) => {
+                let product = b.ins().fmul(x, y);
+                b.ins().fadd(z, product)
+            }
+            (Instruction::Select(_), &[mask, x, y]) => self.select(b, mask, x, y),
+            _ => unreachable!("each instruction has its own number of operands"),
+        }
+    }
+
+    fn constant(&self, b: &mut FunctionBuilder, ty: Type, bits: impl Fn(u64) -> u64) -> Value {
+        match ty {
+            _ if self.lanes > 1 => {
+                let data: ConstantData =
+                    (0..self.lanes as u64).flat_map(|lane| (bits(lane) as u32).to_le_bytes()).collect();
+                let data = b.func.dfg.constants.insert(data);
+                b.ins().vconst(self.ty(ty), data)
+            }
+            Type::F32 => b.ins().f32const(ir::immediates::Ieee32::with_bits(bits(0) as u32)),
+            Type::F64 => b.ins().f64const(ir::immediates::Ieee64::with_bits(bits(0))),
+            Type::I32 | Type::I64 => b.ins().iconst(lane_type(ty), bits(0) as i64),
+        }
+    }
+
+    fn load(&self, b: &mut FunctionBuilder, access: &Access) -> Value {
+        let (base, offset) = self.location(b, &access.address);
+        let (ty, size) = (Type::of(access.element), access.element.size() as i32);
+        if access.lanes == self.lanes && access.step == 1 && size == 4 {
+            return b.ins().load(self.ty(ty), MEMORY, base, offset);
+        }
+        let element = |b: &mut FunctionBuilder, lane: usize| {
+            let offset = offset + lane as i32 * access.step as i32 * size;
+            match (size, access.element.is_signed()) {
+                (1, false) => b.ins().uload8(I32, MEMORY, base, offset),
+                (1, true) => b.ins().sload8(I32, MEMORY, base, offset),
+                (2, false) => b.ins().uload16(I32, MEMORY, base, offset),
+                (2, true) => b.ins().sload16(I32, MEMORY, base, offset),
+                _ => b.ins().load(lane_type(ty), MEMORY, base, offset),
+            }
+        };
+        let first = element(b, 0);
+        let first = if self.lanes == 1 { first } else { b.ins().splat(self.ty(ty), first) };
+        (1..access.lanes).filter(|_| access.step != 0).fold(first, |vector, lane| {
+            let x = element(b, lane);
+            b.ins().insertlane(vector, x, lane as u8)
+        })
+    }
+
+    fn unary(&self, b: &mut FunctionBuilder, op: Unary, from: Type, to: Type, x: Value) -> Value {
+        let (ty, signed) = (self.ty(to), op == Unary::Convert);
+        match op {
+            Unary::Sqrt => b.ins().sqrt(x),
+            Unary::Floor => b.ins().floor(x),
+            Unary::Ceil => b.ins().ceil(x),
+            Unary::Round => b.ins().nearest(x),
+            Unary::ShiftLeft(count) => b.ins().ishl_imm_u(x, i64::from(count)),
+            Unary::ShiftRight(count) => b.ins().ushr_imm_u(x, i64::from(count)),
+            Unary::ShiftRightSigned(count) => b.ins().sshr_imm_u(x, i64::from(count)),
+            Unary::Bitcast => bitcast(b, x, ty),
+            Unary::Convert | Unary::ConvertUnsigned => {
+                match (from.is_float(), to.is_float(), to.bits() > from.bits()) {
+                    (true, true, true) => b.ins().fpromote(ty, x),
+                    (true, true, false) => b.ins().fdemote(ty, x),
+                    (true, false, _) if signed => b.ins().fcvt_to_sint_sat(ty, x),
+                    (true, false, _) => b.ins().fcvt_to_uint_sat(ty, x),
+                    (false, true, _) if signed => b.ins().fcvt_from_sint(ty, x),
+                    (false, true, _) => b.ins().fcvt_from_uint(ty, x),
+                    (false, false, true) if signed => b.ins().sextend(ty, x),
+                    (false, false, true) => b.ins().uextend(ty, x),
+                    (false, false, false) => b.ins().ireduce(ty, x),
+                }
+            }
+            Unary::SwapLanes(distance) => {
+                let order = b.func.dfg.immediates.push((0..16).map(|byte| byte ^ (4 * distance as u8)).collect());
+                let bytes = bitcast(b, x, I8X16);
+                let swapped = b.ins().shuffle(bytes, bytes, order);
+                bitcast(b, swapped, ty)
+            }
+        }
+    }
+
+    fn float_binary(&self, b: &mut FunctionBuilder, op: Binary, x: Value, y: Value) -> Value {
+        let condition = match op {
+            Binary::Add => return b.ins().fadd(x, y),
+            Binary::Sub => return b.ins().fsub(x, y),
+            Binary::Mul => return b.ins().fmul(x, y),
+            Binary::Div => return b.ins().fdiv(x, y),
+            // Cranelift's own minimum and maximum are long sequences on x86. This form is one instruction.
+            Binary::Min | Binary::Max => {
+                let (low, high) = if op == Binary::Min { (x, y) } else { (y, x) };
+                let wins = b.ins().fcmp(FloatCC::LessThan, low, high);
+                return self.select(b, wins, x, y);
+            }
+            Binary::Equal => FloatCC::Equal,
+            Binary::NotEqual => FloatCC::NotEqual,
+            Binary::Less => FloatCC::LessThan,
+            Binary::LessEqual => FloatCC::LessThanOrEqual,
+            _ => {
+                let ty = b.func.dfg.value_type(x);
+                let [x, y] = [x, y].map(|value| bitcast(b, value, ty.as_int()));
+                let bits = self.integer_binary(b, op, x, y);
+                return bitcast(b, bits, ty);
+            }
+        };
+        let holds = b.ins().fcmp(condition, x, y);
+        self.mask(b, holds)
+    }
+
+    fn integer_binary(&self, b: &mut FunctionBuilder, op: Binary, x: Value, y: Value) -> Value {
+        let condition = match op {
+            Binary::Add => return b.ins().iadd(x, y),
+            Binary::Sub => return b.ins().isub(x, y),
+            Binary::Mul => return b.ins().imul(x, y),
+            Binary::Div => return b.ins().sdiv(x, y),
+            Binary::DivUnsigned => return b.ins().udiv(x, y),
+            Binary::Rem => return b.ins().srem(x, y),
+            Binary::RemUnsigned => return b.ins().urem(x, y),
+            Binary::Min => return b.ins().smin(x, y),
+            Binary::Max => return b.ins().smax(x, y),
+            Binary::And => return b.ins().band(x, y),
+            Binary::Or => return b.ins().bor(x, y),
+            Binary::Xor => return b.ins().bxor(x, y),
+            Binary::ShiftLeft => return b.ins().ishl(x, y),
+            Binary::ShiftRight => return b.ins().ushr(x, y),
+            Binary::ShiftRightSigned => return b.ins().sshr(x, y),
+            Binary::Equal => IntCC::Equal,
+            Binary::NotEqual => IntCC::NotEqual,
+            Binary::Less => IntCC::SignedLessThan,
+            Binary::LessEqual => IntCC::SignedLessThanOrEqual,
+        };
+        let holds = b.ins().icmp(condition, x, y);
+        self.mask(b, holds)
+    }
+
+    /// A comparison of vectors is a mask already.
+    fn mask(&self, b: &mut FunctionBuilder, comparison: Value) -> Value {
+        if self.lanes == 1 { b.ins().bmask(I32, comparison) } else { comparison }
+    }
+
+    fn select(&self, b: &mut FunctionBuilder, mask: Value, x: Value, y: Value) -> Value {
+        if self.lanes == 1 {
+            return b.ins().select(mask, x, y);
+        }
+        let mask = bitcast(b, mask, b.func.dfg.value_type(x));
+        b.ins().bitselect(mask, x, y)
+    }
+}

@@ -1,0 +1,82 @@
+//! Turns programs into one block of position-independent machine code.
+//!
+//! Cranelift is the complete back end: entry points, control flow, outer loops, and tiles of up to 128 bits. Its
+//! vectors end there, so on AVX2 and AVX-512 the tiles go to the wide emitter instead. Callees are placed before their
+//! callers and every call is resolved on the spot, so the code needs no relocation.
+
+mod cranelift;
+mod link;
+mod tile;
+mod wide;
+
+use std::collections::HashMap;
+
+use cranelift::Backend;
+pub(crate) use link::{Code, Routine};
+use tile::Tile;
+
+use crate::program::{Library, Program};
+use crate::target::Target;
+
+/// A fault in code generation, which no input should be able to cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct CodegenError(String);
+
+type Result<T> = std::result::Result<T, CodegenError>;
+
+/// Whether an entry point reports its kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tracing {
+    Off,
+    On,
+}
+
+/// Generates the code of one image.
+pub(crate) struct Generator<'a> {
+    target: &'a Target,
+    library: &'a Library,
+    backend: Backend,
+    pub code: Code,
+    tiles: HashMap<Tile, Routine>,
+    kernels: Vec<Routine>,
+    dispatcher: Option<Routine>,
+    /// The Cranelift IR so far, if it is wanted.
+    pub clif: Option<String>,
+}
+
+impl<'a> Generator<'a> {
+    /// Generates every kernel of `library`. `clif` is where to collect Cranelift's IR.
+    pub fn new(target: &'a Target, library: &'a Library, clif: Option<String>) -> Result<Self> {
+        let (backend, code) = (Backend::new(target)?, Code::default());
+        let mut this =
+            Self { target, library, backend, code, tiles: HashMap::new(), kernels: Vec::new(), dispatcher: None, clif };
+        for kernel in &library.kernels {
+            let routine = this.kernel(kernel)?;
+            this.kernels.push(routine);
+        }
+        Ok(this)
+    }
+
+    /// Generates an entry point that runs `program`.
+    pub fn entry(&mut self, name: &str, program: &Program, tracing: Tracing) -> Result<Routine> {
+        self.sequence(name, program, &program.steps, tracing)
+    }
+
+    /// The routine for a tile of the kernel `owner`. Equal tiles are generated once.
+    fn tile(&mut self, owner: &str, tile: Tile) -> Result<Routine> {
+        if let Some(&routine) = self.tiles.get(&tile) {
+            return Ok(routine);
+        }
+        let name = format!("{owner}_tile_{}", self.tiles.len());
+        let routine = match self.target.lanes() {
+            lanes @ 8.. => {
+                let encoded = wide::emit(&tile, lanes).map_err(|error| CodegenError(format!("{name}: {error}")))?;
+                self.code.append(name, &encoded.constants, &encoded.code, 64, encoded.stack_size)
+            }
+            _ => self.narrow_tile(name, &tile)?,
+        };
+        self.tiles.insert(tile, routine);
+        Ok(routine)
+    }
+}

@@ -1,0 +1,62 @@
+//! The wide emitter: tiles in AVX2 and AVX-512, whose vectors Cranelift cannot express.
+//!
+//! It takes one pass over a tile, choosing registers as it goes. A routine takes its array of pointers in `rdi`,
+//! calls nothing, and keeps the registers that System V says to keep.
+
+mod arithmetic;
+mod assembler;
+mod memory;
+mod pointers;
+mod registers;
+
+pub(super) use assembler::Encoded;
+use assembler::{Assembler, Operand};
+use iced_x86::{Code, IcedError};
+use pointers::Pointers;
+use registers::Registers;
+
+use super::tile::{Tile, TileLoop, TileOp};
+
+/// Encodes a tile whose registers have 8 or 16 lanes.
+pub(super) fn emit(tile: &Tile, lanes: usize) -> Result<Encoded, IcedError> {
+    let mut asm = Assembler::new(lanes);
+    let pointers = Pointers::load(&mut asm, tile);
+    let mut emitter = Emitter { registers: Registers::new(tile, lanes), asm, pointers };
+    emitter.block(&tile.body);
+    emitter.asm.finish(emitter.pointers.saved())
+}
+
+struct Emitter {
+    asm: Assembler,
+    pointers: Pointers,
+    registers: Registers,
+}
+
+impl Emitter {
+    fn block(&mut self, ops: &[TileOp]) {
+        for op in ops {
+            match op {
+                TileOp::Set(result, instruction) => self.set(*result, instruction),
+                TileOp::Store(access, value) => self.store(access, *value),
+                TileOp::Prefetch(address) => {
+                    let memory = self.pointers.memory(&mut self.asm, address);
+                    self.asm.plain(Code::Prefetcht1_m8, &[Operand::Memory(memory)]);
+                }
+                TileOp::Loop(repeat) => self.repeat(repeat),
+            }
+            self.registers.advance();
+        }
+    }
+
+    fn repeat(&mut self, repeat: &TileLoop) {
+        let at_head = self.registers.enter_loop(&mut self.asm, repeat);
+        self.pointers.start_counter(&mut self.asm, repeat);
+        let head = self.asm.loop_head();
+        self.block(&repeat.body);
+        self.registers.restore(&mut self.asm, at_head);
+        self.pointers.advance(&mut self.asm, repeat, 1);
+        self.pointers.count_down(&mut self.asm, repeat);
+        self.asm.jump_back_unless_zero(head);
+        self.pointers.advance(&mut self.asm, repeat, -(repeat.count as i64));
+    }
+}

@@ -1,0 +1,46 @@
+//! Questions that passes ask about a value, each answered by looking at a node or two.
+
+use super::{Builder, Graph, Op, Result, ScalarOp, Value, View};
+use crate::tensor::Scalar;
+
+impl Graph {
+    /// The view that `value` is, if it has no fill, with its operand.
+    pub fn as_view(&self, value: Value) -> Option<(&View, Value)> {
+        match (&self[value].op, &self[value].inputs[..]) {
+            (Op::View(view), &[source]) => Some((view, source)),
+            _ => None,
+        }
+    }
+
+    /// What `value` is a view of, or else itself.
+    pub fn viewed(&self, value: Value) -> Value {
+        self.as_view(value).map_or(value, |(_, source)| source)
+    }
+
+    /// The operands of `value`, if it applies `op`.
+    pub fn as_map<const N: usize>(&self, value: Value, op: ScalarOp) -> Option<[Value; N]> {
+        (self[value].op == Op::Map(op)).then(|| self[value].inputs[..].try_into().ok())?
+    }
+
+    /// The number that every element of `value` is, if it is a constant of one element or a view of one.
+    pub fn uniform(&self, value: Value) -> Option<Scalar> {
+        self.constant(self.viewed(value)).filter(|tensor| tensor.len() == 1).map(|tensor| tensor.reader()(0))
+    }
+
+    /// The axes along which `value` is known not to change.
+    pub fn repeating_axes(&self, value: Value) -> Vec<usize> {
+        let (shape, view) = (&self[value].ty.shape, self.as_view(value));
+        (0..shape.len())
+            .filter(|&axis| shape[axis] == 1 || view.is_some_and(|(view, _)| view.repeats_along(axis)))
+            .collect()
+    }
+}
+
+impl Builder {
+    /// `x` with only the first entry along each of `axes`.
+    pub(crate) fn compacted(&self, x: Value, axes: &[usize]) -> Result<Value> {
+        let mut view = View::identity(&self.shape(x));
+        axes.iter().for_each(|&axis| view.shape[axis] = view.shape[axis].min(1));
+        self.view(x, view)
+    }
+}

@@ -1,0 +1,76 @@
+//! Constant folding. A broadcast is never stored: what is computed from broadcasts is computed once for each distinct
+//! element, and broadcast again.
+
+use crate::graph::{Builder, Graph, GraphError, Literal, Op, Result, Rewrite, Value};
+use crate::interpret::{InterpretError, run};
+
+/// A node is left to run time if its result has more elements than this, and than its constants together.
+const MAX_GROWTH: usize = 1 << 20;
+/// It is also left if it would take more steps than this, and than a few for each element of its constants.
+const MAX_WORK: usize = 1 << 28;
+
+pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
+    if let Op::Check(_) = node.op {
+        return Ok(b.graph().uniform(inputs[0]).filter(|ok| ok.to_i64() != 0).map(|_| inputs[1]));
+    }
+    let Some(sizes) = inputs.iter().map(|&input| stored_size(&b.graph(), input)).collect::<Option<Vec<_>>>() else {
+        return Ok(None);
+    };
+    let (given, shape) = (sizes.iter().sum::<usize>(), &node.ty.shape);
+    // A view of an iota stays symbolic, so that a gather can see which of its indices are plain coordinates.
+    if inputs.is_empty() || node.ty.is_empty() || (matches!(node.op, Op::View(_)) && given == 0) {
+        return Ok(None);
+    }
+
+    let distinct = match &node.op {
+        Op::View(_) if inputs.len() == 1 => {
+            let view = b.apply(node.op.clone(), inputs)?;
+            b.compacted(view, &b.graph().repeating_axes(view))?
+        }
+        Op::Map(_) | Op::Gather => {
+            let data = usize::from(node.op == Op::Gather);
+            let mut axes: Vec<usize> = (0..shape.len()).collect();
+            inputs[data..].iter().for_each(|&input| axes.retain(|axis| b.graph().repeating_axes(input).contains(axis)));
+            let operands = inputs[data..].iter().map(|&input| b.compacted(input, &axes)).collect::<Result<Vec<_>>>()?;
+            b.apply(node.op.clone(), &[&inputs[..data], &operands].concat())?
+        }
+        op => b.apply(op.clone(), inputs)?,
+    };
+    if b.ty(distinct).len() > MAX_GROWTH.max(given) || work(&b.graph(), distinct) > MAX_WORK.max(8 * given) {
+        return Ok(None);
+    }
+    let folded = match run(&b.extract(&[], &[distinct])?, &[]) {
+        Ok(mut results) => results.remove(0),
+        Err(InterpretError::Graph(error)) => return Err(error),
+        Err(error) => return Err(GraphError::new(error.to_string())),
+    };
+    let name = inputs.iter().zip(sizes).max_by_key(|(_, size)| *size).and_then(|(&largest, _)| name(b, largest));
+    b.broadcast(b.literal(Literal { tensor: folded, name })?, shape).map(Some)
+}
+
+/// The elements that `value` stores, if it is a constant, an iota or a view of one.
+fn stored_size(graph: &Graph, value: Value) -> Option<usize> {
+    match &graph[graph.viewed(value)].op {
+        Op::Constant(literal) => Some(literal.tensor.len()),
+        Op::Iota(_) => Some(0),
+        _ => None,
+    }
+}
+
+fn name(b: &Builder, value: Value) -> Option<std::sync::Arc<str>> {
+    let graph = b.graph();
+    if let Op::Constant(literal) = &graph[graph.viewed(value)].op { literal.name.clone() } else { None }
+}
+
+/// About how many steps the interpreter takes for a node, which has to spell out its operands.
+fn work(graph: &Graph, value: Value) -> usize {
+    let node = &graph[value];
+    let operand = |position: usize| &graph[node.inputs[position]].ty;
+    let terms = match &node.op {
+        Op::Dot => operand(0).shape[operand(0).rank() - 1],
+        Op::Conv { .. } => operand(1).shape[1..].iter().product(),
+        Op::Pool { window, .. } => window.iter().map(|axis| axis.size).product(),
+        _ => 1,
+    };
+    (0..node.inputs.len()).map(|position| operand(position).len()).fold(node.ty.len().saturating_mul(terms), usize::max)
+}

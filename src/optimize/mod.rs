@@ -1,0 +1,32 @@
+//! Graph passes, and the one list that orders them.
+//!
+//! Each pass is a rule that [`rewrite`] applies to every node, which also removes common subexpressions and dead
+//! code. A rule may change how floats round, but not which values are NaN or infinite for finite weights.
+
+mod fold;
+mod padding;
+mod scale;
+mod simplify;
+mod sink;
+
+use crate::graph::{Graph, Result, Rewrite, Value, rewrite};
+
+pub(crate) struct Pass {
+    pub name: &'static str,
+    rule: fn(&Rewrite) -> Result<Option<Value>>,
+}
+
+pub(crate) const PASSES: &[Pass] = &[
+    Pass { name: "fold-constants", rule: fold::rule },
+    Pass { name: "simplify", rule: simplify::rule },
+    Pass { name: "fold-padding", rule: padding::rule },
+    Pass { name: "sink-movements", rule: sink::rule },
+    Pass { name: "fold-scales", rule: scale::rule },
+    Pass { name: "fold-weights", rule: fold::rule },
+];
+
+impl Pass {
+    pub fn run(&self, graph: &Graph) -> Result<Graph> {
+        rewrite(graph, &self.rule)
+    }
+}

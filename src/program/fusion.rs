@@ -1,0 +1,120 @@
+//! Decides which values are stored, and which are computed inside the kernel that uses them.
+//!
+//! Movements are never stored: a reader indexes their operand. An elementwise node is inlined when one kernel is its
+//! only reader and would compute each element once. An elementwise node that is stored runs, where it can, as the
+//! epilogue of the heavy kernel that feeds it.
+
+use crate::graph::{Graph, Node, Op, Value};
+
+/// The most nodes that are inlined into one kernel. It bounds the size of formulas and the depth of recursion.
+const MAX_INLINED: usize = 48;
+/// The most movements that a reader indexes through. Each reshape can double the size of an index.
+const MAX_MOVEMENTS: usize = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    /// It has a buffer.
+    Stored,
+    /// Its readers compute it.
+    Inlined,
+    /// It is a heavy kernel that runs later, with a stored elementwise node as its epilogue.
+    Host,
+}
+
+#[derive(Debug)]
+pub(super) struct Fusion {
+    pub roles: Vec<Role>,
+    /// For a stored elementwise node, its host.
+    pub hosts: Vec<Option<Value>>,
+}
+
+/// The kernel that computes an inlined node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Owner {
+    root: Value,
+    /// Whether only elementwise nodes lie between them, so that both have the same index.
+    is_direct: bool,
+}
+
+fn takes_epilogue(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Dot | Op::Conv { .. } | Op::Pool { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. }
+    )
+}
+
+/// Whether the kernel of `user` computes each element of the operand `value` once, from a formula.
+fn takes_formula(user: &Node, value: Value) -> bool {
+    match user.op {
+        Op::Map(_) | Op::Reduce { .. } | Op::Cumulate { .. } | Op::Sort { .. } | Op::Unview { .. } => true,
+        Op::Softmax { .. } | Op::Normalize { .. } | Op::Scatter(_) => true,
+        Op::Gather => user.inputs[0] != value,
+        _ => false,
+    }
+}
+
+pub(super) fn is_movement(node: &Node) -> bool {
+    matches!(node.op, Op::View(_) | Op::Reshape(_) | Op::Check(_))
+}
+
+impl Fusion {
+    pub fn new(graph: &Graph) -> Self {
+        let mut roles = vec![Role::Stored; graph.len()];
+        // Whether a node could be part of the epilogue of a product, where it costs no pass over memory.
+        let mut follows_product = vec![false; graph.len()];
+        let mut movements = vec![0; graph.len()];
+        for (value, node) in graph.nodes() {
+            let v = value.index();
+            follows_product[v] = match node.op {
+                Op::Dot | Op::Conv { .. } => true,
+                Op::Map(_) => node.inputs.iter().any(|input| follows_product[input.index()]),
+                _ => false,
+            };
+            if matches!(node.op, Op::Iota(_)) {
+                roles[v] = Role::Inlined;
+            } else if is_movement(node) {
+                let depth = movements[node.inputs[node.inputs.len() - 1].index()] + 1;
+                if depth <= MAX_MOVEMENTS {
+                    (roles[v], movements[v]) = (Role::Inlined, depth);
+                }
+            }
+        }
+
+        let (users, use_counts) = (graph.users(), graph.use_counts());
+        let mut hosts = vec![None; graph.len()];
+        let mut owners: Vec<Option<Owner>> = vec![None; graph.len()];
+        let mut sizes = vec![0; graph.len()];
+        for (value, node) in graph.nodes().rev() {
+            let (v, readers) = (value.index(), &users[value.index()]);
+            let through = |user: Value| {
+                let (reader, owner) = (&graph[user], owners[user.index()]);
+                if is_movement(reader) {
+                    let reads_once = readers.len() == 1 && reader.ty.len() <= node.ty.len();
+                    let owner = owner.filter(|_| reads_once && !matches!(reader.op, Op::Check(_)))?;
+                    return Some(Owner { is_direct: false, ..owner });
+                }
+                // A host's operands belong to the host, and not to its epilogue.
+                let owner = owner.unwrap_or(Owner { root: user, is_direct: true });
+                let is_direct = owner.is_direct && matches!(reader.op, Op::Map(_));
+                takes_formula(reader, value).then_some(Owner { is_direct, ..owner })
+            };
+            let is_result = use_counts[v] > readers.len();
+            let first = readers.first().and_then(|&user| through(user));
+            let Some(owner) = first.filter(|_| !is_result && readers.iter().all(|&user| through(user) == first)) else {
+                continue;
+            };
+            let root = owner.root.index();
+            if is_movement(node) {
+                owners[v] = (roles[v] == Role::Inlined && readers.len() == 1).then_some(owner);
+            } else if matches!(node.op, Op::Map(_) | Op::Gather) {
+                if sizes[root] < MAX_INLINED && (owner.is_direct || !follows_product[v]) {
+                    (roles[v], owners[v]) = (Role::Inlined, Some(owner));
+                    sizes[root] += 1;
+                }
+            } else if takes_epilogue(&node.op) && owner.is_direct && hosts[root].is_none() {
+                (roles[v], hosts[root]) = (Role::Host, Some(value));
+            }
+        }
+        Self { roles, hosts }
+    }
+}

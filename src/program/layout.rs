@@ -1,0 +1,99 @@
+//! Where the elements of a value lie in its buffer.
+//!
+//! Layout belongs to buffers, not to the graph. Every buffer is dense and row-major, except that one axis may be moved
+//! to the end: a convolution's result has its channels there, and what follows it keeps that layout.
+
+use super::BufferId;
+use crate::graph::{Affine, Graph, Op, View};
+use crate::kernel::Index;
+use crate::tensor::dense_strides;
+
+/// The element of `buffer` that each index of a value is at.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Place {
+    pub buffer: BufferId,
+    pub position: Affine,
+}
+
+impl Place {
+    /// A whole buffer, whose axes lie in `order` from the outermost to the innermost.
+    pub fn dense(buffer: BufferId, shape: &[usize], order: &[usize]) -> Self {
+        let mut steps = vec![0; shape.len()];
+        let strides = dense_strides(&order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>());
+        order
+            .iter()
+            .zip(strides)
+            .filter(|(axis, _)| shape[**axis] != 1)
+            .for_each(|(&axis, stride)| steps[axis] = stride);
+        Self { buffer, position: Affine { offset: 0, steps } }
+    }
+
+    pub fn row_major(buffer: BufferId, shape: &[usize]) -> Self {
+        Self::dense(buffer, shape, &axis_order(shape.len(), None))
+    }
+
+    pub fn at(&self, index: &[Index]) -> Index {
+        Index::affine(self.position.offset, &self.position.steps, index)
+    }
+
+    pub fn step(&self, axis: usize) -> i64 {
+        self.position.steps[axis]
+    }
+
+    /// Whether the elements along `axis` of a value of this shape are side by side.
+    pub fn is_contiguous_along(&self, axis: usize, shape: &[usize]) -> bool {
+        shape[axis] == 1 || self.step(axis) == 1
+    }
+
+    /// The place of a view of the value that is here.
+    pub fn viewed(&self, view: View) -> Self {
+        let view = view.canonical();
+        Self { buffer: self.buffer, position: self.position.after(&view.coordinates, view.shape.len()) }
+    }
+
+    /// The place of the value that is here, which has shape `from`, under the shape `to`.
+    pub fn reshaped(&self, from: &[usize], to: &[usize]) -> Option<Self> {
+        let flat = View { shape: from.to_vec(), coordinates: vec![self.position.clone()] };
+        Some(Self { buffer: self.buffer, position: flat.reshaped(to)?.coordinates.remove(0) })
+    }
+}
+
+/// The axes in row-major order, but with `innermost` last.
+pub(super) fn axis_order(rank: usize, innermost: Option<usize>) -> Vec<usize> {
+    (0..rank).filter(|&axis| Some(axis) != innermost).chain(innermost).collect()
+}
+
+/// The axis that the kernel of `op`, whose result has this rank, must write contiguously.
+pub(super) fn required_axis(op: &Op, rank: usize) -> Option<usize> {
+    match *op {
+        Op::Conv { .. } | Op::Pool { .. } => Some(1),
+        Op::Dot => Some(rank - 1),
+        Op::Softmax { axis } | Op::Normalize { axis, .. } => Some(axis),
+        _ => None,
+    }
+}
+
+/// For each node, the axis that should be innermost if it is stored, so that its kernel reads and writes in step.
+pub(super) fn preferred_axes(graph: &Graph) -> Vec<Option<usize>> {
+    let mut preferred: Vec<Option<usize>> = Vec::with_capacity(graph.len());
+    for (_, node) in graph.nodes() {
+        let inherited = node.inputs.iter().find_map(|&input| Some((preferred[input.index()]?, &graph[input].ty.shape)));
+        let shape = &node.ty.shape;
+        let follow = |(axis, source): (usize, &Vec<usize>)| match &node.op {
+            Op::Map(_) | Op::Concat { .. } | Op::Cumulate { .. } => Some(axis),
+            Op::View(view) if view.is_broadcast() => None,
+            Op::View(view) => view.coordinates[axis].steps.iter().position(|&step| step == 1),
+            Op::Reshape(_) => {
+                let through = |shape: &[usize], axis: usize| shape[..=axis].iter().product::<usize>();
+                (0..shape.len())
+                    .find(|&other| shape[other] == source[axis] && through(shape, other) == through(source, axis))
+            }
+            Op::Reduce { axes, .. } if !axes.contains(&axis) => {
+                Some(axis - axes.partition_point(|&other| other < axis))
+            }
+            _ => None,
+        };
+        preferred.push(required_axis(&node.op, shape.len()).or_else(|| inherited.and_then(follow)));
+    }
+    preferred
+}

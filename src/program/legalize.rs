@@ -1,0 +1,72 @@
+//! Rewrites what has no kernel into what has.
+//!
+//! Afterwards no view has a fill, every `Dot`, `Conv` and `Pool` is one that the tuned kernels take, and no node that
+//! has elements computes them from an empty operand.
+
+use std::cell::Cell;
+
+use crate::graph::{Builder, Graph, Op, ReduceOp, Result, Rewrite, Value, View, rewrite};
+use crate::tensor::{ElementType, TensorType};
+
+pub(crate) fn legalize(graph: &Graph) -> Result<Graph> {
+    // An expansion can itself hold nodes that need rewriting.
+    let changed = Cell::new(false);
+    let graph =
+        rewrite(graph, &|node| rule(node).inspect(|replacement| changed.set(changed.get() || replacement.is_some())))?;
+    if changed.get() { legalize(&graph) } else { Ok(graph) }
+}
+
+fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
+    let is_f32 = node.ty.element == ElementType::F32;
+    let is_empty = |operand: usize| b.ty(inputs[operand]).is_empty();
+    Ok(Some(match &node.op {
+        _ if node.ty.is_empty() => return Ok(None),
+        Op::View(_) if inputs.len() == 2 && is_empty(0) => b.broadcast(inputs[1], &node.ty.shape)?,
+        Op::View(view) if inputs.len() == 2 => padded(b, inputs[0], view, inputs[1])?,
+        Op::Reduce { op, .. } | Op::Pool { op, .. } if is_empty(0) => b.full(&node.ty, op.identity(node.ty.element))?,
+        Op::Dot | Op::Conv { .. } | Op::Unview { .. } if is_empty(0) => b.full(&node.ty, 0)?,
+        Op::Scatter(_) if is_empty(1) => inputs[0],
+        Op::Unview { view, shape } if !view.stays_inside(shape) => {
+            let (inner, padding) = enlarged(view, shape);
+            let larger: Vec<usize> =
+                shape.iter().zip(&padding).map(|(extent, [before, after])| before + extent + after).collect();
+            let cropping: Vec<[i64; 2]> = padding.iter().map(|pair| pair.map(|amount| -(amount as i64))).collect();
+            b.pad(b.unview(inputs[0], inner, &larger)?, &cropping, 0)?
+        }
+        Op::Dot if !is_f32 => {
+            let rank = node.ty.rank();
+            let products = b.mul(b.unsqueeze(inputs[0], rank)?, b.unsqueeze(inputs[1], rank - 2)?)?;
+            b.reduce(ReduceOp::Sum, products, &[rank - 1])?
+        }
+        Op::Conv { window, .. } | Op::Pool { window, .. } if !is_f32 || window.len() > 2 => {
+            return b.expand(&node.op, inputs);
+        }
+        _ => return Ok(None),
+    }))
+}
+
+/// How far `view` reaches before and after each axis of `source`, and the same view of a source padded that much.
+fn enlarged(view: &View, source: &[usize]) -> (View, Vec<[usize; 2]>) {
+    let mut inner = view.clone();
+    let mut padding = Vec::new();
+    for (coordinate, &extent) in inner.coordinates.iter_mut().zip(source) {
+        let (low, high) = coordinate.range(&view.shape);
+        coordinate.offset += (-low).max(0) as i64;
+        padding.push([-low, high + 1 - extent as i128].map(|amount| amount.max(0) as usize));
+    }
+    (inner, padding)
+}
+
+/// Padding as concatenation: the border is filled by a kernel of its own, and the interior needs no test.
+fn padded(b: &Builder, mut x: Value, view: &View, fill: Value) -> Result<Value> {
+    let (inner, padding) = enlarged(view, &b.shape(x));
+    for (axis, [before, after]) in padding.into_iter().enumerate().rev() {
+        let border = |extent: usize| {
+            let TensorType { mut shape, .. } = b.ty(x);
+            shape[axis] = extent;
+            b.broadcast(fill, &shape)
+        };
+        x = b.concat(&[border(before)?, x, border(after)?], axis)?;
+    }
+    b.view(x, inner)
+}

@@ -1,0 +1,85 @@
+//! Lowers branches and loops.
+
+use super::draft::Draft;
+use super::{Lowering, axes, indices};
+use crate::graph::{Graph, Loop, Result, Value};
+use crate::kernel::{Index, Writes};
+use crate::program::layout::Place;
+use crate::program::{Cell, Step, Storage};
+use crate::tensor::{ElementType, TensorType};
+
+impl Lowering<'_, '_> {
+    /// The memory of a `bool` scalar.
+    pub(super) fn cell(&mut self, value: Value) -> Cell {
+        let place = self.stored(value);
+        (place.buffer, place.position.offset as usize)
+    }
+
+    pub(super) fn lower_if(&mut self, value: Value, then: &Graph, otherwise: &Graph) -> Result<()> {
+        let inputs = &self.graph[value].inputs;
+        let condition = self.cell(inputs[0]);
+        let captured: Vec<Place> = inputs[1..].iter().map(|&input| self.stored(input)).collect();
+        let results: Vec<Place> = then.results.iter().map(|&result| self.temporary(value, &then[result].ty)).collect();
+        let then = self.nested(|this| Lowering::run(this.state, then, &captured, &results))?;
+        let otherwise = self.nested(|this| Lowering::run(this.state, otherwise, &captured, &results))?;
+        self.state.push(Step::If { condition, then, otherwise });
+        self.region_results.insert(value, results);
+        Ok(())
+    }
+
+    pub(super) fn lower_loop(&mut self, value: Value, &Loop { ref body, carried, limit }: &Loop) -> Result<()> {
+        let (initial, captured) = self.graph[value].inputs.split_at(1 + carried);
+        let mut results: Vec<Place> = initial.iter().map(|&input| self.allocate(input, None)).collect();
+        initial.iter().zip(&results).for_each(|(&input, place)| self.deliver(input, place));
+        let counter_type = TensorType::new(ElementType::I64, []);
+        let counter = self.temporary(value, &counter_type);
+        self.clear(value, &counter_type, &counter);
+        let mut parameters = [std::slice::from_ref(&counter), &results[1..]].concat();
+        parameters.extend(captured.iter().map(|&input| self.stored(input)));
+
+        let (mut outcome, mut stacks) = (results[1..].to_vec(), Vec::new());
+        for &result in &body.results[1 + carried..] {
+            let entry = &body[result].ty;
+            let whole = TensorType::new(entry.element, [&[limit], &entry.shape[..]].concat());
+            let (from, to) = (self.temporary(value, entry), self.temporary(value, &whole));
+            self.clear(value, &whole, &to);
+            results.push(from.clone());
+            outcome.push(to.clone());
+            if !whole.is_empty() {
+                stacks.push((entry, from, to));
+            }
+        }
+        let steps = self.nested(|this| {
+            Lowering::run(this.state, body, &parameters, &results)?;
+            for (entry, from, to) in stacks {
+                let (mut draft, axes) = (Draft::new(&to).crediting(value), axes(&entry.shape));
+                let iteration = draft.load(ElementType::I64, &counter, &[]);
+                let index: Vec<Index> = [vec![draft.formula.look_up(iteration, limit)], indices(&axes)].concat();
+                let term = draft.load(entry.element, &from, &index[1..]);
+                let output = draft.output(term, &index);
+                this.launch_elementwise(draft, axes, output, Writes::Distinct);
+            }
+            Ok(())
+        })?;
+        self.state.push(Step::Loop {
+            proceed: (results[0].buffer, 0),
+            counter: (counter.buffer, 0),
+            limit,
+            body: steps,
+        });
+        self.region_results.insert(value, outcome);
+        Ok(())
+    }
+
+    /// A new row-major buffer, on behalf of the node `value`.
+    fn temporary(&mut self, value: Value, ty: &TensorType) -> Place {
+        Place::row_major(self.state.buffer(self.name(value), ty.clone(), Storage::Unplaced), &ty.shape)
+    }
+
+    /// The steps that `lower` adds.
+    fn nested(&mut self, lower: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Step>> {
+        let outer = std::mem::take(&mut self.state.program.steps);
+        lower(self)?;
+        Ok(std::mem::replace(&mut self.state.program.steps, outer))
+    }
+}

@@ -1,0 +1,115 @@
+//! Lowers the nodes whose kernels read their operands through a formula.
+
+use super::draft::Draft;
+use super::{Lowering, axes, indices};
+use crate::graph::{Op, ReduceOp, ScalarOp, Value, View};
+use crate::kernel::{
+    Cumulation, Descriptor, Elementwise, Index, Output, Reduction, RowOp, Rows, Sort, Term, TermId, Var, Writes,
+};
+use crate::program::layout::Place;
+use crate::tensor::TensorType;
+
+impl Lowering<'_, '_> {
+    /// Makes `place` hold `value`, unless it already does.
+    pub(super) fn deliver(&mut self, value: Value, place: &Place) {
+        if !self.graph[value].ty.is_empty() && self.locate(value).as_ref() != Some(place) {
+            let (mut draft, axes) = (Draft::new(place).crediting(value), axes(self.shape(value)));
+            let term = self.element(&mut draft, value, &indices(&axes));
+            let output = draft.output(term, &indices(&axes));
+            self.launch_elementwise(draft, axes, output, Writes::Distinct);
+        }
+    }
+
+    /// Copies `value` between two places, if they differ.
+    pub(super) fn copy(&mut self, value: Value, from: &Place, to: &Place) {
+        let ty = &self.graph[value].ty;
+        if !ty.is_empty() && from != to {
+            let (mut draft, axes) = (Draft::new(to).crediting(value), axes(&ty.shape));
+            let term = draft.load(ty.element, from, &indices(&axes));
+            let output = draft.output(term, &indices(&axes));
+            self.launch_elementwise(draft, axes, output, Writes::Distinct);
+        }
+    }
+
+    /// Fills a tensor with zeros, on behalf of the node `value`.
+    pub(super) fn clear(&mut self, value: Value, ty: &TensorType, place: &Place) {
+        if !ty.is_empty() {
+            let (mut draft, axes) = (Draft::new(place).crediting(value), axes(&ty.shape));
+            let zero = draft.formula.add(ty.element, Term::Constant(0));
+            let output = draft.output(zero, &indices(&axes));
+            self.launch_elementwise(draft, axes, output, Writes::Distinct);
+        }
+    }
+
+    pub(super) fn lower_scatter(&mut self, value: Value, op: Option<ReduceOp>) -> Place {
+        let (inputs, place) = (&self.graph[value].inputs, self.destination(value, None));
+        self.deliver(inputs[0], &place);
+        let (mut draft, axes) = (Draft::new(&place).crediting(value), axes(self.shape(inputs[1])));
+        let index = self.looked_up(&mut draft, value, &inputs[2..], &indices(&axes));
+        let update = self.element(&mut draft, inputs[1], &indices(&axes));
+        let output = combined(&mut draft, op.map(ReduceOp::scalar_op), update, &place, &index);
+        self.launch_elementwise(draft, axes, output, Writes::Ordered);
+        place
+    }
+
+    pub(super) fn lower_unview(&mut self, value: Value, view: &View) -> Place {
+        let (node, place) = (&self.graph[value], self.destination(value, None));
+        self.clear(value, &node.ty, &place);
+        let (mut draft, axes) = (Draft::new(&place).crediting(value), axes(&view.shape));
+        let index: Vec<Index> =
+            view.coordinates.iter().map(|c| Index::affine(c.offset, &c.steps, &indices(&axes))).collect();
+        let addend = self.element(&mut draft, node.inputs[0], &indices(&axes));
+        let output = combined(&mut draft, Some(ScalarOp::Add), addend, &place, &index);
+        self.launch_elementwise(draft, axes, output, Writes::Summed);
+        place
+    }
+
+    /// Lowers a node that works along some axes of its one operand.
+    pub(super) fn lower_lines(&mut self, mut draft: Draft) {
+        let node = &self.graph[draft.host()];
+        let all = axes(self.shape(node.inputs[0]));
+        let along = match &node.op {
+            Op::Reduce { axes, .. } => axes.clone(),
+            Op::Cumulate { axis, .. } | Op::Sort { axis, .. } | Op::Softmax { axis } | Op::Normalize { axis, .. } => {
+                vec![*axis]
+            }
+            op => unreachable!("{} does not work along axes", op.name()),
+        };
+        let (along, kept): (Vec<Var>, Vec<Var>) = all.iter().partition(|axis| along.contains(&(axis.id as usize)));
+        let input = self.element(&mut draft, node.inputs[0], &indices(&all));
+        let output =
+            self.epilogue(&mut draft, &indices(if matches!(node.op, Op::Reduce { .. }) { &kept } else { &all }));
+        self.launch(draft, output, |formula, output| {
+            let op = match node.op {
+                Op::Reduce { op, .. } => {
+                    return Descriptor::Reduction(Reduction { op, kept, reduced: along, formula, input, output });
+                }
+                Op::Cumulate { op, .. } => {
+                    return Descriptor::Cumulation(Cumulation { op, kept, axis: along[0], formula, input, output });
+                }
+                Op::Sort { order, .. } => {
+                    return Descriptor::Sort(Sort { order, kept, axis: along[0], formula, input, output });
+                }
+                Op::Normalize { kind, epsilon, .. } => RowOp::Normalize(kind, epsilon),
+                _ => RowOp::Softmax,
+            };
+            Descriptor::Rows(Rows { op, kept, axis: along[0], formula, input, output })
+        });
+    }
+
+    pub(super) fn launch_elementwise(&mut self, draft: Draft, axes: Vec<Var>, output: Output, writes: Writes) {
+        self.launch(draft, output, |formula, output| {
+            Descriptor::Elementwise(Elementwise { axes, formula, output, writes })
+        });
+    }
+}
+
+/// Stores `update` at an index of `place`, after combining it by `op` with what is there.
+fn combined(draft: &mut Draft, op: Option<ScalarOp>, update: TermId, place: &Place, index: &[Index]) -> Output {
+    let element = draft.formula.element(update);
+    let value = op.map_or(update, |op| {
+        let present = draft.load(element, place, index);
+        draft.formula.add(element, Term::Map(op, vec![present, update]))
+    });
+    draft.output(value, index)
+}

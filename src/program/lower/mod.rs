@@ -1,0 +1,290 @@
+//! Turns a legal graph into steps.
+//!
+//! A kernel asks its operands for their value at an index expression, so views, broadcasts, reshapes and elementwise
+//! chains fuse with no rule for any pair of them. Results and the parts of a concatenation are written straight to
+//! where they are wanted whenever their kernel can write there.
+
+mod control;
+mod draft;
+mod loops;
+mod product;
+
+use std::collections::HashMap;
+
+use draft::Draft;
+
+use super::fusion::{Fusion, Role};
+use super::layout::{Place, axis_order, preferred_axes, required_axis};
+use super::{Buffer, BufferId, Library, Program, Step, Storage};
+use crate::graph::{Affine, Function, Graph, Module, Op, Result, Value, View};
+use crate::kernel::{Index, Var};
+use crate::target::Target;
+use crate::tensor::{Tensor, TensorType};
+
+/// Lowers and plans `function`, whose legal graph is `graph`. Its kernels and weights are added to `library`.
+pub(crate) fn lower(
+    module: &Module,
+    function: &Function,
+    graph: &Graph,
+    target: &Target,
+    library: &mut Library,
+) -> Result<Program> {
+    let mut state = State { target, library, program: Program::default(), constants: HashMap::new() };
+    let mut places = HashMap::new();
+    for (position, placeholder) in function.io().into_iter().enumerate() {
+        let info = module.placeholder(placeholder);
+        let buffer = state.buffer(&info.name, info.ty.clone(), Storage::Io(position));
+        places.insert(placeholder, Place::row_major(buffer, &info.ty.shape));
+    }
+    let inputs: Vec<Place> = function.inputs().iter().map(|input| places[input].clone()).collect();
+    let outputs: Vec<Place> = function.outputs().iter().map(|output| places[output].clone()).collect();
+    Lowering::run(&mut state, graph, &inputs, &outputs)?;
+
+    let mut program = state.program;
+    program.plan();
+    program.verify()?;
+    Ok(program)
+}
+
+/// What the graphs of one function share.
+struct State<'a> {
+    target: &'a Target,
+    library: &'a mut Library,
+    program: Program,
+    /// The data of constant buffers. It joins the weights only if a step reads it as it is.
+    constants: HashMap<BufferId, Tensor>,
+}
+
+impl State<'_> {
+    fn buffer(&mut self, name: &str, ty: TensorType, storage: Storage) -> BufferId {
+        self.program.buffers.push(Buffer { name: name.to_owned(), ty, storage });
+        BufferId(self.program.buffers.len() - 1)
+    }
+
+    fn constant(&mut self, name: &str, tensor: Tensor) -> BufferId {
+        let buffer = self.buffer(name, tensor.ty().clone(), Storage::Unplaced);
+        self.constants.insert(buffer, tensor);
+        buffer
+    }
+
+    fn push(&mut self, step: Step) {
+        for buffer in step.buffers() {
+            let storage = &mut self.program.buffers[buffer.0].storage;
+            if let (Storage::Unplaced, Some(tensor)) = (*storage, self.constants.get(&buffer)) {
+                *storage = Storage::Weights(self.library.weights.add(tensor.bytes()));
+            }
+        }
+        self.program.steps.push(step);
+    }
+}
+
+/// The lowering of one graph: a function's body, or a region.
+struct Lowering<'a, 's> {
+    state: &'a mut State<'s>,
+    graph: &'a Graph,
+    fusion: Fusion,
+    preferred: Vec<Option<usize>>,
+    /// Where each value is, once it has been stored.
+    places: Vec<Option<Place>>,
+    /// Where each value will be needed in the end, if that is known.
+    wanted: Vec<Option<Place>>,
+    /// The results of each `If` and `Loop`.
+    region_results: HashMap<Value, Vec<Place>>,
+}
+
+/// One variable for each axis of `shape`.
+fn axes(shape: &[usize]) -> Vec<Var> {
+    (0..).zip(shape).map(|(id, &extent)| Var { id, extent }).collect()
+}
+
+fn indices(axes: &[Var]) -> Vec<Index> {
+    axes.iter().copied().map(Index::from).collect()
+}
+
+impl<'a, 's> Lowering<'a, 's> {
+    /// Adds the steps that compute the results of `graph` into `results`, which may be places of its parameters.
+    fn run(state: &'a mut State<'s>, graph: &'a Graph, parameters: &[Place], results: &[Place]) -> Result<()> {
+        let mut this = Self {
+            state,
+            graph,
+            fusion: Fusion::new(graph),
+            preferred: preferred_axes(graph),
+            places: vec![None; graph.len()],
+            wanted: vec![None; graph.len()],
+            region_results: HashMap::new(),
+        };
+        for (parameter, place) in graph.parameters.iter().zip(parameters) {
+            this.places[parameter.index()] = Some(place.clone());
+        }
+        // A result that replaces a parameter waits in a buffer of its own until the old value has no more readers.
+        let mut staged = Vec::new();
+        for (&result, place) in graph.results.iter().zip(results) {
+            let replaces = parameters.contains(place) && this.places[result.index()].as_ref() != Some(place);
+            staged.push(if replaces { this.allocate(result, None) } else { place.clone() });
+        }
+        this.propagate_wishes(&staged);
+        for (value, node) in graph.nodes() {
+            this.lower_node(value, &node.op)?;
+        }
+        for (&result, place) in graph.results.iter().zip(&staged) {
+            this.deliver(result, place);
+        }
+        for ((&result, from), to) in graph.results.iter().zip(&staged).zip(results) {
+            this.copy(result, from, to);
+        }
+        Ok(())
+    }
+
+    /// Passes the place of each result back to the node that computes it, and gives each concatenation a place.
+    fn propagate_wishes(&mut self, results: &[Place]) {
+        for (result, place) in self.graph.results.iter().zip(results) {
+            self.wanted[result.index()].get_or_insert_with(|| place.clone());
+        }
+        for (value, node) in self.graph.nodes().rev().filter(|(_, node)| !node.ty.is_empty()) {
+            let source = || self.shape(node.inputs[0]);
+            let wishes = match (&node.op, &self.wanted[value.index()]) {
+                (&Op::Concat { axis }, _) => {
+                    let place = self.destination(value, None);
+                    self.wanted[value.index()] = Some(place.clone());
+                    self.parts(value, axis, &place).into_iter().map(Some).collect()
+                }
+                (Op::Reshape(shape), Some(place)) => vec![place.reshaped(shape, source())],
+                (Op::View(view), Some(place)) => vec![view.inverse(source()).map(|inverse| place.viewed(inverse))],
+                _ => Vec::new(),
+            };
+            for (input, wish) in node.inputs.iter().zip(wishes) {
+                self.wanted[input.index()] = self.wanted[input.index()].take().or(wish);
+            }
+        }
+    }
+
+    fn lower_node(&mut self, value: Value, op: &'a Op) -> Result<()> {
+        let inputs = &self.graph[value].inputs;
+        if let Op::Check(status) = *op {
+            let ok = self.cell(inputs[0]);
+            self.state.push(Step::Check(ok, status));
+        }
+        let place = match op {
+            Op::Parameter => return Ok(()),
+            Op::If { then, otherwise } => return self.lower_if(value, then, otherwise),
+            Op::Loop(repeat) => return self.lower_loop(value, repeat),
+            _ if self.fusion.roles[value.index()] != Role::Stored => return Ok(()),
+            _ if self.graph[value].ty.is_empty() => self.allocate(value, None),
+            Op::Constant(literal) => {
+                let name = literal.name.as_deref().unwrap_or(self.name(value));
+                Place::row_major(self.state.constant(name, literal.tensor.clone()), literal.tensor.shape())
+            }
+            Op::Result(position) => self.region_results[&inputs[0]][*position].clone(),
+            &Op::Concat { axis } => {
+                let place = self.destination(value, None);
+                inputs.iter().zip(self.parts(value, axis, &place)).for_each(|(&part, to)| self.deliver(part, &to));
+                place
+            }
+            Op::Map(_) | Op::Gather | Op::Iota(_) | Op::View(_) | Op::Reshape(_) | Op::Check(_) => {
+                self.lower_fused(value)?
+            }
+            Op::Scatter(op) => self.lower_scatter(value, *op),
+            Op::Unview { view, .. } => self.lower_unview(value, view),
+            _ => self.lower_heavy(value, value)?.expect("a kernel can store its own result"),
+        };
+        self.places[value.index()] = Some(place);
+        Ok(())
+    }
+
+    /// Stores an elementwise node, as the epilogue of its host if that kernel can compute it.
+    fn lower_fused(&mut self, value: Value) -> Result<Place> {
+        if let Some(host) = self.fusion.hosts[value.index()] {
+            if let Some(place) = self.lower_heavy(host, value)? {
+                return Ok(place);
+            }
+            self.places[host.index()] = self.lower_heavy(host, host)?;
+        }
+        let place = self.destination(value, None);
+        self.deliver(value, &place);
+        Ok(place)
+    }
+
+    /// Runs the kernel of `host` and stores `root`, which is the same node or its epilogue. Returns `None`, having
+    /// stored neither, if the kernel cannot compute that epilogue.
+    fn lower_heavy(&mut self, host: Value, root: Value) -> Result<Option<Place>> {
+        let node = &self.graph[host];
+        let place = self.destination(root, required_axis(&node.op, node.ty.rank()));
+        let draft = Draft::new(&place).with_host(host, root);
+        let launched = match &node.op {
+            Op::Dot => self.lower_dot(draft)?,
+            Op::Conv { window, groups } => self.lower_conv(draft, window, *groups)?,
+            Op::Pool { op, window } => self.lower_pool(draft, *op, window),
+            _ => {
+                self.lower_lines(draft);
+                true
+            }
+        };
+        Ok(launched.then_some(place))
+    }
+
+    fn shape(&self, value: Value) -> &'a [usize] {
+        &self.graph[value].ty.shape
+    }
+
+    fn name(&self, value: Value) -> &'a str {
+        self.graph[value].origin.last().map_or("", |name| name)
+    }
+
+    /// The places of the operands of a concatenation that is at `place`.
+    fn parts(&self, concat: Value, axis: usize, place: &Place) -> Vec<Place> {
+        let mut start = 0;
+        let part = |&part: &Value| {
+            let mut view = View::identity(self.shape(part));
+            view.coordinates[axis].offset = start;
+            start += self.shape(part)[axis] as i64;
+            place.viewed(view)
+        };
+        self.graph[concat].inputs.iter().map(part).collect()
+    }
+
+    /// A new buffer for `value`.
+    fn allocate(&mut self, value: Value, innermost: Option<usize>) -> Place {
+        self.allocate_in_order(value, &axis_order(self.shape(value).len(), innermost))
+    }
+
+    fn allocate_in_order(&mut self, value: Value, order: &[usize]) -> Place {
+        let buffer = self.state.buffer(self.name(value), self.graph[value].ty.clone(), Storage::Unplaced);
+        Place::dense(buffer, self.shape(value), order)
+    }
+
+    /// Where to store `value`, for a kernel that must write contiguously along `axis`.
+    fn destination(&mut self, value: Value, axis: Option<usize>) -> Place {
+        match &self.wanted[value.index()] {
+            Some(place) if axis.is_none_or(|axis| place.is_contiguous_along(axis, self.shape(value))) => place.clone(),
+            _ => self.allocate(value, axis.or(self.preferred[value.index()])),
+        }
+    }
+
+    /// Where `value` already is, if it is stored or is an evenly spaced part of something stored.
+    fn locate(&self, value: Value) -> Option<Place> {
+        let axes = axes(self.shape(value));
+        let (source, index) = self.look_through(value, indices(&axes), |_| {});
+        let place = self.places[source.index()].as_ref()?;
+        let position = place.at(&index);
+        let steps = axes.iter().map(|&axis| position.stride(axis)).collect::<Option<_>>()?;
+        Some(Place { buffer: place.buffer, position: Affine { offset: position.constant(), steps } })
+    }
+
+    /// A place that holds `value` and passes `suits`. If there is none, it is copied to one with axes in `order`.
+    fn require(&mut self, value: Value, order: &[usize], suits: impl Fn(&Place) -> bool) -> Place {
+        if self.graph[value].ty.is_empty() {
+            return self.allocate(value, None);
+        }
+        self.locate(value).filter(suits).unwrap_or_else(|| {
+            let place = self.allocate_in_order(value, order);
+            self.deliver(value, &place);
+            self.places[value.index()] = Some(place.clone());
+            place
+        })
+    }
+
+    /// Any place that holds `value`.
+    fn stored(&mut self, value: Value) -> Place {
+        self.require(value, &axis_order(self.shape(value).len(), self.preferred[value.index()]), |_| true)
+    }
+}

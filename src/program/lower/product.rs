@@ -1,0 +1,205 @@
+//! Lowers products and windows, whose kernels read their operands straight from buffers.
+//!
+//! Each function returns false, having launched no kernel of its own, if the draft's epilogue cannot run in a tile.
+
+use super::draft::Draft;
+use super::{Lowering, axes, indices};
+use crate::graph::{Affine, GraphError, Op, ReduceOp, Result, Value, View, WindowAxis};
+use crate::interpret::evaluate;
+use crate::kernel::{Descriptor, Index, Matmul, Matrix, Panels, Plane, Slide, Stencil, Taps, Tiling, Var};
+use crate::program::Storage;
+use crate::program::layout::{Place, axis_order};
+use crate::tensor::{ElementType, TensorType, dense_strides, for_each_offset};
+
+/// With this few channels a convolution reads any layout as fast as channels-last, so it is not worth a copy.
+const FEW_CHANNELS: usize = 4;
+
+/// A product in the terms of the matmul kernel.
+struct Product {
+    batch: Vec<Var>,
+    plane: Plane,
+    column: Var,
+    /// The index of the node's result.
+    index: Vec<Index>,
+    left: (Place, Index, i64),
+    right: Value,
+    /// The right operand as `[batch.., depth.., column]`.
+    matrices: View,
+}
+
+impl Lowering<'_, '_> {
+    pub(super) fn lower_dot(&mut self, draft: Draft) -> Result<bool> {
+        let node = &self.graph[draft.host()];
+        let (axes, left) = (axes(&node.ty.shape), self.stored(node.inputs[0]));
+        let [ref batch @ .., row, column] = axes[..] else { unreachable!("a product has rows and columns") };
+        let unit = Var { id: axes.len() as u32, extent: 1 };
+        let plane = Plane([Slide::pointwise(unit, 0), Slide::pointwise(row, left.step(batch.len()))]);
+        let (start, depth_step) = (left.at(&indices(batch)), left.step(batch.len() + 1));
+        let (right, matrices) = (node.inputs[1], View::identity(self.shape(node.inputs[1])));
+        let (batch, index) = (batch.to_vec(), indices(&axes));
+        self.launch_product(
+            draft,
+            Product { batch, plane, column, index, left: (left, start, depth_step), right, matrices },
+        )
+    }
+
+    pub(super) fn lower_conv(&mut self, mut draft: Draft, window: &[WindowAxis], groups: usize) -> Result<bool> {
+        let node = &self.graph[draft.host()];
+        let (x, filter) = (node.inputs[0], node.inputs[1]);
+        let (depth, columns) = (self.shape(filter)[1], self.shape(filter)[0] / groups);
+        if depth == 1 && columns == 1 && groups > 1 {
+            let place = self.with_filters_innermost(filter)?;
+            let mut steps = [0; 2];
+            steps[2 - window.len()..].copy_from_slice(&place.position.steps[2..]);
+            let start = place.at(&[Var { id: 1, extent: groups }.into()]);
+            let taps = Taps::Weighted { buffer: draft.stream(place.buffer), start, steps };
+            return Ok(self.launch_stencil(draft, window, taps));
+        }
+
+        let left =
+            self.require(x, &axis_order(node.ty.rank(), Some(1)), |place| place.step(1) == 1 || depth <= FEW_CHANNELS);
+        let fresh = |n: usize, extent| Var { id: (node.ty.rank() + n) as u32, extent };
+        let (group, column) = (fresh(1, groups), fresh(2, columns));
+        let (mut image, mut plane, mut index) = self.plane(draft.host(), window, &left);
+        // Without a window the pixels, and if possible those of all images, are simply the rows of one matrix.
+        if window.iter().all(|axis| *axis == WindowAxis::new(1)) {
+            for images in [image.extent, 1] {
+                let row = fresh(3, images * plane.pixels());
+                let mut rows = Index::from(row).coordinates(&[&[images, 1], &node.ty.shape[2..]].concat());
+                if let Some(step) = left.at(&rows).stride(row) {
+                    image.extent /= images;
+                    rows[0] = rows[0].clone() + Index::from(image);
+                    (plane, index) = (Plane([Slide::pointwise(fresh(0, 1), 0), Slide::pointwise(row, step)]), rows);
+                    break;
+                }
+            }
+        }
+        index[1] = &Index::from(group) * columns as i64 + Index::from(column);
+        let (start, depth_step) = (left.at(&[image.into(), &Index::from(group) * depth as i64]), left.step(1));
+
+        let shape = [&[image.extent, groups], &self.shape(filter)[2..], &[depth, columns]].concat();
+        let rank = shape.len();
+        let mut coordinates: Vec<Affine> =
+            [rank - 1, rank - 2].into_iter().chain(2..rank - 2).map(|axis| Affine::axis(axis, rank)).collect();
+        coordinates[0].steps[1] = columns as i64;
+        let (batch, matrices) = (vec![image, group], View { shape, coordinates });
+        self.launch_product(
+            draft,
+            Product { batch, plane, column, index, left: (left, start, depth_step), right: filter, matrices },
+        )
+    }
+
+    pub(super) fn lower_pool(&mut self, draft: Draft, op: ReduceOp, window: &[WindowAxis]) -> bool {
+        self.launch_stencil(draft, window, Taps::Pooled(op))
+    }
+
+    /// The image axis and the plane of a window over `input`, and the index of the node's result.
+    fn plane(&self, host: Value, window: &[WindowAxis], input: &Place) -> (Var, Plane, Vec<Index>) {
+        let node = &self.graph[host];
+        let (axes, source) = (axes(&node.ty.shape), self.shape(node.inputs[0]));
+        let unit = Slide::pointwise(Var { id: axes.len() as u32, extent: 1 }, 0);
+        let slide =
+            |i: usize| Slide { axis: axes[2 + i], window: window[i], input: source[2 + i], step: input.step(2 + i) };
+        let plane = Plane([2, 1].map(|from_end| window.len().checked_sub(from_end).map_or(unit, slide)));
+        (axes[0], plane, indices(&axes))
+    }
+
+    fn launch_stencil(&mut self, mut draft: Draft, window: &[WindowAxis], taps: Taps) -> bool {
+        let x = self.graph[draft.host()].inputs[0];
+        let shape = self.shape(x);
+        let place = self.require(x, &axis_order(shape.len(), Some(1)), |place| place.is_contiguous_along(1, shape));
+        let (image, plane, index) = self.plane(draft.host(), window, &place);
+        let channel = Var { id: 1, extent: shape[1] };
+        let output = self.epilogue(&mut draft, &index);
+        if !draft.formula.suits_tile(self.state.target, &output, channel) {
+            return false;
+        }
+        let input = (draft.stream(place.buffer), place.at(&index[..2]));
+        self.launch(draft, output, |formula, output| {
+            Descriptor::Stencil(Stencil { image, plane, channel, input, taps, formula, output })
+        });
+        true
+    }
+
+    /// A depthwise filter with its channels side by side. A constant one is rearranged now.
+    fn with_filters_innermost(&mut self, filter: Value) -> Result<Place> {
+        let (shape, place) = (self.shape(filter), self.stored(filter));
+        let order = axis_order(shape.len(), Some(0));
+        let Some(tensor) = self.state.constants.get(&place.buffer) else {
+            return Ok(self.require(filter, &order, |place| place.step(0) == 1));
+        };
+        let flat = tensor.reinterpreted(TensorType::new(ElementType::F32, [tensor.len()]));
+        let view =
+            View::transposing(shape, &order).after(&View { shape: shape.to_vec(), coordinates: vec![place.position] });
+        let ty = TensorType::new(ElementType::F32, &view.shape[..]);
+        let packed = evaluate(&Op::View(view), &ty, &[flat]).map_err(|error| GraphError::new(error.to_string()))?;
+        let name = self.state.program[place.buffer].name.clone();
+        Ok(Place::dense(self.state.constant(&name, packed), shape, &order))
+    }
+
+    fn launch_product(&mut self, mut draft: Draft, product: Product) -> Result<bool> {
+        let Product { batch, plane, column, index, left: (left, start, depth_step), right, matrices } = product;
+        let output = self.epilogue(&mut draft, &index);
+        if !draft.formula.suits_tile(self.state.target, &output, column) {
+            return Ok(false);
+        }
+        let rank = matrices.shape.len();
+        let depth = matrices.shape[rank - 2];
+        let tiling = Tiling::choose(self.state.target, plane.pixels(), column.extent, plane.taps() * depth);
+        let (place, panels) = match self.locate(right).filter(|place| self.state.constants.contains_key(&place.buffer))
+        {
+            Some(place) => {
+                (self.pack(&place.viewed(matrices.clone()), &matrices.shape, batch.len(), tiling)?, Panels::Packed)
+            }
+            None => (self.in_rows(right, &matrices, batch.len()), Panels::InPlace),
+        };
+        let left = Matrix { buffer: draft.stream(left.buffer), start, depth_step };
+        let row_step =
+            (batch.len()..rank - 1).rev().find(|&axis| matrices.shape[axis] > 1).map_or(0, |axis| place.step(axis));
+        let right =
+            Matrix { buffer: draft.stream(place.buffer), start: place.at(&indices(&batch)), depth_step: row_step };
+        self.launch(draft, output, |formula, output| {
+            Descriptor::Matmul(Matmul { batch, plane, column, depth, left, right, panels, tiling, formula, output })
+        });
+        Ok(true)
+    }
+
+    /// The place of `matrices`, a view of `value`, with columns side by side and rows evenly spaced.
+    fn in_rows(&mut self, value: Value, matrices: &View, batch: usize) -> Place {
+        let (shape, rank) = (&matrices.shape, matrices.shape.len());
+        let flat = [&shape[..batch], &[shape[batch..rank - 1].iter().product(), shape[rank - 1]]].concat();
+        let suits = |place: &Place| {
+            let rows = place.viewed(matrices.clone()).reshaped(shape, &flat);
+            rows.is_some_and(|rows| rows.is_contiguous_along(batch + 1, &flat))
+        };
+        let mut order = axis_order(self.shape(value).len(), None);
+        order.sort_by_key(|&axis| matrices.coordinates[axis].steps.iter().rposition(|&step| step != 0));
+        self.require(value, &order, suits).viewed(matrices.clone())
+    }
+
+    /// Packs the constant matrices at `place` into the weights. Only the batch axes of the result have a meaning.
+    fn pack(&mut self, place: &Place, shape: &[usize], batch: usize, tiling: Tiling) -> Result<Place> {
+        let (Affine { offset, steps }, last) = (&place.position, shape.len() - 1);
+        let source = self.state.constants[&place.buffer].clone();
+        let source = source.as_slice::<f32>().expect("a legal product is of f32");
+        // A matrix that the batch repeats is packed once.
+        let distinct: Vec<usize> = (0..batch).map(|axis| if steps[axis] == 0 { 1 } else { shape[axis] }).collect();
+        let matrix = [shape[batch..last].iter().product(), tiling.padded(shape[last])];
+        let ty = TensorType::new(ElementType::F32, [&distinct[..], &matrix].concat());
+        let mut packed =
+            crate::tensor::Tensor::zeros(ty.clone()).map_err(|error| GraphError::new(error.to_string()))?;
+        let mut targets = packed.as_slice_mut().expect("it is of f32").chunks_mut(matrix[0] * matrix[1]);
+        for_each_offset(&distinct, &steps[..batch], *offset, &mut |start| {
+            let mut rows = Vec::new();
+            for_each_offset(&shape[batch..last], &steps[batch..last], start, &mut |row| rows.push(row));
+            tiling.pack(source, &rows, shape[last], steps[last], targets.next().expect("there is room for each"));
+        });
+
+        let mut steps = vec![0; shape.len()];
+        let strides = dense_strides(&ty.shape);
+        (0..batch).filter(|&axis| distinct[axis] > 1).for_each(|axis| steps[axis] = strides[axis]);
+        let storage = Storage::Weights(self.state.library.weights.add(packed.bytes()));
+        let name = self.state.program[place.buffer].name.clone();
+        Ok(Place { buffer: self.state.buffer(&name, ty, storage), position: Affine { offset: 0, steps } })
+    }
+}

@@ -1,0 +1,134 @@
+//! The memory planner: gives every buffer an offset in the workspace, so that buffers that are live together are apart.
+
+use std::cmp::Reverse;
+use std::ops::RangeInclusive;
+
+use castnet_runtime_stub::abi::ALIGNMENT;
+
+use super::{BufferId, Program, Step, Storage};
+
+/// A stretch of the workspace for a stretch of time: one buffer, or several that replace each other in place.
+#[derive(Clone, Debug)]
+struct Block {
+    size: usize,
+    first: usize,
+    last: usize,
+}
+
+/// When each buffer is live, in steps.
+struct Timeline {
+    now: usize,
+    lives: Vec<Option<RangeInclusive<usize>>>,
+    /// Each launch that could work in place: its time, its result and the operands that it could overwrite.
+    chances: Vec<(usize, BufferId, Vec<BufferId>)>,
+}
+
+impl Timeline {
+    fn walk(&mut self, steps: &[Step]) {
+        for step in steps {
+            self.touch(step.buffers());
+            match step {
+                Step::Launch(launch) => self.chances.push((self.now, launch.buffers[0], launch.overwritable.clone())),
+                Step::Check(..) => {}
+                Step::If { then, otherwise, .. } => [then, otherwise].into_iter().for_each(|side| self.walk(side)),
+                Step::Loop { body, .. } => {
+                    let start = self.now;
+                    self.walk(body);
+                    // What the loop uses from before it is needed again by the next pass.
+                    let spans_start = |id: &usize| self.lives[*id].as_ref().is_some_and(|life| life.contains(&start));
+                    self.touch((0..self.lives.len()).filter(spans_start).map(BufferId).collect());
+                }
+            }
+        }
+    }
+
+    fn touch(&mut self, buffers: Vec<BufferId>) {
+        self.now += 1;
+        for life in buffers {
+            let life = &mut self.lives[life.0];
+            *life = Some(life.as_ref().map_or(self.now, |life| *life.start())..=self.now);
+        }
+    }
+}
+
+impl Program {
+    pub(super) fn plan(&mut self) {
+        let (blocks, block_of) = self.blocks();
+        let orders: [fn(&Block) -> (usize, usize); 3] = [
+            |block| (block.size, block.last - block.first),
+            |block| (block.size.saturating_mul(block.last - block.first + 1), block.size),
+            |block| (usize::MAX - block.first, block.size),
+        ];
+        let (bound, mut best) = (peak(&blocks, |size| size.next_multiple_of(ALIGNMENT)), (usize::MAX, Vec::new()));
+        for order in orders {
+            if best.0 > bound {
+                best = best.min(pack(&blocks, order));
+            }
+        }
+        for (buffer, block) in self.buffers.iter_mut().zip(block_of) {
+            buffer.storage = block.map_or(buffer.storage, |block| Storage::Workspace(best.1[block]));
+        }
+        (self.workspace_size, self.peak_live_size) = (best.0, peak(&blocks, |size| size));
+    }
+
+    /// The blocks, and the one that each buffer of the workspace is in.
+    fn blocks(&self) -> (Vec<Block>, Vec<Option<usize>>) {
+        let mut timeline = Timeline { now: 0, lives: vec![None; self.buffers.len()], chances: Vec::new() };
+        timeline.walk(&self.steps);
+        let life = |id: BufferId| timeline.lives[id.0].clone().filter(|_| self[id].storage == Storage::Unplaced);
+
+        let mut replaces = vec![None; self.buffers.len()];
+        for (now, result, candidates) in &timeline.chances {
+            let size = self[*result].ty.byte_size();
+            let dies =
+                |&&id: &&BufferId| self[id].ty.byte_size() == size && life(id).is_some_and(|life| life.end() == now);
+            if life(*result).is_some_and(|life| life.start() == now) {
+                replaces[result.0] = candidates.iter().find(dies).copied();
+            }
+        }
+
+        let mut born: Vec<_> = (0..self.buffers.len()).filter_map(|id| Some((life(BufferId(id))?, id))).collect();
+        born.sort_by_key(|(life, _)| *life.start());
+        let (mut blocks, mut block_of): (Vec<Block>, Vec<Option<usize>>) = (Vec::new(), vec![None; self.buffers.len()]);
+        for (life, id) in born {
+            let block = replaces[id].and_then(|old| block_of[old.0]).unwrap_or_else(|| {
+                blocks.push(Block { size: self.buffers[id].ty.byte_size(), first: *life.start(), last: 0 });
+                blocks.len() - 1
+            });
+            (blocks[block].last, block_of[id]) = (*life.end(), Some(block));
+        }
+        (blocks, block_of)
+    }
+}
+
+/// The greatest total of the `rounded` sizes of blocks that are live together.
+fn peak(blocks: &[Block], rounded: impl Fn(usize) -> usize) -> usize {
+    let changes = |block: &Block| {
+        [(block.first, rounded(block.size) as isize), (block.last + 1, -(rounded(block.size) as isize))]
+    };
+    let mut changes: Vec<(usize, isize)> = blocks.iter().flat_map(changes).collect();
+    changes.sort_unstable();
+    changes.iter().fold((0, 0), |(live, peak), (_, change)| (live + change, peak.max(live + change))).1 as usize
+}
+
+/// Puts each block, from the highest priority down, as low as it fits. Returns the total size and the offsets.
+fn pack(blocks: &[Block], priority: fn(&Block) -> (usize, usize)) -> (usize, Vec<usize>) {
+    let mut order: Vec<usize> = (0..blocks.len()).collect();
+    order.sort_by_key(|&block| Reverse(priority(&blocks[block])));
+    let (mut total, mut offsets) = (0, vec![0; blocks.len()]);
+    for (placed, &new) in order.iter().enumerate() {
+        let Block { size, first, last } = blocks[new];
+        let rivals = order[..placed].iter().filter(|&&old| blocks[old].first <= last && first <= blocks[old].last);
+        let mut taken: Vec<(usize, usize)> =
+            rivals.map(|&old| (offsets[old], offsets[old] + blocks[old].size)).collect();
+        taken.sort_unstable();
+        for (start, end) in taken {
+            if offsets[new] + size <= start {
+                break;
+            }
+            offsets[new] = offsets[new].max(end.next_multiple_of(ALIGNMENT));
+        }
+        total = total.max((offsets[new] + size).next_multiple_of(ALIGNMENT));
+    }
+    (total, offsets)
+}

@@ -1,0 +1,54 @@
+//! The text form of a program: its buffers, then its steps.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{BufferId, Program, Step, Storage};
+
+impl Display for BufferId {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "b{}", self.0)
+    }
+}
+
+impl Display for Program {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "workspace {} bytes, of which at most {} are live", self.workspace_size, self.peak_live_size)?;
+        for (id, buffer) in self.buffers.iter().enumerate() {
+            let place = match buffer.storage {
+                Storage::Io(position) => format!("io[{position}]"),
+                Storage::Weights(offset) => format!("weights+{offset}"),
+                Storage::Workspace(offset) => format!("workspace+{offset}"),
+                Storage::Unplaced => continue,
+            };
+            writeln!(f, "{}: {} at {place}  // {:?}", BufferId(id), buffer.ty, buffer.name)?;
+        }
+        self.write_steps(f, &self.steps, 0)
+    }
+}
+
+impl Program {
+    fn write_steps(&self, f: &mut Formatter<'_>, steps: &[Step], indent: usize) -> fmt::Result {
+        let block = |f: &mut Formatter<'_>, heading: String, steps: &[Step]| {
+            writeln!(f, "{:indent$}{heading}:", "").and_then(|()| self.write_steps(f, steps, indent + 2))
+        };
+        for step in steps {
+            match step {
+                Step::Launch(launch) => {
+                    let (info, kernel) = (&self.launches[launch.number], launch.kernel.0);
+                    let names: Vec<String> = step.buffers().iter().map(BufferId::to_string).collect();
+                    let (result, operands) = (&names[0], names[1..].join(", "));
+                    writeln!(f, "{:indent$}{result} = k{kernel} {} ({operands})  // {:?}", "", info.name, info.nodes)?;
+                }
+                Step::Check(ok, status) => writeln!(f, "{:indent$}check {} or return {status:?}", "", ok.0)?,
+                Step::If { condition, then, otherwise } => {
+                    block(f, format!("if {}", condition.0), then)?;
+                    block(f, "else".to_owned(), otherwise)?;
+                }
+                Step::Loop { proceed, counter, limit, body } => {
+                    block(f, format!("while {} and {} < {limit}", proceed.0, counter.0), body)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

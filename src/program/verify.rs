@@ -1,0 +1,145 @@
+//! The plan's verifier. It knows nothing of lifetimes: it rehearses the steps, tracking whose data each part of the
+//! workspace holds, and checks that:
+//!
+//! - every buffer that a step touches has a place, and one in the workspace is aligned and inside it;
+//! - no step writes to the weights;
+//! - a buffer is read only after it was written, and not after another has been written over any of it;
+//! - a launch writes over an operand only if it may, and then exactly in its place.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+
+use castnet_runtime_stub::abi::ALIGNMENT;
+
+use super::{BufferId, Launch, Program, Step, Storage};
+use crate::graph::{Result, ensure};
+
+struct Rehearsal<'a> {
+    program: &'a Program,
+    /// The buffers that are whole, by offset.
+    present: BTreeMap<usize, BufferId>,
+    /// Every buffer that has been written, in order.
+    written: Vec<BufferId>,
+    known: HashSet<BufferId>,
+}
+
+impl Program {
+    pub(super) fn verify(&self) -> Result<()> {
+        Rehearsal { program: self, present: BTreeMap::new(), written: Vec::new(), known: HashSet::new() }
+            .run(&self.steps)
+    }
+
+    fn bytes(&self, id: BufferId) -> Option<Range<usize>> {
+        match self[id].storage {
+            Storage::Workspace(offset) => Some(offset..offset + self[id].ty.byte_size()),
+            _ => None,
+        }
+    }
+}
+
+impl Rehearsal<'_> {
+    fn run(&mut self, steps: &[Step]) -> Result<()> {
+        for step in steps {
+            if let Step::Launch(launch) = step {
+                self.launch(launch)?;
+                continue;
+            }
+            step.buffers().into_iter().try_for_each(|buffer| self.read(buffer))?;
+            match step {
+                Step::If { then, otherwise, .. } => self.run(then).and_then(|()| self.run(otherwise))?,
+                Step::Loop { body, .. } => {
+                    // The second pass must find what came before the loop, and makes everything else anew.
+                    let before = self.written.len();
+                    self.run(body)?;
+                    self.written.drain(before..).for_each(|buffer| _ = self.known.remove(&buffer));
+                    self.present.retain(|_, buffer| self.known.contains(buffer));
+                    self.run(body)?;
+                    step.buffers().into_iter().try_for_each(|buffer| self.read(buffer))?;
+                }
+                Step::Launch(_) | Step::Check(..) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, launch: &Launch) -> Result<()> {
+        let (result, operands) = (launch.buffers[0], &launch.buffers[1..]);
+        launch.scratch.map_or(Ok(()), |scratch| self.write(scratch))?;
+        operands.iter().try_for_each(|&operand| self.read(operand))?;
+        self.write(result)?;
+        let program = self.program;
+        let is_replaced =
+            |id: &BufferId| launch.overwritable.contains(id) && program.bytes(*id) == program.bytes(result);
+        operands.iter().filter(|id| !is_replaced(id)).chain(&launch.scratch).try_for_each(|&buffer| self.read(buffer))
+    }
+
+    fn read(&self, id: BufferId) -> Result<()> {
+        let is_whole = match self.program[id].storage {
+            Storage::Workspace(offset) => self.present.get(&offset) == Some(&id),
+            storage => storage != Storage::Unplaced,
+        };
+        ensure!(is_whole, "the memory plan reads buffer {} when its data is not there", id.0);
+        Ok(())
+    }
+
+    fn write(&mut self, id: BufferId) -> Result<()> {
+        let Some(bytes) = self.program.bytes(id) else {
+            ensure!(matches!(self.program[id].storage, Storage::Io(_)), "the memory plan cannot write buffer {}", id.0);
+            return Ok(());
+        };
+        let fits = bytes.start.is_multiple_of(ALIGNMENT) && bytes.end <= self.program.workspace_size;
+        ensure!(fits, "the memory plan puts buffer {} at {bytes:?}", id.0);
+        // A later write may cover only a part, so the rest must still be there.
+        if !self.known.insert(id) {
+            return self.read(id);
+        }
+        while let Some((&offset, &old)) = self.present.range(..bytes.end).next_back()
+            && offset + self.program[old].ty.byte_size() > bytes.start
+        {
+            self.present.remove(&offset);
+        }
+        self.present.insert(bytes.start, id);
+        self.written.push(id);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::graph::{Iteration, Module, Result};
+    use crate::program::{Library, Program, Storage, legalize, lower};
+    use crate::{ElementType, Target, TensorType};
+
+    /// A loop whose body reads a value from before it, and then needs buffers of its own.
+    fn program() -> Program {
+        let mut module = Module::new();
+        let mut f = module.function("main");
+        let x = f.input("x", TensorType::new(ElementType::F32, [8, 8])).unwrap();
+        let (before, yes) = (f.matmul(x, x).unwrap(), f.scalar(ElementType::Bool, true).unwrap());
+        let results = f.repeat(3, yes, &[x], |_, carried| -> Result<_> {
+            let next = (0..3).try_fold(f.matmul(carried[0], before)?, |y, _| f.matmul(y, x))?;
+            Ok(Iteration { proceed: yes, carried: vec![next], stacked: Vec::new() })
+        });
+        f.output("y", results.unwrap()[0]).unwrap();
+        f.finish().unwrap();
+        let (function, target) = (&module.functions()[0], Target::host().unwrap());
+        lower(&module, function, &legalize(&function.graph).unwrap(), &target, &mut Library::default()).unwrap()
+    }
+
+    #[test]
+    fn no_buffer_of_a_loop_may_share_with_one_that_the_next_pass_reads() {
+        let mut program = program();
+        let in_workspace = |id: &usize| matches!(program.buffers[*id].storage, Storage::Workspace(_));
+        let ids: Vec<usize> = (0..program.buffers.len()).filter(in_workspace).collect();
+        assert!(ids.len() > 6);
+        for &id in &ids[1..] {
+            let shared = program.buffers[ids[0]].storage;
+            let own = std::mem::replace(&mut program.buffers[id].storage, shared);
+            assert!(program.verify().is_err(), "buffer {id}");
+            program.buffers[id].storage = own;
+        }
+        program.verify().unwrap();
+        program.workspace_size -= 64;
+        assert!(program.verify().is_err());
+    }
+}

@@ -1,0 +1,67 @@
+//! Random valid graphs give the same answer in the interpreter, after optimization, and as native code at each
+//! processor level, on one thread and on several.
+//!
+//! `CASTNET_SEEDS=1000..50000` runs other seeds than the usual ones.
+
+mod generate;
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use castnet::stub::ThreadPool;
+use castnet::{CompileOptions, Tensor, interpret, optimize};
+pub use generate::{Case, generate};
+
+use crate::support::{jit, levels, mismatch, run};
+
+fn compare(what: &str, case: &Case, found: &[Tensor], expected: &[Tensor]) {
+    assert_eq!(found.len(), expected.len());
+    for (output, ((found, expected), &tolerance)) in found.iter().zip(expected).zip(&case.tolerances).enumerate() {
+        if let Some(problem) = mismatch(found, expected, tolerance) {
+            panic!("{what}: output {output}: {problem}");
+        }
+    }
+}
+
+fn check(seed: u64, case: &Case, pool: &Arc<ThreadPool>) {
+    let expected = interpret(&case.module.functions()[0], &case.inputs).unwrap();
+    let optimized = interpret(&optimize(&case.module).unwrap().functions()[0], &case.inputs).unwrap();
+    compare("optimized", case, &optimized, &expected);
+    for target in levels() {
+        let mut options = CompileOptions::new(target);
+        options.optimize = !seed.is_multiple_of(5);
+        let model = jit(&case.module, &options);
+        let found = run(&model, &case.inputs, None).unwrap();
+        compare(&format!("{:?}", options.target.processor()), case, &found, &expected);
+        assert!(run(&model, &case.inputs, Some(pool)).unwrap() == found, "threads change the result");
+    }
+}
+
+#[test]
+fn random_graphs_give_one_answer() {
+    let seeds = std::env::var("CASTNET_SEEDS").unwrap_or("0..600".to_owned());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let (first, end) = (first.parse::<u64>().unwrap(), end.parse().unwrap());
+    let pool = Arc::new(ThreadPool::new(3).unwrap());
+    let (mut made, mut discarded, mut failed) = (BTreeMap::new(), 0, Vec::new());
+    for seed in first..end {
+        let case = generate(seed);
+        case.recipes.iter().for_each(|&recipe| *made.entry(recipe).or_insert(0) += 1);
+        discarded += case.discarded;
+        if catch_unwind(AssertUnwindSafe(|| check(seed, &case, &pool))).is_err() {
+            if failed.is_empty() {
+                println!("{}", case.module);
+            }
+            println!("seed {seed} failed");
+            failed.push(seed);
+        }
+    }
+    println!("made {made:?}, discarded {discarded}");
+    assert_eq!(failed, [0; 0]);
+    // A generator that stops making some kind of node, or mostly fails to, would pass while testing nothing.
+    if end - first >= 100 {
+        assert_eq!(made.len(), generate::RECIPES.len());
+        assert!(discarded < made.values().sum::<usize>() / 2);
+    }
+}

@@ -38,7 +38,7 @@ impl From<GraphError> for Unfit {
 type Made = Result<Item, Unfit>;
 type Recipe = fn(&Generator, Item) -> Made;
 
-pub const RECIPES: &[(&str, usize, Recipe)] = &[
+const RECIPES: &[(&str, usize, Recipe)] = &[
     ("arithmetic", 8, |g, x| g.arithmetic(x)),
     ("function", 4, |g, x| g.function(x)),
     ("jump", 3, |g, x| g.jump(x)),
@@ -55,6 +55,8 @@ pub const RECIPES: &[(&str, usize, Recipe)] = &[
     ("unview", 1, |g, x| g.unview(x)),
     ("control", 2, |g, x| g.control(x)),
 ];
+
+pub const RECIPE_COUNT: usize = RECIPES.len();
 
 /// Sizes on and around the widths of vectors and tiles.
 const SIZES: &[usize] = &[1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 13, 15, 16, 17, 24, 31, 33, 49, 70];

@@ -61,7 +61,7 @@ fn random_graphs_give_one_answer() {
     assert_eq!(failed, [0; 0]);
     // A generator that stops making some kind of node, or mostly fails to, would pass while testing nothing.
     if end - first >= 100 {
-        assert_eq!(made.len(), generate::RECIPES.len());
+        assert_eq!(made.len(), generate::RECIPE_COUNT);
         assert!(discarded < made.values().sum::<usize>() / 2);
     }
 }

@@ -36,7 +36,20 @@ impl Graph {
     }
 }
 
+/// The same questions, answered without holding the graph, so that the answer can be passed to the builder.
 impl Builder {
+    pub(crate) fn as_map<const N: usize>(&self, value: Value, op: ScalarOp) -> Option<[Value; N]> {
+        self.graph().as_map(value, op)
+    }
+
+    pub(crate) fn uniform(&self, value: Value) -> Option<Scalar> {
+        self.graph().uniform(value)
+    }
+
+    pub(crate) fn repeating_axes(&self, value: Value) -> Vec<usize> {
+        self.graph().repeating_axes(value)
+    }
+
     /// `x` with only the first entry along each of `axes`.
     pub(crate) fn compacted(&self, x: Value, axes: &[usize]) -> Result<Value> {
         let mut view = View::identity(&self.shape(x));

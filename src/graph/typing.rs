@@ -33,17 +33,17 @@ pub(super) fn infer(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<TensorTy
         (Op::Iota(length), []) => TensorType::new(ElementType::I64, [*length]),
         (Op::Map(op), _) if operands.len() == op.arity() => map(*op, &operands)?,
         (Op::View(view), [x]) => {
-            check_view(view, &x.shape)?;
+            check_view(view, x.element, &x.shape)?;
             ensure!(view.stays_inside(&x.shape), "a view without a fill reads outside {x}");
             TensorType::new(x.element, &view.shape[..])
         }
         (Op::View(view), [x, fill]) => {
-            check_view(view, &x.shape)?;
+            check_view(view, x.element, &x.shape)?;
             ensure!(**fill == TensorType::new(x.element, []), "the fill for {x} is {fill}, not a scalar of its type");
             TensorType::new(x.element, &view.shape[..])
         }
         (Op::Unview { view, shape }, [x]) => {
-            check_view(view, shape)?;
+            check_view(view, x.element, shape)?;
             check_reducible(ReduceOp::Sum, x)?;
             ensure!(view.shape == x.shape, "{x} does not have the view's shape {:?}", view.shape);
             TensorType::new(x.element, &shape[..])
@@ -150,8 +150,8 @@ fn map(op: ScalarOp, operands: &[&TensorType]) -> Result<TensorType> {
     Ok(TensorType::new(element, &x.shape[..]))
 }
 
-pub(super) fn check_view(view: &View, source: &[usize]) -> Result<()> {
-    check_limits(&TensorType::new(ElementType::Bool, &view.shape[..]))?;
+fn check_view(view: &View, element: ElementType, source: &[usize]) -> Result<()> {
+    check_limits(&TensorType::new(element, &view.shape[..]))?;
     ensure!(view.coordinates.len() == source.len(), "a view needs one coordinate for each axis of {source:?}");
     for coordinate in &view.coordinates {
         ensure!(coordinate.steps.len() == view.shape.len(), "a view needs one step for each axis of {:?}", view.shape);

@@ -11,7 +11,7 @@ const MAX_WORK: usize = 1 << 28;
 
 pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
     if let Op::Check(_) = node.op {
-        return Ok(b.graph().uniform(inputs[0]).filter(|ok| ok.to_i64() != 0).map(|_| inputs[1]));
+        return Ok(b.uniform(inputs[0]).filter(|ok| ok.to_i64() != 0).map(|_| inputs[1]));
     }
     let Some(sizes) = inputs.iter().map(|&input| stored_size(&b.graph(), input)).collect::<Option<Vec<_>>>() else {
         return Ok(None);
@@ -25,12 +25,12 @@ pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Resul
     let distinct = match &node.op {
         Op::View(_) if inputs.len() == 1 => {
             let view = b.apply(node.op.clone(), inputs)?;
-            b.compacted(view, &b.graph().repeating_axes(view))?
+            b.compacted(view, &b.repeating_axes(view))?
         }
         Op::Map(_) | Op::Gather => {
             let data = usize::from(node.op == Op::Gather);
             let mut axes: Vec<usize> = (0..shape.len()).collect();
-            inputs[data..].iter().for_each(|&input| axes.retain(|axis| b.graph().repeating_axes(input).contains(axis)));
+            inputs[data..].iter().for_each(|&input| axes.retain(|axis| b.repeating_axes(input).contains(axis)));
             let operands = inputs[data..].iter().map(|&input| b.compacted(input, &axes)).collect::<Result<Vec<_>>>()?;
             b.apply(node.op.clone(), &[&inputs[..data], &operands].concat())?
         }

@@ -12,7 +12,7 @@ pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Resul
     let padded = b.node(inputs[0]);
     let (Op::View(view), &[x, fill]) = (&padded.op, &padded.inputs[..]) else { return Ok(None) };
     let (source, rank) = (b.shape(x), view.shape.len());
-    if source.len() != rank || b.graph().uniform(fill) != Some(combine.identity(node.ty.element)) {
+    if source.len() != rank || b.uniform(fill) != Some(combine.identity(node.ty.element)) {
         return Ok(None);
     }
     for (axis, coordinate) in view.coordinates.iter().enumerate() {

@@ -61,7 +61,7 @@ fn per_channel(b: &Builder, product: Value, constant: Value) -> Result<Option<Va
     let shape = b.shape(product);
     let channel = if b.node(product).op == Op::Dot { shape.len() - 1 } else { 1 };
     let (others, repeating): (Vec<usize>, _) =
-        ((0..shape.len()).filter(|&axis| axis != channel).collect(), b.graph().repeating_axes(constant));
+        ((0..shape.len()).filter(|&axis| axis != channel).collect(), b.repeating_axes(constant));
     if !others.iter().all(|axis| repeating.contains(axis)) {
         return Ok(None);
     }

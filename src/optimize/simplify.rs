@@ -20,9 +20,9 @@ fn identity(b: &Builder, op: ScalarOp, inputs: &[Value]) -> Result<Option<Value>
     use ScalarOp::*;
     let (x, y) = (inputs[0], inputs[inputs.len().min(2) - 1]);
     let element = b.element(x);
-    let known = |value: Value| b.graph().uniform(value);
+    let known = |value: Value| b.uniform(value);
     let is = |value: Value, number: f64| known(value).is_some_and(|known| known.to_f64() == number);
-    let inner = |op: ScalarOp| b.graph().as_map(x, op).map(|[operand]| operand);
+    let inner = |op: ScalarOp| b.as_map(x, op).map(|[operand]| operand);
     let is_bool = element == ElementType::Bool;
     Ok(Some(match op {
         Add | Sub | Or | Xor if is(y, 0.0) => x,
@@ -75,7 +75,7 @@ fn is_exact(from: ElementType, to: ElementType) -> bool {
 /// Computes on operands that all repeat along some axes before repeating them.
 fn before_broadcast(b: &Builder, op: ScalarOp, inputs: &[Value]) -> Result<Option<Value>> {
     let shape = b.shape(inputs[0]);
-    let repeats = |axis: &usize| inputs.iter().all(|&input| b.graph().repeating_axes(input).contains(axis));
+    let repeats = |axis: &usize| inputs.iter().all(|&input| b.repeating_axes(input).contains(axis));
     let axes: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] > 1).filter(repeats).collect();
     if axes.is_empty() {
         return Ok(None);

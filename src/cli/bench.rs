@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use castnet::Tensor;
-use castnet_runtime_stub::KernelInfo;
+use castnet::stub::KernelInfo;
 use serde_json::json;
 
 use super::inputs::{InputFlags, require_all};

@@ -5,8 +5,8 @@ use std::io::Write as _;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use castnet::stub::RuntimeBundle;
 use castnet::{Compiled, Weights, symbol_prefix};
-use castnet_runtime_stub::RuntimeBundle;
 
 use super::inputs::Named;
 use super::model::{ModelFlags, Source};

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use castnet_runtime_stub::{Category, Description, Function, Image, Processor, RuntimeBundle, Symbol};
+use castnet::stub::{Category, Description, Function, Image, Processor, RuntimeBundle, Symbol};
 use serde_json::{Value, json};
 
 use super::inputs::Named;

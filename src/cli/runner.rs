@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use castnet::stub::{Category, Input, KernelInfo, Model, Output, RuntimeBundle, Session, Symbol, ThreadPool};
 use castnet::{Function, Module, Tensor, TensorType};
-use castnet_runtime_stub::{Category, Input, KernelInfo, Model, Output, RuntimeBundle, Session, Symbol, ThreadPool};
 
 use super::inputs::{Named, Names, seeded};
 

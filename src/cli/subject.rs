@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use castnet_runtime_stub::{Model, ThreadPool};
+use castnet::stub::{Model, ThreadPool};
 
 use super::inputs::{Named, Names};
 use super::model::{ModelFlags, Source, Tracing};

@@ -4,9 +4,9 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use castnet::stub::Model;
 use castnet::tensor_file::Role;
 use castnet::{Tensor, TensorType};
-use castnet_runtime_stub::Model;
 
 use super::compare::Tolerance;
 use super::inputs::{InputFlags, read_set, require_all};

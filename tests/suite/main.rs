@@ -1,6 +1,10 @@
 //! The integration tests. They share one binary, because each binary links Cranelift.
 
+#[cfg(feature = "cli")]
+mod cli;
 mod differential;
+mod object;
 mod optimizer;
 mod planner;
 mod support;
+mod tensor_files;

@@ -85,6 +85,12 @@ pub(crate) enum Op {
 }
 
 impl Op {
+    /// Whether elementwise nodes that follow this one can run on its results before they are stored.
+    pub fn takes_epilogue(&self) -> bool {
+        use Op::*;
+        matches!(self, Dot | Conv { .. } | Pool { .. } | Reduce { .. } | Softmax { .. } | Normalize { .. })
+    }
+
     /// Whether this only rearranges its one operand, so that a reader can index the operand instead.
     pub fn is_movement(&self, operands: usize) -> bool {
         matches!(self, Self::View(_) | Self::Reshape(_)) && operands == 1

@@ -1,9 +1,9 @@
-//! Moves a reshape or a transpose of a product below the elementwise nodes that follow it. They then have the
-//! product's own shape, so they can be folded into its weights or run as its epilogue.
+//! Moves a reshape or a transpose of a heavy node below the elementwise nodes that follow it. They then have the
+//! heavy node's own shape, so they can be folded into its weights or run as its epilogue.
 
 use crate::graph::{Graph, Op, Result, Rewrite, Value};
 
-/// How far back to look for the product. Epilogues are shorter than this.
+/// How far back to look for the heavy node. Epilogues are shorter than this.
 const MAX_DEPTH: usize = 8;
 
 pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
@@ -14,7 +14,7 @@ pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Resul
         inputs.iter().filter_map(|&input| Some((undo(&b.graph(), input)?, input))).max_by_key(|(_, input)| *input);
     let Some((inverse, moved)) = found else { return Ok(None) };
     let operands = inputs.iter().map(|&input| b.apply(inverse.clone(), &[input])).collect::<Result<Vec<_>>>()?;
-    // A broadcast that the product's shape cannot express would need a division for each element.
+    // A broadcast that that shape cannot express would need a division for each element.
     let is_tangled = |(&old, &new): (&Value, &Value)| {
         let graph = b.graph();
         matches!(graph[new].op, Op::Reshape(_)) && graph.as_view(old).is_some_and(|(view, _)| view.is_broadcast())
@@ -28,13 +28,13 @@ pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Resul
     b.apply(movement.op, &[result]).map(Some)
 }
 
-/// The operation that undoes `value`, if that only rearranges what a product has led to.
+/// The operation that undoes `value`, if that only rearranges what a heavy node has led to.
 fn undo(graph: &Graph, value: Value) -> Option<Op> {
     let node = &graph[value];
     let source = *node
         .inputs
         .first()
-        .filter(|&&source| node.op.is_movement(node.inputs.len()) && follows_product(graph, source))?;
+        .filter(|&&source| node.op.is_movement(node.inputs.len()) && follows_host(graph, source))?;
     let shape = &graph[source].ty.shape;
     match &node.op {
         Op::View(view) => view.inverse(shape).map(Op::View),
@@ -42,10 +42,10 @@ fn undo(graph: &Graph, value: Value) -> Option<Op> {
     }
 }
 
-fn follows_product(graph: &Graph, value: Value) -> bool {
+fn follows_host(graph: &Graph, value: Value) -> bool {
     let mut layer = vec![value];
     for _ in 0..MAX_DEPTH {
-        if layer.iter().any(|&value| matches!(graph[value].op, Op::Dot | Op::Conv { .. })) {
+        if layer.iter().any(|&value| graph[value].op.takes_epilogue()) {
             return true;
         }
         layer = layer

@@ -36,13 +36,6 @@ struct Owner {
     is_direct: bool,
 }
 
-fn takes_epilogue(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Dot | Op::Conv { .. } | Op::Pool { .. } | Op::Reduce { .. } | Op::Softmax { .. } | Op::Normalize { .. }
-    )
-}
-
 /// Whether the kernel of `user` computes each element of the operand `value` once, from a formula.
 fn takes_formula(user: &Node, value: Value) -> bool {
     match user.op {
@@ -111,7 +104,7 @@ impl Fusion {
                     (roles[v], owners[v]) = (Role::Inlined, Some(owner));
                     sizes[root] += 1;
                 }
-            } else if takes_epilogue(&node.op) && owner.is_direct && hosts[root].is_none() {
+            } else if node.op.takes_epilogue() && owner.is_direct && hosts[root].is_none() {
                 (roles[v], hosts[root]) = (Role::Host, Some(value));
             }
         }

@@ -129,10 +129,11 @@ pub(crate) type Result<T, E = GraphError> = std::result::Result<T, E>;
 
 /// Returns a [`GraphError`] with a formatted message unless the condition holds.
 macro_rules! ensure {
-    ($condition:expr, $($message:tt)+) => {
-        if !$condition {
+    ($condition:expr, $($message:tt)+) => {{
+        let holds: bool = $condition;
+        if !holds {
             return Err($crate::graph::GraphError::new(format!($($message)+)).into());
         }
-    };
+    }};
 }
 pub(crate) use ensure;

@@ -15,6 +15,8 @@ struct Block {
     last: usize,
 }
 
+type Priority = fn(&Block) -> (usize, usize);
+
 /// When each buffer is live, in steps.
 struct Timeline {
     now: usize,
@@ -54,7 +56,7 @@ impl Timeline {
 impl Program {
     pub(super) fn plan(&mut self) {
         let (blocks, block_of) = self.blocks();
-        let orders: [fn(&Block) -> (usize, usize); 3] = [
+        let orders: [Priority; 3] = [
             |block| (block.size, block.last - block.first),
             |block| (block.size.saturating_mul(block.last - block.first + 1), block.size),
             |block| (usize::MAX - block.first, block.size),
@@ -112,7 +114,7 @@ fn peak(blocks: &[Block], rounded: impl Fn(usize) -> usize) -> usize {
 }
 
 /// Puts each block, from the highest priority down, as low as it fits. Returns the total size and the offsets.
-fn pack(blocks: &[Block], priority: fn(&Block) -> (usize, usize)) -> (usize, Vec<usize>) {
+fn pack(blocks: &[Block], priority: Priority) -> (usize, Vec<usize>) {
     let mut order: Vec<usize> = (0..blocks.len()).collect();
     order.sort_by_key(|&block| Reverse(priority(&blocks[block])));
     let (mut total, mut offsets) = (0, vec![0; blocks.len()]);

@@ -97,7 +97,7 @@ FITS = [
     Fit("SIN", "sin(r) = r + r³ P(r²)", (0, 0.7854), odd(mp.sin), {"F32": 3, "F64": 6}),
     Fit("COS", "cos(r) = 1 + r² P(r²)", (0, 0.7854), cos, {"F32": 4, "F64": 7}),
     Fit("ATAN", "atan(t) = t + t³ P(t²)", (0, 1), odd(mp.atan), {"F32": 8, "F64": 20}),
-    Fit("ERF_TANGENT", "tan(asin(erf(x))) = x P(x²)", (0, 3.6), erf_tangent, {"F32": 7}),
+    Fit("ERF_TANGENT", "tan(asin(erf(x))) = x P(x²)", (0, 3.6), erf_tangent, {"F32": 9}),
     Fit("ERF_NEAR_ZERO", "erf(x) = x + x P(x²)", (0, 1), erf_near_zero, {"F64": 12}),
     Fit("ERF_TAIL", "erf(x) = 1 - exp(-x²) P((x - 2) / (x + 2))", (1, 5.8), erf_tail, {"F64": 13}),
 ]

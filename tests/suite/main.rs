@@ -3,6 +3,7 @@
 #[cfg(feature = "cli")]
 mod cli;
 mod differential;
+mod math;
 mod object;
 mod optimizer;
 mod planner;

@@ -6,7 +6,7 @@ use super::{Builder, Reg, Type, Unary, clamp, exp_of_negative, polynomial, times
 /// From here on, the result rounds to 1 in either type.
 const SATURATED: f64 = 6.0;
 
-/// The error function, within 4 ULP for `F32` and 2 for `F64`, and always in `-1..=1`.
+/// The error function, within 5 ULP for `F32` and 2 for `F64`, and always in `-1..=1`.
 pub fn erf(b: &Builder, x: Reg) -> Reg {
     let x = clamp(b, x, -SATURATED, SATURATED);
     let square = b.mul(x, x);

@@ -1,0 +1,95 @@
+//! A small image to test with, and a second implementation of the framing, written from docs/stream.md.
+
+use castnet_runtime_stub::{
+    Architecture, Bound, Category, Convention, ElementType, Features, Function, Image, KernelInfo, Processor,
+    Quantization, RuntimeBundle, Symbol,
+};
+
+pub fn symbol(name: &str, category: Category, element: ElementType, shape: &[u64], offset: u64) -> Symbol {
+    let size = shape.iter().product::<u64>() * element.size() as u64;
+    Symbol {
+        name: name.into(),
+        category,
+        element,
+        shape: shape.into(),
+        offset,
+        size,
+        bounds: vec![],
+        quantization: None,
+    }
+}
+
+pub fn function(name: &str, entry: u64, symbols: Vec<Symbol>) -> Function {
+    let bundle = RuntimeBundle {
+        weights_size: 4,
+        workspace_size: 64,
+        thread_workspace_size: 128,
+        peak_live_size: 8,
+        stack_size: 48,
+        symbols,
+    };
+    Function { name: name.into(), entry, traced_entry: None, bundle, kernels: vec![] }
+}
+
+/// An image that uses every field of the format. Its code is never run.
+pub fn sample() -> Image {
+    let quantization = Some(Quantization { scale: 0.5, zero_point: -3 });
+    let bounds = vec![Bound { axis: 0, count: 2 }];
+    let symbols = vec![
+        Symbol { quantization, ..symbol("x", Category::Input, ElementType::I8, &[2, 3], 0) },
+        Symbol { bounds, ..symbol("y", Category::Output, ElementType::F32, &[5], 1) },
+        symbol("n", Category::Output, ElementType::I64, &[], 2),
+        symbol("w", Category::Constant, ElementType::F32, &[], 0),
+        symbol("é", Category::Activation, ElementType::F16, &[], 62),
+    ];
+    let kernels = vec![KernelInfo { name: "add".into(), nodes: vec!["a".into(), "b".into()], operations: 7 }];
+    Image {
+        triple: "aarch64-unknown-none".into(),
+        processor: Processor {
+            architecture: Architecture::Aarch64,
+            convention: Convention::Standard,
+            features: Features::NONE,
+        },
+        functions: vec![Function { traced_entry: Some(4), kernels, ..function("main", 0, symbols) }],
+        code: vec![1, 2, 3, 4, 5, 6, 7, 8],
+        weights: vec![9, 10, 11, 12],
+    }
+}
+
+pub fn stream(image: &Image) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    image.write_to(&mut bytes).unwrap();
+    bytes
+}
+
+#[derive(Clone)]
+pub struct Block {
+    pub kind: u16,
+    pub flags: u16,
+    pub payload: Vec<u8>,
+}
+
+pub fn frame(version: u32, blocks: &[Block]) -> Vec<u8> {
+    let seal = |fields: Vec<u8>| [&fields[..], &crc32fast::hash(&fields).to_le_bytes()].concat();
+    let mut bytes = seal([&b"\x89CNB\r\n\x1a\n"[..], &version.to_le_bytes()].concat());
+    for (index, Block { kind, flags, payload }) in (0u32..).zip(blocks) {
+        let (length, checksum) = ((payload.len() as u64).to_le_bytes(), crc32fast::hash(payload).to_le_bytes());
+        let fields = [&kind.to_le_bytes()[..], &flags.to_le_bytes(), &index.to_le_bytes(), &length, &checksum];
+        bytes.extend(seal(fields.concat()));
+        bytes.resize(bytes.len().next_multiple_of(64), 0);
+        bytes.extend(payload);
+    }
+    bytes
+}
+
+pub fn unframe(bytes: &[u8]) -> Vec<Block> {
+    let (mut blocks, mut offset) = (Vec::new(), 16);
+    while offset < bytes.len() {
+        let header = &bytes[offset..];
+        let start = (offset + 24).next_multiple_of(64);
+        offset = start + usize::from_le_bytes(header[8..16].try_into().unwrap());
+        let half = |at: usize| u16::from_le_bytes([header[at], header[at + 1]]);
+        blocks.push(Block { kind: half(0), flags: half(2), payload: bytes[start..offset].into() });
+    }
+    blocks
+}

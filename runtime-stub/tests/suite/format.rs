@@ -1,0 +1,228 @@
+//! The stream format: its exact bytes, how it may grow, and everything that a reader refuses.
+
+use castnet_runtime_stub::{
+    Architecture, Convention, Description, ElementType, Features, Image, LoadError, Model, Processor, Stream,
+    StreamError, Symbol,
+};
+
+use crate::fixture::{Block, frame, sample, stream, unframe};
+
+fn hex(text: &str) -> Vec<u8> {
+    let digits: String = text.split_whitespace().collect();
+    (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
+}
+
+/// Puts bytes behind their length, as strings, lists and a list's items are.
+fn sized(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    [&(bytes.as_ref().len() as u64).to_le_bytes(), bytes.as_ref()].concat()
+}
+
+/// The blocks of `sample()` in version 1, with `growth` after the last field of every record.
+fn golden(growth: &[u8]) -> Vec<Block> {
+    let record = |fields: &[Vec<u8>]| [&fields.concat(), growth].concat();
+    let list = |items: &[Vec<u8>]| sized(items.iter().flat_map(sized).collect::<Vec<_>>());
+    let words = |values: &[u64]| values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>();
+    let symbol = |name: &str, codes, shape, place: [u64; 2], bounds, quantization| {
+        record(&[sized(name), hex(codes), sized(words(shape)), words(&place), list(bounds), hex(quantization)])
+    };
+    let bound = [record(&[hex("00000000 02000000")])];
+    let symbols = list(&[
+        symbol("x", "01 03", &[2, 3], [0, 6], &[], "01 0000003f fdffffff"),
+        symbol("y", "02 01", &[5], [1, 20], &bound, "00"),
+        symbol("n", "02 07", &[], [2, 8], &[], "00"),
+        symbol("w", "04 01", &[], [0, 4], &[], "00"),
+        symbol("é", "05 0a", &[], [62, 2], &[], "00"),
+    ]);
+    let entries = hex("0000000000000000 01 0400000000000000");
+    let kernel = record(&[sized("add"), words(&[7]), list(&[sized("a"), sized("b")])]);
+    let block = |kind, flags, payload| Block { kind, flags, payload };
+    vec![
+        block(1, 0, record(&[hex("02 01 0000000000000000"), sized("aarch64-unknown-none")])),
+        block(2, 0, record(&[sized("main"), entries, words(&[4, 64, 128, 8, 48]), symbols])),
+        block(3, 0, hex("0102030405060708")),
+        block(4, 0, hex("090a0b0c")),
+        block(5, 1, record(&[hex("00000000"), list(&[kernel])])),
+        block(0xffff, 0, vec![]),
+    ]
+}
+
+fn read(blocks: &[Block]) -> Result<Image, StreamError> {
+    Image::from_stream(&frame(1, blocks))
+}
+
+#[test]
+fn version_1_has_these_bytes() {
+    assert_eq!(stream(&sample()), frame(1, &golden(&[])));
+    assert_eq!(read(&golden(&[])), Ok(sample()));
+}
+
+#[test]
+fn fields_added_to_records_are_ignored() {
+    assert_eq!(read(&golden(b"later")), Ok(sample()));
+}
+
+#[test]
+fn an_unknown_block_is_skipped_only_if_optional() {
+    let mut blocks = golden(&[]);
+    blocks.insert(1, Block { kind: 77, flags: 1, payload: vec![1, 2, 3] });
+    assert_eq!(read(&blocks), Ok(sample()));
+    blocks[1].flags = 0;
+    assert_eq!(read(&blocks), Err(StreamError::UnknownBlock(77)));
+}
+
+#[test]
+fn a_newer_version_is_refused() {
+    assert_eq!(Image::from_stream(&frame(2, &golden(&[]))), Err(StreamError::NewerVersion(2)));
+}
+
+#[test]
+fn an_unknown_value_is_named() {
+    let mut blocks = golden(&[]);
+    blocks[0].payload[0] = 99;
+    assert_eq!(read(&blocks), Err(StreamError::UnknownValue { field: "architecture", code: 99 }));
+}
+
+#[test]
+fn every_truncation_is_called_one() {
+    let bytes = stream(&sample());
+    assert_eq!(Stream::parse(&[]).unwrap_err(), StreamError::NotAStream);
+    for length in 1..bytes.len() {
+        assert_eq!(Stream::parse(&bytes[..length]).unwrap_err(), StreamError::Truncated, "{length} bytes");
+    }
+}
+
+#[test]
+fn every_changed_byte_is_called_damage() {
+    let mut bytes = stream(&sample());
+    for at in 0..bytes.len() {
+        for flipped in 1..=255 {
+            bytes[at] ^= flipped;
+            match Stream::parse(&bytes) {
+                Err(StreamError::NotAStream) if at < 8 => {}
+                Err(StreamError::Damaged { offset }) if at >= 8 && offset <= at => {}
+                other => panic!("byte {at} xor {flipped} gave {other:?}"),
+            }
+            bytes[at] ^= flipped;
+        }
+    }
+}
+
+#[test]
+fn a_block_lost_whole_is_called_damage() {
+    let mut blocks = golden(&[]);
+    // With payloads of 64 bytes, the second optional block spans 128, so what follows it stays aligned.
+    blocks.splice(0..0, vec![Block { kind: 77, flags: 1, payload: vec![0; 64] }; 2]);
+    let mut bytes = frame(1, &blocks);
+    bytes.drain(128..256);
+    assert_eq!(Stream::parse(&bytes).unwrap_err(), StreamError::Damaged { offset: 128 });
+}
+
+#[test]
+fn changed_records_with_good_checksums_never_panic() {
+    let blocks = unframe(&stream(&sample()));
+    let (mut accepted, mut refused) = (0, 0);
+    for (index, block) in blocks.iter().enumerate() {
+        for (at, value) in (0..block.payload.len()).flat_map(|at| [0, 1, 3, 0x7f, 0xff].map(|value| (at, value))) {
+            let mut blocks = blocks.clone();
+            blocks[index].payload[at] = value;
+            match read(&blocks) {
+                Ok(image) => {
+                    assert_eq!(Image::from_stream(&stream(&image)), Ok(image));
+                    accepted += 1;
+                }
+                Err(StreamError::Malformed(_) | StreamError::UnknownValue { .. }) => refused += 1,
+                Err(other) => panic!("block {index}, byte {at}: {other}"),
+            }
+        }
+    }
+    assert!(accepted > 100 && refused > 100);
+}
+
+#[test]
+fn required_blocks_come_exactly_once() {
+    for index in 0..4 {
+        let (mut fewer, mut more) = (golden(&[]), golden(&[]));
+        more.insert(index, fewer.remove(index));
+        assert!(matches!(read(&fewer), Err(StreamError::Malformed(_))));
+        assert!(matches!(read(&more), Err(StreamError::Malformed(_))));
+    }
+}
+
+#[test]
+fn only_the_borrowed_reader_allows_bytes_after_the_end() {
+    let mut bytes = stream(&sample());
+    let size = bytes.len();
+    bytes.extend([0xff; 100]);
+    assert_eq!(Stream::parse(&bytes).unwrap().size(), size);
+    assert_eq!(Image::from_stream(&bytes), Err(StreamError::Malformed("bytes follow its end marker")));
+}
+
+#[test]
+fn an_inconsistent_bundle_is_refused() {
+    fn symbol(image: &mut Image, index: usize) -> &mut Symbol {
+        &mut image.functions[0].bundle.symbols[index]
+    }
+    let check = |expected: &str, change: fn(&mut Image)| {
+        let mut image = sample();
+        change(&mut image);
+        let message = Model::from_image(image).unwrap_err().to_string();
+        assert!(message.contains("malformed") && message.contains(expected), "{message} lacks {expected}");
+    };
+    check("entry", |image| image.functions[0].entry = 8);
+    check("entry", |image| image.functions[0].entry = 2);
+    check("entry", |image| image.functions[0].traced_entry = Some(8));
+    check("more weights", |image| image.weights.truncate(3));
+    check("out of order", |image| image.functions[0].bundle.symbols.swap(0, 3));
+    check("position in io", |image| symbol(image, 1).offset = 0);
+    check("shape", |image| symbol(image, 0).size = 7);
+    check("shape", |image| symbol(image, 0).shape = vec![2, (1 << 63) + 3]);
+    check("outside", |image| symbol(image, 3).offset = 1);
+    check("outside", |image| symbol(image, 4).offset = u64::MAX);
+    check("axis", |image| symbol(image, 1).bounds[0].axis = 1);
+    check("count", |image| symbol(image, 1).bounds[0].count = 9);
+    check("count", |image| symbol(image, 2).element = ElementType::U64);
+}
+
+#[test]
+fn code_for_another_processor_is_described_but_not_loaded() {
+    let host = Processor::host().unwrap();
+    let refusal = |processor| {
+        let bytes = stream(&Image { processor, ..sample() });
+        assert_eq!(Description::from_stream(&bytes).unwrap().processor, processor);
+        match Model::from_bytes(&bytes) {
+            Err(LoadError::Stream(error)) => error,
+            other => panic!("{other:?}"),
+        }
+    };
+    for &architecture in Architecture::ALL.iter().filter(|&&other| other != host.architecture) {
+        let expected = StreamError::WrongArchitecture { needed: architecture, host: Some(host.architecture) };
+        assert_eq!(refusal(Processor { architecture, ..host }), expected);
+    }
+    for &convention in Convention::ALL.iter().filter(|&&other| other != host.convention) {
+        let expected = StreamError::WrongConvention { needed: convention, host: host.convention };
+        assert_eq!(refusal(Processor { convention, ..host }), expected);
+    }
+    let future = Features::from_bits(1 << 40);
+    assert_eq!(
+        refusal(Processor { features: host.features.union(future), ..host }),
+        StreamError::MissingFeatures(future)
+    );
+    assert_eq!(Features::AVX2.union(future).to_string(), "avx2, unknown extensions 0x10000000000");
+}
+
+#[test]
+fn an_endless_reader_of_something_else_is_refused() {
+    assert!(matches!(Model::read_from(std::io::repeat(0)), Err(LoadError::Stream(StreamError::NotAStream))));
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn detection_agrees_with_the_standard_library() {
+    macro_rules! all {
+        ($($name:tt)*) => { $(is_x86_feature_detected!($name))&&* };
+    }
+    let features = Processor::host().unwrap().features;
+    assert_eq!(features.contains(Features::SSE4), all!("sse3" "ssse3" "sse4.1" "sse4.2" "popcnt"));
+    assert_eq!(features.contains(Features::AVX2), all!("avx" "avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt"));
+    assert_eq!(features.contains(Features::AVX512), all!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl"));
+}

@@ -85,7 +85,7 @@ impl Arguments {
 
         let function = module.functions().iter().find(|function| function.name() == reference.function_name());
         let function = function.expect("the runner was made from this module");
-        let agree = |expected: &Tensor, found: &Tensor| self.tolerance.compare(expected, found).is_ok();
+        let agree = |found: &Tensor, expected: &Tensor| self.tolerance.compare(expected, found).is_ok();
         let Some(first) = castnet::first_difference(&module, function, &source.compile_options(), &arguments, agree)?
         else {
             bail!("native code differs from the interpreter, though no single layer does");

@@ -196,7 +196,7 @@ impl FunctionBuilder<'_> {
     }
 
     /// Says that only as many entries along `axis` of `output` are meaningful as the output `count` holds.
-    pub(crate) fn bound(&mut self, output: Placeholder, axis: usize, count: Placeholder) {
+    pub fn bound(&mut self, output: Placeholder, axis: usize, count: Placeholder) {
         self.module.placeholders[output.0 as usize].bounds.push((axis, count));
     }
 

@@ -3,6 +3,8 @@
 #[cfg(feature = "cli")]
 mod cli;
 mod differential;
+#[cfg(feature = "cli")]
+mod examples;
 mod math;
 mod object;
 mod optimizer;

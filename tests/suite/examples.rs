@@ -1,0 +1,67 @@
+//! The examples, run as their documentation says.
+
+use std::path::Path;
+use std::process::Command;
+
+#[path = "../../examples/jit.rs"]
+#[expect(dead_code, reason = "its `main` only prints")]
+mod jit;
+#[path = "../../examples/load_stream.rs"]
+#[expect(dead_code, reason = "its `main` only prints")]
+mod load_stream;
+
+const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/digits");
+
+fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn castnet(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_castnet"));
+    command.current_dir(DIGITS).args(arguments);
+    command
+}
+
+fn compile_digits(to: &Path) {
+    output(castnet(&["compile", "digits.onnx", "--dim", "batch=1", "-o"]).arg(to));
+}
+
+#[test]
+fn the_classifier_gives_the_scores_that_pytorch_gave() {
+    output(&mut castnet(&["verify", "digits.onnx", "seven.npz"]));
+    assert!(output(&mut castnet(&["run", "digits.onnx", "--inputs", "seven.npz"])).contains("scores"));
+}
+
+#[test]
+fn a_c_program_classifies_the_digit() {
+    let folder = tempfile::tempdir().unwrap();
+    compile_digits(&folder.path().join("digits.o"));
+    let flags = ["-Wall", "-Wextra", "-Werror", "-I.", "digits.o", "-o", "digits"];
+    output(Command::new("cc").current_dir(&folder).arg(Path::new(DIGITS).join("main.c")).args(flags));
+    assert_eq!(output(&mut Command::new(folder.path().join("digits"))), "The digit is 7.\n");
+}
+
+#[test]
+fn a_loaded_stream_classifies_the_digit() {
+    let folder = tempfile::tempdir().unwrap();
+    let stream = folder.path().join("digits.cnb");
+    compile_digits(&stream);
+    assert_eq!(load_stream::classify(&stream).unwrap(), 7);
+}
+
+#[test]
+fn a_built_graph_computes_exclusive_or() {
+    assert_eq!(jit::truth_table().unwrap(), [0.0, 1.0, 1.0, 0.0]);
+}
+
+/// The interpreter rounds once for each node, so with no tolerance the first sum already differs.
+#[test]
+fn verify_names_the_first_layer_that_differs() {
+    let strict = ["verify", "digits.onnx", "--inputs", "seven.npz", "--rtol", "0", "--atol", "0"];
+    let output = castnet(&strict).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(message.contains("first differs from the interpreter at [\"node_conv2d"), "{message}");
+}

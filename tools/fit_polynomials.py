@@ -128,6 +128,6 @@ def print_pi() -> None:
 
 if __name__ == "__main__":
     print("//! Written by `tools/fit_polynomials.py`. Each polynomial `P` starts with its lowest power.")
-    print("\n#![allow(clippy::approx_constant, reason = \"a fitted coefficient may lie near a well-known number\")]")
+    print('\n#![allow(clippy::approx_constant, reason = "a fitted coefficient may lie near a well-known number")]')
     print_polynomials()
     print_pi()

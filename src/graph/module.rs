@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::typing::check_axis;
 use super::{Builder, Graph, Literal, Result, Value, ensure};
-use crate::tensor::{Tensor, TensorType};
+use crate::tensor::{ElementType, Tensor, TensorType};
 
 /// Functions, with the constants and placeholders that they share. It compiles to one image.
 ///
@@ -196,8 +197,18 @@ impl FunctionBuilder<'_> {
     }
 
     /// Says that only as many entries along `axis` of `output` are meaningful as the output `count` holds.
-    pub fn bound(&mut self, output: Placeholder, axis: usize, count: Placeholder) {
-        self.module.placeholders[output.0 as usize].bounds.push((axis, count));
+    pub fn bound(&mut self, output: Placeholder, axis: usize, count: Placeholder) -> Result<()> {
+        let is_output = |placeholder| {
+            self.writes.iter().any(|(written, _)| *written == placeholder)
+                && self.reads.iter().all(|(read, _)| *read != placeholder)
+        };
+        ensure!(is_output(output) && is_output(count), "a bounded tensor and its count must be outputs");
+        let counter = &self.module.placeholder(count).ty;
+        ensure!(*counter == TensorType::new(ElementType::I64, []), "a count must be i64[], not {counter}");
+        let info = &mut self.module.placeholders[output.0 as usize];
+        check_axis(axis, &info.ty)?;
+        info.bounds.push((axis, count));
+        Ok(())
     }
 
     /// Verifies the function and adds it to the module.

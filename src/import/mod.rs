@@ -117,7 +117,8 @@ impl ModelFile {
         &self.outputs
     }
 
-    /// A module with the model as its function `main`.
+    /// A module with the model as its function `main`, or as one function for each of several
+    /// [sizes](ImportOptions::dims).
     pub fn import(&self, options: &ImportOptions) -> Result<Module, ImportError> {
         self.model.import(options)
     }

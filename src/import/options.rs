@@ -9,7 +9,8 @@ use crate::tensor::{Dims, Tensor};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ImportOptions {
-    /// The size of each symbolic dimension, as a list of one.
+    /// The sizes of each symbolic dimension. Each combination of sizes becomes a function, named after those that
+    /// vary, as in `sequence_64`. The first function has the first size of each.
     pub dims: BTreeMap<String, Vec<usize>>,
     /// The shapes of inputs. A shape also sets the symbolic dimensions in it, for the other inputs.
     pub shapes: BTreeMap<String, Vec<usize>>,
@@ -18,6 +19,16 @@ pub struct ImportOptions {
     /// Replacements for the model's weights, of the same type and shape.
     pub params: BTreeMap<String, Tensor>,
 }
+
+/// One of the functions that a model becomes.
+pub(super) struct Variant {
+    pub name: String,
+    /// The shape of each input.
+    pub shapes: Vec<Vec<usize>>,
+}
+
+/// The most functions that the sizes of dimensions may ask for.
+const MAX_VARIANTS: usize = 256;
 
 /// The size of each symbol so far, and what set it.
 type Symbols<'a> = BTreeMap<&'a str, (usize, String)>;
@@ -29,16 +40,39 @@ macro_rules! refuse {
 }
 
 impl ImportOptions {
-    /// The shape of each of `inputs`.
-    pub(super) fn input_shapes(&self, inputs: &[DeclaredTensor]) -> Result<Vec<Vec<usize>>, ImportError> {
+    /// A variant for each combination of the dimensions' sizes.
+    pub(super) fn variants(&self, inputs: &[DeclaredTensor]) -> Result<Vec<Variant>, ImportError> {
         self.check_names(inputs)?;
-        let mut symbols = Symbols::new();
+        let mut combinations = vec![(Vec::new(), Symbols::new())];
         for (symbol, sizes) in &self.dims {
-            let &[size] = &sizes[..] else {
-                refuse!("the dimension {symbol:?} is given {} sizes, but exactly one is supported", sizes.len());
-            };
-            symbols.insert(symbol, (size, "--dim".to_owned()));
+            if sizes.is_empty() || sizes.iter().collect::<BTreeSet<_>>().len() < sizes.len() {
+                refuse!("the dimension {symbol:?} needs one or more distinct sizes, but is given {sizes:?}");
+            }
+            if combinations.len().saturating_mul(sizes.len()) > MAX_VARIANTS {
+                refuse!("the sizes of the dimensions ask for more than the limit of {MAX_VARIANTS} functions");
+            }
+            let mut longer = Vec::new();
+            for (combination, &size) in combinations.iter().flat_map(|c| sizes.iter().map(move |size| (c, size))) {
+                let (mut words, mut symbols) = combination.clone();
+                words.extend((sizes.len() > 1).then(|| format!("{symbol}_{size}")));
+                symbols.insert(symbol.as_str(), (size, "--dim".to_owned()));
+                longer.push((words, symbols));
+            }
+            combinations = longer;
         }
+        let variant = |(words, symbols): (Vec<String>, _)| {
+            let name = if words.is_empty() { "main".to_owned() } else { words.join("_") };
+            Ok(Variant { name, shapes: self.input_shapes(inputs, symbols)? })
+        };
+        combinations.into_iter().map(variant).collect()
+    }
+
+    /// The shape of each of `inputs`.
+    fn input_shapes<'a>(
+        &self,
+        inputs: &'a [DeclaredTensor],
+        mut symbols: Symbols<'a>,
+    ) -> Result<Vec<Vec<usize>>, ImportError> {
         let given = inputs.iter().map(|input| self.given_shape(input)).collect::<Result<Vec<_>, _>>()?;
         for (input, shape) in inputs.iter().zip(&given) {
             shape.map_or(Ok(()), |shape| bind(input, shape, &mut symbols))?;

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use super::node::Node;
 use super::proto::{GraphProto, NodeProto};
 use super::scope::{Binding, Scope};
-use super::{About, Model, bail, named, operators, order};
+use super::{About, Model, bail, bounded, named, operators, order};
 use crate::graph::{Builder, Result, Value};
 use crate::interpret::Folder;
 use crate::tensor::Tensor;
@@ -33,18 +33,24 @@ impl<'a> Importer<'a> {
     }
 
     fn node(&self, proto: &NodeProto, scope: &Scope) -> Result<()> {
-        let Ok((operator, opset)) = operators::find(proto, &self.model.opsets) else {
-            bail!("the operator is not supported");
-        };
         self.builder.set_layer(proto.label());
-        let node = Node::new(self, scope, proto, opset);
-        let results = operator.import(self.builder, &node)?;
-        node.check_all_read()?;
+        let results = bounded::import(self, proto, scope)?;
         for (index, name) in proto.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             let Some(result) = results.get(index) else { bail!("its output {index}, {name:?}, is not supported") };
             scope.define(name, result.clone())?;
         }
         Ok(())
+    }
+
+    /// The results of a node's operator.
+    pub fn apply(&self, proto: &NodeProto, scope: &Scope) -> Result<Vec<Binding>> {
+        let Ok((operator, opset)) = operators::find(proto, &self.model.opsets) else {
+            bail!("the operator is not supported");
+        };
+        let node = Node::new(self, scope, proto, opset);
+        let results = operator.import(self.builder, &node)?;
+        node.check_all_read()?;
+        Ok(results)
     }
 
     pub fn resolve(&self, name: &str, scope: &Scope) -> Result<Binding> {

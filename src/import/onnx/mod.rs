@@ -4,6 +4,7 @@
 //! table in [`operators`] gives, which reads the node through a [`node::Node`] and calls the builder.
 
 mod attribute;
+mod bounded;
 mod importer;
 mod node;
 mod operators;
@@ -16,7 +17,7 @@ mod testing;
 mod tests;
 mod weights;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use bytes::Bytes;
@@ -24,11 +25,12 @@ use importer::Importer;
 use operators::Opsets;
 use prost::Message;
 use proto::{DimensionProto, GraphProto, ModelProto, ValueInfoProto};
-use scope::{Binding, Scope};
+use scope::{Binding, Bounded, Scope};
 use weights::Weights;
 
+use super::options::Variant;
 use super::{DeclaredTensor, Dimension, ImportError, ImportOptions};
-use crate::graph::{GraphError, Literal, Module, Result, ensure};
+use crate::graph::{FunctionBuilder, GraphError, Literal, Module, Result, ensure};
 use crate::interpret::InterpretError;
 use crate::tensor::proto::{ProtoError, element_type};
 use crate::tensor::{ElementType, Tensor, TensorError, TensorType};
@@ -71,15 +73,27 @@ impl Model {
         operators::check_support(&self.graph, &self.opsets)?;
         self.check_params(options)?;
         let elements = self.run_time_inputs().map(input_element).collect::<Result<Vec<_>>>()?;
-        let shapes = options.input_shapes(&self.inputs())?;
-        let types = elements.into_iter().zip(shapes).map(|(element, shape)| TensorType::new(element, shape));
-        Ok(self.build(types.collect(), options)?)
+        let (mut module, mut weights) = (Module::new(), BTreeMap::new());
+        let variants = options.variants(&self.inputs())?;
+        for Variant { name, shapes } in &variants {
+            let types = elements.iter().zip(shapes).map(|(&element, shape)| TensorType::new(element, &shape[..]));
+            let used = self.build(module.function(name), types.collect(), options);
+            weights.extend(if variants.len() > 1 { used.about(|| format!("for {name}")) } else { used }?);
+        }
+        for (position, tensor) in weights {
+            module.add_constant(&self.graph.initializer[position].name, tensor);
+        }
+        Ok(module)
     }
 
-    fn build(&self, input_types: Vec<TensorType>, options: &ImportOptions) -> Result<Module> {
+    /// Finishes `function`, and returns the initializers that it uses, by their positions.
+    fn build(
+        &self,
+        mut function: FunctionBuilder,
+        input_types: Vec<TensorType>,
+        options: &ImportOptions,
+    ) -> Result<Vec<(usize, Tensor)>> {
         ensure!(!self.graph.output.is_empty(), "the model has no outputs");
-        let mut module = Module::new();
-        let mut function = module.function("main");
         let scope = Scope::new(&self.graph, None)?;
         let mut inputs = Vec::new();
         for (ValueInfoProto { name, .. }, ty) in self.run_time_inputs().zip(input_types) {
@@ -95,23 +109,36 @@ impl Model {
 
         let results = Importer::new(&function, self, inputs).graph(&self.graph, &scope)?;
 
+        self.write_outputs(&mut function, results)?;
+        let used = self.graph.initializer.iter().enumerate().filter_map(|(position, initializer)| {
+            let value = scope.get(&initializer.name)?.tensor().ok()?;
+            Some((position, function.graph().constant(value)?.clone()))
+        });
+        let used = used.collect();
+        function.finish()?;
+        Ok(used)
+    }
+
+    /// Writes the model's own outputs, and after them the count of each one whose size depends on the data.
+    fn write_outputs(&self, function: &mut FunctionBuilder, results: Vec<Binding>) -> Result<()> {
+        let mut bounds = Vec::new();
         for (output, result) in self.graph.output.iter().zip(results) {
-            let (name, Binding::Tensor(value)) = (&output.name, result);
+            let name = &output.name;
+            let (value, bound) = match result {
+                Binding::Bounded(Bounded { padded, axis, count }) => (padded, Some((axis, count))),
+                other => (other.tensor().about(|| format!("the output {name:?}"))?, None),
+            };
             let found = function.element(value);
             let element = declared(output).element.unwrap_or(found);
             ensure!(element == found, "the output {name:?} is declared to hold {element}, but the model gives {found}");
-            function.output(name, value)?;
+            let placeholder = function.output(name, value)?;
+            bounds.extend(bound.map(|bound| (name, placeholder, bound)));
         }
-        let used = self.graph.initializer.iter().filter_map(|initializer| {
-            let Binding::Tensor(value) = scope.get(&initializer.name)?;
-            Some((&initializer.name, function.graph().constant(value)?.clone()))
-        });
-        let used: Vec<_> = used.collect();
-        function.finish()?;
-        for (name, tensor) in used {
-            module.add_constant(name, tensor);
+        for (name, placeholder, (axis, count)) in bounds {
+            let count = function.output(&format!("{name}.count"), count)?;
+            function.bound(placeholder, axis, count)?;
         }
-        Ok(module)
+        Ok(())
     }
 
     /// Until version 4 of the format, every initializer had to be listed as an input too.

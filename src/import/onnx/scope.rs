@@ -11,12 +11,24 @@ use crate::graph::{Result, Value, ensure};
 #[derive(Clone, Debug)]
 pub(super) enum Binding {
     Tensor(Value),
+    Bounded(Bounded),
+}
+
+/// A tensor whose extent along `axis` depends on the data. `padded` has room for the worst case, and only its first
+/// `count` entries along that axis have a meaning.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bounded {
+    pub padded: Value,
+    pub axis: usize,
+    /// An `i64` scalar.
+    pub count: Value,
 }
 
 impl Binding {
     pub fn tensor(self) -> Result<Value> {
         match self {
             Self::Tensor(value) => Ok(value),
+            Self::Bounded(_) => bail!("it cannot take a tensor whose size depends on the data"),
         }
     }
 }
@@ -43,6 +55,11 @@ impl<'a> Scope<'a> {
             ensure!(earlier.is_none_or(|other| other == tensor), "two initializers are named {:?}", tensor.name);
         }
         Ok(Self { outer, initializers, bindings: RefCell::default() })
+    }
+
+    /// An empty scope, in which names of `outer` can be given another meaning.
+    pub fn inside(outer: &'a Scope<'a>) -> Self {
+        Self { outer: Some(outer), initializers: HashMap::new(), bindings: RefCell::default() }
     }
 
     /// Binds a name that is new to this scope.

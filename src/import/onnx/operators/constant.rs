@@ -5,6 +5,7 @@ use super::prelude::*;
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Constant", 1, constant).limits("No strings or sparse tensors"),
     Operator::new("ConstantOfShape", 9, constant_of_shape),
+    Operator::new("Range", 11, range),
     Operator::new("Shape", 1, shape),
     Operator::new("Size", 1, |b, n| b.scalar(ElementType::I64, b.ty(n.input(0)?).len() as i64)),
 ];
@@ -28,6 +29,16 @@ fn constant_of_shape(b: &Builder, n: &Node) -> Result<Value> {
     let value = n.tensor_attribute("value")?.unwrap_or_else(|| Tensor::scalar(ElementType::F32, 0));
     ensure!(value.len() == 1, "its value must have one element, but is {}", value.ty());
     b.full(&TensorType::new(value.element(), sizes(&n.ints(0)?)?), value.reader()(0))
+}
+
+fn range(b: &Builder, n: &Node) -> Result<Value> {
+    let (start, limit, delta) = (n.scalar(0)?, n.scalar(1)?, n.scalar(2)?);
+    ensure!(delta.to_f64() != 0.0, "its step is 0");
+    let length = ((limit.to_f64() - start.to_f64()) / delta.to_f64()).ceil() as usize;
+    widened(b, n.input(0)?, |first| {
+        let steps = b.cast(b.iota(&[length], 0)?, b.element(first))?;
+        b.add(b.mul(steps, delta)?, start)
+    })
 }
 
 fn shape(b: &Builder, n: &Node) -> Result<Value> {

@@ -1,16 +1,20 @@
-//! Arithmetic on single elements, and conversions.
+//! Arithmetic on single elements.
 
 use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Add", 7, |b, n| b.add(n.input(0)?, n.input(1)?)),
-    Operator::new("Cast", 6, cast),
     Operator::new("Div", 7, |b, n| b.div(n.input(0)?, n.input(1)?)).limits("Integer division by zero gives 0"),
     Operator::multiple("Dropout", 7, dropout).limits("In training mode, only a ratio of 0"),
+    Operator::new("Erf", 9, |b, n| b.unary(ScalarOp::Erf, n.input(0)?)),
     Operator::new("Exp", 6, |b, n| b.unary(ScalarOp::Exp, n.input(0)?)),
     Operator::general("Identity", 1, |_, n| Ok(vec![n.binding(0)?])),
+    Operator::new("Max", 6, |b, n| variadic(b, n, ScalarOp::Max)),
+    Operator::new("Min", 6, |b, n| variadic(b, n, ScalarOp::Min)),
     Operator::new("Mul", 7, |b, n| b.mul(n.input(0)?, n.input(1)?)),
     Operator::new("Neg", 6, |b, n| b.unary(ScalarOp::Neg, n.input(0)?)),
+    Operator::new("Pow", 7, power),
+    Operator::new("Reciprocal", 6, |b, n| b.div(1, n.input(0)?)),
     Operator::new("Sqrt", 6, |b, n| b.unary(ScalarOp::Sqrt, n.input(0)?)),
     Operator::new("Sub", 7, |b, n| b.sub(n.input(0)?, n.input(1)?)),
     Operator::new("Sum", 6, |b, n| variadic(b, n, ScalarOp::Add)),
@@ -22,10 +26,14 @@ fn variadic(b: &Builder, n: &Node, op: ScalarOp) -> Result<Value> {
     inputs[1..].iter().try_fold(inputs[0], |total, &x| b.map(op, &[total.into(), x.into()]))
 }
 
-fn cast(b: &Builder, n: &Node) -> Result<Value> {
-    // These only concern 8-bit floats.
-    n.ignore_attributes(&["saturate", "round_mode"]);
-    b.cast(n.input(0)?, n.attribute("to")?)
+/// The exponent may be of another type than the base, which is the type of the result.
+fn power(b: &Builder, n: &Node) -> Result<Value> {
+    let (base, exponent) = (n.input(0)?, n.input(1)?);
+    let common = match (b.element(base), b.element(exponent)) {
+        (base, exponent) if base.is_integer() && exponent.is_float() => ElementType::F64,
+        _ => b.element(b.widen(base)?),
+    };
+    b.cast(b.pow(b.cast(base, common)?, b.cast(exponent, common)?)?, b.element(base))
 }
 
 fn dropout(b: &Builder, n: &Node) -> Result<Vec<Value>> {

@@ -5,16 +5,30 @@
 //! can make them, and never makes a large constant: a broadcast stays a view.
 
 mod activation;
+mod attention;
+mod cast;
+mod comparison;
 mod constant;
+mod control;
 mod convolution;
+mod einsum;
 mod elementwise;
+mod gather;
 mod indexing;
 mod linear;
+mod loss;
 mod normalization;
 mod padding;
 mod pooling;
+mod quantization;
+mod recurrent;
 mod reduction;
+mod resize;
+mod sampling;
+mod selection;
+mod sequence;
 mod shape;
+mod signal;
 mod window;
 
 use std::collections::{BTreeMap, HashMap};
@@ -31,16 +45,30 @@ const NEWEST_OPSET: i64 = 29;
 
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
+    attention::OPERATORS,
+    cast::OPERATORS,
+    comparison::OPERATORS,
     constant::OPERATORS,
+    control::OPERATORS,
     convolution::OPERATORS,
+    einsum::OPERATORS,
     elementwise::OPERATORS,
+    gather::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
+    loss::OPERATORS,
     normalization::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
+    quantization::OPERATORS,
+    recurrent::OPERATORS,
     reduction::OPERATORS,
+    resize::OPERATORS,
+    sampling::OPERATORS,
+    selection::OPERATORS,
+    sequence::OPERATORS,
     shape::OPERATORS,
+    signal::OPERATORS,
 ];
 
 /// A row of the table.

@@ -1,10 +1,11 @@
 //! Normalizations.
 
 use super::prelude::*;
-use crate::graph::WindowAxis;
+use crate::graph::{Normalization, WindowAxis};
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::multiple("BatchNormalization", 7, batch_normalization).limits("Training mode from opset 14"),
+    Operator::new("LayerNormalization", 17, layer_normalization),
     Operator::new("LRN", 1, local_response_normalization),
 ];
 
@@ -43,6 +44,18 @@ fn batch_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let shift = b.sub(parameter(2)?, b.mul(mean, scale)?)?;
     let y = b.add(b.mul(x, spread(scale)?)?, spread(shift)?)?;
     Ok([vec![b.cast(b.reshape(y, &input.shape)?, input.element)?], running].concat())
+}
+
+fn layer_normalization(b: &Builder, n: &Node) -> Result<Value> {
+    let epsilon = n.attribute_or("epsilon", 1e-5f32)?;
+    n.ignore_attributes(&["stash_type"]);
+    widened(b, n.input(0)?, |x| {
+        let (shape, axis) = (b.shape(x), n.axis(x, -1)?);
+        let rows = b.reshape(x, &[&shape[..axis], &[shape[axis..].iter().product()]].concat())?;
+        let y = b.reshape(b.normalize(Normalization::Standard, rows, axis, epsilon.into())?, &shape)?;
+        let y = b.mul(y, b.widen(n.input(1)?)?)?;
+        n.optional_input(2)?.map_or(Ok(y), |bias| b.add(y, b.widen(bias)?))
+    })
 }
 
 fn local_response_normalization(b: &Builder, n: &Node) -> Result<Value> {

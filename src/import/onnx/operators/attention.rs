@@ -1,0 +1,5 @@
+//! Attention, and the operators that language models use around it.
+
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[];

@@ -1,0 +1,5 @@
+//! Branches and loops.
+
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[];

@@ -1,0 +1,5 @@
+//! Einstein summation.
+
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[];

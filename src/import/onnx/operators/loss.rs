@@ -1,0 +1,5 @@
+//! Losses.
+
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[];

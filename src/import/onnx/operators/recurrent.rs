@@ -1,0 +1,5 @@
+//! Recurrent layers.
+
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[];

@@ -1,0 +1,5 @@
+//! Resizing by interpolation.
+
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[];

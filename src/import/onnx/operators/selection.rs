@@ -1,0 +1,5 @@
+//! Operators whose results have a size that depends on the data.
+
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[];

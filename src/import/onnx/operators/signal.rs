@@ -1,0 +1,5 @@
+//! Fourier transforms, and their windows and filters.
+
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[];

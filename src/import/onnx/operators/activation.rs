@@ -1,18 +1,35 @@
 //! Activation functions.
 
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
+use super::elementwise::as_float;
 use super::prelude::*;
+use super::reduction::{Tie, position_of};
 
 pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("Celu", 12, celu),
     Operator::new("Clip", 6, clip),
+    Operator::new("Elu", 6, |b, n| widened(b, n.input(0)?, |x| elu(b, x, n.attribute_or("alpha", 1.0)?))),
+    Operator::new("GeGLU", 29, |b, n| gated(b, n, gelu)),
+    Operator::new("Gelu", 20, |b, n| widened(b, n.input(0)?, |x| gelu(b, n, x))),
+    Operator::new("Hardmax", 1, |b, n| along_softmax_axis(b, n, hardmax)),
     Operator::new("HardSigmoid", 6, hard_sigmoid),
     Operator::new("HardSwish", 14, hard_swish),
     Operator::new("LeakyRelu", 6, leaky_relu),
     Operator::new("LogSoftmax", 1, |b, n| along_softmax_axis(b, n, log_softmax)),
+    Operator::new("Mish", 18, mish),
     Operator::new("PRelu", 7, prelu),
     Operator::new("Relu", 6, |b, n| b.max(n.input(0)?, 0)),
+    Operator::new("Selu", 6, selu),
+    Operator::new("Shrink", 9, shrink),
     Operator::new("Sigmoid", 6, |b, n| b.unary(ScalarOp::Sigmoid, n.input(0)?)),
     Operator::new("Softmax", 1, |b, n| along_softmax_axis(b, n, Builder::softmax)),
+    Operator::new("Softplus", 1, |b, n| widened(b, n.input(0)?, |x| softplus(b, x))),
+    Operator::new("Softsign", 1, softsign),
+    Operator::new("SwiGLU", 28, |b, n| gated(b, n, swish)),
+    Operator::new("Swish", 24, |b, n| widened(b, n.input(0)?, |x| swish(b, n, x))),
     Operator::new("Tanh", 6, |b, n| b.unary(ScalarOp::Tanh, n.input(0)?)),
+    Operator::new("ThresholdedRelu", 10, thresholded_relu),
 ];
 
 fn clip(b: &Builder, n: &Node) -> Result<Value> {
@@ -44,7 +61,74 @@ fn prelu(b: &Builder, n: &Node) -> Result<Value> {
     b.select(b.less(x, 0)?, b.mul(x, b.broadcast(slope, &b.shape(x))?)?, x)
 }
 
-fn log_softmax(b: &Builder, x: Value, axis: usize) -> Result<Value> {
+fn thresholded_relu(b: &Builder, n: &Node) -> Result<Value> {
+    let alpha = n.attribute_or("alpha", 1.0f32)?;
+    widened(b, n.input(0)?, |x| b.select(b.less(alpha, x)?, x, 0))
+}
+
+fn shrink(b: &Builder, n: &Node) -> Result<Value> {
+    let (bias, threshold) = (n.attribute_or("bias", 0.0f32)?, n.attribute_or("lambd", 0.5f32)?);
+    as_float(b, n.input(0)?, |x| {
+        let above = b.select(b.less(threshold, x)?, b.sub(x, bias)?, 0)?;
+        b.select(b.less(x, -threshold)?, b.add(x, bias)?, above)
+    })
+}
+
+fn elu(b: &Builder, x: Value, alpha: f32) -> Result<Value> {
+    b.select(b.less(x, 0)?, b.mul(b.unary(ScalarOp::Expm1, x)?, alpha)?, x)
+}
+
+fn celu(b: &Builder, n: &Node) -> Result<Value> {
+    let alpha = n.attribute_or("alpha", 1.0f32)?;
+    widened(b, n.input(0)?, |x| b.select(b.less(x, 0)?, b.mul(b.unary(ScalarOp::Expm1, b.div(x, alpha)?)?, alpha)?, x))
+}
+
+fn selu(b: &Builder, n: &Node) -> Result<Value> {
+    let (alpha, gamma) = (n.attribute_or("alpha", 1.673_263_2)?, n.attribute_or("gamma", 1.050_701f32)?);
+    widened(b, n.input(0)?, |x| b.mul(elu(b, x, alpha)?, gamma))
+}
+
+fn gelu(b: &Builder, n: &Node, x: Value) -> Result<Value> {
+    let step = if n.choice("approximate", &[("none", false), ("tanh", true)])? {
+        let cubic = b.add(x, b.mul(b.mul(b.mul(x, x)?, x)?, 0.044715)?)?;
+        b.unary(ScalarOp::Tanh, b.mul(cubic, FRAC_2_PI.sqrt())?)?
+    } else {
+        b.unary(ScalarOp::Erf, b.mul(x, FRAC_1_SQRT_2)?)?
+    };
+    b.mul(b.mul(0.5, x)?, b.add(1, step)?)
+}
+
+fn swish(b: &Builder, n: &Node, x: Value) -> Result<Value> {
+    b.mul(x, b.unary(ScalarOp::Sigmoid, b.mul(x, n.attribute_or("alpha", 1.0f32)?)?)?)
+}
+
+/// The activation of the first input, times the second.
+fn gated(b: &Builder, n: &Node, activate: fn(&Builder, &Node, Value) -> Result<Value>) -> Result<Value> {
+    let (gate, x) = (n.input(0)?, n.input(1)?);
+    ensure!(b.ty(gate) == b.ty(x), "its inputs must be alike, but are {} and {}", b.ty(gate), b.ty(x));
+    widened(b, gate, |gate| b.mul(activate(b, n, gate)?, b.widen(x)?))
+}
+
+/// `log(1 + e^x)`, without overflow.
+fn softplus(b: &Builder, x: Value) -> Result<Value> {
+    let decay = b.unary(ScalarOp::Exp, b.unary(ScalarOp::Neg, b.unary(ScalarOp::Abs, x)?)?)?;
+    b.add(b.max(x, 0)?, b.unary(ScalarOp::Log1p, decay)?)
+}
+
+fn mish(b: &Builder, n: &Node) -> Result<Value> {
+    widened(b, n.input(0)?, |x| b.mul(x, b.unary(ScalarOp::Tanh, softplus(b, x)?)?))
+}
+
+fn softsign(b: &Builder, n: &Node) -> Result<Value> {
+    widened(b, n.input(0)?, |x| b.div(x, b.add(b.unary(ScalarOp::Abs, x)?, 1)?))
+}
+
+fn hardmax(b: &Builder, x: Value, axis: usize) -> Result<Value> {
+    let greatest = position_of(b, ReduceOp::Max, x, axis, Tie::First)?;
+    b.cast(b.equal(b.iota(&b.shape(x), axis)?, greatest)?, b.element(x))
+}
+
+pub(super) fn log_softmax(b: &Builder, x: Value, axis: usize) -> Result<Value> {
     widened(b, x, |x| {
         let shifted = b.sub(x, b.reduce_keeping(ReduceOp::Max, x, &[axis])?)?;
         // The greatest element adds exactly 1 to the sum. Keeping that apart keeps a result near 0 accurate.

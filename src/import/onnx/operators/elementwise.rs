@@ -3,35 +3,85 @@
 use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("Abs", 6, |b, n| b.unary(ScalarOp::Abs, n.input(0)?)),
     Operator::new("Add", 7, |b, n| b.add(n.input(0)?, n.input(1)?)),
+    Operator::new("Ceil", 6, |b, n| b.unary(ScalarOp::Ceil, n.input(0)?)),
     Operator::new("Div", 7, |b, n| b.div(n.input(0)?, n.input(1)?)).limits("Integer division by zero gives 0"),
     Operator::multiple("Dropout", 7, dropout).limits("In training mode, only a ratio of 0"),
-    Operator::new("Erf", 9, |b, n| b.unary(ScalarOp::Erf, n.input(0)?)),
+    Operator::new("Erf", 9, |b, n| as_float(b, n.input(0)?, |x| b.unary(ScalarOp::Erf, x))),
     Operator::new("Exp", 6, |b, n| b.unary(ScalarOp::Exp, n.input(0)?)),
+    Operator::new("Expm1", 29, |b, n| b.unary(ScalarOp::Expm1, n.input(0)?)),
+    Operator::new("Floor", 6, |b, n| b.unary(ScalarOp::Floor, n.input(0)?)),
     Operator::general("Identity", 1, |_, n| Ok(vec![n.binding(0)?])),
+    Operator::new("Log", 6, |b, n| b.unary(ScalarOp::Log, n.input(0)?)),
+    Operator::new("Log1p", 29, |b, n| b.unary(ScalarOp::Log1p, n.input(0)?)),
     Operator::new("Max", 6, |b, n| variadic(b, n, ScalarOp::Max)),
+    Operator::new("Mean", 6, mean),
     Operator::new("Min", 6, |b, n| variadic(b, n, ScalarOp::Min)),
+    Operator::new("Mod", 10, modulo).limits("An integer divisor of zero gives 0"),
     Operator::new("Mul", 7, |b, n| b.mul(n.input(0)?, n.input(1)?)),
     Operator::new("Neg", 6, |b, n| b.unary(ScalarOp::Neg, n.input(0)?)),
     Operator::new("Pow", 7, power),
     Operator::new("Reciprocal", 6, |b, n| b.div(1, n.input(0)?)),
+    Operator::new("Round", 11, |b, n| b.unary(ScalarOp::Round, n.input(0)?)),
+    Operator::new("Sign", 9, sign),
     Operator::new("Sqrt", 6, |b, n| b.unary(ScalarOp::Sqrt, n.input(0)?)),
     Operator::new("Sub", 7, |b, n| b.sub(n.input(0)?, n.input(1)?)),
     Operator::new("Sum", 6, |b, n| variadic(b, n, ScalarOp::Add)),
 ];
 
-/// Combines all the inputs, from left to right.
-fn variadic(b: &Builder, n: &Node, op: ScalarOp) -> Result<Value> {
+/// Like [`widened`], for a function of real numbers that is also defined on integers. Those go through `f64`.
+pub(super) fn as_float(b: &Builder, x: Value, compute: impl FnOnce(Value) -> Result<Value>) -> Result<Value> {
+    match b.element(x) {
+        element if element.is_integer() => b.cast(compute(b.cast(x, ElementType::F64)?)?, element),
+        _ => widened(b, x, compute),
+    }
+}
+
+/// Combines all the inputs, from left to right, in their widened type.
+fn combine(b: &Builder, n: &Node, op: ScalarOp) -> Result<Value> {
     let inputs = n.inputs()?;
-    inputs[1..].iter().try_fold(inputs[0], |total, &x| b.map(op, &[total.into(), x.into()]))
+    inputs[1..].iter().try_fold(b.widen(inputs[0])?, |total, &x| b.map(op, &[total.into(), b.widen(x)?.into()]))
+}
+
+fn variadic(b: &Builder, n: &Node, op: ScalarOp) -> Result<Value> {
+    b.cast(combine(b, n, op)?, b.element(n.input(0)?))
+}
+
+fn mean(b: &Builder, n: &Node) -> Result<Value> {
+    let inputs = n.inputs()?;
+    b.cast(b.div(combine(b, n, ScalarOp::Add)?, inputs.len() as u64)?, b.element(inputs[0]))
+}
+
+/// The remainder has the sign of the divisor, or with `fmod` that of the dividend.
+fn modulo(b: &Builder, n: &Node) -> Result<Value> {
+    let divisor = n.input(1)?;
+    let remainder = b.map(ScalarOp::Rem, &[n.input(0)?.into(), divisor.into()])?;
+    if n.attribute_or("fmod", false)? {
+        return Ok(remainder);
+    }
+    let (element, is_negative) = (b.element(divisor), b.less(divisor, 0)?);
+    let signs_agree = b.equal(b.less(remainder, 0)?, is_negative)?;
+    let nonzero = b.select(signs_agree, remainder, b.add(remainder, divisor)?)?;
+    let zero = b.scalar(element, 0)?;
+    let signed_zero = if element.is_float() { b.select(is_negative, -0.0, zero)? } else { zero };
+    b.select(b.equal(remainder, 0)?, signed_zero, nonzero)
+}
+
+fn sign(b: &Builder, n: &Node) -> Result<Value> {
+    widened(b, n.input(0)?, |x| b.select(b.less(0, x)?, 1, b.select(b.less(x, 0)?, -1, x)?))
 }
 
 /// The exponent may be of another type than the base, which is the type of the result.
 fn power(b: &Builder, n: &Node) -> Result<Value> {
-    let (base, exponent) = (n.input(0)?, n.input(1)?);
-    let common = match (b.element(base), b.element(exponent)) {
-        (base, exponent) if base.is_integer() && exponent.is_float() => ElementType::F64,
-        _ => b.element(b.widen(base)?),
+    let (base, exponent) = (n.input(0)?, b.widen(n.input(1)?)?);
+    let (wide, other) = (b.element(b.widen(base)?), b.element(exponent));
+    let fits = |constant: Tensor| constant.scalars().all(|number| number.cast(wide).cast(other) == number);
+    let common = match (wide.is_float(), other.is_float()) {
+        _ if wide == other => wide,
+        (false, false) => ElementType::I64,
+        (true, _) if n.fold(exponent)?.is_some_and(fits) => wide,
+        _ => ElementType::F64,
     };
     b.cast(b.pow(b.cast(base, common)?, b.cast(exponent, common)?)?, b.element(base))
 }

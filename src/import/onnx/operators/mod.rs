@@ -29,6 +29,7 @@ mod selection;
 mod sequence;
 mod shape;
 mod signal;
+mod trigonometry;
 mod window;
 
 use std::collections::{BTreeMap, HashMap};
@@ -69,6 +70,7 @@ const FAMILIES: &[&[Operator]] = &[
     sequence::OPERATORS,
     shape::OPERATORS,
     signal::OPERATORS,
+    trigonometry::OPERATORS,
 ];
 
 /// A row of the table.

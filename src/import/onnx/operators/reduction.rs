@@ -1,12 +1,24 @@
-//! Reductions over chosen axes.
+//! Reductions over chosen axes, and running totals along one.
 
+use super::comparison::is_nan;
+use super::elementwise::as_float;
 use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("ArgMax", 1, |b, n| arg_extreme(b, n, ReduceOp::Max)),
+    Operator::new("ArgMin", 1, |b, n| arg_extreme(b, n, ReduceOp::Min)),
+    Operator::new("CumProd", 26, |b, n| cumulate(b, n, ReduceOp::Product)),
+    Operator::new("CumSum", 11, |b, n| cumulate(b, n, ReduceOp::Sum)),
+    Operator::new("ReduceL1", 1, |b, n| reduce(b, n, 18, |x, axes| l1_norm(b, x, axes))),
+    Operator::new("ReduceL2", 1, |b, n| reduce(b, n, 18, |x, axes| l2_norm(b, x, axes))),
+    Operator::new("ReduceLogSum", 1, |b, n| reduce(b, n, 18, |x, axes| log_sum(b, x, axes))),
+    Operator::new("ReduceLogSumExp", 1, |b, n| reduce(b, n, 18, |x, axes| log_sum_exp(b, x, axes))),
     Operator::new("ReduceMax", 1, |b, n| reduce(b, n, 18, |x, axes| b.reduce_keeping(ReduceOp::Max, x, axes))),
     Operator::new("ReduceMean", 1, |b, n| reduce(b, n, 18, |x, axes| b.mean_keeping(x, axes))),
     Operator::new("ReduceMin", 1, |b, n| reduce(b, n, 18, |x, axes| b.reduce_keeping(ReduceOp::Min, x, axes))),
+    Operator::new("ReduceProd", 1, |b, n| reduce(b, n, 18, |x, axes| b.reduce_keeping(ReduceOp::Product, x, axes))),
     Operator::new("ReduceSum", 1, |b, n| reduce(b, n, 13, |x, axes| b.reduce_keeping(ReduceOp::Sum, x, axes))),
+    Operator::new("ReduceSumSquare", 1, |b, n| reduce(b, n, 18, |x, axes| sum_of_squares(b, x, axes))),
 ];
 
 /// Reads the axes, which became an input in opset `moved_in`, for a `combine` that leaves them with extent 1.
@@ -23,4 +35,66 @@ fn reduce(
     }
     let y = combine(x, &axes)?;
     if n.attribute_or("keepdims", true)? { Ok(y) } else { super::shape::without_axes(b, y, &axes) }
+}
+
+pub(super) fn l1_norm(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    b.reduce_keeping(ReduceOp::Sum, b.unary(ScalarOp::Abs, x)?, axes)
+}
+
+pub(super) fn l2_norm(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    as_float(b, x, |x| b.unary(ScalarOp::Sqrt, sum_of_squares(b, x, axes)?))
+}
+
+fn sum_of_squares(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    widened(b, x, |x| b.reduce_keeping(ReduceOp::Sum, b.mul(x, x)?, axes))
+}
+
+fn log_sum(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    as_float(b, x, |x| b.unary(ScalarOp::Log, b.reduce_keeping(ReduceOp::Sum, x, axes)?))
+}
+
+fn log_sum_exp(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    as_float(b, x, |x| {
+        let greatest = b.reduce_keeping(ReduceOp::Max, x, axes)?;
+        let shift = b.select(b.less(b.unary(ScalarOp::Abs, greatest)?, f64::INFINITY)?, greatest, 0)?;
+        b.add(log_sum(b, b.unary(ScalarOp::Exp, b.sub(x, shift)?)?, axes)?, shift)
+    })
+}
+
+/// Which of several equal elements is meant.
+#[derive(Clone, Copy)]
+pub(super) enum Tie {
+    First,
+    Last,
+}
+
+/// The position along `axis`, which is left with extent 1, of the element that `op` keeps. That is a NaN if any is.
+pub(super) fn position_of(b: &Builder, op: ReduceOp, x: Value, axis: usize, tie: Tie) -> Result<Value> {
+    let (x, shape) = (b.widen(x)?, b.shape(x));
+    let is_kept = b.or(b.equal(x, b.reduce_keeping(op, x, &[axis])?)?, is_nan(b, x)?)?;
+    let (prefer, last_resort) = match tie {
+        Tie::First => (ReduceOp::Min, shape[axis] as i64 - 1),
+        Tie::Last => (ReduceOp::Max, 0),
+    };
+    b.reduce_keeping(prefer, b.select(is_kept, b.iota(&shape, axis)?, last_resort)?, &[axis])
+}
+
+fn arg_extreme(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
+    let x = n.input(0)?;
+    let axis = n.axis(x, 0)?;
+    let tie = if n.attribute_or("select_last_index", false)? { Tie::Last } else { Tie::First };
+    let y = position_of(b, op, x, axis, tie)?;
+    ensure!(b.extent(x, axis)? > 0 || b.shape(y).contains(&0), "axis {axis} of {} has no element to choose", b.ty(x));
+    if n.attribute_or("keepdims", true)? { Ok(y) } else { b.squeeze(y, axis) }
+}
+
+fn cumulate(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
+    let x = n.input(0)?;
+    let (axis, reverse) = (axis(n.scalar(1)?.to_i64(), b.rank(x))?, n.attribute_or("reverse", false)?);
+    let orient = |x: Value| if reverse { b.reverse(x, axis) } else { Ok(x) };
+    let mut delay = vec![[0, 0]; b.rank(x)];
+    if n.attribute_or("exclusive", false)? {
+        delay[axis] = [1, -1];
+    }
+    orient(b.cumulate(op, b.pad(orient(x)?, &delay, op.identity(b.element(x)))?, axis)?)
 }

@@ -8,7 +8,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Flatten", 1, flatten),
     Operator::new("Reshape", 5, reshape),
     Operator::new("Squeeze", 1, squeeze),
+    Operator::new("Tile", 6, tile),
     Operator::new("Transpose", 1, transpose),
+    Operator::new("Trilu", 14, triangle),
     Operator::new("Unsqueeze", 1, unsqueeze),
 ];
 
@@ -60,6 +62,31 @@ fn squeeze(b: &Builder, n: &Node) -> Result<Value> {
 /// `x` without `axes`, whose extents must be 1.
 pub(super) fn without_axes(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
     (0..b.rank(x)).rev().filter(|axis| axes.contains(axis)).try_fold(x, |x, axis| b.squeeze(x, axis))
+}
+
+fn tile(b: &Builder, n: &Node) -> Result<Value> {
+    let (x, repeats) = (n.input(0)?, sizes(&n.ints(1)?)?);
+    ensure!(repeats.len() == b.rank(x), "the repeats {repeats:?} do not give one count for each axis of {}", b.ty(x));
+    repeats.into_iter().enumerate().filter(|&(_, count)| count != 1).try_fold(x, |x, (axis, count)| {
+        let mut shape = b.shape(x);
+        let copies = b.broadcast(b.unsqueeze(x, axis)?, &[&shape[..axis], &[count], &shape[axis..]].concat())?;
+        shape[axis] = shape[axis].saturating_mul(count);
+        b.reshape(copies, &shape)
+    })
+}
+
+/// For each element of a matrix of this shape, how far above the main diagonal it lies.
+pub(super) fn diagonals(b: &Builder, shape: &[usize]) -> Result<Value> {
+    b.sub(b.iota(shape, 1)?, b.iota(shape, 0)?)
+}
+
+fn triangle(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let [.., rows, columns] = b.shape(x)[..] else { bail!("{} holds no matrices", b.ty(x)) };
+    let edge = n.optional_input(1)?.map_or_else(|| b.scalar(ElementType::I64, 0), |k| b.reshape(k, &[]))?;
+    let diagonal = diagonals(b, &[rows, columns])?;
+    let (low, high) = if n.attribute_or("upper", true)? { (edge, diagonal) } else { (diagonal, edge) };
+    b.select(b.less_equal(low, high)?, x, 0)
 }
 
 fn transpose(b: &Builder, n: &Node) -> Result<Value> {

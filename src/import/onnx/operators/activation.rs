@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use super::elementwise::as_float;
 use super::prelude::*;
 use super::reduction::{Tie, position_of};
+use super::shape::merged_from;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Celu", 12, celu),
@@ -34,12 +35,12 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 fn clip(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let bound = |name: &str, index: usize| match n.opset {
-        ..11 => n.optional_attribute::<f32>(name)?.map(|bound| b.scalar(b.element(x), bound)).transpose(),
+    let bound = |name: &str, default: f32, index: usize| match n.opset {
+        ..11 => b.scalar(b.element(x), n.attribute_or(name, default)?).map(Some),
         11.. => n.optional_input(index)?.map(|bound| b.reshape(bound, &[])).transpose(),
     };
-    let x = bound("min", 1)?.map_or(Ok(x), |low| b.max(x, low))?;
-    bound("max", 2)?.map_or(Ok(x), |high| b.min(x, high))
+    let x = bound("min", f32::MIN, 1)?.map_or(Ok(x), |low| b.max(x, low))?;
+    bound("max", f32::MAX, 2)?.map_or(Ok(x), |high| b.min(x, high))
 }
 
 fn hard_sigmoid(b: &Builder, n: &Node) -> Result<Value> {
@@ -147,8 +148,7 @@ fn along_softmax_axis(b: &Builder, n: &Node, apply: fn(&Builder, Value, usize) -
         return apply(b, x, n.axis(x, -1)?);
     }
     let (shape, axis) = (b.shape(x), n.axis(x, 1)?);
-    let rows = b.reshape(x, &[&shape[..axis], &[shape[axis..].iter().product()]].concat())?;
-    b.reshape(apply(b, rows, axis)?, &shape)
+    b.reshape(apply(b, merged_from(b, x, axis)?, axis)?, &shape)
 }
 
 #[cfg(test)]

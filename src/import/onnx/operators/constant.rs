@@ -1,10 +1,15 @@
-//! Operators whose results are known at compile time.
+//! Constants, and tensors that follow a pattern.
 
+use super::normalization::stashed;
 use super::prelude::*;
+use super::shape::diagonals;
+use crate::tensor::Scalar;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Constant", 1, constant).limits("No strings or sparse tensors"),
     Operator::new("ConstantOfShape", 9, constant_of_shape),
+    Operator::new("EyeLike", 9, eye_like),
+    Operator::new("OneHot", 9, one_hot),
     Operator::new("Range", 11, range),
     Operator::new("Shape", 1, shape),
     Operator::new("Size", 1, |b, n| b.scalar(ElementType::I64, b.ty(n.input(0)?).len() as i64)),
@@ -31,14 +36,44 @@ fn constant_of_shape(b: &Builder, n: &Node) -> Result<Value> {
     b.full(&TensorType::new(value.element(), sizes(&n.ints(0)?)?), value.reader()(0))
 }
 
+fn eye_like(b: &Builder, n: &Node) -> Result<Value> {
+    let ty = b.ty(n.input(0)?);
+    ensure!(ty.rank() == 2, "its input must be a matrix, not {ty}");
+    b.cast(b.equal(diagonals(b, &ty.shape)?, n.attribute_or("k", 0i64)?)?, n.attribute_or("dtype", ty.element)?)
+}
+
+/// An index that is out of range is no error here: it turns nothing on.
+fn one_hot(b: &Builder, n: &Node) -> Result<Value> {
+    let (mut indices, depth, values) = (b.cast(n.input(0)?, ElementType::I64)?, n.scalar(1)?.to_i64(), n.input(2)?);
+    ensure!(b.shape(values) == [2], "its values must be a pair, not {}", b.ty(values));
+    if b.element(n.input(0)?).is_signed() || b.element(n.input(0)?).is_float() {
+        indices = b.select(b.less(indices, 0)?, b.add(indices, depth)?, indices)?;
+    }
+    let mut shape = b.shape(indices);
+    let axis = axis(n.attribute_or("axis", -1)?, shape.len() + 1)?;
+    shape.insert(axis, sizes(&[depth])?[0]);
+    let is_hot = b.equal(b.unsqueeze(indices, axis)?, b.iota(&shape, axis)?)?;
+    b.select(is_hot, b.slice(values, 0, 1..2)?, b.slice(values, 0, 0..1)?)
+}
+
 fn range(b: &Builder, n: &Node) -> Result<Value> {
     let (start, limit, delta) = (n.scalar(0)?, n.scalar(1)?, n.scalar(2)?);
     ensure!(delta.to_f64() != 0.0, "its step is 0");
-    let length = ((limit.to_f64() - start.to_f64()) / delta.to_f64()).ceil() as usize;
-    widened(b, n.input(0)?, |first| {
-        let steps = b.cast(b.iota(&[length], 0)?, b.element(first))?;
-        b.add(b.mul(steps, delta)?, start)
-    })
+    let length = match (start, limit, delta) {
+        (Scalar::Int(start), Scalar::Int(limit), Scalar::Int(delta)) => {
+            ((limit - start) * delta.signum()).max(0).unsigned_abs().div_ceil(delta.unsigned_abs())
+        }
+        (Scalar::Float(from), Scalar::Float(to), Scalar::Float(step)) => {
+            let steps = (to - from) / step;
+            ensure!(!steps.is_nan(), "the range from {start} to {limit} in steps of {delta} has no length");
+            steps.ceil() as u128
+        }
+        _ => bail!("its inputs must be of one type"),
+    };
+    let steps = b.iota(&[length.try_into().unwrap_or(usize::MAX)], 0)?;
+    let first = n.input(0)?;
+    let steps = b.cast(steps, b.element(stashed(b, n, first)?))?;
+    b.cast(b.add(b.mul(steps, delta)?, start)?, b.element(first))
 }
 
 fn shape(b: &Builder, n: &Node) -> Result<Value> {

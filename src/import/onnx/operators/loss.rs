@@ -1,5 +1,56 @@
-//! Losses.
+//! Losses over scores of shape `[n, classes, space..]` and labels of shape `[n, space..]`.
 
+use super::activation::log_softmax;
 use super::prelude::*;
 
-pub(super) const OPERATORS: &[Operator] = &[];
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("NegativeLogLikelihoodLoss", 12, |b, n| widened(b, n.input(0)?, |x| negative_likelihood(b, n, x))),
+    Operator::multiple("SoftmaxCrossEntropyLoss", 12, softmax_cross_entropy),
+];
+
+#[derive(Clone, Copy)]
+enum Reduction {
+    Mean,
+    Sum,
+    None,
+}
+
+fn softmax_cross_entropy(b: &Builder, n: &Node) -> Result<Vec<Value>> {
+    let scores = n.input(0)?;
+    let likelihoods = log_softmax(b, b.widen(scores)?, axis(1, b.rank(scores))?)?;
+    [negative_likelihood(b, n, likelihoods)?, likelihoods].into_iter().map(|y| b.cast(y, b.element(scores))).collect()
+}
+
+fn negative_likelihood(b: &Builder, n: &Node, likelihoods: Value) -> Result<Value> {
+    let (labels, classes) = (n.input(1)?, b.extent(likelihoods, 1)?);
+    let mut shape = b.shape(likelihoods);
+    shape.remove(1);
+    let ty = b.ty(labels);
+    ensure!(ty.shape == shape && ty.element.is_integer(), "its labels must be integers of shape {shape:?}, not {ty}");
+    let labels = b.cast(labels, ElementType::I64)?;
+    let is_ignored = match n.optional_attribute::<i64>("ignore_index")? {
+        Some(ignored) => b.equal(labels, ignored)?,
+        None => b.full(&TensorType::new(ElementType::Bool, &shape[..]), false)?,
+    };
+    // A negative label does not count from the end: it is out of range.
+    let labels = b.select(is_ignored, 0, b.select(b.less(labels, 0)?, classes as i64, labels)?)?;
+    let labels = b.checked_index(labels, classes)?;
+
+    let weights = match n.optional_input(2)? {
+        Some(weights) => {
+            ensure!(b.shape(weights) == [classes], "its weights are {}, for {classes} classes", b.ty(weights));
+            b.gather(b.widen(weights)?, &[labels])?
+        }
+        None => b.scalar(b.element(likelihoods), 1)?,
+    };
+    let chosen = b.squeeze(b.gather(likelihoods, &b.indices_along(1, b.unsqueeze(labels, 1)?)?)?, 1)?;
+    let losses = b.mul(b.unary(ScalarOp::Neg, chosen)?, weights)?;
+
+    let counted = |x: Value| b.select(is_ignored, 0, x);
+    let total = |x: Value| b.reduce(ReduceOp::Sum, counted(x)?, &(0..shape.len()).collect::<Vec<_>>());
+    match n.choice("reduction", &[("mean", Reduction::Mean), ("sum", Reduction::Sum), ("none", Reduction::None)])? {
+        Reduction::Mean => b.div(total(losses)?, total(weights)?),
+        Reduction::Sum => total(losses),
+        Reduction::None => counted(losses),
+    }
+}

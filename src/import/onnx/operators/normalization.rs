@@ -1,17 +1,24 @@
 //! Normalizations.
 
 use super::prelude::*;
+use super::reduction::{l1_norm, l2_norm};
+use super::shape::merged_from;
 use crate::graph::{Normalization, WindowAxis};
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::multiple("BatchNormalization", 7, batch_normalization).limits("Training mode from opset 14"),
-    Operator::new("LayerNormalization", 17, layer_normalization),
+    Operator::new("GroupNormalization", 18, group_normalization),
+    Operator::new("InstanceNormalization", 6, instance_normalization),
+    Operator::multiple("LayerNormalization", 17, layer_normalization),
+    Operator::new("LpNormalization", 1, lp_normalization),
     Operator::new("LRN", 1, local_response_normalization),
+    Operator::new("MeanVarianceNormalization", 9, mean_variance_normalization),
+    Operator::new("RMSNormalization", 23, rms_normalization),
 ];
 
 /// `x * scale + shift`, with the arithmetic on the statistics kept apart so that it folds to two vectors.
 fn batch_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
-    let (epsilon, momentum) = (n.attribute_or("epsilon", 1e-5f32)?, n.attribute_or("momentum", 0.9f32)?);
+    let (epsilon, momentum) = (epsilon(n)?, n.attribute_or("momentum", 0.9f32)?);
     let input = b.ty(n.input(0)?);
     // A vector is a batch with one channel.
     let shape = if input.rank() == 1 { vec![input.len(), 1] } else { input.shape.clone() };
@@ -31,10 +38,8 @@ fn batch_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let (mut mean, mut variance, mut running) = (parameter(3)?, parameter(4)?, Vec::new());
     if n.opset >= 14 && n.attribute_or("training_mode", false)? {
         let others: Vec<usize> = (0..shape.len()).filter(|&axis| axis != 1).collect();
-        let average = |x: Value| b.reshape(b.mean_keeping(x, &others)?, features);
-        mean = average(x)?;
-        let centered = b.sub(x, spread(mean)?)?;
-        variance = average(b.mul(centered, centered)?)?;
+        let batch = moments(b, x, &others)?;
+        (mean, variance) = (b.reshape(batch.0, features)?, b.reshape(batch.1, features)?);
         for (index, current) in [(3, mean), (4, variance)] {
             let updated = b.add(b.mul(parameter(index)?, momentum)?, b.mul(current, 1.0 - momentum)?)?;
             running.push(b.cast(updated, b.element(n.input(index)?))?);
@@ -46,15 +51,117 @@ fn batch_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     Ok([vec![b.cast(b.reshape(y, &input.shape)?, input.element)?], running].concat())
 }
 
-fn layer_normalization(b: &Builder, n: &Node) -> Result<Value> {
-    let epsilon = n.attribute_or("epsilon", 1e-5f32)?;
-    n.ignore_attributes(&["stash_type"]);
+/// `x` in the type to compute in. `stash_type` can ask for more precision than the widened type's, but never gets less.
+pub(super) fn stashed(b: &Builder, n: &Node, x: Value) -> Result<Value> {
+    match n.optional_attribute("stash_type")? {
+        Some(ElementType::F64) if b.element(x).is_float() => b.cast(x, ElementType::F64),
+        _ => b.widen(x),
+    }
+}
+
+fn epsilon(n: &Node) -> Result<f64> {
+    n.attribute_or("epsilon", 1e-5f32).map(f64::from)
+}
+
+/// The mean along `axes`, and the variance about it.
+fn moments(b: &Builder, x: Value, axes: &[usize]) -> Result<(Value, Value)> {
+    let mean = b.mean_keeping(x, axes)?;
+    let centered = b.sub(x, mean)?;
+    Ok((mean, b.mean_keeping(b.mul(centered, centered)?, axes)?))
+}
+
+/// Normalizes over `axis` and all the axes after it, then applies the scale.
+fn normalize_from(b: &Builder, n: &Node, kind: Normalization, x: Value, axis: usize) -> Result<Value> {
+    let y = b.reshape(b.normalize(kind, merged_from(b, x, axis)?, axis, epsilon(n)?)?, &b.shape(x))?;
+    b.mul(y, spread_like(b, n.input(1)?, y)?)
+}
+
+/// `parameter` with the element type and the shape of `x`.
+fn spread_like(b: &Builder, parameter: Value, x: Value) -> Result<Value> {
+    b.broadcast(b.cast(parameter, b.element(x))?, &b.shape(x))
+}
+
+fn layer_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
+    let x = stashed(b, n, n.input(0)?)?;
+    let axis = n.axis(x, -1)?;
+    let y = normalize_from(b, n, Normalization::Standard, x, axis)?;
+    let y = n.optional_input(2)?.map_or(Ok(y), |bias| b.add(y, spread_like(b, bias, y)?))?;
+    let mut outputs = vec![b.cast(y, b.element(n.input(0)?))?];
+    if n.output_count() > 1 {
+        let (mean, variance) = moments(b, x, &(axis..b.rank(x)).collect::<Vec<_>>())?;
+        let inverse_deviation = b.div(1, b.unary(ScalarOp::Sqrt, b.add(variance, epsilon(n)?)?)?)?;
+        let element = n.attribute_or("stash_type", ElementType::F32)?;
+        outputs.extend([b.cast(mean, element)?, b.cast(inverse_deviation, element)?]);
+    }
+    Ok(outputs)
+}
+
+/// The result is of the scale's type.
+fn rms_normalization(b: &Builder, n: &Node) -> Result<Value> {
+    let x = stashed(b, n, n.input(0)?)?;
+    b.cast(normalize_from(b, n, Normalization::RootMeanSquare, x, n.axis(x, -1)?)?, b.element(n.input(1)?))
+}
+
+fn instance_normalization(b: &Builder, n: &Node) -> Result<Value> {
+    widened(b, n.input(0)?, |x| scale_and_shift(b, n, normalize_groups(b, n, x, b.extent(x, 1)?)?))
+}
+
+fn group_normalization(b: &Builder, n: &Node) -> Result<Value> {
+    let (x, groups) = (stashed(b, n, n.input(0)?)?, n.attribute("num_groups")?);
+    let y = normalize_groups(b, n, x, groups)?;
+    // Before opset 21, a whole group shared its scale and bias.
+    let y = if n.opset < 21 {
+        b.reshape(scale_and_shift(b, n, grouped(b, y, groups)?)?, &b.shape(x))?
+    } else {
+        scale_and_shift(b, n, y)?
+    };
+    b.cast(y, b.element(n.input(0)?))
+}
+
+/// `x`, of shape `[n, c, space..]`, as `[n, groups, elements]`.
+fn grouped(b: &Builder, x: Value, groups: usize) -> Result<Value> {
+    let (channels, shape) = (b.extent(x, 1)?, b.shape(x));
+    ensure!(channels.is_multiple_of(groups), "the channels of {} do not make {groups} equal groups", b.ty(x));
+    b.reshape(x, &[shape[0], groups, shape[1..].iter().product::<usize>() / groups.max(1)])
+}
+
+fn normalize_groups(b: &Builder, n: &Node, x: Value, groups: usize) -> Result<Value> {
+    b.reshape(b.normalize(Normalization::Standard, grouped(b, x, groups)?, 2, epsilon(n)?)?, &b.shape(x))
+}
+
+/// Applies the scale and the bias of each channel.
+fn scale_and_shift(b: &Builder, n: &Node, x: Value) -> Result<Value> {
+    let (shape, channels) = (b.shape(x), b.extent(x, 1)?);
+    let parameter = |index: usize| {
+        let value = n.input(index)?;
+        ensure!(b.shape(value) == [channels], "its input {index} is {}, but must have {channels} entries", b.ty(value));
+        b.broadcast_along(b.cast(value, b.element(x))?, 1, &shape)
+    };
+    b.add(b.mul(x, parameter(1)?)?, parameter(2)?)
+}
+
+fn lp_normalization(b: &Builder, n: &Node) -> Result<Value> {
+    let norm = match n.attribute_or("p", 2i64)? {
+        1 => l1_norm,
+        2 => l2_norm,
+        p => bail!("p is {p}, but must be 1 or 2"),
+    };
     widened(b, n.input(0)?, |x| {
-        let (shape, axis) = (b.shape(x), n.axis(x, -1)?);
-        let rows = b.reshape(x, &[&shape[..axis], &[shape[axis..].iter().product()]].concat())?;
-        let y = b.reshape(b.normalize(Normalization::Standard, rows, axis, epsilon.into())?, &shape)?;
-        let y = b.mul(y, b.widen(n.input(1)?)?)?;
-        n.optional_input(2)?.map_or(Ok(y), |bias| b.add(y, b.widen(bias)?))
+        // Dividing by the greatest magnitude first keeps the sum from overflowing or vanishing.
+        let axes = [n.axis(x, -1)?];
+        let greatest = b.reduce_keeping(ReduceOp::Max, b.unary(ScalarOp::Abs, x)?, &axes)?;
+        let scaled = b.div(x, b.select(b.less(greatest, f64::INFINITY)?, greatest, 1)?)?;
+        b.select(b.equal(greatest, 0)?, 0, b.div(scaled, norm(b, scaled, &axes)?)?)
+    })
+}
+
+/// Unlike the others, this adds its epsilon outside the root.
+fn mean_variance_normalization(b: &Builder, n: &Node) -> Result<Value> {
+    let (listed, epsilon) = (n.attribute_or("axes", vec![0i64, 2, 3])?, n.attribute_or("epsilon", 1e-9f32)?);
+    widened(b, n.input(0)?, |x| {
+        let axes = if listed.is_empty() { (0..b.rank(x)).collect() } else { axes(&listed, b.rank(x))? };
+        let (mean, variance) = moments(b, x, &axes)?;
+        b.div(b.sub(x, mean)?, b.add(b.unary(ScalarOp::Sqrt, variance)?, epsilon)?)
     })
 }
 

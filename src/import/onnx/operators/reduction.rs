@@ -3,12 +3,14 @@
 use super::comparison::is_nan;
 use super::elementwise::as_float;
 use super::prelude::*;
+use crate::graph::Iteration;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("ArgMax", 1, |b, n| arg_extreme(b, n, ReduceOp::Max)),
     Operator::new("ArgMin", 1, |b, n| arg_extreme(b, n, ReduceOp::Min)),
     Operator::new("CumProd", 26, |b, n| cumulate(b, n, ReduceOp::Product)),
     Operator::new("CumSum", 11, |b, n| cumulate(b, n, ReduceOp::Sum)),
+    Operator::new("LogCumSumExp", 29, log_cumulative_sum_exp),
     Operator::new("ReduceL1", 1, |b, n| reduce(b, n, 18, |x, axes| l1_norm(b, x, axes))),
     Operator::new("ReduceL2", 1, |b, n| reduce(b, n, 18, |x, axes| l2_norm(b, x, axes))),
     Operator::new("ReduceLogSum", 1, |b, n| reduce(b, n, 18, |x, axes| log_sum(b, x, axes))),
@@ -97,4 +99,28 @@ fn cumulate(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
         delay[axis] = [1, -1];
     }
     orient(b.cumulate(op, b.pad(orient(x)?, &delay, op.identity(b.element(x)))?, axis)?)
+}
+
+/// A loop, because no single shift keeps the exponentials of every prefix in range.
+fn log_cumulative_sum_exp(b: &Builder, n: &Node) -> Result<Value> {
+    widened(b, n.input(0)?, |x| {
+        let axis = n.axis(x, 0)?;
+        if b.shape(x).contains(&0) {
+            return Ok(x);
+        }
+        let ty = TensorType::new(b.element(x), b.shape(b.squeeze(b.slice(x, axis, 0..1)?, axis)?));
+        let (proceed, initial) =
+            (b.scalar(ElementType::Bool, true)?, [b.full(&ty, f64::NEG_INFINITY)?, b.full(&ty, 0)?]);
+        // `rest` sums the exponentials of all but the greatest element so far, as fractions of that one's.
+        let results = b.repeat(b.extent(x, axis)?, proceed, &initial, |position, carried| -> Result<Iteration> {
+            let (next, greatest, rest) = (b.take(x, axis, position)?, carried[0], carried[1]);
+            let (low, high) = (b.min(next, greatest)?, b.max(next, greatest)?);
+            // Equal infinities have no difference.
+            let ratio = b.select(b.equal(low, high)?, 1, b.unary(ScalarOp::Exp, b.sub(low, high)?)?)?;
+            let rest = b.add(b.select(b.less(greatest, next)?, b.mul(rest, ratio)?, rest)?, ratio)?;
+            let total = b.add(high, b.unary(ScalarOp::Log1p, rest)?)?;
+            Ok(Iteration { proceed, carried: vec![high, rest], stacked: vec![total] })
+        })?;
+        b.move_axis(results[2], 0, axis)
+    })
 }

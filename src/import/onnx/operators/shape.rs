@@ -31,6 +31,12 @@ fn flatten(b: &Builder, n: &Node) -> Result<Value> {
     b.reshape(x, &[rows.iter().product(), columns.iter().product()])
 }
 
+/// `x` with `axis` and all the axes after it as one.
+pub(super) fn merged_from(b: &Builder, x: Value, axis: usize) -> Result<Value> {
+    let shape = b.shape(x);
+    b.reshape(x, &[&shape[..axis], &[shape[axis..].iter().product()]].concat())
+}
+
 fn reshape(b: &Builder, n: &Node) -> Result<Value> {
     let (x, asked) = (n.input(0)?, n.ints(1)?);
     let (ty, zero_copies) = (b.ty(x), !n.attribute_or("allowzero", false)?);

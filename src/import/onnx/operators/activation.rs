@@ -175,4 +175,12 @@ mod tests {
         let model = TestModel::new(13).input("x", counting(&[3])).initializer("high", floats(&[], &[1.0]));
         assert_eq!(model.node("Clip", &["x", "", "high"], &["y"]).value("y"), floats(&[3], &[0.0, 1.0, 1.0]));
     }
+
+    #[test]
+    fn softplus_and_mish_do_not_overflow() {
+        for name in ["Softplus", "Mish"] {
+            let model = TestModel::new(18).input("x", floats(&[2], &[200.0, f32::MAX]));
+            assert_eq!(model.node(name, &["x"], &["y"]).value("y"), floats(&[2], &[200.0, f32::MAX]));
+        }
+    }
 }

@@ -49,3 +49,17 @@ fn is_infinite(b: &Builder, n: &Node) -> Result<Value> {
         (false, false) => b.full(&TensorType::new(ElementType::Bool, b.shape(x)), false),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn a_shift_by_the_width_or_more_leaves_only_the_sign() {
+        let model = TestModel::new(28).input("x", tensor(&[3], &[-8i8, -8, 8])).input("y", tensor(&[3], &[1i8, 8, -1]));
+        let shift = |direction| model.clone().node("BitShift", &["x", "y"], &["z"]).with("direction", direction);
+        assert_eq!(shift("RIGHT").value("z"), tensor(&[3], &[-4i8, -1, 0]));
+        assert_eq!(shift("LEFT").value("z"), tensor(&[3], &[-16i8, 0, 0]));
+        shift("UP").refuses("z", "LEFT or RIGHT");
+    }
+}

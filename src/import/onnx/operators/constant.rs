@@ -83,3 +83,21 @@ fn shape(b: &Builder, n: &Node) -> Result<Value> {
     let (start, end) = (position(n.attribute_or("start", 0)?), position(n.attribute_or("end", rank)?));
     b.constant(Tensor::vector(&shape[start..end.max(start)]))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn integer_ranges_are_exact() {
+        let range = |start, limit, delta| {
+            let model = TestModel::new(11).ints("start", &[start]).ints("limit", &[limit]).ints("delta", &[delta]);
+            model.node("Range", &["start", "limit", "delta"], &["y"])
+        };
+        let big = 1i64 << 62;
+        assert_eq!(range(big, big + 3, 2).value("y"), tensor(&[2], &[big, big + 2]));
+        assert_eq!(range(i64::MIN, i64::MAX, big).value("y"), tensor(&[4], &[i64::MIN, -big, 0, big]));
+        assert_eq!(range(0, 5, -1).value("y"), tensor::<i64>(&[0], &[]));
+        range(0, 5, 0).refuses("y", "step is 0");
+    }
+}

@@ -96,3 +96,22 @@ fn dropout(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let mask = TensorType::new(if n.opset < 10 { b.element(x) } else { ElementType::Bool }, b.shape(x));
     Ok(vec![x, b.full(&mask, 1)?])
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn a_remainder_takes_the_sign_of_the_divisor_or_of_the_dividend() {
+        let model = TestModel::new(13).input("x", tensor(&[5], &[-7, 7, -6, i32::MIN, 5]));
+        let model = model.input("y", tensor(&[5], &[3, -3, 3, -1, 0])).node("Mod", &["x", "y"], &["z"]);
+        assert_eq!(model.clone().value("z"), tensor(&[5], &[2, -2, 0, 0, 0]));
+        assert_eq!(model.with("fmod", 1).value("z"), tensor(&[5], &[-1, 1, 0, 0, 0]));
+    }
+
+    #[test]
+    fn an_exponent_is_not_rounded_to_the_type_of_the_base() {
+        let model = TestModel::new(15).input("x", floats(&[1], &[-1.0])).ints("odd", &[(1 << 24) + 1]);
+        assert_eq!(model.node("Pow", &["x", "odd"], &["y"]).value("y"), floats(&[1], &[-1.0]));
+    }
+}

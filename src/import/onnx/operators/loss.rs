@@ -54,3 +54,21 @@ fn negative_likelihood(b: &Builder, n: &Node, likelihoods: Value) -> Result<Valu
         Reduction::None => counted(losses),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn a_label_is_in_range_or_ignored() {
+        let model = |label: i64| {
+            let model = TestModel::new(13).input("x", floats(&[2, 2], &[-1.0, -2.0, f32::NEG_INFINITY, -4.0]));
+            let model = model.input("labels", tensor(&[2], &[1, label]));
+            model.node("NegativeLogLikelihoodLoss", &["x", "labels"], &["y"]).with("ignore_index", -100)
+        };
+        assert_eq!(model(1).value("y"), floats(&[], &[3.0]));
+        assert_eq!(model(-100).value("y"), floats(&[], &[2.0]));
+        model(2).refuses("y", "out of range");
+        model(-1).refuses("y", "out of range");
+    }
+}

@@ -176,3 +176,25 @@ fn local_response_normalization(b: &Builder, n: &Node) -> Result<Value> {
         b.div(x, b.pow(b.add(b.mul(sums, f64::from(alpha) / size as f64)?, bias)?, beta)?)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn a_group_shares_its_scale_before_opset_21() {
+        let model = |opset| {
+            let model = TestModel::new(opset).input("x", counting(&[1, 4])).input("p", floats(&[2], &[1.0, 10.0]));
+            model.node("GroupNormalization", &["x", "p", "p"], &["y"]).with("num_groups", 2).with("epsilon", 0.0)
+        };
+        assert_eq!(model(18).value("y"), floats(&[1, 4], &[0.0, 2.0, 0.0, 20.0]));
+        model(21).refuses("y", "must have 4 entries");
+    }
+
+    #[test]
+    fn lp_normalization_handles_zero_and_extreme_rows() {
+        let model = TestModel::new(22).input("x", floats(&[3, 2], &[0.0, 0.0, 1e30, 0.0, 0.0, -1e-30]));
+        let y = model.node("LpNormalization", &["x"], &["y"]).value("y");
+        assert_eq!(y, floats(&[3, 2], &[0.0, 0.0, 1.0, 0.0, 0.0, -1.0]));
+    }
+}

@@ -124,3 +124,27 @@ fn log_cumulative_sum_exp(b: &Builder, n: &Node) -> Result<Value> {
         b.move_axis(results[2], 0, axis)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn arg_max_breaks_ties_and_finds_nan() {
+        let model = |x| TestModel::new(13).input("x", x).node("ArgMax", &["x"], &["y"]).with("axis", 1);
+        let ties = model(floats(&[2, 3], &[5.0, 5.0, 1.0, 9.0, f32::NAN, 1.0]));
+        assert_eq!(ties.clone().value("y"), tensor(&[2, 1], &[0i64, 1]));
+        assert_eq!(ties.with("select_last_index", 1).value("y"), tensor(&[2, 1], &[1i64, 1]));
+        model(counting(&[2, 0])).refuses("y", "no element to choose");
+    }
+
+    #[test]
+    fn sums_of_exponentials_neither_overflow_nor_vanish() {
+        let x = floats(&[5], &[f32::NEG_INFINITY, -1000.0, 1000.0, f32::INFINITY, f32::INFINITY]);
+        assert_eq!(TestModel::new(29).input("x", x.clone()).node("LogCumSumExp", &["x"], &["y"]).value("y"), x);
+        let model =
+            TestModel::new(13).input("x", floats(&[2, 2], &[1000.0, 0.0, f32::NEG_INFINITY, f32::NEG_INFINITY]));
+        let y = model.node("ReduceLogSumExp", &["x"], &["y"]).with("axes", [1]).value("y");
+        assert_eq!(y, floats(&[2, 1], &[1000.0, f32::NEG_INFINITY]));
+    }
+}

@@ -107,3 +107,18 @@ fn unsqueeze(b: &Builder, n: &Node) -> Result<Value> {
     axes.sort_unstable();
     axes.into_iter().try_fold(x, |x, axis| b.unsqueeze(x, axis))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn tile_needs_a_count_for_each_axis() {
+        let model = |repeats| {
+            TestModel::new(13).input("x", counting(&[2, 1])).ints("r", repeats).node("Tile", &["x", "r"], &["y"])
+        };
+        assert_eq!(model(&[2, 2]).value("y"), floats(&[4, 2], &[0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 1.0, 1.0]));
+        assert_eq!(model(&[0, 3]).value("y"), counting(&[0, 3]));
+        model(&[2]).refuses("y", "one count for each axis");
+    }
+}

@@ -20,8 +20,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Tan", 7, |b, n| widened(b, n.input(0)?, |x| tan(b, x))),
 ];
 
-/// From here on `x * x + 1` rounds to `x * x`, even in `f64`.
-const LARGE: f64 = (1 << 28) as f64;
+/// Large enough that adding 1 changes no `f64`, and small enough that its square is a finite `f32`.
+const LARGE: f64 = (1u64 << 60) as f64;
 
 fn tan(b: &Builder, x: Value) -> Result<Value> {
     b.div(b.unary(ScalarOp::Sin, x)?, b.unary(ScalarOp::Cos, x)?)
@@ -77,4 +77,34 @@ fn area(b: &Builder, x: Value, excess: Value) -> Result<Value> {
 fn odd(b: &Builder, x: Value, positive: impl FnOnce(Value) -> Result<Value>) -> Result<Value> {
     let y = positive(b.unary(ScalarOp::Abs, x)?)?;
     b.select(b.less(0, x)?, y, b.select(b.less(x, 0)?, b.unary(ScalarOp::Neg, y)?, x)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn tiny_and_huge_arguments_keep_their_precision() {
+        let magnitudes = [0.0, 1e-30, 1e-4, 0.5, 0.999_999, 1.0, 1.000_001, 20.0, 89.3, 1e9, f32::MAX, f32::INFINITY];
+        let arguments: Vec<f32> = magnitudes.into_iter().flat_map(|x| [x, -x]).collect();
+        let check = |name: &str, exact: fn(f64) -> f64| {
+            let model = TestModel::new(22).input("x", floats(&[arguments.len()], &arguments));
+            for (&x, y) in arguments.iter().zip(model.node(name, &["x"], &["y"]).value("y").scalars()) {
+                let (y, expected) = (y.to_f64() as f32, exact(x.into()) as f32);
+                let is_close = (y / expected - 1.0).abs() <= 4.0 * f32::EPSILON;
+                assert!(
+                    y == expected || is_close || y.is_nan() && expected.is_nan(),
+                    "{name}({x}) = {y}, not {expected}"
+                );
+            }
+        };
+        check("Acos", f64::acos);
+        check("Acosh", f64::acosh);
+        check("Asin", f64::asin);
+        check("Asinh", f64::asinh);
+        check("Atanh", f64::atanh);
+        check("Cosh", f64::cosh);
+        check("Sinh", f64::sinh);
+        check("Tan", f64::tan);
+    }
 }

@@ -1,39 +1,80 @@
 //! The walk over a graph, and the state that all its nodes share.
+//!
+//! A node that cannot be imported fails only what reads it, because its one reader may be a branch that is never taken.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use super::node::Node;
 use super::proto::{GraphProto, NodeProto};
-use super::scope::{Binding, Scope};
+use super::scope::{Binding, Initializer, Scope};
+use super::support::Branches;
 use super::{About, Model, bail, bounded, named, operators, order};
-use crate::graph::{Builder, Result, Value};
+use crate::graph::{Builder, Result, Value, ensure};
 use crate::interpret::Folder;
 use crate::tensor::Tensor;
+
+/// The most nodes that are imported for one function, counting a loop's body each time that it is read.
+const MAX_NODES: usize = 2_000_000;
 
 /// Imports one model into one function.
 pub(super) struct Importer<'a> {
     pub builder: &'a Builder,
     pub model: &'a Model,
+    pub branches: &'a Branches,
     /// The function's inputs, by name.
     inputs: Vec<(&'a str, Value)>,
     folder: RefCell<Folder>,
+    nodes: Cell<usize>,
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(builder: &'a Builder, model: &'a Model, inputs: Vec<(&'a str, Value)>) -> Self {
-        Self { builder, model, inputs, folder: RefCell::default() }
+    pub fn new(builder: &'a Builder, model: &'a Model, branches: &'a Branches, inputs: Vec<(&'a str, Value)>) -> Self {
+        Self { builder, model, branches, inputs, folder: RefCell::default(), nodes: Cell::new(0) }
     }
 
     /// The outputs of `graph`, whose inputs `scope` has bound.
     pub fn graph(&self, graph: &GraphProto, scope: &Scope) -> Result<Vec<Binding>> {
+        self.nodes.set(self.nodes.get() + graph.node.len().max(1));
+        ensure!(
+            self.nodes.get() <= MAX_NODES,
+            "with its loops unrolled, the model passes the limit of {MAX_NODES} nodes"
+        );
         for node in order::needed_nodes(graph)? {
-            self.node(node, scope).about(|| format!("node {:?} ({})", node.label(), node.op_type.escape_debug()))?;
+            let subject = || format!("node {:?} ({})", node.label(), node.op_type.escape_debug());
+            let inputs = node.input.iter().try_for_each(|name| scope.check(name));
+            if let Err(error) = inputs.and_then(|()| self.node(node, scope).about(subject)) {
+                node.output.iter().filter(|name| !name.is_empty()).for_each(|name| scope.fail(name, error.clone()));
+            }
         }
         graph.output.iter().map(|output| self.resolve(&output.name, scope)).collect()
     }
 
+    /// The outputs of `graph` for these inputs, in a scope of its own inside `outer`.
+    pub fn subgraph(&self, graph: &GraphProto, outer: &Scope, inputs: Vec<Binding>) -> Result<Vec<Binding>> {
+        let (scope, given) = (Scope::new(graph, Some(outer))?, inputs.len());
+        // Until version 4 of the format, initializers were listed as further inputs.
+        let further = graph.input.get(given..);
+        let fits = further
+            .is_some_and(|rest| rest.iter().all(|input| graph.initializer_names().any(|name| name == input.name)));
+        ensure!(fits, "its subgraph takes {} inputs, but is given {given}", graph.input.len());
+        for (input, binding) in graph.input.iter().zip(inputs) {
+            scope.replace(&input.name, binding);
+        }
+        let origin = self.builder.set_origin(Default::default());
+        self.builder.set_origin(origin.clone());
+        let results = self.graph(graph, &scope);
+        self.builder.set_origin(origin);
+        results
+    }
+
     fn node(&self, proto: &NodeProto, scope: &Scope) -> Result<()> {
         self.builder.set_layer(proto.label());
+        if let Some((body, opsets)) = self.model.functions.callee(proto) {
+            let inputs = proto.input.iter().filter(|name| !name.is_empty()).map(|name| self.resolve(name, scope));
+            let results = self.subgraph(body, &Scope::of_function(opsets), inputs.collect::<Result<_>>()?)?;
+            let names = proto.output.iter().filter(|name| !name.is_empty());
+            return names.zip(results).try_for_each(|(name, result)| scope.define(name, result));
+        }
         let results = bounded::import(self, proto, scope)?;
         for (index, name) in proto.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             let Some(result) = results.get(index) else { bail!("its output {index}, {name:?}, is not supported") };
@@ -44,7 +85,7 @@ impl<'a> Importer<'a> {
 
     /// The results of a node's operator.
     pub fn apply(&self, proto: &NodeProto, scope: &Scope) -> Result<Vec<Binding>> {
-        let Ok((operator, opset)) = operators::find(proto, &self.model.opsets) else {
+        let Ok((operator, opset)) = operators::find(proto, scope.opsets.unwrap_or(&self.model.opsets)) else {
             bail!("the operator is not supported");
         };
         let node = Node::new(self, scope, proto, opset);
@@ -54,8 +95,11 @@ impl<'a> Importer<'a> {
     }
 
     pub fn resolve(&self, name: &str, scope: &Scope) -> Result<Binding> {
-        scope.resolve(name, |proto| {
-            let tensor = self.model.weights.load(proto);
+        scope.resolve(name, |initializer| {
+            let tensor = match initializer {
+                Initializer::Dense(proto) => self.model.weights.load(proto),
+                Initializer::Sparse(proto) => self.model.weights.load_sparse(proto),
+            };
             tensor
                 .and_then(|tensor| self.builder.literal(named(name, tensor)))
                 .about(|| format!("the initializer {name:?}"))

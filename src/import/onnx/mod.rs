@@ -5,12 +5,14 @@
 
 mod attribute;
 mod bounded;
+mod functions;
 mod importer;
 mod node;
 mod operators;
 mod order;
 mod proto;
 mod scope;
+mod support;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]
@@ -21,11 +23,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use bytes::Bytes;
+use functions::Functions;
 use importer::Importer;
 use operators::Opsets;
 use prost::Message;
-use proto::{DimensionProto, GraphProto, ModelProto, ValueInfoProto};
+use proto::{DimensionProto, GraphProto, ModelProto, TensorTypeProto, ValueInfoProto};
 use scope::{Binding, Bounded, Scope};
+use support::Branches;
 use weights::Weights;
 
 use super::options::Variant;
@@ -35,10 +39,16 @@ use crate::interpret::InterpretError;
 use crate::tensor::proto::{ProtoError, element_type};
 use crate::tensor::{ElementType, Tensor, TensorError, TensorType};
 
+const ONLY_TENSORS: &str =
+    "but a compiled model takes and gives only tensors: export the model with a tensor for each of its parts";
+
 /// A parsed file. Its weights still point into the file's bytes.
 pub(super) struct Model {
     graph: GraphProto,
     opsets: Opsets,
+    functions: Functions,
+    /// Whether the calls in `graph` could be given their bodies. The interface can be read even if not.
+    expanded: Result<()>,
     weights: Weights,
 }
 
@@ -51,8 +61,10 @@ impl Model {
             Err(error) => error.to_string(),
             Ok(ModelProto { graph: None, .. }) => "it has no graph".to_owned(),
             Ok(ModelProto { opset_import, .. }) if opset_import.is_empty() => "it names no opset".to_owned(),
-            Ok(ModelProto { graph: Some(graph), opset_import, .. }) => {
-                return Ok(Self { graph, opsets: Opsets::new(&opset_import), weights: Weights::new(folder) });
+            Ok(ModelProto { graph: Some(mut graph), opset_import, functions, .. }) => {
+                let (opsets, functions) = (Opsets::new(&opset_import), Functions::new(functions, &opset_import));
+                let expanded = functions.expand(&mut graph);
+                return Ok(Self { graph, opsets, functions, expanded, weights: Weights::new(folder) });
             }
         };
         Err(match starts_well {
@@ -70,15 +82,25 @@ impl Model {
     }
 
     pub fn import(&self, options: &ImportOptions) -> Result<Module, ImportError> {
-        operators::check_support(&self.graph, &self.opsets)?;
+        self.opsets.check()?;
+        self.expanded.clone()?;
+        let branches = Branches::default();
+        self.module(options, &branches).map_err(|error| support::lacking_operators(self, &branches).unwrap_or(error))
+    }
+
+    fn module(&self, options: &ImportOptions, branches: &Branches) -> Result<Module, ImportError> {
         self.check_params(options)?;
         let elements = self.run_time_inputs().map(input_element).collect::<Result<Vec<_>>>()?;
         let (mut module, mut weights) = (Module::new(), BTreeMap::new());
         let variants = options.variants(&self.inputs())?;
-        for Variant { name, shapes } in &variants {
+        let build = |Variant { name, shapes }: &Variant| {
             let types = elements.iter().zip(shapes).map(|(&element, shape)| TensorType::new(element, &shape[..]));
-            let used = self.build(module.function(name), types.collect(), options);
-            weights.extend(if variants.len() > 1 { used.about(|| format!("for {name}")) } else { used }?);
+            let used = self.build(module.function(name), types.collect(), options, branches);
+            if variants.len() > 1 { used.about(|| format!("for {name}")) } else { used }
+        };
+        // A failure does not stop the other variants, which may take other branches and lack other operators.
+        for used in variants.iter().map(build).collect::<Vec<_>>() {
+            weights.extend(used?);
         }
         for (position, tensor) in weights {
             module.add_constant(&self.graph.initializer[position].name, tensor);
@@ -92,6 +114,7 @@ impl Model {
         mut function: FunctionBuilder,
         input_types: Vec<TensorType>,
         options: &ImportOptions,
+        branches: &Branches,
     ) -> Result<Vec<(usize, Tensor)>> {
         ensure!(!self.graph.output.is_empty(), "the model has no outputs");
         let scope = Scope::new(&self.graph, None)?;
@@ -107,7 +130,7 @@ impl Model {
             scope.replace(name, function.literal(named(name, tensor.clone()))?.into());
         }
 
-        let results = Importer::new(&function, self, inputs).graph(&self.graph, &scope)?;
+        let results = Importer::new(&function, self, branches, inputs).graph(&self.graph, &scope)?;
 
         self.write_outputs(&mut function, results)?;
         let used = self.graph.initializer.iter().enumerate().filter_map(|(position, initializer)| {
@@ -126,7 +149,10 @@ impl Model {
             let name = &output.name;
             let (value, bound) = match result {
                 Binding::Bounded(Bounded { padded, axis, count }) => (padded, Some((axis, count))),
-                other => (other.tensor().about(|| format!("the output {name:?}"))?, None),
+                Binding::Tensor(value) => (value, None),
+                Binding::Sequence(_) | Binding::Optional(_) => {
+                    bail!("the output {name:?} is {}, {ONLY_TENSORS}", result.kind())
+                }
             };
             let found = function.element(value);
             let element = declared(output).element.unwrap_or(found);
@@ -143,8 +169,8 @@ impl Model {
 
     /// Until version 4 of the format, every initializer had to be listed as an input too.
     fn run_time_inputs(&self) -> impl Iterator<Item = &ValueInfoProto> {
-        let initialized: HashSet<&String> = self.graph.initializer.iter().map(|tensor| &tensor.name).collect();
-        self.graph.input.iter().filter(move |input| !initialized.contains(&input.name))
+        let initialized: HashSet<&str> = self.graph.initializer_names().collect();
+        self.graph.input.iter().filter(move |input| !initialized.contains(input.name.as_str()))
     }
 
     fn check_params(&self, options: &ImportOptions) -> Result<(), ImportError> {
@@ -179,8 +205,9 @@ fn declared(info: &ValueInfoProto) -> DeclaredTensor {
 fn input_element(input: &ValueInfoProto) -> Result<ElementType> {
     let name = &input.name;
     let Some(ty) = input.tensor_type() else {
-        bail!("the input {name:?} is not declared as a tensor, and only tensors are supported");
+        bail!("the input {name:?} is a sequence, an optional, a map or of no declared type, {ONLY_TENSORS}");
     };
+    ensure!(ty.elem_type != TensorTypeProto::STRING, "the input {name:?} holds strings: {}", operators::NO_STRINGS);
     element_type(ty.elem_type.into()).about(|| format!("the input {name:?}"))
 }
 

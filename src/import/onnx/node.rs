@@ -7,7 +7,7 @@ use std::cell::Cell;
 
 use super::attribute::FromAttribute;
 use super::importer::Importer;
-use super::proto::{NodeProto, TensorProto};
+use super::proto::{GraphProto, NodeProto, TensorProto};
 use super::scope::{Binding, Scope};
 use super::{About, bail};
 use crate::graph::{Result, Value, ensure};
@@ -71,6 +71,10 @@ impl Node<'_> {
         self.importer.resolve(&self.proto.input[index], self.scope)
     }
 
+    pub fn input_count(&self) -> usize {
+        self.proto.input.len()
+    }
+
     pub fn has_input(&self, index: usize) -> bool {
         self.proto.input.get(index).is_some_and(|name| !name.is_empty())
     }
@@ -86,6 +90,20 @@ impl Node<'_> {
 
     pub fn output_count(&self) -> usize {
         self.proto.output.len()
+    }
+}
+
+/// Subgraphs.
+impl Node<'_> {
+    /// The outputs of one of the node's graphs, which sees the values around the node.
+    pub fn subgraph(&self, graph: &GraphProto, inputs: Vec<Binding>) -> Result<Vec<Binding>> {
+        self.importer.branches.enter(graph);
+        self.importer.subgraph(graph, self.scope, inputs)
+    }
+
+    /// Says that one of the node's graphs does not run here, so that the operators in it need no support.
+    pub fn skip(&self, graph: &GraphProto) {
+        self.importer.branches.skip(graph);
     }
 }
 

@@ -8,6 +8,14 @@ use crate::graph::Result;
 
 /// The nodes that the outputs need, each after those that it reads, and otherwise in the file's order.
 pub(super) fn needed_nodes(graph: &GraphProto) -> Result<Vec<&NodeProto>> {
+    nodes_needed_by(graph, &|_| true)
+}
+
+/// Says whether a subgraph can run.
+pub(super) type Runs<'a> = &'a dyn Fn(&GraphProto) -> bool;
+
+/// The [`needed_nodes`], without those that are only read by subgraphs that cannot run.
+pub(super) fn nodes_needed_by<'a>(graph: &'a GraphProto, runs: Runs) -> Result<Vec<&'a NodeProto>> {
     let mut producers = HashMap::new();
     for (index, node) in graph.node.iter().enumerate() {
         for name in node.output.iter().filter(|name| !name.is_empty()) {
@@ -18,7 +26,7 @@ pub(super) fn needed_nodes(graph: &GraphProto) -> Result<Vec<&NodeProto>> {
     }
     let producer = |name: &str| producers.get(name).copied();
     let sources: Vec<Vec<usize>> =
-        graph.node.iter().map(|node| reads(node).into_iter().filter_map(producer).collect()).collect();
+        graph.node.iter().map(|node| reads(node, runs).into_iter().filter_map(producer).collect()).collect();
     let sort = |roots: Vec<usize>| match postorder(&sources, roots) {
         Ok(order) => Ok(order),
         Err(cycle) => {
@@ -61,16 +69,15 @@ fn postorder(sources: &[Vec<usize>], roots: Vec<usize>) -> Result<Vec<usize>, Ve
 }
 
 /// The names that `node` reads: its inputs, and what its subgraphs take from around them.
-fn reads(node: &NodeProto) -> Vec<&str> {
-    let mut names: Vec<&str> = node.input.iter().map(String::as_str).collect();
-    for graph in node.subgraphs() {
-        let local: HashSet<&str> = (graph.input.iter().map(|input| &input.name))
-            .chain(graph.initializer.iter().map(|tensor| &tensor.name))
-            .chain(graph.node.iter().flat_map(|node| &node.output))
-            .map(String::as_str)
-            .collect();
-        let used = graph.node.iter().flat_map(reads).chain(graph.output.iter().map(|output| output.name.as_str()));
-        names.extend(used.filter(|name| !local.contains(name)));
-    }
-    names
+fn reads<'a>(node: &'a NodeProto, runs: Runs) -> Vec<&'a str> {
+    let captured = node.subgraphs().filter(|graph| runs(graph)).flat_map(|graph| captures(graph, runs));
+    node.input.iter().map(String::as_str).chain(captured).collect()
+}
+
+/// The names that `graph` takes from around it.
+pub(super) fn captures<'a>(graph: &'a GraphProto, runs: Runs) -> Vec<&'a str> {
+    let local: HashSet<&str> = graph.local_names().collect();
+    let outputs = graph.output.iter().map(|output| output.name.as_str());
+    let used = graph.node.iter().flat_map(|node| reads(node, runs)).chain(outputs);
+    used.filter(|name| !name.is_empty() && !local.contains(name)).collect()
 }

@@ -13,6 +13,29 @@ pub(super) struct ModelProto {
     pub graph: Option<GraphProto>,
     #[prost(message, repeated, tag = "8")]
     pub opset_import: Vec<OperatorSetId>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<FunctionProto>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct FunctionProto {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub input: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub output: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub node: Vec<NodeProto>,
+    #[prost(message, repeated, tag = "9")]
+    pub opset_import: Vec<OperatorSetId>,
+    #[prost(string, tag = "10")]
+    pub domain: String,
+    /// The attributes that have a default.
+    #[prost(message, repeated, tag = "11")]
+    pub attribute_proto: Vec<AttributeProto>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -33,8 +56,19 @@ pub(super) struct GraphProto {
     pub input: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "12")]
     pub output: Vec<ValueInfoProto>,
-    #[prost(bytes = "bytes", repeated, tag = "15")]
-    pub sparse_initializer: Vec<Bytes>,
+    #[prost(message, repeated, tag = "15")]
+    pub sparse_initializer: Vec<SparseTensorProto>,
+}
+
+/// `indices` has a row-major position, or a row of coordinates, for each of `values`, which also gives the name.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct SparseTensorProto {
+    #[prost(message, required, tag = "1")]
+    pub values: TensorProto,
+    #[prost(message, optional, tag = "2")]
+    pub indices: Option<TensorProto>,
+    #[prost(int64, repeated, packed = "false", tag = "3")]
+    pub dims: Vec<i64>,
 }
 
 /// An empty name among the inputs or the outputs stands for an optional one that is left out.
@@ -52,6 +86,8 @@ pub(super) struct NodeProto {
     pub attribute: Vec<AttributeProto>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
 }
 
 /// `kind` says which of the other fields holds the value.
@@ -77,6 +113,9 @@ pub(super) struct AttributeProto {
     pub strings: Vec<Bytes>,
     #[prost(enumeration = "AttributeKind", tag = "20")]
     pub kind: i32,
+    /// In a function, the attribute of the call whose value this one takes.
+    #[prost(string, tag = "21")]
+    pub ref_attr_name: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -128,6 +167,19 @@ pub(super) struct DimensionProto {
     pub dim_param: String,
 }
 
+impl GraphProto {
+    pub fn initializer_names(&self) -> impl Iterator<Item = &str> {
+        let sparse = self.sparse_initializer.iter().map(|sparse| &sparse.values);
+        self.initializer.iter().chain(sparse).map(|tensor| tensor.name.as_str())
+    }
+
+    /// The names that this graph gives a meaning of its own.
+    pub fn local_names(&self) -> impl Iterator<Item = &str> {
+        let computed = self.node.iter().flat_map(|node| &node.output);
+        self.input.iter().map(|input| &input.name).chain(computed).map(String::as_str).chain(self.initializer_names())
+    }
+}
+
 impl NodeProto {
     /// The node's name, which is optional, or else that of its first output.
     pub fn label(&self) -> &str {
@@ -137,6 +189,11 @@ impl NodeProto {
     pub fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
         self.attribute.iter().filter_map(|attribute| attribute.g.as_deref())
     }
+}
+
+impl TensorTypeProto {
+    /// The `elem_type` of text.
+    pub const STRING: i32 = 8;
 }
 
 impl ValueInfoProto {

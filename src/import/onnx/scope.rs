@@ -2,16 +2,22 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use super::bail;
-use super::proto::{GraphProto, TensorProto};
-use crate::graph::{Result, Value, ensure};
+use super::operators::Opsets;
+use super::proto::{GraphProto, SparseTensorProto, TensorProto};
+use crate::graph::{GraphError, Result, Value, ensure};
 
 /// A value of the model, in terms of the graph's values.
 #[derive(Clone, Debug)]
 pub(super) enum Binding {
     Tensor(Value),
     Bounded(Bounded),
+    /// A sequence, whose length is always known at compile time.
+    Sequence(Rc<[Value]>),
+    /// An optional. Whether it holds a value is always known at compile time.
+    Optional(Option<Box<Binding>>),
 }
 
 /// A tensor whose extent along `axis` depends on the data. `padded` has room for the worst case, and only its first
@@ -28,7 +34,17 @@ impl Binding {
     pub fn tensor(self) -> Result<Value> {
         match self {
             Self::Tensor(value) => Ok(value),
-            Self::Bounded(_) => bail!("it cannot take a tensor whose size depends on the data"),
+            other => bail!("it cannot take {}", other.kind()),
+        }
+    }
+
+    /// What kind of value this is, for messages.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Tensor(_) => "a tensor",
+            Self::Bounded(_) => "a tensor whose size depends on the data",
+            Self::Sequence(_) => "a sequence",
+            Self::Optional(_) => "an optional",
         }
     }
 }
@@ -39,27 +55,45 @@ impl From<Value> for Binding {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Initializer<'a> {
+    Dense(&'a TensorProto),
+    Sparse(&'a SparseTensorProto),
+}
+
+#[derive(Default)]
 pub(super) struct Scope<'a> {
     outer: Option<&'a Scope<'a>>,
+    /// Those of the function that the scope is in, if it is in one.
+    pub opsets: Option<&'a Opsets>,
     /// Each joins `bindings` when it is first read, so one that is never read costs nothing and can hold anything.
-    initializers: HashMap<&'a str, &'a TensorProto>,
+    /// That may happen inside a branch or a loop, which is sound because a constant belongs to no region.
+    initializers: HashMap<&'a str, Initializer<'a>>,
     bindings: RefCell<HashMap<String, Binding>>,
+    /// Why a name has no value.
+    failures: RefCell<HashMap<String, GraphError>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(graph: &'a GraphProto, outer: Option<&'a Scope<'a>>) -> Result<Self> {
-        ensure!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
+        let dense = graph.initializer.iter().map(|tensor| (&tensor.name, Initializer::Dense(tensor)));
+        let sparse = graph.sparse_initializer.iter().map(|tensor| (&tensor.values.name, Initializer::Sparse(tensor)));
         let mut initializers = HashMap::new();
-        for tensor in &graph.initializer {
-            let earlier = initializers.insert(tensor.name.as_str(), tensor);
-            ensure!(earlier.is_none_or(|other| other == tensor), "two initializers are named {:?}", tensor.name);
+        for (name, initializer) in dense.chain(sparse) {
+            let earlier = initializers.insert(name.as_str(), initializer);
+            ensure!(earlier.is_none_or(|other| other == initializer), "two initializers are named {name:?}");
         }
-        Ok(Self { outer, initializers, bindings: RefCell::default() })
+        Ok(Self { initializers, ..outer.map(Self::inside).unwrap_or_default() })
     }
 
     /// An empty scope, in which names of `outer` can be given another meaning.
     pub fn inside(outer: &'a Scope<'a>) -> Self {
-        Self { outer: Some(outer), initializers: HashMap::new(), bindings: RefCell::default() }
+        Self { outer: Some(outer), opsets: outer.opsets, ..Self::default() }
+    }
+
+    /// The scope of a function's body, which sees no other.
+    pub fn of_function(opsets: &'a Opsets) -> Self {
+        Self { opsets: Some(opsets), ..Self::default() }
     }
 
     /// Binds a name that is new to this scope.
@@ -79,15 +113,34 @@ impl<'a> Scope<'a> {
         self.bindings.borrow().get(name).cloned()
     }
 
+    /// Records that the node which gives `name` could not be imported.
+    pub fn fail(&self, name: &str, error: GraphError) {
+        self.failures.borrow_mut().insert(name.to_owned(), error);
+    }
+
+    /// Fails as the node that gives `name` did, if it did.
+    pub fn check(&self, name: &str) -> Result<()> {
+        self.owner(name).failures.borrow().get(name).cloned().map_or(Ok(()), Err)
+    }
+
     /// What `name` stands for in the innermost scope that has it. An initializer is `load`ed the first time.
-    pub fn resolve(&self, name: &str, load: impl FnOnce(&TensorProto) -> Result<Value>) -> Result<Binding> {
-        match (self.get(name), self.initializers.get(name), self.outer) {
-            (Some(binding), ..) => Ok(binding),
-            (_, Some(tensor), _) => {
-                load(tensor).map(Binding::from).inspect(|loaded| self.replace(name, loaded.clone()))
+    pub fn resolve(&self, name: &str, load: impl FnOnce(Initializer) -> Result<Value>) -> Result<Binding> {
+        self.check(name)?;
+        let owner = self.owner(name);
+        match (owner.get(name), owner.initializers.get(name)) {
+            (Some(binding), _) => Ok(binding),
+            (_, Some(&initializer)) => {
+                load(initializer).map(Binding::from).inspect(|loaded| owner.replace(name, loaded.clone()))
             }
-            (.., Some(outer)) => outer.resolve(name, load),
             _ => bail!("no node, input or initializer gives {name:?}"),
         }
+    }
+
+    /// The innermost scope that has `name`, or else the outermost.
+    fn owner(&self, name: &str) -> &Self {
+        let is_here = self.bindings.borrow().contains_key(name)
+            || self.initializers.contains_key(name)
+            || self.failures.borrow().contains_key(name);
+        self.outer.filter(|_| !is_here).map_or(self, |outer| outer.owner(name))
     }
 }

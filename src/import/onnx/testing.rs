@@ -10,13 +10,20 @@ use crate::{Element, ElementType, ImportOptions, ModelFile, Tensor, interpret};
 pub(super) struct TestModel {
     pub graph: GraphProto,
     pub options: ImportOptions,
+    pub functions: Vec<FunctionProto>,
     opset: i64,
     arguments: Vec<Tensor>,
 }
 
 impl TestModel {
     pub fn new(opset: i64) -> Self {
-        Self { graph: GraphProto::default(), options: ImportOptions::default(), opset, arguments: Vec::new() }
+        Self {
+            graph: GraphProto::default(),
+            options: ImportOptions::default(),
+            functions: Vec::new(),
+            opset,
+            arguments: Vec::new(),
+        }
     }
 
     pub fn input(self, name: &str, value: Tensor) -> Self {
@@ -59,9 +66,34 @@ impl TestModel {
         self
     }
 
+    /// Inputs without a type or a value, as a subgraph or a function has them.
+    pub fn parameters(mut self, names: &[&str]) -> Self {
+        self.graph.input.extend(names.iter().map(|&name| ValueInfoProto { name: name.into(), ty: None }));
+        self
+    }
+
+    pub fn outputs(self, names: &[&str]) -> Self {
+        names.iter().fold(self, |model, name| model.output(name))
+    }
+
+    /// Defines the function `name`, with the nodes and the opset of `body`.
+    pub fn function(mut self, name: &str, body: Self) -> Self {
+        let names = |infos: Vec<ValueInfoProto>| infos.into_iter().map(|info| info.name).collect();
+        self.functions.push(FunctionProto {
+            name: name.into(),
+            input: names(body.graph.input),
+            output: names(body.graph.output),
+            node: body.graph.node,
+            opset_import: vec![OperatorSetId { domain: String::new(), version: body.opset }],
+            ..FunctionProto::default()
+        });
+        self
+    }
+
     pub fn bytes(&self) -> Vec<u8> {
         let opset_import = vec![OperatorSetId { domain: String::new(), version: self.opset }];
-        ModelProto { ir_version: 8, graph: Some(self.graph.clone()), opset_import }.encode_to_vec()
+        ModelProto { ir_version: 8, graph: Some(self.graph.clone()), opset_import, functions: self.functions.clone() }
+            .encode_to_vec()
     }
 
     /// The outputs, or the message of the first stage that failed.
@@ -105,6 +137,12 @@ pub(super) fn counting(shape: &[usize]) -> Tensor {
 impl From<i64> for AttributeProto {
     fn from(i: i64) -> Self {
         Self { i, kind: AttributeKind::Int.into(), ..Self::default() }
+    }
+}
+
+impl From<TestModel> for AttributeProto {
+    fn from(subgraph: TestModel) -> Self {
+        Self { g: Some(Box::new(subgraph.graph)), kind: AttributeKind::Graph.into(), ..Self::default() }
     }
 }
 

@@ -9,11 +9,15 @@ use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 
-use super::proto::TensorProto;
+use super::node::sizes;
+use super::proto::{SparseTensorProto, TensorProto};
 use super::{About, bail};
 use crate::graph::{Result, ensure};
 use crate::import::file;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, TensorType};
+
+/// The most bytes that a sparse tensor may have once it is dense.
+const MAX_DENSE_BYTES: usize = 1 << 30;
 
 pub(super) struct Weights {
     /// `None` for a model that did not come from a file.
@@ -43,6 +47,37 @@ impl Weights {
         let size = file.len();
         ensure!(end <= size, "{location:?} is cut short: it has {size} bytes, but the data is at {start}..{end}");
         Ok(tensor.with_raw_data(file.slice(start..end))?)
+    }
+
+    /// The dense form of `sparse`.
+    pub fn load_sparse(&self, sparse: &SparseTensorProto) -> Result<Tensor> {
+        let values = self.load(&sparse.values)?;
+        let ty = TensorType::new(values.element(), sizes(&sparse.dims)?);
+        ensure!(ty.byte_size() <= MAX_DENSE_BYTES, "a sparse {ty} passes the limit of {MAX_DENSE_BYTES} dense bytes");
+        let mut dense = Tensor::zeros(ty.clone())?;
+        if values.is_empty() {
+            return Ok(dense);
+        }
+        let Some(indices) = &sparse.indices else { bail!("it has values, but no indices") };
+        let indices = self.load(indices)?;
+        let extents = match *indices.shape() {
+            _ if !indices.element().is_integer() => bail!("its indices are {}, not integers", indices.ty()),
+            [count] if count == values.len() => vec![ty.len()],
+            [count, rank] if count == values.len() && rank == ty.rank() => ty.shape.clone(),
+            _ => bail!("the indices {} do not place {} values in {ty}", indices.ty(), values.len()),
+        };
+        ensure!(!ty.is_empty(), "{ty} has no room for its values");
+        let (size, read, bytes) = (values.bytes().len() / values.len(), indices.reader(), dense.bytes_mut());
+        for (entry, value) in values.bytes().chunks(size).enumerate() {
+            let mut position = 0;
+            for (axis, &extent) in extents.iter().enumerate() {
+                let index = read(entry * extents.len() + axis).to_i64();
+                ensure!((0..extent as i64).contains(&index), "its index {index} is outside {ty}");
+                position = position * extent + index as usize;
+            }
+            bytes[position * size..][..size].copy_from_slice(value);
+        }
+        Ok(dense)
     }
 
     fn file(&self, location: &str) -> Result<Bytes> {

@@ -16,6 +16,7 @@ mod elementwise;
 mod gather;
 mod indexing;
 mod linear;
+mod loops;
 mod loss;
 mod normalization;
 mod padding;
@@ -23,6 +24,7 @@ mod pooling;
 mod quantization;
 mod recurrent;
 mod reduction;
+mod region;
 mod resize;
 mod sampling;
 mod selection;
@@ -32,14 +34,12 @@ mod signal;
 mod trigonometry;
 mod window;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use super::node::Node;
-use super::order::needed_nodes;
-use super::proto::{GraphProto, NodeProto, OperatorSetId, canonical_domain};
+use super::proto::{NodeProto, OperatorSetId, canonical_domain};
 use super::scope::Binding;
-use crate::graph::{Builder, Result, Value};
-use crate::import::ImportError;
+use crate::graph::{Builder, Result, Value, ensure};
 
 /// The newest version of the default domain whose changes the functions follow.
 const NEWEST_OPSET: i64 = 29;
@@ -57,6 +57,7 @@ const FAMILIES: &[&[Operator]] = &[
     gather::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
+    loops::OPERATORS,
     loss::OPERATORS,
     normalization::OPERATORS,
     padding::OPERATORS,
@@ -71,6 +72,18 @@ const FAMILIES: &[&[Operator]] = &[
     shape::OPERATORS,
     signal::OPERATORS,
     trigonometry::OPERATORS,
+];
+
+pub(super) const NO_STRINGS: &str = "castnet has no strings, so turn text into numbers before the model";
+
+/// Operators that are left out on purpose, and why.
+const REFUSED: &[(&[&str], &str)] = &[
+    (&["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"], NO_STRINGS),
+    (&["ImageDecoder"], "castnet has no image decoders, so decode the image before the model and pass its pixels"),
+    (
+        &["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"],
+        "compiled code has no source of randomness, so make the random numbers an input of the model",
+    ),
 ];
 
 /// A row of the table.
@@ -133,6 +146,13 @@ impl Opsets {
     pub fn new(imports: &[OperatorSetId]) -> Self {
         Self(imports.iter().map(|id| (canonical_domain(&id.domain).to_owned(), id.version)).collect())
     }
+
+    /// Refuses an opset in which operators may have changed their meaning.
+    pub fn check(&self) -> Result<()> {
+        let opset = self.0.get("").copied().unwrap_or(0);
+        ensure!(opset <= NEWEST_OPSET, "the model uses opset {opset}, but the newest supported is {NEWEST_OPSET}");
+        Ok(())
+    }
 }
 
 fn all() -> impl Iterator<Item = &'static Operator> {
@@ -144,7 +164,10 @@ pub(super) fn find(node: &NodeProto, opsets: &Opsets) -> Result<(&'static Operat
     let (domain, name) = (canonical_domain(&node.domain), node.op_type.escape_debug());
     let operator = all().find(|operator| operator.name == node.op_type && operator.domain == domain);
     match (operator, opsets.0.get(domain)) {
-        (None, _) if domain.is_empty() => Err(name.to_string()),
+        (None, _) if domain.is_empty() => match REFUSED.iter().find(|(names, _)| names.contains(&&*node.op_type)) {
+            Some((_, reason)) => Err(format!("{name} ({reason})")),
+            None => Err(name.to_string()),
+        },
         (None, _) => Err(format!("{name} of the domain {domain:?}")),
         (Some(_), None) => Err(format!("{name} without an opset")),
         (Some(Operator { since, .. }), Some(opset)) if opset < since => {
@@ -152,33 +175,6 @@ pub(super) fn find(node: &NodeProto, opsets: &Opsets) -> Result<(&'static Operat
         }
         (Some(operator), Some(&opset)) => Ok((operator, opset)),
     }
-}
-
-/// Lists every operator that the outputs need and castnet lacks, so that a user learns of them all at once.
-pub(super) fn check_support(graph: &GraphProto, opsets: &Opsets) -> Result<(), ImportError> {
-    let opset = opsets.0.get("").copied().unwrap_or(0);
-    crate::graph::ensure!(
-        opset <= NEWEST_OPSET,
-        "the model uses opset {opset}, but the newest supported is {NEWEST_OPSET}"
-    );
-    let mut lacking: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    let mut graphs = vec![graph];
-    while let Some(graph) = graphs.pop() {
-        for node in needed_nodes(graph)? {
-            graphs.extend(node.subgraphs());
-            if let Err(operator) = find(node, opsets) {
-                lacking.entry(operator).or_default().push(node.label());
-            }
-        }
-    }
-    if lacking.is_empty() {
-        return Ok(());
-    }
-    let describe = |(operator, nodes): (String, Vec<&str>)| match nodes[..] {
-        [only] => format!("{operator}: 1 node, {only:?}"),
-        _ => format!("{operator}: {} nodes, such as {:?}", nodes.len(), nodes[0]),
-    };
-    Err(ImportError::UnsupportedOperators(lacking.into_iter().map(describe).collect()))
 }
 
 /// What nearly every family uses.
@@ -197,6 +193,8 @@ mod prelude {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
     /// With `CASTNET_BLESS` set, this writes the page instead.

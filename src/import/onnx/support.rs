@@ -1,0 +1,74 @@
+//! After a failed import, lists every operator that the model needs and castnet lacks, so that a user learns of them
+//! all at once. Which branches are needed only shows during the import, which leaves a record of them.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
+
+use super::order::{Runs, nodes_needed_by};
+use super::proto::GraphProto;
+use super::{Model, operators};
+use crate::import::ImportError;
+
+/// What became of subgraphs, by their addresses. One can be in both sets, as when a loop around it is unrolled.
+#[derive(Default)]
+pub(super) struct Branches {
+    entered: RefCell<HashSet<*const GraphProto>>,
+    skipped: RefCell<HashSet<*const GraphProto>>,
+}
+
+impl Branches {
+    pub fn enter(&self, graph: &GraphProto) {
+        self.entered.borrow_mut().insert(graph);
+    }
+
+    pub fn skip(&self, graph: &GraphProto) {
+        self.skipped.borrow_mut().insert(graph);
+    }
+}
+
+/// The error that lists the operators, unless none is sure to be needed. It includes those of each branch whose
+/// condition the import did not reach.
+pub(super) fn lacking_operators(model: &Model, branches: &Branches) -> Option<ImportError> {
+    let (entered, skipped) = (branches.entered.borrow(), branches.skipped.borrow());
+    let mut conditional = HashSet::new();
+    add_branches(&model.graph, &mut conditional);
+    let lacking_without = |doubtful: &HashSet<*const GraphProto>| {
+        survey(model, &|graph| {
+            entered.contains(&std::ptr::from_ref(graph)) || !doubtful.contains(&std::ptr::from_ref(graph))
+        })
+    };
+    lacking_without(&conditional)?;
+    let describe = |(operator, nodes): (String, Vec<&str>)| match nodes[..] {
+        [only] => format!("{operator}: 1 node, {only:?}"),
+        _ => format!("{operator}: {} nodes, such as {:?}", nodes.len(), nodes[0]),
+    };
+    Some(ImportError::UnsupportedOperators(lacking_without(&skipped)?.into_iter().map(describe).collect()))
+}
+
+fn add_branches(graph: &GraphProto, branches: &mut HashSet<*const GraphProto>) {
+    for node in &graph.node {
+        for subgraph in node.subgraphs() {
+            branches.extend((node.op_type == "If").then_some(std::ptr::from_ref(subgraph)));
+            add_branches(subgraph, branches);
+        }
+    }
+}
+
+/// The nodes of each operator that is lacking, if there are any and the graphs are sound.
+fn survey<'a>(model: &'a Model, runs: Runs) -> Option<BTreeMap<String, Vec<&'a str>>> {
+    let mut lacking: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    let mut graphs = vec![(&model.graph, &model.opsets)];
+    while let Some((graph, opsets)) = graphs.pop() {
+        for node in nodes_needed_by(graph, runs).ok()? {
+            if let Some(callee) = model.functions.callee(node) {
+                graphs.push(callee);
+                continue;
+            }
+            graphs.extend(node.subgraphs().filter(|graph| runs(graph)).map(|graph| (graph, opsets)));
+            if let Err(operator) = operators::find(node, opsets) {
+                lacking.entry(operator).or_default().push(node.label());
+            }
+        }
+    }
+    (!lacking.is_empty()).then_some(lacking)
+}

@@ -2,10 +2,10 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use super::elementwise::as_float;
 use super::prelude::*;
 use super::reduction::{Tie, position_of};
 use super::shape::merged_from;
+use crate::tensor::Scalar;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Celu", 12, celu),
@@ -69,9 +69,16 @@ fn thresholded_relu(b: &Builder, n: &Node) -> Result<Value> {
 
 fn shrink(b: &Builder, n: &Node) -> Result<Value> {
     let (bias, threshold) = (n.attribute_or("bias", 0.0f32)?, n.attribute_or("lambd", 0.5f32)?);
-    as_float(b, n.input(0)?, |x| {
-        let above = b.select(b.less(threshold, x)?, b.sub(x, bias)?, 0)?;
-        b.select(b.less(x, -threshold)?, b.add(x, bias)?, above)
+    widened(b, n.input(0)?, |x| {
+        let real = if b.element(x).is_integer() { b.cast(x, ElementType::F64)? } else { x };
+        // An `f64` cannot hold every 64-bit integer, so a whole bias is applied to the integer itself.
+        let (from, bias) = if bias.fract() == 0.0 && bias.abs() < i64::MAX as f32 {
+            (x, Scalar::from(bias as i64))
+        } else {
+            (real, bias.into())
+        };
+        let above = b.select(b.less(threshold, real)?, b.sub(from, bias)?, 0)?;
+        b.select(b.less(real, -threshold)?, b.add(from, bias)?, above)
     })
 }
 
@@ -182,5 +189,12 @@ mod tests {
             let model = TestModel::new(18).input("x", floats(&[2], &[200.0, f32::MAX]));
             assert_eq!(model.node(name, &["x"], &["y"]).value("y"), floats(&[2], &[200.0, f32::MAX]));
         }
+    }
+
+    #[test]
+    fn shrink_is_exact_on_wide_integers() {
+        let model = TestModel::new(9).input("x", tensor(&[3], &[i64::MIN + 2, 0, i64::MAX - 2]));
+        let y = model.node("Shrink", &["x"], &["y"]).with("bias", 1.0).value("y");
+        assert_eq!(y, tensor(&[3], &[i64::MIN + 3, 0, i64::MAX - 3]));
     }
 }

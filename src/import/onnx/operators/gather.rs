@@ -1,5 +1,212 @@
 //! Gathers and scatters whose indices are data.
 
 use super::prelude::*;
+use crate::Status;
+use crate::graph::Order;
 
-pub(super) const OPERATORS: &[Operator] = &[];
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("GatherElements", 11, gather_elements),
+    Operator::new("GatherND", 11, gather_nd),
+    Operator::new("ReverseSequence", 10, reverse_sequence),
+    Operator::new("Scatter", 9, scatter_elements),
+    Operator::new("ScatterElements", 11, scatter_elements),
+    Operator::new("ScatterND", 11, scatter_nd),
+    Operator::new("TensorScatter", 24, tensor_scatter),
+    Operator::multiple("TopK", 1, top_k),
+];
+
+fn gather_elements(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    b.gather(x, &element_coordinates(b, x, n.input(1)?, n.axis(x, 0)?)?)
+}
+
+fn scatter_elements(b: &Builder, n: &Node) -> Result<Value> {
+    let (x, indices, updates) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    scatter(b, n, x, updates, &element_coordinates(b, x, indices, n.axis(x, 0)?)?)
+}
+
+/// The places in `x` of `indices` that each replace their own coordinate along `axis`.
+fn element_coordinates(b: &Builder, x: Value, indices: Value, axis: usize) -> Result<Vec<Value>> {
+    let (data, listed) = (b.ty(x), b.ty(indices));
+    let is_inside = |other: usize| other == axis || listed.shape[other] <= data.shape[other];
+    ensure!(listed.rank() == data.rank() && (0..data.rank()).all(is_inside), "the indices {listed} do not fit {data}");
+    b.indices_along(axis, b.checked_index(indices, data.shape[axis])?)
+}
+
+fn gather_nd(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    b.gather(x, &tuple_coordinates(b, x, n.input(1)?, n.attribute_or("batch_dims", 0)?)?)
+}
+
+fn scatter_nd(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    scatter(b, n, x, n.input(2)?, &tuple_coordinates(b, x, n.input(1)?, 0)?)
+}
+
+/// The places in `x` of the slices that the rows of `tuples` name. The two share their first `batch` axes.
+fn tuple_coordinates(b: &Builder, x: Value, tuples: Value, batch: usize) -> Result<Vec<Value>> {
+    let (data, listed) = (b.ty(x), b.ty(tuples));
+    let Some((&width, rows)) = listed.shape.split_last() else { bail!("its indices must not be a scalar") };
+    let fits = batch <= rows.len() && batch + width <= data.rank() && rows[..batch] == data.shape[..batch];
+    ensure!(fits && data.rank() > 0, "the indices {listed} do not fit {data} with {batch} batch axes");
+    let slice = &data.shape[batch + width..];
+    let shape = [rows, slice].concat();
+    let coordinate = |axis: usize| match axis.checked_sub(batch) {
+        None => b.iota(&shape, axis),
+        Some(column) if column < width => {
+            let index = b.checked_index(b.slice(tuples, rows.len(), column..column + 1)?, data.shape[axis])?;
+            b.broadcast(b.reshape(index, &[rows, &vec![1; slice.len()]].concat())?, &shape)
+        }
+        Some(column) => b.iota(&shape, rows.len() + column - width),
+    };
+    (0..data.rank()).map(coordinate).collect()
+}
+
+#[derive(Clone, Copy)]
+enum Reduction {
+    Replace,
+    Combine(ReduceOp),
+    Mean,
+}
+
+/// Scatters with the node's reduction.
+fn scatter(b: &Builder, n: &Node, x: Value, updates: Value, at: &[Value]) -> Result<Value> {
+    use {ReduceOp::*, Reduction::*};
+    let (shape, given) = (b.shape(at[0]), b.ty(updates));
+    ensure!(given.shape == shape, "its updates are {given}, but its indices call for the shape {shape:?}");
+    ensure!(given.element == b.element(x), "cannot scatter {given} into {}", b.ty(x));
+    let choices = [
+        ("none", Replace),
+        ("add", Combine(Sum)),
+        ("mul", Combine(Product)),
+        ("max", Combine(Max)),
+        ("min", Combine(Min)),
+        ("mean", Mean),
+    ];
+    let op = match (n.choice("reduction", &choices)?, given.element) {
+        (Replace, _) => None,
+        (Combine(Sum), ElementType::Bool) => Some(Max),
+        (Combine(Product), ElementType::Bool) => Some(Min),
+        (Combine(op), _) => Some(op),
+        (Mean, _) => return scatter_mean(b, x, updates, at),
+    };
+    b.scatter(op, x, updates, at)
+}
+
+/// The mean of each element and its updates. No sum overflows the element type, and integers are rounded down.
+fn scatter_mean(b: &Builder, x: Value, updates: Value, at: &[Value]) -> Result<Value> {
+    let element = b.element(x);
+    let wide = match element {
+        ElementType::Bool => bail!("the mean is not defined on bool"),
+        ElementType::U64 => element,
+        _ if element.is_float() => ElementType::F64,
+        _ => ElementType::I64,
+    };
+    let (x, updates) = (b.cast(x, wide)?, b.cast(updates, wide)?);
+    let sum = |x, updates| b.scatter(Some(ReduceOp::Sum), x, updates, at);
+    let terms = sum(b.full(&b.ty(x), 1)?, b.full(&b.ty(updates), 1)?)?;
+    if element.is_float() {
+        return b.cast(b.div(sum(x, updates)?, terms)?, element);
+    }
+    let apply = |op, x: Value, y: Value| b.map(op, &[x.into(), y.into()]);
+    let shares = |op| sum(apply(op, x, terms)?, apply(op, updates, b.gather(terms, at)?)?);
+    let (whole, rest) = (shares(ScalarOp::Div)?, shares(ScalarOp::Rem)?);
+    let rounded_up = b.cast(b.less(apply(ScalarOp::Rem, rest, terms)?, 0)?, wide)?;
+    b.cast(b.sub(b.add(whole, b.div(rest, terms)?)?, rounded_up)?, element)
+}
+
+fn tensor_scatter(b: &Builder, n: &Node) -> Result<Value> {
+    let (cache, update) = (n.input(0)?, n.input(1)?);
+    let (axis, shape) = (n.axis(cache, -2)?, b.shape(update));
+    ensure!(axis > 0, "its axis must not be the batch axis");
+    let mut fitting = b.shape(cache);
+    let room = fitting[axis];
+    fitting[axis] = b.extent(update, axis)?.min(room);
+    ensure!(shape == fitting, "the update {} does not fit the cache {}", b.ty(update), b.ty(cache));
+    let starts = match n.optional_input(2)? {
+        Some(starts) => per_batch(b, starts, 0, &shape)?,
+        None => b.scalar(ElementType::I64, 0)?,
+    };
+    let starts = match n.choice("mode", &[("linear", false), ("circular", true)])? {
+        true => b.add(b.map(ScalarOp::Rem, &[starts.into(), (room as i64).into()])?, room as i64)?,
+        false => checked_length(b, starts, room - shape[axis])?,
+    };
+    let positions = b.map(ScalarOp::Rem, &[b.add(starts, b.iota(&shape, axis)?)?.into(), (room as i64).into()])?;
+    b.scatter(None, cache, update, &b.indices_along(axis, positions)?)
+}
+
+fn reverse_sequence(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let (shape, batch, time) =
+        (b.shape(x), n.attribute_or("batch_axis", 1usize)?, n.attribute_or("time_axis", 0usize)?);
+    ensure!(matches!((batch, time), (0, 1) | (1, 0)), "its batch axis and its time axis must be 0 and 1, in any order");
+    ensure!(shape.len() >= 2, "{} has no batch axis and time axis", b.ty(x));
+    let lengths = checked_length(b, per_batch(b, n.input(1)?, batch, &shape)?, shape[time])?;
+    let step = b.iota(&shape, time)?;
+    let source = b.select(b.less(step, lengths)?, b.sub(b.sub(lengths, 1)?, step)?, step)?;
+    b.gather(x, &b.indices_along(time, source)?)
+}
+
+/// One integer for each entry along `axis`, as `i64` that broadcast to `shape`.
+fn per_batch(b: &Builder, numbers: Value, axis: usize, shape: &[usize]) -> Result<Value> {
+    let (ty, batches) = (b.ty(numbers), shape[axis]);
+    ensure!(ty.element.is_integer() && ty.shape == [batches], "it needs {batches} integers, one a batch, not {ty}");
+    let mut column = vec![1; shape.len()];
+    column[axis] = batches;
+    b.reshape(b.cast(numbers, ElementType::I64)?, &column)
+}
+
+/// `lengths`, in a run where each is from 0 to `most`.
+fn checked_length(b: &Builder, lengths: Value, most: usize) -> Result<Value> {
+    b.check(b.equal(b.clamp(lengths, 0, most as i64)?, lengths)?, Status::IndexOutOfRange, lengths)
+}
+
+fn top_k(b: &Builder, n: &Node) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let axis = n.axis(x, -1)?;
+    let asked = if n.opset < 10 { vec![n.attribute("k")?] } else { n.ints(1)? };
+    let [k] = sizes(&asked)?[..] else { bail!("k must be one number, not {asked:?}") };
+    ensure!(k <= b.extent(x, axis)?, "k is {k}, which is more than axis {axis} of {} holds", b.ty(x));
+    // A sorted result is also a valid unsorted one.
+    n.ignore_attributes(&["sorted"]);
+    let order = if n.attribute_or("largest", true)? { Order::Descending } else { Order::Ascending };
+    let indices = b.slice(b.argsort(x, axis, order)?, axis, 0..k)?;
+    Ok(vec![b.gather(x, &b.indices_along(axis, indices)?)?, indices])
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+    use crate::{Status, Tensor};
+
+    #[test]
+    fn each_coordinate_of_a_tuple_is_checked_against_its_own_axis() {
+        let model = |tuple: [i64; 2]| {
+            let model = TestModel::new(13).input("x", counting(&[2, 3])).input("i", tensor(&[1, 2], &tuple));
+            model.node("GatherND", &["x", "i"], &["y"])
+        };
+        assert_eq!(model([-1, 2]).value("y"), floats(&[1], &[5.0]));
+        model([2, 0]).refuses("y", &Status::IndexOutOfRange.to_string());
+    }
+
+    #[test]
+    fn an_integer_mean_rounds_down_and_does_not_overflow() {
+        let model = TestModel::new(29).input("x", Tensor::vector(&[i64::MAX, -1, 7])).ints("i", &[0, 1]);
+        let model = model.ints("u", &[i64::MAX - 2, -2]).node("ScatterElements", &["x", "i", "u"], &["y"]);
+        assert_eq!(model.with("reduction", "mean").value("y"), Tensor::vector(&[i64::MAX - 1, -2, 7]));
+    }
+
+    #[test]
+    fn a_write_past_the_end_of_a_cache_wraps_or_stops() {
+        let model = TestModel::new(24).input("x", counting(&[1, 3, 1])).input("u", floats(&[1, 2, 1], &[8.0, 9.0]));
+        let model = model.input("at", Tensor::vector(&[2i64])).node("TensorScatter", &["x", "u", "at"], &["y"]);
+        assert_eq!(model.clone().with("mode", "circular").value("y"), floats(&[1, 3, 1], &[9.0, 1.0, 8.0]));
+        model.refuses("y", &Status::IndexOutOfRange.to_string());
+    }
+
+    #[test]
+    fn a_sequence_cannot_be_longer_than_its_axis() {
+        let model = TestModel::new(10).input("x", counting(&[2, 1])).input("n", Tensor::vector(&[3i64]));
+        model.node("ReverseSequence", &["x", "n"], &["y"]).refuses("y", &Status::IndexOutOfRange.to_string());
+    }
+}

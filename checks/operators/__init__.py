@@ -1,0 +1,1 @@
+"""The operator tests that come with the onnx package."""

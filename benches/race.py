@@ -1,0 +1,145 @@
+"""Time castnet beside other engines, and print a Markdown table.
+
+The engines take turns, each in a process of its own, and an engine's figure is its lowest median over the rounds. The
+ratio is castnet's time over the fastest peer's, so below 1 is a win. Peers are called from Python, which adds a
+microsecond or two to each of their runs. A model whose outputs castnet gets wrong is not timed.
+"""
+
+import argparse
+import json
+import math
+import multiprocessing
+import statistics
+import sys
+import time
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benches.peers import PEERS, Peer
+from checks.case import Case, find_cases, read_tensors
+from checks.command import castnet, succeed
+from checks.compare import compare
+from checks.failure import Failure
+
+CASTNET = castnet("release")
+
+
+@dataclass
+class Result:
+    compile_s: float
+    workspace_over_peak: float | None
+    load_ms: float = math.inf
+    run_ms: float = math.inf
+    peers_ms: dict[Peer, float] = field(default_factory=dict)
+
+    @property
+    def ratio(self) -> float | None:
+        return self.run_ms / min(self.peers_ms.values()) if self.peers_ms else None
+
+
+def compile_and_check(case: Case, stream: Path) -> Result:
+    start = time.perf_counter()
+    succeed(CASTNET, "compile", case.model, *case.compile_flags(), "-o", stream)
+    compile_s = time.perf_counter() - start
+
+    data, outputs = case.data_sets[0], stream.with_name("outputs")
+    succeed(CASTNET, "run", stream, "--inputs", data, "-o", outputs)
+    compare([value for _, value in read_tensors(outputs, "output")], read_tensors(data, "output"), case.settings)
+
+    sizes = json.loads(succeed(CASTNET, "inspect", stream, "--json"))
+    peak = sizes["peak_live_bytes"]
+    return Result(compile_s, sizes["workspace_bytes"] / peak if peak else None)
+
+
+def time_peer(peer: Peer, case: Case, args: argparse.Namespace) -> float | None:
+    """A process of its own takes the peer's spinning threads with it when it ends."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        try:
+            return process.submit(peer.median_ms, case, args.threads, args.seconds).result()
+        except Exception as error:  # Each engine has error types of its own.
+            print(f"{case.name}: {peer.title}: {' '.join(str(error).split())[:200]}", file=sys.stderr)
+            return None
+
+
+def race(case: Case, peers: list[Peer], args: argparse.Namespace) -> Result:
+    flags = ("--inputs", case.data_sets[0], "--threads", args.threads, "--seconds", args.seconds, "--json")
+    with TemporaryDirectory() as scratch:
+        stream = Path(scratch, "model.cnb")
+        result = compile_and_check(case, stream)
+        for _ in range(args.rounds):
+            report = json.loads(succeed(CASTNET, "bench", stream, *flags))
+            result.run_ms = min(result.run_ms, report["median_us"] / 1e3)
+            result.load_ms = min(result.load_ms, report["load_us"] / 1e3)
+            for peer in peers:
+                if peer.suffix == case.model.suffix and (ms := time_peer(peer, case, args)):
+                    result.peers_ms[peer] = min(ms, result.peers_ms.get(peer, ms))
+    return result
+
+
+def print_row(cells: Iterable[str]) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_header(peers: list[Peer]) -> None:
+    engines = [f"{title}, ms" for title in ("castnet", *(peer.title for peer in peers))]
+    titles = [*engines, "Ratio", "Compile, s", "Load, ms", "Workspace / peak"]
+    print_row(["Model", *titles])
+    print_row(["---", *["---:"] * len(titles)])
+
+
+def print_result(name: str, result: Result, peers: list[Peer]) -> None:
+    def cell(value: float | None, style: str) -> str:
+        return "" if value is None else format(value, style)
+
+    times = [result.run_ms, *map(result.peers_ms.get, peers)]
+    others = [result.ratio, result.compile_s, result.load_ms, result.workspace_over_peak]
+    print_row([name, *(cell(ms, ".4g") for ms in times), *(cell(value, ".2f") for value in others)])
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benches.race", description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER", help="a model's folder, or a zoo")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=1.0, help="for each engine in each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--max-ratio", type=float, default=math.inf, help="fail if the geometric mean is higher")
+    parser.add_argument("--max-each", type=float, default=math.inf, help="fail if any ratio is higher")
+    args = parser.parse_args()
+    if not CASTNET.is_file():
+        parser.error(f"{CASTNET} is missing: run `cargo build --release`, or set CASTNET")
+    for folder in args.folders:
+        if not (cases := find_cases(folder)) or not all(case.data_sets for case in cases):
+            parser.error(f"{folder} needs models, each with a test_data_set_0")
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    cases = [case for folder in args.folders for case in find_cases(folder)]
+    suffixes = {case.model.suffix for case in cases}
+    peers = [PEERS[name] for name in args.peers if PEERS[name].suffix in suffixes]
+    ratios = []
+    print_header(peers)
+    for case in cases:
+        try:
+            result = race(case, peers, args)
+        except Failure as failure:
+            print(f"{case.name}: castnet: {failure.detail[:200]}", file=sys.stderr)
+            continue
+        print_result(case.name, result, peers)
+        if result.ratio is not None:
+            ratios.append(result.ratio)
+    if not ratios:
+        sys.exit("nothing was compared")
+    mean, worst = statistics.geometric_mean(ratios), max(ratios)
+    compared = f"{len(ratios)} of {len(cases)} models compared with --threads {args.threads}"
+    print(f"\n{compared}: geometric mean {mean:.2f}, worst {worst:.2f}.")
+    sys.exit(1 if len(ratios) < len(cases) or mean > args.max_ratio or worst > args.max_each else 0)
+
+
+if __name__ == "__main__":
+    main()

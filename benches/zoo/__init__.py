@@ -1,0 +1,1 @@
+"""Real networks, in the forms in which users bring them."""

@@ -1,0 +1,66 @@
+"""Fetch or export models into a folder, with ONNX Runtime's outputs. Those already there are skipped."""
+
+import argparse
+import sys
+import traceback
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+
+from benches.zoo.recipes import RECIPES, Recipe
+from checks.case import Case, Settings, Tensors
+from checks.onnx_runtime import run_onnx_runtime
+
+
+def symbolic_dims(path: Path, feeds: Tensors) -> dict[str, int]:
+    """The value that `feeds` gives each named dimension of an ONNX model's inputs."""
+    inputs = [i for i in onnx.load(path, load_external_data=False).graph.input if i.name in feeds]
+    return {
+        dim.dim_param: size
+        for i in inputs
+        for dim, size in zip(i.type.tensor_type.shape.dim, feeds[i.name].shape, strict=True)
+        if dim.dim_param
+    }
+
+
+def build(folder: Path, recipe: Recipe) -> None:
+    """The folder appears whole or not at all."""
+    with TemporaryDirectory(prefix=".building-", dir=folder.parent) as scratch:
+        case = Case(Path(scratch, folder.name))
+        case.folder.mkdir()
+        sample = recipe(case.folder)
+        outputs = run_onnx_runtime(case.model, sample.feeds)
+        if not all(np.isfinite(value).all() for value in outputs.values()):
+            raise ValueError(f"an output of {case.name} is not finite")
+        dims = symbolic_dims(case.model, sample.feeds)
+        shapes = {name: value.shape for name, value in sample.feeds.items()}
+        case.save(Settings(dims, shapes, rms=sample.rms, source=sample.source), sample.feeds.items(), outputs.items())
+        case.folder.rename(folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benches.zoo", description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", default=list(RECIPES), help=f"default: {' '.join(RECIPES)}")
+    args = parser.parse_args()
+    if unknown := [name for name in args.names if name not in RECIPES]:
+        parser.error(f"no model is called {' '.join(unknown)}; there are {' '.join(RECIPES)}")
+
+    args.folder.mkdir(parents=True, exist_ok=True)
+    failed = []
+    for name in args.names:
+        try:
+            if not (args.folder / name).exists():
+                build(args.folder / name, RECIPES[name])
+            print(args.folder / name, flush=True)
+        except Exception:  # One model that is out of reach must not cost the others.
+            traceback.print_exc()
+            failed.append(name)
+    if failed:
+        sys.exit(f"failed: {' '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,8 @@
 //! Operations that stay whole because they have kernels of their own, and the expansions that define them.
 
-use super::{Affine, Builder, Normalization, Op, ReduceOp, Result, ScalarOp, Value, View, WindowAxis};
+use super::{
+    Affine, Attention, Builder, NanWeights, Normalization, Op, ReduceOp, Result, ScalarOp, Value, View, WindowAxis,
+};
 
 impl Builder {
     /// Convolves `x`, of shape `[n, c, space..]`, with `filter`, of shape `[m, c / groups, taps..]`.
@@ -44,6 +46,16 @@ impl Builder {
                 };
                 let variance = self.mean_keeping(self.mul(x, x)?, &[axis])?;
                 self.div(x, self.unary(ScalarOp::Sqrt, self.add(variance, f64::from_bits(epsilon))?)?)?
+            }
+            Op::Attention(Attention { scale, nan_weights }) => {
+                let &[queries, keys, values, bias, kept, fill] = inputs else { unreachable!("it has six operands") };
+                let scores = self.add(self.mul(self.push(Op::Dot, &[queries, keys])?, f64::from_bits(scale))?, bias)?;
+                let weights = self.softmax(self.select(kept, scores, fill)?, self.rank(scores) - 1)?;
+                let weights = match nan_weights {
+                    NanWeights::Kept => weights,
+                    NanWeights::Zeroed => self.select(self.equal(weights, weights)?, weights, 0)?,
+                };
+                self.push(Op::Dot, &[weights, values])?
             }
             _ => return Ok(None),
         }))

@@ -28,7 +28,7 @@ pub use arithmetic::Operand;
 pub use builder::Builder;
 pub use control::Iteration;
 pub use module::{Constant, Function, FunctionBuilder, Module, Placeholder, PlaceholderInfo};
-pub(crate) use op::{Literal, Loop, Op};
+pub(crate) use op::{Attention, Literal, Loop, NanWeights, Op};
 pub use op::{Normalization, Order, ReduceOp, ScalarOp, WindowAxis};
 pub(crate) use rewrite::{Rewrite, rewrite};
 pub use view::{Affine, View};

@@ -82,13 +82,15 @@ pub(crate) enum Op {
         axis: usize,
         epsilon: u64,
     },
+    Attention(Attention),
 }
 
 impl Op {
     /// Whether elementwise nodes that follow this one can run on its results before they are stored.
     pub fn takes_epilogue(&self) -> bool {
         use Op::*;
-        matches!(self, Dot | Conv { .. } | Pool { .. } | Reduce { .. } | Softmax { .. } | Normalize { .. })
+        let is_product = matches!(self, Dot | Conv { .. } | Attention(_));
+        is_product || matches!(self, Pool { .. } | Reduce { .. } | Softmax { .. } | Normalize { .. })
     }
 
     /// Whether this only rearranges its one operand, so that a reader can index the operand instead.
@@ -114,6 +116,24 @@ pub(crate) struct Loop {
     pub body: Arc<Graph>,
     pub carried: usize,
     pub limit: usize,
+}
+
+/// `(queries, keys, values, bias, kept, fill)` gives `softmax(select(kept, scale * queries·keys + bias, fill))·values`.
+///
+/// The products are `Dot`s, so the keys are columns. The softmax is along the last axis, and the last three operands
+/// have its shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Attention {
+    /// The bits of an `f64`.
+    pub scale: u64,
+    pub nan_weights: NanWeights,
+}
+
+/// What becomes of the NaNs that a softmax gives for a row that is masked whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum NanWeights {
+    Kept,
+    Zeroed,
 }
 
 /// An operation on single elements. No operation traps, and integer arithmetic wraps.

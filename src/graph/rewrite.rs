@@ -9,15 +9,35 @@ use crate::tensor::Scalar;
 /// One node on its way into the new graph.
 pub(crate) struct Rewrite<'a> {
     pub builder: &'a Builder,
-    /// The node as it stands in the old graph.
+    /// The old graph, and the node as it stands there.
+    pub graph: &'a Graph,
+    pub value: Value,
     pub node: &'a Node,
     /// Its operands in the new graph.
     pub inputs: &'a [Value],
-    graph: &'a Graph,
+    copies: &'a [Vec<Value>],
     use_counts: &'a [usize],
 }
 
 impl Rewrite<'_> {
+    /// What an earlier value of the old graph has become.
+    pub fn copy_of(&self, old: Value) -> Value {
+        self.copies[old.index()][0]
+    }
+
+    /// How often a value of the old graph is an operand or a result.
+    pub fn use_count(&self, old: Value) -> usize {
+        self.use_counts[old.index()]
+    }
+
+    /// Says that the following nodes do the work of all that lies between the old values `operands` and this node.
+    pub fn absorb_origins(&self, operands: &[Value]) {
+        let is_outside = |old: Value| operands.contains(&old) || self.builder.is_static(self.copy_of(old));
+        for old in self.graph.ancestors(&self.node.inputs, is_outside).into_iter().rev() {
+            self.builder.absorb_origin(self.copy_of(old));
+        }
+    }
+
     /// Whether in the old graph nothing else read this operand, or any operand of it that is `costly`. Replacing them
     /// then repeats no work.
     pub fn is_only_user(&self, operand: usize, costly: impl Fn(&Op) -> bool) -> bool {
@@ -71,7 +91,15 @@ fn copy(builder: &Builder, graph: &Graph, arguments: &[Value], rule: Rule) -> Re
                     Ok(Iteration { proceed: results[0], carried: carried.to_vec(), stacked: stacked.to_vec() })
                 })?
             }
-            op => match rule(&Rewrite { builder, node, inputs: &inputs, graph, use_counts: &use_counts })? {
+            op => match rule(&Rewrite {
+                builder,
+                graph,
+                value,
+                node,
+                inputs: &inputs,
+                copies: &copies,
+                use_counts: &use_counts,
+            })? {
                 Some(replacement) => {
                     let ty = builder.ty(replacement);
                     super::ensure!(ty == node.ty, "{} of type {} was replaced by {ty}", op.name(), node.ty);

@@ -29,6 +29,7 @@ impl Op {
             Self::Pool { .. } => "pool",
             Self::Softmax { .. } => "softmax",
             Self::Normalize { .. } => "normalize",
+            Self::Attention(_) => "attention",
         }
     }
 
@@ -55,6 +56,9 @@ impl Op {
             Self::Pool { op, window } => format!("{op:?} [{}]", list(window)),
             Self::Normalize { kind, axis, epsilon } => {
                 format!("{kind:?} axis {axis} epsilon {:?}", f64::from_bits(*epsilon))
+            }
+            Self::Attention(attention) => {
+                format!("scale {:?} NaN {:?}", f64::from_bits(attention.scale), attention.nan_weights)
             }
         })
     }

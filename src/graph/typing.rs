@@ -109,6 +109,11 @@ pub(super) fn infer(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<TensorTy
             check_axis(*axis, x)?;
             (*x).clone()
         }
+        (Op::Attention(_), [queries, keys, values, bias, kept, fill]) => {
+            let scores = dot(queries, keys)?;
+            map(ScalarOp::Select, &[kept, &map(ScalarOp::Add, &[&scores, bias])?, fill])?;
+            dot(&map(ScalarOp::Exp, &[&scores])?, values)?
+        }
         _ => return Err(GraphError::new(format!("{} cannot take {} operands", op.name(), operands.len()))),
     };
     check_limits(&ty)?;

@@ -3,6 +3,7 @@
 //! A [`Descriptor`] determines a kernel, and is its cache key. It holds a [`Formula`] for whatever was fused into the
 //! kernel, over numbered buffers. Buffer 0 is the one that is written.
 
+mod attention;
 mod builder;
 mod domain;
 mod elementwise;
@@ -19,6 +20,7 @@ mod sort;
 mod stencil;
 mod tiling;
 
+pub(crate) use attention::Attention;
 use builder::Builder;
 pub(crate) use elementwise::{Elementwise, Writes};
 pub(crate) use formula::{Formula, Output, Term, TermId};
@@ -43,6 +45,7 @@ pub(crate) enum Descriptor {
     Sort(Sort),
     Matmul(Matmul),
     Stencil(Stencil),
+    Attention(Attention),
 }
 
 /// The size of a kernel's job.
@@ -66,6 +69,7 @@ impl Descriptor {
             Self::Sort(kernel) => kernel.emit(&b),
             Self::Matmul(kernel) => kernel.emit(&b),
             Self::Stencil(kernel) => kernel.emit(&b),
+            Self::Attention(kernel) => kernel.emit(&b),
         }
         b.finish()
     }
@@ -87,6 +91,9 @@ impl Descriptor {
             Self::Stencil(k) => {
                 let sizes = vec![k.image.extent, k.plane.pixels(), k.channel.extent, k.plane.taps()];
                 if matches!(k.taps, Taps::Pooled(_)) { ("pool", sizes, 1) } else { ("depthwise", sizes, 2) }
+            }
+            Self::Attention(k) => {
+                ("attention", extents(&[&k.batch, &[k.query, k.key]]), 2 * (k.depth + k.feature.extent))
             }
         };
         extents.retain(|&extent| extent != 1);

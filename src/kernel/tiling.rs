@@ -1,7 +1,12 @@
 //! How a matmul is cut to fit the registers and the cache, and how constant weights are packed to match.
 
+use std::ops::RangeInclusive;
+
 use super::plane::Plane;
 use crate::target::Target;
+
+/// Enough rows that a tiling is not chosen for how well it divides them.
+const MANY_ROWS: usize = 840;
 
 /// The shape of a matmul's tiles: `rows` by `vectors` accumulators stay in registers through the whole sum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,10 +19,20 @@ pub(crate) struct Tiling {
 impl Tiling {
     /// The cheapest tiling for a product with these sizes.
     pub fn choose(target: &Target, rows: usize, columns: usize, depth: usize) -> Self {
+        Self::cheapest(target, 1..=8, rows, columns, depth)
+    }
+
+    /// The cheapest tiling whose panels do not depend on `rows`, so that products of any height can share them.
+    pub fn choose_shared(target: &Target, rows: usize, columns: usize, depth: usize) -> Self {
+        let vectors = Self::choose(target, MANY_ROWS, columns, depth).vectors;
+        Self::cheapest(target, vectors..=vectors, rows, columns, depth)
+    }
+
+    fn cheapest(target: &Target, widths: RangeInclusive<usize>, rows: usize, columns: usize, depth: usize) -> Self {
         let (lanes, registers) = (target.lanes(), target.vector_registers());
         // Cranelift's allocator needs slack, and without a multiply-add so does each product.
         let free = registers - if lanes > 4 { 0 } else { 2 + usize::from(!target.has_fma()) };
-        let candidates = (1..=8).map(|vectors| {
+        let candidates = widths.map(|vectors| {
             // Beside the accumulators there is a row of the panel and one element of the left side.
             let most_rows = ((free - 1).saturating_sub(vectors) / vectors).clamp(1, 14);
             Self { rows: rows.div_ceil(rows.div_ceil(most_rows)), vectors, lanes }

@@ -68,6 +68,7 @@ fn work(graph: &Graph, value: Value) -> usize {
     let operand = |position: usize| &graph[node.inputs[position]].ty;
     let terms = match &node.op {
         Op::Dot => operand(0).shape[operand(0).rank() - 1],
+        Op::Attention(_) => operand(1).len(),
         Op::Conv { .. } => operand(1).shape[1..].iter().product(),
         Op::Pool { window, .. } => window.iter().map(|axis| axis.size).product(),
         _ => 1,

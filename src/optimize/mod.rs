@@ -3,8 +3,11 @@
 //! Each pass is a rule that [`rewrite`] applies to every node, which also removes common subexpressions and dead
 //! code. A rule may change how floats round, but not which values are NaN or infinite for finite weights.
 
+mod attention;
 mod fold;
 mod padding;
+mod pattern;
+mod rows;
 mod scale;
 mod simplify;
 mod sink;
@@ -19,6 +22,8 @@ pub(crate) struct Pass {
 pub(crate) const PASSES: &[Pass] = &[
     Pass { name: "fold-constants", rule: fold::rule },
     Pass { name: "simplify", rule: simplify::rule },
+    Pass { name: "find-rows", rule: rows::rule },
+    Pass { name: "find-attention", rule: attention::rule },
     Pass { name: "fold-padding", rule: padding::rule },
     Pass { name: "sink-movements", rule: sink::rule },
     Pass { name: "fold-scales", rule: scale::rule },

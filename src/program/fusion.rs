@@ -41,6 +41,7 @@ fn takes_formula(user: &Node, value: Value) -> bool {
     match user.op {
         Op::Map(_) | Op::Reduce { .. } | Op::Cumulate { .. } | Op::Sort { .. } | Op::Unview { .. } => true,
         Op::Softmax { .. } | Op::Normalize { .. } | Op::Scatter(_) => true,
+        Op::Attention(_) => !user.inputs[..3].contains(&value),
         Op::Gather => user.inputs[0] != value,
         _ => false,
     }

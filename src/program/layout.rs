@@ -67,7 +67,7 @@ pub(super) fn axis_order(rank: usize, innermost: Option<usize>) -> Vec<usize> {
 pub(super) fn required_axis(op: &Op, rank: usize) -> Option<usize> {
     match *op {
         Op::Conv { .. } | Op::Pool { .. } => Some(1),
-        Op::Dot => Some(rank - 1),
+        Op::Dot | Op::Attention(_) => Some(rank - 1),
         Op::Softmax { axis } | Op::Normalize { axis, .. } => Some(axis),
         _ => None,
     }

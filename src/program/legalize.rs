@@ -38,6 +38,7 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Va
             let products = b.mul(b.unsqueeze(inputs[0], rank)?, b.unsqueeze(inputs[1], rank - 2)?)?;
             b.reduce(ReduceOp::Sum, products, &[rank - 1])?
         }
+        Op::Attention(_) if !is_f32 || is_empty(1) => return b.expand(&node.op, inputs),
         Op::Conv { window, .. } | Op::Pool { window, .. } if !is_f32 || window.len() > 2 => {
             return b.expand(&node.op, inputs);
         }

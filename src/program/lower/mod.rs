@@ -4,6 +4,7 @@
 //! chains fuse with no rule for any pair of them. Results and the parts of a concatenation are written straight to
 //! where they are wanted whenever their kernel can write there.
 
+mod attention;
 mod control;
 mod draft;
 mod loops;
@@ -29,7 +30,8 @@ pub(crate) fn lower(
     target: &Target,
     library: &mut Library,
 ) -> Result<Program> {
-    let mut state = State { target, library, program: Program::default(), constants: HashMap::new() };
+    let shares_weights = module.functions().len() > 1;
+    let mut state = State { target, library, shares_weights, program: Program::default(), constants: HashMap::new() };
     let mut places = HashMap::new();
     for (position, placeholder) in function.io().into_iter().enumerate() {
         let info = module.placeholder(placeholder);
@@ -50,6 +52,8 @@ pub(crate) fn lower(
 struct State<'a> {
     target: &'a Target,
     library: &'a mut Library,
+    /// Whether other functions of the image may use the same weights, and so must pack them alike.
+    shares_weights: bool,
     program: Program,
     /// The data of constant buffers. It joins the weights only if a step reads it as it is.
     constants: HashMap<BufferId, Tensor>,
@@ -148,6 +152,10 @@ impl<'a, 's> Lowering<'a, 's> {
                     self.wanted[value.index()] = Some(place.clone());
                     self.parts(value, axis, &place).into_iter().map(Some).collect()
                 }
+                // A product can write its rows in any order, such as the one in which this reshape is no copy.
+                (Op::Reshape(_), None) if self.transposes_product(node.inputs[0]) => {
+                    vec![Some(self.allocate(node.inputs[0], None))]
+                }
                 (Op::Reshape(shape), Some(place)) => vec![place.reshaped(shape, source())],
                 (Op::View(view), Some(place)) => vec![view.inverse(source()).map(|inverse| place.viewed(inverse))],
                 _ => Vec::new(),
@@ -156,6 +164,10 @@ impl<'a, 's> Lowering<'a, 's> {
                 self.wanted[input.index()] = self.wanted[input.index()].take().or(wish);
             }
         }
+    }
+
+    fn transposes_product(&self, value: Value) -> bool {
+        self.graph.as_view(value).is_some_and(|(_, source)| matches!(self.graph[source].op, Op::Dot | Op::Attention(_)))
     }
 
     fn lower_node(&mut self, value: Value, op: &'a Op) -> Result<()> {
@@ -214,6 +226,7 @@ impl<'a, 's> Lowering<'a, 's> {
             Op::Dot => self.lower_dot(draft)?,
             Op::Conv { window, groups } => self.lower_conv(draft, window, *groups)?,
             Op::Pool { op, window } => self.lower_pool(draft, *op, window),
+            Op::Attention(attention) => self.lower_attention(draft, *attention),
             _ => {
                 self.lower_lines(draft);
                 true

@@ -145,7 +145,8 @@ impl Lowering<'_, '_> {
         }
         let rank = matrices.shape.len();
         let depth = matrices.shape[rank - 2];
-        let tiling = Tiling::choose(self.state.target, plane.pixels(), column.extent, plane.taps() * depth);
+        let choose = if self.state.shares_weights { Tiling::choose_shared } else { Tiling::choose };
+        let tiling = choose(self.state.target, plane.pixels(), column.extent, plane.taps() * depth);
         let (place, panels) = match self.locate(right).filter(|place| self.state.constants.contains_key(&place.buffer))
         {
             Some(place) => {

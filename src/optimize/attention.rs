@@ -1,0 +1,149 @@
+//! Finds attention: a product, scaled and masked, whose softmax is the left side of another product.
+//!
+//! The composite never stores the scores or the weights, so nothing else may need them.
+
+use crate::graph::ScalarOp::{Add, Div, Equal, Mul, Not, Select, Sub};
+use crate::graph::{Attention, Builder, Graph, NanWeights, Op, Result, Rewrite, ScalarOp, Value, View};
+use crate::tensor::{ElementType, TensorType};
+
+/// The most nodes between the first product and the softmax.
+const MAX_STEPS: usize = 8;
+
+/// What is done to the scores on their way to the softmax. Values are of the old graph.
+#[derive(Clone, Copy)]
+enum Step {
+    Scale(f64),
+    /// `Add` or `Sub`.
+    Shift(ScalarOp, Value),
+    /// Where `condition` is not `kept_if`, the score becomes `fill`.
+    Mask {
+        condition: Value,
+        kept_if: bool,
+        fill: Value,
+    },
+    Regroup,
+}
+
+pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
+    let &Rewrite { builder: b, node, inputs, graph, .. } = rewrite;
+    if node.op != Op::Dot || node.ty.element != ElementType::F32 || node.ty.is_empty() {
+        return Ok(None);
+    }
+    let Some((scores, nan_weights)) = softmax_operand(rewrite, node.inputs[0]) else { return Ok(None) };
+    let Some((product, steps)) = trace(rewrite, scores, MAX_STEPS) else { return Ok(None) };
+    // Only a scale that comes first can be applied to the product alone.
+    let others = steps.iter().skip_while(|step| matches!(step, Step::Scale(_) | Step::Regroup));
+    if others.clone().any(|step| matches!(step, Step::Scale(_))) {
+        return Ok(None);
+    }
+    let mut boundary: Vec<Value> = [&graph[product].inputs[..], &node.inputs[1..]].concat();
+    boundary.extend(others.flat_map(|step| match *step {
+        Step::Shift(_, bias) => vec![bias],
+        Step::Mask { condition, fill, .. } => vec![condition, fill],
+        Step::Scale(_) | Step::Regroup => Vec::new(),
+    }));
+    rewrite.absorb_origins(&boundary);
+
+    let shape = b.shape(inputs[0]);
+    let regrouped = |x: Value| b.reshape(x, &[&shape[..shape.len() - 2], &b.shape(x)[b.rank(x) - 2..]].concat());
+    let operand = |old: Value| regrouped(rewrite.copy_of(old));
+    let [query, keys] = [0, 1].map(|side| unscaled(b, rewrite.copy_of(graph[product].inputs[side])));
+    let ((query, query_scale), (keys, key_scale)) = (query?, keys?);
+    let zeros = b.full(&b.ty(inputs[0]), 0)?;
+    let everywhere = b.full(&TensorType::new(ElementType::Bool, &shape[..]), true)?;
+    let (mut scale, mut bias, mut kept, mut fill) = (query_scale * key_scale, zeros, everywhere, zeros);
+    for step in steps {
+        match step {
+            Step::Scale(factor) => scale *= factor,
+            Step::Shift(op, amount) => {
+                let shifted = |x: Value| match (op, operand(amount)?) {
+                    (Add, amount) if x == zeros => Ok(amount),
+                    (_, amount) => b.apply(Op::Map(op), &[x, amount]),
+                };
+                (bias, fill) = (shifted(bias)?, if kept == everywhere { fill } else { shifted(fill)? });
+            }
+            Step::Mask { condition, kept_if, fill: other } => {
+                let condition = if kept_if { operand(condition)? } else { b.unary(Not, operand(condition)?)? };
+                (kept, fill) = match kept == everywhere {
+                    true => (condition, operand(other)?),
+                    false => (b.and(kept, condition)?, b.select(condition, fill, operand(other)?)?),
+                };
+            }
+            Step::Regroup => {}
+        }
+    }
+    let op = Op::Attention(Attention { scale: scale.to_bits(), nan_weights });
+    b.apply(op, &[regrouped(query)?, regrouped(keys)?, inputs[1], bias, kept, fill]).map(Some)
+}
+
+/// The operand of `value`, if that only reshapes the axes before the last two.
+fn regrouping(graph: &Graph, value: Value) -> Option<Value> {
+    let node = &graph[value];
+    let source = *node.inputs.first().filter(|_| node.op.is_movement(node.inputs.len()))?;
+    let (from, to) = (&graph[source].ty.shape, &node.ty.shape);
+    let is_reshape = graph.as_view(value).is_none_or(|(view, _)| View::squeezing(from, to).as_ref() == Some(view));
+    (is_reshape && from.last_chunk::<2>()? == to.last_chunk()?).then_some(source)
+}
+
+/// The scores, if `weights` is their softmax along the last axis, perhaps with each NaN replaced by 0.
+fn softmax_operand(rewrite: &Rewrite, weights: Value) -> Option<(Value, NanWeights)> {
+    let graph = rewrite.graph;
+    if rewrite.use_count(weights) != 1 {
+        return None;
+    }
+    if let Some(source) = regrouping(graph, weights) {
+        return softmax_operand(rewrite, source);
+    }
+    let (softmax, nan_weights, uses) = match graph.as_map(weights, Select) {
+        Some([is_number, p, zero]) => {
+            let is_guard = graph.as_map(is_number, Equal) == Some([p, p]) && graph.uniform(zero)?.to_f64() == 0.0;
+            (is_guard && rewrite.use_count(is_number) == 1).then_some((p, NanWeights::Zeroed, 3))?
+        }
+        None => (weights, NanWeights::Kept, 1),
+    };
+    let node = &graph[softmax];
+    let is_softmax = node.op == Op::Softmax { axis: node.ty.rank() - 1 } && rewrite.use_count(softmax) == uses;
+    is_softmax.then(|| (node.inputs[0], nan_weights))
+}
+
+/// The product that `scores` come from, and the steps from there.
+fn trace(rewrite: &Rewrite, scores: Value, steps_left: usize) -> Option<(Value, Vec<Step>)> {
+    let (graph, node) = (rewrite.graph, &rewrite.graph[scores]);
+    let factor = |value: Value| graph.uniform(value).map(|number| number.to_f64()).filter(|x| is_tame(*x));
+    let candidates = match (&node.op, &node.inputs[..]) {
+        _ if rewrite.use_count(scores) != 1 || steps_left == 0 => return None,
+        (Op::Dot, _) => return Some((scores, Vec::new())),
+        (Op::Map(Mul), &[x, y] | &[y, x]) if let Some(factor) = factor(y) => vec![(x, Step::Scale(factor))],
+        (Op::Map(Div), &[x, y]) => vec![(x, Step::Scale(1.0 / factor(y)?))],
+        (Op::Map(Add), &[x, y]) => vec![(x, Step::Shift(Add, y)), (y, Step::Shift(Add, x))],
+        (Op::Map(Sub), &[x, y]) => vec![(x, Step::Shift(Sub, y))],
+        (Op::Map(Select), &[condition, x, y]) => vec![
+            (x, Step::Mask { condition, kept_if: true, fill: y }),
+            (y, Step::Mask { condition, kept_if: false, fill: x }),
+        ],
+        _ => vec![(regrouping(graph, scores)?, Step::Regroup)],
+    };
+    candidates.into_iter().find_map(|(earlier, step)| {
+        trace(rewrite, earlier, steps_left - 1).map(|(product, steps)| (product, [steps, vec![step]].concat()))
+    })
+}
+
+/// Whether a few such factors can be multiplied together without leaving the range of `f32`.
+fn is_tame(factor: f64) -> bool {
+    (1e-3..=1e3).contains(&factor.abs())
+}
+
+/// `x` without a constant factor, and that factor.
+fn unscaled(b: &Builder, x: Value) -> Result<(Value, f64)> {
+    let node = b.node(x);
+    let factor = |value: Value| b.uniform(value).map(|number| number.to_f64()).filter(|x| is_tame(*x));
+    Ok(match (&node.op, &node.inputs[..]) {
+        (Op::Map(Mul), &[x, y] | &[y, x]) if let Some(factor) = factor(y) => (x, factor),
+        (Op::Map(Div), &[x, y]) if let Some(divisor) = factor(y) => (x, 1.0 / divisor),
+        (op, &[source]) if op.is_movement(1) => {
+            let (source, factor) = unscaled(b, source)?;
+            (b.apply(op.clone(), &[source])?, factor)
+        }
+        _ => (x, 1.0),
+    })
+}

@@ -1,0 +1,85 @@
+//! Lowers attention.
+
+use super::draft::Draft;
+use super::{Lowering, axes, indices};
+use crate::graph::{self, ScalarOp, Value};
+use crate::kernel::{Attention, Descriptor, Index, Matrix, Term, TermId, Var};
+use crate::program::layout::{Place, axis_order};
+use crate::tensor::ElementType::F32;
+
+/// With more queries than this, values are read so often that it pays to copy them into a dense matrix first.
+const FEW_QUERIES: usize = 256;
+
+impl Lowering<'_, '_> {
+    /// Returns false, having launched no kernel of its own, if the draft's epilogue cannot run in a tile.
+    pub(super) fn lower_attention(&mut self, mut draft: Draft, attention: graph::Attention) -> bool {
+        let node = &self.graph[draft.host()];
+        let (axes, rank) = (axes(&node.ty.shape), node.ty.rank());
+        let [ref batch @ .., query, feature] = axes[..] else { unreachable!("attention has queries and features") };
+        let [.., depth, keys] = *self.shape(node.inputs[1]) else { unreachable!("the keys are a matrix") };
+        let key = Var { id: rank as u32, extent: keys };
+
+        let queries = self.stored(node.inputs[0]);
+        let keys = self.in_lines(node.inputs[1], |_| true);
+        let values = self.in_lines(node.inputs[2], |place| {
+            query.extent <= FEW_QUERIES || place.step(rank - 2) == feature.extent as i64
+        });
+        let output = self.epilogue(&mut draft, &indices(&axes));
+        if !draft.formula.suits_tile(self.state.target, &output, feature) {
+            return false;
+        }
+        let score = self.score(&mut draft, attention, &indices(&[batch, &[query, key]].concat()));
+
+        let query_step = queries.step(rank - 2);
+        let mut matrix = |place: Place, depth_axis: usize| Matrix {
+            buffer: draft.stream(place.buffer),
+            start: place.at(&indices(batch)),
+            depth_step: place.step(depth_axis),
+        };
+        let (queries, keys, values) = (matrix(queries, rank - 1), matrix(keys, rank - 2), matrix(values, rank - 2));
+        let (batch, nan_weights) = (batch.to_vec(), attention.nan_weights);
+        self.launch(draft, output, |formula, output| {
+            Descriptor::Attention(Attention {
+                batch,
+                query,
+                key,
+                feature,
+                depth,
+                queries,
+                query_step,
+                keys,
+                values,
+                nan_weights,
+                formula,
+                score,
+                output,
+            })
+        });
+        true
+    }
+
+    /// A place of `value` that passes `suits`, in which its last axis is contiguous.
+    fn in_lines(&mut self, value: Value, suits: impl Fn(&Place) -> bool) -> Place {
+        let shape = self.shape(value);
+        let order = axis_order(shape.len(), None);
+        self.require(value, &order, |place| place.is_contiguous_along(shape.len() - 1, shape) && suits(place))
+    }
+
+    /// The score at `index`, from the product of its query and its key as the subject.
+    fn score(&self, draft: &mut Draft, attention: graph::Attention, index: &[Index]) -> TermId {
+        let [.., bias, kept, fill] = self.graph[draft.host()].inputs[..] else { unreachable!("attention has these") };
+        let is = |value: Value, number: f64| self.graph.uniform(value).is_some_and(|known| known.to_f64() == number);
+        let scale = (f64::from_bits(attention.scale) as f32).to_bits();
+        let factors = [Term::Subject, Term::Constant(scale.into())].map(|term| draft.formula.add(F32, term));
+        let mut score = draft.formula.add(F32, Term::Map(ScalarOp::Mul, factors.into()));
+        if !is(bias, 0.0) {
+            let bias = self.element(draft, bias, index);
+            score = draft.formula.add(F32, Term::Map(ScalarOp::Add, vec![score, bias]));
+        }
+        if !is(kept, 1.0) {
+            let [kept, fill] = [kept, fill].map(|operand| self.element(draft, operand, index));
+            score = draft.formula.add(F32, Term::Map(ScalarOp::Select, vec![kept, score, fill]));
+        }
+        score
+    }
+}

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cli")]
 mod cli;
+mod composites;
 mod differential;
 #[cfg(feature = "cli")]
 mod examples;

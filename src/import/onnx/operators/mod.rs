@@ -7,15 +7,18 @@
 mod activation;
 mod attention;
 mod cast;
+mod checked;
 mod comparison;
 mod constant;
 mod control;
 mod convolution;
 mod einsum;
 mod elementwise;
+mod fourier;
 mod gather;
 mod indexing;
 mod linear;
+mod linear_attention;
 mod loops;
 mod loss;
 mod normalization;
@@ -26,6 +29,7 @@ mod recurrent;
 mod reduction;
 mod region;
 mod resize;
+mod rotary;
 mod sampling;
 mod selection;
 mod sequence;
@@ -58,6 +62,7 @@ const FAMILIES: &[&[Operator]] = &[
     indexing::OPERATORS,
     linear::OPERATORS,
     loops::OPERATORS,
+    linear_attention::OPERATORS,
     loss::OPERATORS,
     normalization::OPERATORS,
     padding::OPERATORS,
@@ -66,6 +71,7 @@ const FAMILIES: &[&[Operator]] = &[
     recurrent::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,
+    rotary::OPERATORS,
     sampling::OPERATORS,
     selection::OPERATORS,
     sequence::OPERATORS,

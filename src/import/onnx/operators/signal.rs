@@ -1,5 +1,196 @@
 //! Fourier transforms, and their windows and filters.
 
+use super::checked::extents;
+use super::fourier::{Direction, resized, table, transform, turn};
 use super::prelude::*;
+use crate::graph::{Affine, View};
 
-pub(super) const OPERATORS: &[Operator] = &[];
+const LONG_TRANSFORMS: &str = "At most 2^24 samples in a transform";
+const LARGE_TABLES: &str = "At most 2^26 elements";
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("BlackmanWindow", 17, |b, n| cosine_window(b, n, &[0.42, -0.5, 0.08])).limits(LARGE_TABLES),
+    Operator::new("DFT", 17, dft).limits(LONG_TRANSFORMS),
+    Operator::new("HammingWindow", 17, hamming_window).limits(LARGE_TABLES),
+    Operator::new("HannWindow", 17, |b, n| cosine_window(b, n, &[0.5, -0.5])).limits(LARGE_TABLES),
+    Operator::new("MelWeightMatrix", 17, mel_weight_matrix).limits(LARGE_TABLES),
+    Operator::new("STFT", 17, stft).limits(LONG_TRANSFORMS),
+];
+
+const MAX_LENGTH: usize = 1 << 24;
+
+fn dft(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let along = match n.opset {
+        ..20 => n.attribute_or("axis", 1)?,
+        _ if n.has_input(2) => n.scalar(2)?.to_i64(),
+        _ => -2,
+    };
+    let along = axis(along, b.rank(x))?;
+    ensure!(along + 1 < b.rank(x), "the last axis holds the parts of a number, and cannot be transformed");
+    let (is_inverse, is_one_sided) = (n.attribute_or("inverse", false)?, n.attribute_or("onesided", false)?);
+    let given = b.shape(x)[along];
+    let length = match optional_size(n, 1)? {
+        Some(length) => length,
+        None if is_inverse && is_one_sided => 2 * given.saturating_sub(1),
+        None => given,
+    };
+    check_length(length)?;
+    widened(b, x, |x| {
+        along_axis(b, x, along, |x| match (is_inverse, is_one_sided) {
+            (false, _) => spectrum(b, resized(b, x, length)?, is_one_sided),
+            (true, false) => inverse(b, x, length),
+            (true, true) => real_inverse(b, x, length),
+        })
+    })
+}
+
+fn stft(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    // PyTorch leaves out the last axis of a real signal.
+    let x = if b.rank(x) == 2 { b.unsqueeze(x, 2)? } else { x };
+    let ([batch, samples, parts], step, window) = (extents(b, x)?, size(n, 1)?, n.optional_input(2)?);
+    let window_length = window.map(|window| extents(b, window)).transpose()?.map(|[length]| length);
+    let length = optional_size(n, 3)?.or(window_length).unwrap_or(samples);
+    check_length(length)?;
+    ensure!(window_length.is_none_or(|own| own == length), "the window must have the frame's length, {length}");
+    ensure!(step > 0 && length <= samples, "{samples} samples have no frames of {length} at a step of {step}");
+    let sample = Affine { offset: 0, steps: vec![0, step as i64, 1, 0] };
+    let frames = View {
+        shape: vec![batch, (samples - length) / step + 1, length, parts],
+        coordinates: vec![Affine::axis(0, 4), sample, Affine::axis(3, 4)],
+    };
+    widened(b, x, |x| {
+        along_axis(b, b.view(x, frames)?, 2, |frames| {
+            let weighted = window.map_or(Ok(frames), |window| b.mul(frames, b.widen(window)?))?;
+            spectrum(b, weighted, n.attribute_or("onesided", true)?)
+        })
+    })
+}
+
+/// Applies `compute` to the signals along `axis` of `x`, in the layout that [`transform`] takes.
+fn along_axis(b: &Builder, x: Value, axis: usize, compute: impl FnOnce(Value) -> Result<Value>) -> Result<Value> {
+    let last = b.rank(x) - 1;
+    let is_signal = b.element(x).is_float() && matches!(b.shape(x)[last], 1 | 2);
+    ensure!(is_signal, "a signal holds floats, and its last axis has extent 1 or 2, unlike {}", b.ty(x));
+    let signals = b.move_axis(x, axis, last)?;
+    let shape = b.shape(signals);
+    let (rows, signal) = shape.split_at(last - 1);
+    let y = compute(b.reshape(signals, &[&[rows.iter().product()], signal].concat())?)?;
+    b.move_axis(b.reshape(y, &[rows, &b.shape(y)[1..]].concat())?, last, axis)
+}
+
+fn spectrum(b: &Builder, x: Value, is_one_sided: bool) -> Result<Value> {
+    let y = transform(b, x, Direction::Forward)?;
+    if is_one_sided { resized(b, y, b.shape(y)[2] / 2 + 1) } else { Ok(y) }
+}
+
+fn inverse(b: &Builder, x: Value, length: usize) -> Result<Value> {
+    b.div(transform(b, resized(b, x, length)?, Direction::Inverse)?, length as f64)
+}
+
+/// The real signal of which `x` is half the spectrum. A bin and its missing mirror image have the same real part.
+fn real_inverse(b: &Builder, x: Value, length: usize) -> Result<Value> {
+    let bins = length / 2 + 1;
+    let copies = table(b, b.element(x), [bins], |[bin]| if 2 * bin % length == 0 { 1.0 } else { 2.0 })?;
+    b.slice(inverse(b, b.mul(resized(b, x, bins)?, copies)?, length)?, 1, 0..1)
+}
+
+fn check_length(length: usize) -> Result<()> {
+    ensure!((1..=MAX_LENGTH).contains(&length), "a transform must have from 1 to {MAX_LENGTH} samples, not {length}");
+    Ok(())
+}
+
+fn hamming_window(b: &Builder, n: &Node) -> Result<Value> {
+    if n.opset < 29 {
+        return cosine_window(b, n, &[25.0 / 46.0, -21.0 / 46.0]);
+    }
+    let (alpha, beta) = (n.attribute_or("alpha", 0.54f32)?, n.attribute_or("beta", 0.46f32)?);
+    cosine_window(b, n, &[alpha.into(), (-beta).into()])
+}
+
+/// A sum of cosines, with these weights for the harmonics from 0 up.
+fn cosine_window(b: &Builder, n: &Node, weights: &[f64]) -> Result<Value> {
+    let length = size(n, 0)?;
+    let period = if n.attribute_or("periodic", true)? { length } else { length.saturating_sub(1) };
+    table(b, n.attribute_or("output_datatype", ElementType::F32)?, [length], |[sample]| {
+        // A symmetric window of one sample has no period. It is its own centre.
+        let (sample, period) = if period == 0 { (1, 2) } else { (sample, period) };
+        weights.iter().enumerate().map(|(harmonic, weight)| weight * turn(harmonic * sample, period)[0]).sum()
+    })
+}
+
+/// Triangles whose corners are evenly spaced on the mel scale, and then rounded down to whole bins.
+fn mel_weight_matrix(b: &Builder, n: &Node) -> Result<Value> {
+    let (bands, length, rate) = (size(n, 0)?, size(n, 1)?, size(n, 2)?);
+    let (lower, upper) = (n.scalar(3)?.to_f64(), n.scalar(4)?.to_f64());
+    let is_range = 0.0 <= lower && lower <= upper && upper.is_finite();
+    ensure!(is_range && rate > 0, "there are no bands from {lower} Hz to {upper} Hz at {rate} samples a second");
+    let mel = |hertz: f64| 2595.0 * libm::log10(1.0 + hertz / 700.0);
+    // The specification divides by the number of corners, so the last one falls short of the upper edge.
+    let (first, step) = (mel(lower), (mel(upper) - mel(lower)) / (bands + 2) as f64);
+    let corner = |index: usize| {
+        let hertz = 700.0 * (libm::pow(10.0, (first + step * index as f64) / 2595.0) - 1.0);
+        ((length + 1) as f64 * hertz / rate as f64).floor()
+    };
+    table(b, n.attribute_or("output_datatype", ElementType::F32)?, [length / 2 + 1, bands], |[bin, band]| {
+        let (bin, peak) = (bin as f64, corner(band + 1));
+        let foot = corner(if bin < peak { band } else { band + 2 });
+        if bin == peak { 1.0 } else { (1.0 - (bin - peak).abs() / (foot - peak).abs()).max(0.0) }
+    })
+}
+
+fn size(n: &Node, index: usize) -> Result<usize> {
+    Ok(sizes(&[n.scalar(index)?.to_i64()])?[0])
+}
+
+fn optional_size(n: &Node, index: usize) -> Result<Option<usize>> {
+    n.has_input(index).then(|| size(n, index)).transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::f64::consts::TAU;
+
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn short_composite_and_prime_lengths_match_the_definition() {
+        for length in [1, 7, 64, 67, 400, 257, 2 * 263] {
+            let x: Vec<f64> = (0..2 * length).map(|i| ((i * i) % 17) as f64 - 8.0).collect();
+            let y = TestModel::new(20).input("x", tensor(&[length, 2], &x)).node("DFT", &["x"], &["y"]).value("y");
+            for (bin, found) in y.as_slice::<f64>().unwrap().chunks(2).enumerate() {
+                let expected = x.chunks(2).enumerate().fold([0.0; 2], |[real, imaginary], (sample, x)| {
+                    let (sin, cos) = (-TAU * (sample * bin % length) as f64 / length as f64).sin_cos();
+                    [real + x[0] * cos - x[1] * sin, imaginary + x[0] * sin + x[1] * cos]
+                });
+                assert!((found[0] - expected[0]).hypot(found[1] - expected[1]) < 1e-9, "bin {bin} of {length}");
+            }
+        }
+    }
+
+    #[test]
+    fn half_a_spectrum_restores_a_real_signal() {
+        for length in [5, 6] {
+            let model = TestModel::new(20).input("x", counting(&[length, 1])).ints("length", &[length as i64]);
+            let model = model.node("DFT", &["x"], &["half"]).with("onesided", 1);
+            let y = model.node("DFT", &["half", "length"], &["y"]).with("onesided", 1).with("inverse", 1).value("y");
+            assert_eq!(y.shape(), [length, 1]);
+            assert!(y.scalars().enumerate().all(|(i, found)| (found.to_f64() - i as f64).abs() < 1e-5));
+        }
+    }
+
+    #[test]
+    fn frames_overlap_and_quarter_turns_are_exact() {
+        let model = TestModel::new(17).input("x", counting(&[1, 7])).ints("step", &[2]).ints("length", &[4]);
+        let expected = floats(&[1, 2, 3, 2], &[6.0, 0.0, -2.0, 2.0, -2.0, 0.0, 14.0, 0.0, -2.0, 2.0, -2.0, 0.0]);
+        assert_eq!(model.node("STFT", &["x", "step", "", "length"], &["y"]).value("y"), expected);
+    }
+
+    #[test]
+    fn absurd_sizes_are_refused() {
+        let model = TestModel::new(20).input("x", counting(&[4, 1])).ints("size", &[i64::MAX]);
+        model.clone().node("DFT", &["x", "size"], &["y"]).refuses("y", "a transform must have");
+        model.node("HannWindow", &["size"], &["y"]).refuses("y", "the limit is");
+    }
+}

@@ -1,0 +1,123 @@
+//! The discrete Fourier transform, as products with tables of roots of unity.
+//!
+//! Signals have the axes `[rows, parts, samples]`, where the parts are the real and, unless it is zero, the imaginary.
+//! A short transform is one product. A longer one is factored, so that tables grow with the length and not its square.
+
+use std::f64::consts::FRAC_PI_2;
+
+use super::checked::extents;
+use super::prelude::*;
+
+/// Up to this length, one large product is cheaper than two small ones and the transposes between them.
+const MAX_UNFACTORED: usize = 64;
+/// Up to this length, a prime's table is cheaper than a convolution.
+const MAX_PRIME: usize = 256;
+const MAX_TABLE: usize = 1 << 26;
+
+#[derive(Clone, Copy)]
+pub(super) enum Direction {
+    Forward,
+    /// Without the division by the length.
+    Inverse,
+}
+
+impl Direction {
+    /// The real and imaginary parts of a `power` of the root of unity that a transform of `length` uses.
+    fn root(self, power: usize, length: usize) -> [f64; 2] {
+        let [cos, sin] = turn(power, length);
+        match self {
+            Self::Forward => [cos, -sin],
+            Self::Inverse => [cos, sin],
+        }
+    }
+}
+
+/// The cosine and the sine of `numerator / denominator` turns, exact at each quarter.
+pub(super) fn turn(numerator: usize, denominator: usize) -> [f64; 2] {
+    let quarters = numerator % denominator * 4;
+    let (sin, cos) = libm::sincos(FRAC_PI_2 * (quarters % denominator) as f64 / denominator as f64);
+    [[cos, sin], [-sin, cos], [-cos, -sin], [sin, -cos]][quarters / denominator]
+}
+
+/// The constant that holds `entry(index)` at each index.
+pub(super) fn table<const N: usize>(
+    b: &Builder,
+    element: ElementType,
+    shape: [usize; N],
+    entry: impl Fn([usize; N]) -> f64,
+) -> Result<Value> {
+    let size = shape.iter().fold(1usize, |size, &extent| size.saturating_mul(extent));
+    ensure!(size <= MAX_TABLE, "it needs a table of {size} elements, but the limit is {MAX_TABLE}");
+    b.constant(Tensor::from_fn(TensorType::new(element, shape), |mut position| {
+        let mut index = [0; N];
+        for axis in (0..N).rev() {
+            (position, index[axis]) = (position / shape[axis], position % shape[axis]);
+        }
+        entry(index).into()
+    })?)
+}
+
+/// The spectrum of each row, which has both parts.
+pub(super) fn transform(b: &Builder, x: Value, direction: Direction) -> Result<Value> {
+    let [_, _, length] = extents(b, x)?;
+    ensure!(length > 0, "a transform needs at least one sample");
+    match (2..=length.isqrt()).rfind(|factor| length % factor == 0) {
+        Some(factor) if length > MAX_UNFACTORED => cooley_tukey(b, x, factor, direction),
+        None if length > MAX_PRIME => bluestein(b, x, direction),
+        _ => by_definition(b, x, direction),
+    }
+}
+
+fn by_definition(b: &Builder, x: Value, direction: Direction) -> Result<Value> {
+    let [rows, parts, length] = extents(b, x)?;
+    let roots = table(b, b.element(x), [parts, length, 2, length], |[from, sample, to, bin]| {
+        let [real, imaginary] = direction.root(sample * bin, length);
+        [[real, imaginary], [-imaginary, real]][from][to]
+    })?;
+    let y = b.matmul(b.reshape(x, &[rows, parts * length])?, b.reshape(roots, &[parts * length, 2 * length])?)?;
+    b.reshape(y, &[rows, 2, length])
+}
+
+/// Lays each row out as a matrix of `height` lines, and transforms its columns and then its lines.
+fn cooley_tukey(b: &Builder, x: Value, height: usize, direction: Direction) -> Result<Value> {
+    let [rows, parts, length] = extents(b, x)?;
+    let width = length / height;
+    let twiddles =
+        table(b, b.element(x), [width, 2, height], |[column, part, bin]| direction.root(column * bin, length)[part])?;
+    let columns = b.move_axis(b.reshape(x, &[rows, parts, height, width])?, 3, 1)?;
+    let columns = transform(b, b.reshape(columns, &[rows * width, parts, height])?, direction)?;
+    let columns = multiply(b, b.reshape(columns, &[rows, width, 2, height])?, twiddles)?;
+    let lines = transform(b, b.reshape(b.transpose(columns, &[0, 3, 2, 1])?, &[rows * height, 2, width])?, direction)?;
+    b.reshape(b.move_axis(b.reshape(lines, &[rows, height, 2, width])?, 1, 3)?, &[rows, 2, length])
+}
+
+/// Since `2jk = j² + k² - (k - j)²`, a transform is a convolution with a chirp, between two products with it. The
+/// convolution is done by transforms whose length is a power of two.
+fn bluestein(b: &Builder, x: Value, direction: Direction) -> Result<Value> {
+    let [_, parts, length] = extents(b, x)?;
+    let padded = (2 * length - 1).next_power_of_two();
+    let chirp_at = |sample: usize| direction.root(sample * sample, 2 * length);
+    let filter = table(b, ElementType::F64, [1, 2, padded], |[_, part, sample]| {
+        let [real, imaginary] = chirp_at(sample.min(padded - sample));
+        [real, -imaginary][part] / padded as f64
+    })?;
+    let response = b.cast(transform(b, filter, Direction::Forward)?, b.element(x))?;
+    let chirp = table(b, b.element(x), [2, length], |[part, sample]| chirp_at(sample)[part])?;
+
+    let chirped = if parts == 1 { b.mul(x, chirp)? } else { multiply(b, x, chirp)? };
+    let spectrum = transform(b, resized(b, chirped, padded)?, Direction::Forward)?;
+    let convolved = transform(b, multiply(b, spectrum, response)?, Direction::Inverse)?;
+    multiply(b, resized(b, convolved, length)?, chirp)
+}
+
+/// The product of complex tensors whose last axis but one holds the two parts.
+fn multiply(b: &Builder, x: Value, y: Value) -> Result<Value> {
+    let part = |z: Value, part: usize| b.slice(z, b.rank(z) - 2, part..part + 1);
+    let times_i = b.concat(&[b.unary(ScalarOp::Neg, part(y, 1)?)?, part(y, 0)?], b.rank(y) - 2)?;
+    b.add(b.mul(part(x, 0)?, y)?, b.mul(part(x, 1)?, times_i)?)
+}
+
+/// A signal that is cut, or padded with zeros, to `length` samples.
+pub(super) fn resized(b: &Builder, x: Value, length: usize) -> Result<Value> {
+    b.pad(x, &[[0, 0], [0, 0], [0, length as i64 - b.extent(x, 2)? as i64]], 0)
+}

@@ -6,6 +6,7 @@
 mod file;
 mod onnx;
 mod options;
+mod resample;
 
 use std::fmt;
 use std::path::{Path, PathBuf};

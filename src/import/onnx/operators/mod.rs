@@ -6,6 +6,7 @@
 
 mod activation;
 mod attention;
+mod blocks;
 mod cast;
 mod checked;
 mod comparison;
@@ -28,6 +29,7 @@ mod quantization;
 mod recurrent;
 mod reduction;
 mod region;
+mod regions;
 mod resize;
 mod rotary;
 mod sampling;
@@ -35,6 +37,7 @@ mod selection;
 mod sequence;
 mod shape;
 mod signal;
+mod transposed;
 mod trigonometry;
 mod window;
 
@@ -51,6 +54,7 @@ const NEWEST_OPSET: i64 = 29;
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     attention::OPERATORS,
+    blocks::OPERATORS,
     cast::OPERATORS,
     comparison::OPERATORS,
     constant::OPERATORS,
@@ -70,6 +74,7 @@ const FAMILIES: &[&[Operator]] = &[
     quantization::OPERATORS,
     recurrent::OPERATORS,
     reduction::OPERATORS,
+    regions::OPERATORS,
     resize::OPERATORS,
     rotary::OPERATORS,
     sampling::OPERATORS,
@@ -77,6 +82,7 @@ const FAMILIES: &[&[Operator]] = &[
     sequence::OPERATORS,
     shape::OPERATORS,
     signal::OPERATORS,
+    transposed::OPERATORS,
     trigonometry::OPERATORS,
 ];
 

@@ -2,7 +2,8 @@
 
 use super::prelude::*;
 
-pub(super) const OPERATORS: &[Operator] = &[Operator::new("Pad", 2, pad)];
+pub(super) const OPERATORS: &[Operator] =
+    &[Operator::new("CenterCropPad", 18, center_crop_pad), Operator::new("Pad", 2, pad)];
 
 /// How the input continues past its ends.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,6 +37,19 @@ fn pad(b: &Builder, n: &Node) -> Result<Value> {
     padding.iter().enumerate().try_fold(b.pad(x, &removed, fill)?, |x, (axis, amounts)| {
         extend(b, x, axis, amounts.map(|amount| amount.max(0) as usize), extension)
     })
+}
+
+fn center_crop_pad(b: &Builder, n: &Node) -> Result<Value> {
+    let (x, wanted) = (n.input(0)?, sizes(&n.ints(1)?)?);
+    let (shape, listed) = (b.shape(x), n.optional_attribute::<Vec<i64>>("axes")?);
+    let axes = listed.map_or(Ok((0..shape.len()).collect()), |listed| axes(&listed, shape.len()))?;
+    ensure!(wanted.len() == axes.len(), "the shape {wanted:?} is not one size for each of {} axes", axes.len());
+    let mut padding = vec![[0, 0]; shape.len()];
+    for (axis, extent) in axes.into_iter().zip(wanted) {
+        let growth = extent as i64 - shape[axis] as i64;
+        padding[axis] = [growth / 2, growth - growth / 2];
+    }
+    b.pad(x, &padding, 0)
 }
 
 fn extend(b: &Builder, mut x: Value, axis: usize, mut left: [usize; 2], extension: Extension) -> Result<Value> {

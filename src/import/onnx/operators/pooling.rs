@@ -1,7 +1,7 @@
 //! Pools.
 
 use super::prelude::*;
-use super::window::{check_fit, space, window};
+use super::window::{check_fit, space, spread, window};
 use crate::graph::{View, WindowAxis};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -9,7 +9,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("GlobalAveragePool", 1, |b, n| global(b, n, |x, axes| b.mean_keeping(x, axes))),
     Operator::new("GlobalLpPool", 2, global_lp_pool),
     Operator::new("GlobalMaxPool", 1, |b, n| global(b, n, |x, axes| b.reduce_keeping(ReduceOp::Max, x, axes))),
+    Operator::new("LpPool", 2, lp_pool),
     Operator::multiple("MaxPool", 1, max_pool),
+    Operator::new("MaxUnpool", 9, max_unpool),
 ];
 
 /// A pool's window.
@@ -92,14 +94,37 @@ fn max_pool(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     Ok(vec![greatest, b.gather(renumbered, &[indices])?])
 }
 
+fn max_unpool(b: &Builder, n: &Node) -> Result<Value> {
+    let (x, indices) = (n.input(0)?, n.input(1)?);
+    ensure!(b.shape(indices) == b.shape(x), "the indices {} do not fit the input {}", b.ty(indices), b.ty(x));
+    let spreads = spread(n, &space(b, x)?, &n.attribute::<Vec<usize>>("kernel_shape")?)?;
+    let shape = match n.optional_ints(2)? {
+        Some(stated) => sizes(&stated)?,
+        None => b.shape(x)[..2].iter().copied().chain(spreads.iter().map(|spread| spread.extent)).collect(),
+    };
+    ensure!(shape.len() == b.rank(x), "the output shape {shape:?} does not fit the input {}", b.ty(x));
+    let zeros = b.full(&TensorType::new(b.element(x), &shape[..]), 0)?;
+    let count = b.ty(zeros).len();
+    b.reshape(b.scatter(None, b.reshape(zeros, &[count])?, x, &[b.checked_index(indices, count)?])?, &shape)
+}
+
+fn lp_pool(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let Pool { window, .. } = Pool::new(b, n, x)?;
+    norm(b, n, x, |powers| b.pool(ReduceOp::Sum, powers, &window))
+}
+
 fn global_lp_pool(b: &Builder, n: &Node) -> Result<Value> {
-    let p = n.attribute_or("p", 2usize)? as f64;
-    ensure!(p > 0.0, "p must not be 0");
-    global(b, n, |x, axes| {
-        widened(b, x, |x| {
-            let powers = b.pow(b.unary(ScalarOp::Abs, x)?, p)?;
-            b.pow(b.reduce_keeping(ReduceOp::Sum, powers, axes)?, p.recip())
-        })
+    global(b, n, |x, axes| norm(b, n, x, |powers| b.reduce_keeping(ReduceOp::Sum, powers, axes)))
+}
+
+/// The norm of order `p` over whatever `sum` adds up.
+fn norm(b: &Builder, n: &Node, x: Value, sum: impl FnOnce(Value) -> Result<Value>) -> Result<Value> {
+    widened(b, x, |x| match n.attribute_or("p", 2usize)? {
+        0 => bail!("p must not be 0"),
+        1 => sum(b.unary(ScalarOp::Abs, x)?),
+        2 => b.unary(ScalarOp::Sqrt, sum(b.mul(x, x)?)?),
+        p => b.pow(sum(b.pow(b.unary(ScalarOp::Abs, x)?, p as f64)?)?, (p as f64).recip()),
     })
 }
 

@@ -1,5 +1,158 @@
-//! Resizing by interpolation.
+//! Resizing by interpolation. This reads the node, and [`resample`] does the work.
 
 use super::prelude::*;
+use crate::import::resample::{self, Alignment, Curve, Filter, Method, Rounding, Stretch};
 
-pub(super) const OPERATORS: &[Operator] = &[];
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("Resize", 10, resize).limits("`roi`, like the scales and sizes, must be known at compile time"),
+    Operator::new("Upsample", 7, upsample),
+];
+
+/// What `sizes` means.
+#[derive(Clone, Copy)]
+enum Aspect {
+    Stretch,
+    NotLarger,
+    NotSmaller,
+}
+
+/// Upsample, and the first Resize.
+fn upsample(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let scales = if n.opset < 9 { n.attribute("scales")? } else { floats(n, 1)? };
+    let linear = Method::Blend(Filter { curve: Curve::Linear, antialias: false, exclude_outside: false });
+    let modes = [("nearest", Method::Nearest(Rounding::ByScale)), ("linear", linear), ("bilinear", linear)];
+    let targets = by_scales(&b.shape(x), &scales)?.into_iter().enumerate();
+    let stretch = |(axis, (extent, scale))| Stretch { axis, extent, scale, alignment: Alignment::Start };
+    resample::resize(b, x, &targets.map(stretch).collect::<Vec<_>>(), n.choice("mode", &modes)?)
+}
+
+fn resize(b: &Builder, n: &Node) -> Result<Value> {
+    if n.opset < 11 {
+        return upsample(b, n);
+    }
+    let x = n.input(0)?;
+    let shape = b.shape(x);
+    let listed = n.optional_attribute::<Vec<i64>>("axes")?.filter(|listed| !listed.is_empty());
+    let axes = listed.map_or(Ok((0..shape.len()).collect()), |listed| axes(&listed, shape.len()))?;
+    let extents: Vec<usize> = axes.iter().map(|&axis| shape[axis]).collect();
+    let policies =
+        [("stretch", Aspect::Stretch), ("not_larger", Aspect::NotLarger), ("not_smaller", Aspect::NotSmaller)];
+    let aspect = n.choice("keep_aspect_ratio_policy", &policies)?;
+    let (scales, wanted) = (floats(n, 2)?, sizes(&n.optional_ints(3)?.unwrap_or_default())?);
+    ensure!(scales.is_empty() != wanted.is_empty(), "it must have either scales or sizes");
+    let targets = if wanted.is_empty() { by_scales(&extents, &scales)? } else { by_sizes(&extents, &wanted, aspect)? };
+
+    let alignments = alignments(n, &targets)?;
+    let stretch = |i: usize| {
+        let (extent, scale) = targets[i];
+        Stretch { axis: axes[i], extent, scale, alignment: alignments[i] }
+    };
+    resample::resize(b, x, &(0..axes.len()).map(stretch).collect::<Vec<_>>(), method(n)?)
+}
+
+/// The elements of a constant input. One that is left out has none.
+fn floats(n: &Node, index: usize) -> Result<Vec<f32>> {
+    if !n.has_input(index) {
+        return Ok(Vec::new());
+    }
+    Ok(n.constant(index)?.scalars().map(|number| number.to_f64() as f32).collect())
+}
+
+/// The new extent and the scale of each axis.
+fn by_scales(extents: &[usize], scales: &[f32]) -> Result<Vec<(usize, f32)>> {
+    let fits = scales.len() == extents.len() && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite());
+    ensure!(fits, "the scales {scales:?} must be {} positive numbers", extents.len());
+    let scaled = |extent: usize, scale: f32| if scale == 1.0 { extent } else { (extent as f32 * scale) as usize };
+    Ok(extents.iter().zip(scales).map(|(&extent, &scale)| (scaled(extent, scale), scale)).collect())
+}
+
+fn by_sizes(extents: &[usize], wanted: &[usize], aspect: Aspect) -> Result<Vec<(usize, f32)>> {
+    ensure!(wanted.len() == extents.len(), "the sizes {wanted:?} must be {} numbers", extents.len());
+    let scales = wanted.iter().zip(extents).map(|(&new, &old)| new as f32 / old as f32);
+    let scale = match aspect {
+        Aspect::Stretch => return Ok(wanted.iter().copied().zip(scales).collect()),
+        Aspect::NotLarger => scales.fold(f32::INFINITY, f32::min),
+        Aspect::NotSmaller => scales.fold(0.0, f32::max),
+    };
+    Ok(extents.iter().map(|&extent| ((extent as f32 * scale).round() as usize, scale)).collect())
+}
+
+fn alignments(n: &Node, targets: &[(usize, f32)]) -> Result<Vec<Alignment>> {
+    use Alignment::*;
+    let fill = n.attribute_or("extrapolation_value", 0.0)?;
+    // Each mode's alignment for an output of one entry, and for any other. A crop has its own for each axis.
+    let modes = [
+        ("half_pixel", Some([HalfPixel; 2])),
+        ("half_pixel_symmetric", Some([Centered; 2])),
+        ("pytorch_half_pixel", Some([Start, HalfPixel])),
+        ("align_corners", Some([Corners; 2])),
+        ("asymmetric", Some([Start; 2])),
+        ("tf_half_pixel_for_nn", Some([OutputHalfPixel; 2])),
+        ("tf_crop_and_resize", None),
+    ];
+    if let Some([single, several]) = n.choice("coordinate_transformation_mode", &modes)? {
+        n.ignore_input(1);
+        return Ok(targets.iter().map(|&(extent, _)| if extent == 1 { single } else { several }).collect());
+    }
+    let (roi, count) = (floats(n, 1)?, targets.len());
+    if roi.is_empty() {
+        return Ok(vec![Crop { start: 0.0, end: 1.0, fill }; count]);
+    }
+    let fits = roi.len() == 2 * count && roi.iter().all(|number| number.is_finite());
+    ensure!(fits, "the roi {roi:?} must be {count} starts and {count} ends");
+    Ok((0..count).map(|i| Crop { start: roi[i], end: roi[count + i], fill }).collect())
+}
+
+fn method(n: &Node) -> Result<Method> {
+    use Rounding::*;
+    let roundings = [("round_prefer_floor", HalfDown), ("round_prefer_ceil", HalfUp), ("floor", Down), ("ceil", Up)];
+    let nearest = Method::Nearest(n.choice("nearest_mode", &roundings)?);
+    let (antialias, exclude_outside) = (n.attribute_or("antialias", false)?, n.attribute_or("exclude_outside", false)?);
+    let blend = |curve| Method::Blend(Filter { curve, antialias, exclude_outside });
+    let cubic = Curve::Cubic(n.attribute_or("cubic_coeff_a", -0.75f32)?.into());
+    n.choice("mode", &[("nearest", nearest), ("linear", blend(Curve::Linear)), ("cubic", blend(cubic))])
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Tensor;
+    use crate::import::onnx::testing::*;
+
+    fn resized(x: Tensor, size: i64) -> TestModel {
+        TestModel::new(19).input("x", x).ints("sizes", &[size]).node("Resize", &["x", "", "", "sizes"], &["y"])
+    }
+
+    #[test]
+    fn an_exact_sample_is_untouched_by_its_neighbours() {
+        let x = [0.1, f32::INFINITY, 0.7, f32::NAN, 0.3];
+        for mode in ["linear", "cubic"] {
+            let model = resized(floats(&[5], &x), 9).with("mode", mode);
+            let y = model.with("coordinate_transformation_mode", "align_corners").value("y");
+            let y = y.as_slice::<f32>().unwrap();
+            assert_eq!([y[0], y[2], y[4], y[8]], [x[0], x[1], x[2], x[4]], "{mode}");
+        }
+    }
+
+    #[test]
+    fn blended_integers_round_and_saturate() {
+        let y = resized(tensor(&[2], &[0u8, 255]), 4).with("mode", "cubic").value("y");
+        assert_eq!(y, tensor(&[4], &[0u8, 58, 197, 255]));
+    }
+
+    #[test]
+    fn the_first_resize_rounds_up_when_it_shrinks() {
+        let scaled = |scale| {
+            let model = TestModel::new(10).input("x", counting(&[4])).initializer("scales", floats(&[1], &[scale]));
+            model.node("Resize", &["x", "scales"], &["y"]).value("y")
+        };
+        assert_eq!(scaled(0.75), floats(&[3], &[0.0, 2.0, 3.0]));
+        assert_eq!(scaled(1.5), floats(&[6], &[0.0, 0.0, 1.0, 2.0, 2.0, 3.0]));
+    }
+
+    #[test]
+    fn absurd_sizes_are_refused() {
+        resized(counting(&[2]), 1 << 30).refuses("y", "too long");
+        resized(counting(&[0]), 2).refuses("y", "no elements");
+    }
+}

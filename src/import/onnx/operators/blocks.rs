@@ -1,0 +1,80 @@
+//! Operators that move blocks of an image into its channels, and back.
+
+use super::prelude::*;
+use super::window::{check_extents, window};
+use crate::graph::View;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("Col2Im", 18, col2im),
+    Operator::new("DepthToSpace", 1, depth_to_space),
+    Operator::new("SpaceToDepth", 1, space_to_depth),
+];
+
+/// The shape `[n, c, height, width]` of `x`, and the size of a block.
+fn image(b: &Builder, n: &Node, x: Value) -> Result<([usize; 4], usize)> {
+    let Ok(shape) = b.shape(x).try_into() else { bail!("{} must have four axes", b.ty(x)) };
+    let size = n.attribute("blocksize")?;
+    ensure!((1..1 << 16).contains(&size), "blocksize is {size}, but must be from 1 to 65535");
+    Ok((shape, size))
+}
+
+/// Which axes of `[n, c, block row, row in it, block column, column in it]` make up the depth, outermost first.
+fn depth_axes(n: &Node) -> Result<[usize; 3]> {
+    n.choice("mode", &[("DCR", [3, 5, 1]), ("CRD", [1, 3, 5])])
+}
+
+fn depth_to_space(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let ([batch, depth, height, width], size) = image(b, n, x)?;
+    ensure!(depth.is_multiple_of(size * size), "the channels of {} do not fill blocks of {size} by {size}", b.ty(x));
+    let channels = depth / (size * size);
+    let mut view = View::identity(&[batch, channels, height, size, width, size]);
+    view.coordinates = [0, 1, 2, 4].map(|axis| view.coordinates[axis].clone()).into();
+    let mut step = 1;
+    for axis in depth_axes(n)?.into_iter().rev() {
+        view.coordinates[1].steps[axis] = step as i64;
+        step *= view.shape[axis];
+    }
+    b.reshape(b.view(x, view)?, &[batch, channels, height * size, width * size])
+}
+
+fn space_to_depth(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let ([batch, channels, height, width], size) = image(b, n, x)?;
+    let fits = height.is_multiple_of(size) && width.is_multiple_of(size);
+    ensure!(fits, "{} does not divide into blocks of {size} by {size}", b.ty(x));
+    let (height, width) = (height / size, width / size);
+    let blocks = b.reshape(x, &[batch, channels, height, size, width, size])?;
+    let order = [&[0], &depth_axes(n)?[..], &[2, 4]].concat();
+    b.reshape(b.transpose(blocks, &order)?, &[batch, channels * size * size, height, width])
+}
+
+/// The adjoint of reading every window of an image.
+fn col2im(b: &Builder, n: &Node) -> Result<Value> {
+    let (x, space, taps) = (n.input(0)?, sizes(&n.ints(1)?)?, sizes(&n.ints(2)?)?);
+    check_extents("image_shape", &space)?;
+    let window = window(n, &space, &taps)?;
+    let [batch, depth, blocks] = b.shape(x)[..] else { bail!("{} must have three axes", b.ty(x)) };
+    let block_size = taps.iter().copied().fold(1, usize::saturating_mul);
+    let shape = [&[batch, depth / block_size], &space[..]].concat();
+    let windows = View::windows(&shape, &window);
+    let count = windows.shape[2 + space.len()..].iter().copied().fold(1, usize::saturating_mul);
+    ensure!(depth.is_multiple_of(block_size) && blocks == count, "{} is not {count} blocks of {taps:?}", b.ty(x));
+    b.unview(b.reshape(x, &windows.shape)?, windows, &shape)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn space_to_depth_undoes_depth_to_space() {
+        let x = counting(&[2, 8, 2, 3]);
+        for mode in ["DCR", "CRD"] {
+            let model = TestModel::new(28).input("x", x.clone());
+            let model = model.node("DepthToSpace", &["x"], &["wide"]).with("blocksize", 2).with("mode", mode);
+            let model = model.node("SpaceToDepth", &["wide"], &["y"]).with("blocksize", 2).with("mode", mode);
+            assert_eq!(model.value("y"), x);
+        }
+    }
+}

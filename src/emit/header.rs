@@ -216,6 +216,7 @@ fn c_type(element: ElementType) -> String {
     match element {
         ElementType::F32 => "float".to_owned(),
         ElementType::F64 => "double".to_owned(),
+        _ if element.bits() < 8 => "uint8_t".to_owned(),
         _ => format!("{}int{}_t", if element.is_signed() { "" } else { "u" }, 8 * element.size()),
     }
 }

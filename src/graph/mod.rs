@@ -15,6 +15,7 @@ mod indexing;
 mod module;
 mod movement;
 mod op;
+mod quantized;
 mod query;
 mod rewrite;
 mod text;

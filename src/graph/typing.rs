@@ -10,7 +10,7 @@ const MAX_ELEMENTS: usize = 1 << 36;
 
 /// Whether operations compute on this type. The other types are only stored, moved and cast.
 pub(super) fn is_computable(element: ElementType) -> bool {
-    matches!(element, ElementType::F32 | ElementType::F64) || (!element.is_float() && element.bits() != 4)
+    element == ElementType::Bool || element.bits() >= if element.is_float() { 32 } else { 8 }
 }
 
 pub(super) fn check_limits(ty: &TensorType) -> Result<()> {

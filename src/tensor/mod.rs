@@ -1,6 +1,7 @@
 //! Dense row-major tensors and their types.
 
 pub mod file;
+mod narrow_float;
 pub(crate) mod proto;
 mod scalar;
 mod shape;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 pub use castnet_runtime_stub::ElementType;
+pub(crate) use narrow_float::{NarrowFloat, Specials, power_of_two};
 pub use scalar::{Element, Scalar};
 pub use shape::TensorType;
 pub(crate) use shape::{Dims, dense_strides, for_each_offset};
@@ -90,14 +92,17 @@ impl Tensor {
         Ok(tensor)
     }
 
-    /// A tensor that holds a copy of little-endian `bytes`. A `bool` byte that is not 0 becomes 1.
+    /// A tensor that holds a copy of little-endian `bytes`. A `bool` byte that is not 0 becomes 1, and any
+    /// other type that is narrower than a byte keeps only its own bits.
     pub fn from_bytes(ty: TensorType, bytes: &[u8]) -> Result<Self, TensorError> {
         if bytes.len() != ty.byte_size() {
             return Err(TensorError::Size { ty, found: bytes.len() });
         }
         let mut tensor = Self::copied(ty, bytes);
-        if tensor.element() == ElementType::Bool {
-            tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        match tensor.element().bits() {
+            1 => tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0)),
+            bits @ 2..8 => tensor.bytes_mut().iter_mut().for_each(|byte| *byte &= (1 << bits) - 1),
+            _ => {}
         }
         Ok(tensor)
     }
@@ -105,7 +110,7 @@ impl Tensor {
     /// Like [`Tensor::from_bytes`], but without a copy if `bytes` is aligned.
     pub(crate) fn from_shared(ty: TensorType, bytes: Bytes) -> Result<Self, TensorError> {
         let aligned = bytes.as_ptr().addr().is_multiple_of(ty.element.size());
-        if aligned && bytes.len() == ty.byte_size() && ty.element != ElementType::Bool {
+        if aligned && bytes.len() == ty.byte_size() && ty.element.bits() >= 8 {
             return Ok(Self { ty, storage: Storage::Shared(bytes) });
         }
         Self::from_bytes(ty, &bytes)

@@ -16,6 +16,8 @@ pub(crate) enum ProtoError {
     Shape(Vec<i64>),
     #[error("{ty} needs {} values, but there are {found}", ty.len())]
     Count { ty: TensorType, found: usize },
+    #[error("{ty} is packed into {} bytes, but there are {found}", raw_size(ty))]
+    Packed { ty: TensorType, found: usize },
     #[error("its data is in another file")]
     External,
     #[error(transparent)]
@@ -66,7 +68,11 @@ impl TensorProto {
             dims: tensor.shape().iter().map(|&extent| extent as i64).collect(),
             data_type: tensor.element() as i32,
             name: name.to_owned(),
-            raw_data: Bytes::copy_from_slice(tensor.bytes()),
+            raw_data: if is_packed(tensor.element()) {
+                pack(tensor).into()
+            } else {
+                Bytes::copy_from_slice(tensor.bytes())
+            },
             ..Self::default()
         }
     }
@@ -91,6 +97,10 @@ impl TensorProto {
             ElementType::F64 => from_field(ty, &self.double_data, Scalar::from),
             ElementType::I64 => from_field(ty, &self.int64_data, Scalar::from),
             ElementType::U32 | ElementType::U64 => from_field(ty, &self.uint64_data, Scalar::from),
+            // Each entry is a byte of the packed data. The 6-bit floats, though, have an entry each.
+            element if matches!(element.bits(), 2 | 4) => {
+                unpack(ty, &self.int32_data.iter().map(|&entry| entry as u8).collect::<Vec<_>>())
+            }
             // A narrow float is stored as its bits.
             float if float.is_float() => from_field(ty, &self.int32_data, |bits| Scalar::from_bits(float, bits as u64)),
             _ => from_field(ty, &self.int32_data, Scalar::from),
@@ -99,8 +109,44 @@ impl TensorProto {
 
     /// The tensor that this would be if `bytes` were its `raw_data`.
     pub fn with_raw_data(&self, bytes: Bytes) -> Result<Tensor, ProtoError> {
-        Ok(Tensor::from_shared(self.ty()?, bytes)?)
+        let ty = self.ty()?;
+        if is_packed(ty.element) { unpack(ty, &bytes) } else { Ok(Tensor::from_shared(ty, bytes)?) }
     }
+}
+
+/// Whether ONNX lays the bits of these elements end to end, lowest first. A [`Tensor`] gives each a byte.
+fn is_packed(element: ElementType) -> bool {
+    (2..8).contains(&element.bits())
+}
+
+/// The length of the `raw_data` of a tensor.
+pub(crate) fn raw_size(ty: &TensorType) -> usize {
+    if is_packed(ty.element) { ty.len().saturating_mul(ty.element.bits() as usize).div_ceil(8) } else { ty.byte_size() }
+}
+
+fn pack(tensor: &Tensor) -> Vec<u8> {
+    let bits = tensor.element().bits() as usize;
+    // Eight elements fill a whole number of bytes.
+    let bytes = |codes: &[u8]| {
+        let word = codes.iter().rev().fold(0, |word, &code| word << bits | u64::from(code) & ((1 << bits) - 1));
+        word.to_le_bytes().into_iter().take((codes.len() * bits).div_ceil(8))
+    };
+    tensor.bytes().chunks(8).flat_map(bytes).collect()
+}
+
+fn unpack(ty: TensorType, packed: &[u8]) -> Result<Tensor, ProtoError> {
+    if packed.len() != raw_size(&ty) {
+        return Err(ProtoError::Packed { ty, found: packed.len() });
+    }
+    let bits = ty.element.bits() as usize;
+    let mut tensor = Tensor::zeros(ty)?;
+    for (codes, bytes) in tensor.bytes_mut().chunks_mut(8).zip(packed.chunks(bits)) {
+        let word = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        for (i, code) in codes.iter_mut().enumerate() {
+            *code = (word >> (i * bits)) as u8 & ((1 << bits) - 1);
+        }
+    }
+    Ok(tensor)
 }
 
 fn from_field<T: Copy>(ty: TensorType, values: &[T], convert: impl Fn(T) -> Scalar) -> Result<Tensor, ProtoError> {
@@ -121,18 +167,6 @@ fn describe_element(code: i64) -> String {
         8 => "string",
         14 => "complex64",
         15 => "complex128",
-        17 => "float8e4m3fn",
-        18 => "float8e4m3fnuz",
-        19 => "float8e5m2",
-        20 => "float8e5m2fnuz",
-        21 => "uint4",
-        22 => "int4",
-        23 => "float4e2m1",
-        24 => "float8e8m0",
-        25 => "uint2",
-        26 => "int2",
-        27 => "float6e2m3",
-        28 => "float6e3m2",
         _ => return format!("the element type numbered {code}"),
     };
     format!("the element type {name}")
@@ -161,7 +195,7 @@ mod tests {
     #[test]
     fn every_type_survives_a_file() {
         for &element in ElementType::ALL {
-            for shape in [&[][..], &[0, 2], &[3, 1]] {
+            for shape in [&[][..], &[0, 2], &[3, 1], &[19]] {
                 let tensor = Tensor::from_fn(TensorType::new(element, shape), |i| (i as i64 + 1).into()).unwrap();
                 assert_eq!(decode(encode("a/b", &tensor).into()).unwrap(), ("a/b".to_owned(), tensor));
             }
@@ -180,6 +214,23 @@ mod tests {
         assert_eq!(values(TensorProto { int32_data: vec![0, 2], ..header(Bool, &[2]) }), [0.0, 1.0]);
         assert_eq!(values(TensorProto { int32_data: vec![0x3c00, 0xc000], ..header(F16, &[2]) }), [1.0, -2.0]);
         assert_eq!(values(TensorProto { int32_data: vec![0x3fc0], ..header(BF16, &[1]) }), [1.5]);
+    }
+
+    #[test]
+    fn types_narrower_than_a_byte_are_packed() {
+        use ElementType::*;
+        for (element, codes, raw, entries) in [
+            (I4, &[1, 15, 8][..], &[0xf1, 0x08][..], &[0xf1, 0x08][..]),
+            (U2, &[0, 1, 2, 3, 2], &[0xe4, 0x02], &[0xe4, 0x02]),
+            (F6E2M3, &[1, 63, 0, 33, 5], &[0xc1, 0x0f, 0x84, 0x05], &[1, 63, 0, 33, 5]),
+        ] {
+            let tensor = Tensor::from_bytes(TensorType::new(element, [codes.len()]), codes).unwrap();
+            assert_eq!(TensorProto::new("", &tensor).raw_data, raw);
+            let header = header(element, &[codes.len() as i64]);
+            assert_eq!(header.with_raw_data(raw.to_vec().into()).unwrap(), tensor);
+            assert!(header.with_raw_data(codes.to_vec().into()).unwrap_err().to_string().contains("is packed into"));
+            assert_eq!(TensorProto { int32_data: entries.to_vec(), ..header }.to_tensor().unwrap(), tensor);
+        }
     }
 
     #[test]

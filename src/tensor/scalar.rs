@@ -5,6 +5,7 @@ use std::fmt;
 use half::{bf16, f16};
 
 use super::ElementType;
+use super::narrow_float::{NarrowFloat, nearest_power_of_two, power_of_two};
 
 /// A Rust type that tensors can hold.
 pub trait Element: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Into<Scalar> {
@@ -103,6 +104,10 @@ impl Scalar {
             ElementType::F64 => Self::from(f64::from_bits(bits)),
             ElementType::F16 => Self::Float(f16::from_bits(bits as u16).into()),
             ElementType::BF16 => Self::Float(bf16::from_bits(bits as u16).into()),
+            ElementType::F8E8M0 => Self::Float(power_of_two(bits as u8)),
+            _ if let Some(format) = NarrowFloat::of(element) => {
+                Self::Float(format.decode((bits << unused >> unused) as i64))
+            }
             _ if element.is_signed() => Self::from((bits << unused) as i64 >> unused),
             _ => Self::from(bits << unused >> unused),
         }
@@ -116,6 +121,8 @@ impl Scalar {
             (Self::Float(value), ElementType::F32) => (value as f32).to_bits().into(),
             (Self::Float(value), ElementType::F16) => f16::from_f32(value as f32).to_bits().into(),
             (Self::Float(value), ElementType::BF16) => bf16::from_f32(value as f32).to_bits().into(),
+            (Self::Float(value), ElementType::F8E8M0) => nearest_power_of_two(value).into(),
+            (Self::Float(value), _) if let Some(format) = NarrowFloat::of(element) => format.encode(value) as u64,
             (Self::Float(value), _) => value.to_bits(),
         }
     }

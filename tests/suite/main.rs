@@ -10,5 +10,6 @@ mod math;
 mod object;
 mod optimizer;
 mod planner;
+mod stored_types;
 mod support;
 mod tensor_files;

@@ -21,7 +21,8 @@ fn through<T>(name: &str, bytes: &[u8], read: fn(std::path::PathBuf) -> Result<T
 #[test]
 fn every_type_and_shape_survives_an_archive() {
     let mut tensors = Vec::new();
-    for &element in ElementType::ALL.iter().filter(|&&element| element != ElementType::BF16) {
+    use ElementType::*;
+    for element in [Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, F32, F64] {
         for shape in [&[][..], &[0, 2], &[5], &[3, 2]] {
             let tensor = Tensor::from_fn(TensorType::new(element, shape), |i| (i as i64 - 2).into()).unwrap();
             tensors.push((format!("/größe/{}.npy", tensor.ty()), tensor));

@@ -71,7 +71,8 @@ pub(super) fn read_npz(reader: impl Read + Seek) -> io::Result<Vec<(String, Tens
     Ok(tensors)
 }
 
-/// Writes a tensor as `numpy.save` does. NumPy has no `bf16`.
+/// Writes a tensor as `numpy.save` does. NumPy has no `bf16`, no float narrower than that, and no integer
+/// narrower than a byte.
 pub fn write_npy(tensor: &Tensor, out: impl Write) -> io::Result<()> {
     let element = tensor.element();
     let code = type_code(element).ok_or_else(|| invalid(format!("NumPy has no type for {element}; use .pb files")))?;

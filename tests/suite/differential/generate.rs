@@ -61,7 +61,7 @@ pub const RECIPE_COUNT: usize = RECIPES.len();
 /// Sizes on and around the widths of vectors and tiles.
 const SIZES: &[usize] = &[1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 13, 15, 16, 17, 24, 31, 33, 49, 70];
 const MAX_ELEMENTS: usize = 40_000;
-const TYPES: &[ElementType] = &[F32, F64, F16, BF16, Bool, I8, U8, I16, U16, I32, U32, I64, U64];
+const TYPES: &[ElementType] = ElementType::ALL;
 
 struct Generator<'a> {
     b: &'a FunctionBuilder<'a>,

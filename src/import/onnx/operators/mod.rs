@@ -17,12 +17,14 @@ mod einsum;
 mod elementwise;
 mod fourier;
 mod gather;
+mod gguf;
 mod indexing;
 mod linear;
 mod linear_attention;
 mod loops;
 mod loss;
 mod normalization;
+mod packing;
 mod padding;
 mod pooling;
 mod quantization;
@@ -63,12 +65,14 @@ const FAMILIES: &[&[Operator]] = &[
     einsum::OPERATORS,
     elementwise::OPERATORS,
     gather::OPERATORS,
+    gguf::OPERATORS,
     indexing::OPERATORS,
     linear::OPERATORS,
     loops::OPERATORS,
     linear_attention::OPERATORS,
     loss::OPERATORS,
     normalization::OPERATORS,
+    packing::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
     quantization::OPERATORS,

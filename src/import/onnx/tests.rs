@@ -1,7 +1,11 @@
 //! Tests of what all operators share: files, options, names and errors.
 
-use super::proto::TensorProto;
-use super::testing::{TestModel, counting, floats};
+mod control;
+mod functions;
+mod sequences;
+
+use super::proto::{SparseTensorProto, TensorProto, TypeProto};
+use super::testing::{TestModel, counting, floats, tensor};
 use crate::tensor::proto::Entry;
 use crate::{ImportOptions, ModelFile, Tensor, interpret};
 
@@ -114,4 +118,81 @@ fn a_file_that_is_no_model_is_called_what_it_is() {
     assert!((1..whole.len()).all(|length| complaint(&whole[..length]).contains("cut short")));
     let folder = tempfile::tempdir().unwrap();
     assert!(ModelFile::open(folder.path()).unwrap_err().to_string().contains("it is a folder"));
+}
+
+#[test]
+fn a_model_and_its_data_may_be_links_as_in_the_hugging_face_cache() {
+    let root = tempfile::tempdir().unwrap();
+    let (blobs, snapshot) = (root.path().join("blobs"), root.path().join("snapshots/main"));
+    let mut model = TestModel::new(17).initializer("w", floats(&[2], &[4.0; 2])).output("w");
+    model.graph.initializer[0].external_data = vec![Entry { key: "location".into(), value: "model.onnx_data".into() }];
+    model.graph.initializer[0].data_location = TensorProto::EXTERNAL;
+    [&blobs, &snapshot].into_iter().try_for_each(std::fs::create_dir_all).unwrap();
+    for (name, blob, bytes) in
+        [("model.onnx", "1f", &model.bytes()[..]), ("model.onnx_data", "2e", counting(&[2]).bytes())]
+    {
+        std::fs::write(blobs.join(blob), bytes).unwrap();
+        std::os::unix::fs::symlink(format!("../../blobs/{blob}"), snapshot.join(name)).unwrap();
+    }
+    let module = ModelFile::open(snapshot.join("model.onnx")).unwrap().import(&ImportOptions::default()).unwrap();
+    assert_eq!(interpret(&module.functions()[0], &[]).unwrap(), [counting(&[2])]);
+}
+
+#[test]
+fn sparse_initializers_become_dense() {
+    let model = |dims: &[i64], indices: Tensor| {
+        let (values, indices) = (TensorProto::new("w", &floats(&[2], &[5.0, 7.0])), TensorProto::new("", &indices));
+        let mut model = TestModel::new(17);
+        model.graph.sparse_initializer.push(SparseTensorProto { values, indices: Some(indices), dims: dims.into() });
+        model
+    };
+    let dense = floats(&[2, 3], &[0.0, 5.0, 0.0, 0.0, 0.0, 7.0]);
+    assert_eq!(model(&[2, 3], Tensor::vector(&[1i64, 5])).value("w"), dense);
+    assert_eq!(model(&[2, 3], tensor(&[2, 2], &[0i64, 1, 1, 2])).value("w"), dense);
+    model(&[2, 3], tensor(&[2, 2], &[0i64, 3, 1, 2])).refuses("w", "index 3 is outside");
+    model(&[2, 3], Tensor::vector(&[1i64])).refuses("w", "do not place 2 values");
+    model(&[1 << 40, 1 << 40], Tensor::vector(&[1i64, 5])).refuses("w", "passes the limit");
+}
+
+#[test]
+fn what_is_left_out_on_purpose_says_why() {
+    with_x().node("StringSplit", &["x"], &["y"]).refuses("y", "castnet has no strings");
+    with_x().node("ImageDecoder", &["x"], &["y"]).refuses("y", "decode the image before the model");
+    with_x().node("RandomNormalLike", &["x"], &["y"]).refuses("y", "make the random numbers an input");
+    let mut model = with_x();
+    model.graph.input[0].ty.as_mut().unwrap().tensor_type.as_mut().unwrap().elem_type = 8;
+    model.clone().refuses("x", r#"the input "x" holds strings"#);
+    model.graph.input[0].ty = Some(TypeProto::default());
+    model.refuses("x", "a sequence, an optional, a map");
+}
+
+fn sized(rows: &[usize], columns: &[usize]) -> TestModel {
+    let mut model = TestModel::new(17).declared_input("x", &["n", "m"], counting(&[1, 1]));
+    model.options.dims = [("n".into(), rows.into()), ("m".into(), columns.into())].into();
+    model.initializer("w", floats(&[1], &[2.0])).node("Mul", &["x", "w"], &["y"])
+}
+
+#[test]
+fn each_combination_of_sizes_is_a_function_and_they_share_the_weights() {
+    let import = |model: TestModel| ModelFile::from_bytes(model.bytes()).unwrap().import(&model.options).unwrap();
+    let names = |module: &crate::Module| module.functions().iter().map(|f| f.name().to_owned()).collect::<Vec<_>>();
+    assert_eq!(names(&import(sized(&[3], &[2]).output("y"))), ["main"]);
+    assert_eq!(names(&import(sized(&[3, 1], &[2]).output("y"))), ["n_3", "n_1"]);
+    let module = import(sized(&[3, 1], &[2, 4]).output("y"));
+    assert_eq!(names(&module), ["m_2_n_3", "m_2_n_1", "m_4_n_3", "m_4_n_1"]);
+    assert_eq!(module.constants().count(), 1);
+    let results = interpret(&module.functions()[3], &[counting(&[1, 4])]).unwrap();
+    assert_eq!(results, [floats(&[1, 4], &[0.0, 2.0, 4.0, 6.0])]);
+}
+
+#[test]
+fn sizes_must_be_distinct_few_and_fit_the_model() {
+    sized(&[2, 2], &[1]).refuses("y", "distinct sizes");
+    sized(&[], &[1]).refuses("y", "one or more");
+    let many: Vec<usize> = (1..=17).collect();
+    sized(&many, &many).refuses("y", "limit of 256 functions");
+    sized(&[2, 3], &[1]).ints("s", &[2]).node("Reshape", &["y", "s"], &["z"]).refuses("z", r#"for n_3: node "z""#);
+    let mut model = sized(&[2, 3], &[1]);
+    model.options.shapes.insert("x".into(), vec![2, 1]);
+    model.refuses("y", r#""n" is 3 by --dim, but 2"#);
 }

@@ -7,7 +7,7 @@ use castnet_runtime_stub::abi::Status;
 
 use super::prelude::*;
 use super::region::{first_difference, flatten, known, single, stack, unflatten};
-use crate::graph::{GraphError, Iteration};
+use crate::graph::{GraphError, Iteration, Op};
 use crate::import::onnx::About;
 use crate::import::onnx::proto::GraphProto;
 use crate::import::onnx::scope::{Binding, Bounded};
@@ -24,6 +24,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 const MAX_UNROLLED: usize = 1024;
 /// Exporters spell "no trip count" as the greatest integer of some width.
 const ENDLESS: usize = i32::MAX as usize;
+
+const RUN_TIME: &str = "its trip count or condition is only known at run time: fix the inputs behind them with --const";
 
 /// What one pass gives.
 struct Pass {
@@ -79,21 +81,34 @@ impl Loop<'_> {
     /// The last carried values, and then the scan outputs.
     fn import(self) -> Result<Vec<Binding>> {
         let rolled = match self.rolled() {
+            // Only unrolled results can be folded, and a loop over constants may well compute a shape.
+            Ok(rolled) if self.is_constant(&rolled)? => {
+                return match self.unrolled() {
+                    Ok((carried, passes)) if !passes.is_empty() => Ok([carried, self.stacked(&passes)?].concat()),
+                    Ok((carried, _)) if rolled.scanned.is_empty() => Ok(carried),
+                    Ok(_) => self.rolled_exactly(0),
+                    Err(_) => Ok(rolled.bindings()),
+                };
+            }
             Ok(rolled) if rolled.count.is_none() => return Ok(rolled.bindings()),
             other => other,
         };
         match (rolled, self.unrolled()) {
             // Unrolling has shown how many passes there are, which may be all that a loop of the graph lacked.
-            (_, Ok((carried, passes))) => self.rolled_exactly(passes.len()).or_else(|error| {
-                ensure!(!passes.is_empty() || self.n.output_count() <= carried.len(), "{error}");
-                Ok([carried, self.stacked(&passes)?].concat())
-            }),
+            (_, Ok((carried, passes))) => {
+                self.rolled_exactly(passes.len()).or_else(|_| Ok([carried, self.stacked(&passes)?].concat()))
+            }
             (Ok(rolled), Err(_)) => Ok(rolled.bindings()),
             (Err(rolled), Err(unrolled)) => Err(match unrolled {
                 Obstacle::Loop(why) => GraphError::new(format!("{rolled}; and the loop cannot be unrolled, as {why}")),
                 Obstacle::Body(error) => error,
             }),
         }
+    }
+
+    fn is_constant(self, rolled: &Rolled) -> Result<bool> {
+        let (results, graph) = ([flatten(&rolled.carried)?, rolled.scanned.clone()].concat(), self.b.graph());
+        Ok(graph.ancestors(&results, |_| false).into_iter().all(|value| graph[value].op != Op::Parameter))
     }
 
     fn rolled(self) -> Result<Rolled> {
@@ -135,7 +150,7 @@ impl Loop<'_> {
                 Some(0) => break,
                 Some(_) if passes.len() < MAX_UNROLLED => {}
                 Some(_) => return Err(Obstacle::Loop(format!("it passes the limit of {MAX_UNROLLED} passes"))),
-                None => return Err(Obstacle::Loop("its trip count or condition is only known at run time".into())),
+                None => return Err(Obstacle::Loop(RUN_TIME.into())),
             }
             let pass = (self.body)(self.b.scalar(ElementType::I64, passes.len() as i64)?, carried)?;
             (proceed, carried) = (pass.proceed, pass.carried);
@@ -180,17 +195,40 @@ fn repeat(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
         b.reshape(scalar, &vec![1; shape.map_or(0, |shape| shape.dim.len())]).map(Binding::from)
     };
     let initial = (2..n.input_count()).map(|index| n.binding(index)).collect::<Result<Vec<_>>>()?;
+    // Some exporters carry weights and shapes through a loop, which would hide that they are constants.
+    let invariant: Vec<usize> = (0..initial.len()).filter(|&position| is_handed_on(graph, position)).collect();
+    let restore = |mut carried: Vec<Binding>| {
+        invariant.iter().for_each(|&position| carried.insert(position, initial[position].clone()));
+        carried
+    };
+    let changing = |all: Vec<Binding>| -> Vec<Binding> {
+        all.into_iter().enumerate().filter(|(position, _)| !invariant.contains(position)).map(|(_, x)| x).collect()
+    };
     let body = |number: Value, carried: Vec<Binding>| {
+        let carried = restore(carried);
         let mut results = n.subgraph(graph, [vec![as_declared(0, number)?, as_declared(1, yes)?], carried].concat())?;
         ensure!(!results.is_empty(), "its body gives no condition");
         // As in ONNX Runtime, the body's condition counts even if the node has none to start with.
         let condition = single(b, results.remove(0).tensor()?, ElementType::Bool, "body's condition")?;
         let mut pass = Pass::new(may_run(b.add(number, 1)?, condition)?, results, initial.len())?;
         pass.scanned.truncate(n.output_count().saturating_sub(initial.len()));
-        Ok(pass)
+        Ok(Pass { carried: changing(pass.carried), ..pass })
     };
     let proceed = may_run(b.scalar(ElementType::I64, 0)?, condition)?;
-    Loop { b, n, limit, proceed, initial: &initial, body: &body }.import()
+    Loop { b, n, limit, proceed, initial: &changing(initial.clone()), body: &body }.import().map(restore)
+}
+
+/// Whether a Loop's body gives back its carried value `position` as it got it.
+fn is_handed_on(body: &GraphProto, position: usize) -> bool {
+    let (Some(input), Some(output)) = (body.input.get(2 + position), body.output.get(1 + position)) else {
+        return false;
+    };
+    let copies = body.node.iter().rev().filter(|node| node.op_type == "Identity" && node.domain.is_empty());
+    let source = copies.fold(&output.name, |name, copy| match (&copy.input[..], &copy.output[..]) {
+        ([from], [to]) if to == name => from,
+        _ => name,
+    });
+    *source == input.name
 }
 
 fn scan(b: &Builder, n: &Node) -> Result<Vec<Binding>> {

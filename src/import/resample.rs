@@ -181,6 +181,7 @@ pub(super) fn resize(b: &Builder, x: Value, stretches: &[Stretch], method: Metho
         Method::Nearest(rounding) => stretches.iter().try_fold(x, |x, stretch| nearest(b, x, stretch, rounding))?,
         Method::Blend(_) if stretches.is_empty() => x,
         Method::Blend(filter) => {
+            ensure!(ty.element != ElementType::Bool, "cannot interpolate between the elements of {}", b.ty(x));
             let y = blend_all(b, b.cast(x, blending_type(ty.element))?, &stretches, filter)?;
             b.cast(if ty.element.is_float() { y } else { b.unary(ScalarOp::Round, y)? }, ty.element)?
         }

@@ -151,6 +151,14 @@ mod tests {
     }
 
     #[test]
+    fn a_crop_applies_to_an_axis_that_keeps_its_extent() {
+        let model = TestModel::new(19).input("x", counting(&[3])).initializer("roi", floats(&[2], &[0.25, 1.25]));
+        let model = model.ints("sizes", &[3]).node("Resize", &["x", "roi", "", "sizes"], &["y"]).with("mode", "linear");
+        let model = model.with("coordinate_transformation_mode", "tf_crop_and_resize").with("extrapolation_value", 9.0);
+        assert_eq!(model.value("y"), floats(&[3], &[0.5, 1.5, 9.0]));
+    }
+
+    #[test]
     fn absurd_sizes_are_refused() {
         resized(counting(&[2]), 1 << 30).refuses("y", "too long");
         resized(counting(&[0]), 2).refuses("y", "no elements");

@@ -39,6 +39,7 @@ mod selection;
 mod sequence;
 mod shape;
 mod signal;
+mod suppression;
 mod transposed;
 mod trigonometry;
 mod window;

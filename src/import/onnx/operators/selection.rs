@@ -1,5 +1,180 @@
 //! Operators whose results have a size that depends on the data.
+//!
+//! Each gives room for the worst case and a count, or a plain tensor if the count is known at compile time.
 
 use super::prelude::*;
+use crate::Status;
+use crate::graph::{Iteration, Order};
+use crate::import::onnx::scope::{Binding, Bounded};
+use crate::tensor::ElementType::{Bool, I64};
 
-pub(super) const OPERATORS: &[Operator] = &[];
+const BOUNDED: &str = "The result is [bounded](bounded.md)";
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::general("Compress", 9, compress).limits(BOUNDED),
+    Operator::general("NonMaxSuppression", 10, super::suppression::non_max_suppression).limits(BOUNDED),
+    Operator::general("NonZero", 9, non_zero).limits(BOUNDED),
+    Operator::general("Unique", 11, unique).limits(BOUNDED),
+];
+
+/// Some positions along an axis.
+pub(super) struct Selection {
+    /// An `i64` vector, which is zero from `count` on.
+    pub positions: Value,
+    pub count: Value,
+}
+
+impl Selection {
+    /// The positions, in row-major order, where `mask` is true.
+    pub fn of(b: &Builder, mask: Value) -> Result<Self> {
+        let mask = flattened(b, mask)?;
+        let (ones, length) = (b.cast(mask, I64)?, b.extent(mask, 0)?);
+        // What is not selected goes to a spare last slot.
+        let slots = b.select(mask, b.sub(b.cumulate(ReduceOp::Sum, ones, 0)?, 1)?, length as i64)?;
+        let empty = b.full(&TensorType::new(I64, [length + 1]), 0)?;
+        let positions = b.slice(b.scatter(None, empty, b.iota(&[length], 0)?, &[slots])?, 0, 0..length)?;
+        Ok(Self { positions, count: b.reduce(ReduceOp::Sum, ones, &[0])? })
+    }
+
+    /// The result `padded`, which has one entry along `axis` for each position.
+    pub fn result(&self, b: &Builder, n: &Node, padded: Value, axis: usize) -> Result<Binding> {
+        Ok(match n.fold(self.count)? {
+            Some(count) => b.slice(padded, axis, 0..count.reader()(0).to_i64() as usize)?.into(),
+            None if b.extent(padded, axis)? == 0 => padded.into(),
+            None => Binding::Bounded(Bounded { padded, axis, count: self.count }),
+        })
+    }
+
+    /// The selected entries of `x` along `axis`.
+    fn take(&self, b: &Builder, n: &Node, x: Value, axis: usize) -> Result<Binding> {
+        self.result(b, n, b.take(x, axis, self.positions)?, axis)
+    }
+
+    /// Each position's coordinate along each axis of `shape`.
+    pub fn coordinates(&self, b: &Builder, shape: &[usize]) -> Result<Vec<Value>> {
+        let coordinate = |axis: usize| {
+            let stride: usize = shape[axis + 1..].iter().product();
+            b.map(ScalarOp::Rem, &[b.div(self.positions, stride as i64)?.into(), (shape[axis] as i64).into()])
+        };
+        (0..shape.len()).map(coordinate).collect()
+    }
+}
+
+/// The vectors `parts` as the entries of a matrix along `axis`.
+pub(super) fn stacked(b: &Builder, parts: &[Value], axis: usize) -> Result<Value> {
+    b.concat(&parts.iter().map(|&part| b.unsqueeze(part, axis)).collect::<Result<Vec<_>>>()?, axis)
+}
+
+fn flattened(b: &Builder, x: Value) -> Result<Value> {
+    b.reshape(x, &[b.ty(x).len()])
+}
+
+/// The first input with the axis to select along. Without the attribute, that is all its elements in one row.
+fn input_and_axis(b: &Builder, n: &Node) -> Result<(Value, usize)> {
+    let x = n.input(0)?;
+    match n.optional_attribute("axis")? {
+        Some(number) => Ok((x, axis(number, b.rank(x))?)),
+        None => Ok((flattened(b, x)?, 0)),
+    }
+}
+
+fn non_zero(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
+    let x = n.input(0)?;
+    let selection = Selection::of(b, b.cast(x, Bool)?)?;
+    let padded = match b.rank(x) {
+        0 => b.full(&TensorType::new(I64, [0, 1]), 0)?,
+        _ => stacked(b, &selection.coordinates(b, &b.shape(x))?, 0)?,
+    };
+    Ok(vec![selection.result(b, n, padded, 1)?])
+}
+
+fn compress(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
+    let ((x, axis), condition) = (input_and_axis(b, n)?, n.input(1)?);
+    let ty = b.ty(condition);
+    ensure!(ty.element == Bool && ty.rank() == 1, "its condition must be a vector of bool, not {ty}");
+    let shared = ty.len().min(b.extent(x, axis)?);
+    let mut mask = b.slice(condition, 0, 0..shared)?;
+    if shared < ty.len() {
+        let excess = b.slice(condition, 0, shared..ty.len())?;
+        mask = b.check(b.unary(ScalarOp::Not, excess)?, Status::IndexOutOfRange, mask)?;
+    }
+    Ok(vec![Selection::of(b, mask)?.take(b, n, x, axis)?])
+}
+
+fn unique(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
+    let (x, axis) = input_and_axis(b, n)?;
+    let (length, is_sorted) = (b.extent(x, axis)?, n.attribute_or("sorted", true)?);
+    let zeros = b.full(&TensorType::new(I64, [length]), 0)?;
+    if length == 0 {
+        return Ok([x, zeros, zeros, zeros].map(Binding::from).into());
+    }
+    let rows = b.reshape(b.move_axis(x, axis, 0)?, &[length, b.ty(x).len() / length])?;
+    let order = super::suppression::precomputed(b, &[rows], lexical_order(b, rows)?)?;
+    let starts = run_starts(b, b.take(rows, 0, order)?)?;
+    let ranks = |mask| b.sub(b.cumulate(ReduceOp::Sum, b.cast(mask, I64)?, 0)?, 1);
+    let unsorted = |x| b.scatter(None, b.full(&b.ty(x), 0)?, x, &[order]);
+
+    // The sort is stable, so each run of equal rows starts with the one that came first.
+    let runs = Selection::of(b, starts)?;
+    let mut firsts = Selection { positions: b.take(order, 0, runs.positions)?, count: runs.count };
+    let mut inverse = unsorted(ranks(starts)?)?;
+    if !is_sorted {
+        let is_first = unsorted(starts)?;
+        inverse = b.take(ranks(is_first)?, 0, b.take(firsts.positions, 0, inverse)?)?;
+        firsts = Selection::of(b, is_first)?;
+    }
+    let counts = b.scatter(Some(ReduceOp::Sum), zeros, b.full(&b.ty(zeros), 1)?, &[inverse])?;
+    let vector = |padded| firsts.result(b, n, padded, 0);
+    Ok(vec![firsts.take(b, n, x, axis)?, vector(firsts.positions)?, inverse.into(), vector(counts)?])
+}
+
+/// The positions that sort the rows of a matrix: one stable sort for each column, from the last.
+fn lexical_order(b: &Builder, rows: Value) -> Result<Value> {
+    let (length, width) = (b.extent(rows, 0)?, b.extent(rows, 1)?);
+    let (unmoved, always) = (b.iota(&[length], 0)?, b.scalar(Bool, true)?);
+    let pass = |pass: Value, order: &[Value]| -> Result<Iteration> {
+        let keys = b.gather(rows, &[order[0], b.sub(width as i64 - 1, pass)?])?;
+        let order = b.take(order[0], 0, b.argsort(keys, 0, Order::Ascending)?)?;
+        Ok(Iteration { proceed: always, carried: vec![order], stacked: Vec::new() })
+    };
+    match width {
+        0 => Ok(unmoved),
+        1 => b.argsort(b.squeeze(rows, 1)?, 0, Order::Ascending),
+        _ => Ok(b.repeat(width, always, &[unmoved], pass)?[0]),
+    }
+}
+
+/// Whether each row differs from the one before it. All NaNs count as one value.
+fn run_starts(b: &Builder, rows: Value) -> Result<Value> {
+    let length = b.extent(rows, 0)?;
+    let (before, after) = (b.slice(rows, 0, 0..length - 1)?, b.slice(rows, 0, 1..length)?);
+    let has_number = b.or(b.equal(before, before)?, b.equal(after, after)?)?;
+    let differs = b.and(b.unary(ScalarOp::Not, b.equal(before, after)?)?, has_number)?;
+    b.pad(b.reduce(ReduceOp::Max, differs, &[1])?, &[[1, 0]], true)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Tensor;
+    use crate::import::onnx::testing::*;
+
+    #[test]
+    fn a_count_that_is_known_gives_a_plain_tensor() {
+        let model = TestModel::new(13).input("x", counting(&[3])).initializer("c", Tensor::vector(&[false, true]));
+        let outputs = model.node("Compress", &["x", "c"], &["y"]).output("y").try_run().unwrap();
+        assert_eq!(outputs, [floats(&[1], &[1.0])]);
+    }
+
+    #[test]
+    fn constant_rows_are_made_unique_during_import() {
+        let model = TestModel::new(13).initializer("x", tensor(&[3, 2], &[2, 1, 1, 5, 2, 1]));
+        let outputs = model.node("Unique", &["x"], &["y"]).with("axis", 0).output("y").try_run().unwrap();
+        assert_eq!(outputs, [tensor(&[2, 2], &[1, 5, 2, 1])]);
+    }
+
+    #[test]
+    fn nan_is_not_zero_and_negative_zero_is() {
+        let model = TestModel::new(13).initializer("x", floats(&[3], &[-0.0, f32::NAN, 0.5]));
+        assert_eq!(model.node("NonZero", &["x"], &["y"]).value("y"), tensor(&[1, 2], &[1i64, 2]));
+    }
+}

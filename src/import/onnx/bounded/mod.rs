@@ -5,6 +5,7 @@
 //! rule does not replace stays bounded, and the operator refuses it.
 
 mod along;
+mod batch;
 mod branch;
 mod indexing;
 mod layout;
@@ -66,6 +67,11 @@ fn rule(operator: &str) -> Option<Rule> {
         "ReduceProd" => along::reduce_product,
         "LogSoftmax" | "Softmax" => along::softmax,
         "TopK" => along::top_k,
+
+        "AveragePool" | "Conv" | "ConvTranspose" | "GlobalAveragePool" | "GlobalMaxPool" => batch::layer,
+        "Gemm" => batch::gemm,
+        "MatMul" => batch::matmul,
+        "RoiAlign" => batch::roi_align,
         _ => return None,
     })
 }

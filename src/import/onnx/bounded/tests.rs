@@ -96,3 +96,13 @@ fn a_branch_may_give_a_bounded_tensor_on_one_side_only() {
     assert_eq!(branch(true), [1.0, 3.0, 4.0]);
     assert_eq!(branch(false), [-9.0, 1.0, 2.0, 3.0, 4.0]);
 }
+
+#[test]
+fn a_product_may_have_bounded_rows_but_not_a_bounded_sum() {
+    let column = filtered().ints("last", &[1]).node("Unsqueeze", &["x", "last"], &["rows"]);
+    assert_eq!(
+        entries(column.input("w", floats(&[1], &[2.0])).node("MatMul", &["rows", "w"], &["y"])),
+        [-2.0, -6.0, -8.0]
+    );
+    filtered().node("MatMul", &["x", "all"], &["y"]).refuses("y", "it cannot sum over");
+}

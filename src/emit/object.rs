@@ -9,7 +9,9 @@ use castnet_runtime_stub::abi::ALIGNMENT;
 use cranelift_codegen::{isa, settings};
 use cranelift_module::{Linkage, Module, default_libcall_names};
 use cranelift_object::object::write::{Object, StandardSection, Symbol, SymbolId, SymbolSection};
-use cranelift_object::object::{BinaryFormat, SymbolFlags, SymbolKind, SymbolScope, macho};
+use cranelift_object::object::{
+    Architecture, BinaryFormat, SectionFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf, macho,
+};
 use cranelift_object::{ObjectBuilder, ObjectModule};
 
 use super::names::{function_prefixes, words};
@@ -70,9 +72,20 @@ fn add_function(object: &mut Object, code: SymbolId, name: String, range: Range<
     object.add_symbol(Symbol { name, value, size, kind: SymbolKind::Text, scope, weak: false, section, flags });
 }
 
+const SHF_X86_64_LARGE: u64 = 0x1000_0000;
+
 /// The object borrows the weights, which may be gigabytes.
 fn add_weights<'a>(object: &mut Object<'a>, name: String, weights: &'a [u8]) {
-    let section = object.section_id(StandardSection::ReadOnlyData);
+    // x86-64 code reaches its data by 32-bit distances, so the linker must put large data after all the rest.
+    let is_large = weights.len() > 1 << 30 && object.architecture() == Architecture::X86_64;
+    let section = if is_large && object.format() == BinaryFormat::Elf {
+        let section = object.add_section(Vec::new(), b".lrodata".to_vec(), SectionKind::ReadOnlyData);
+        object.section_mut(section).flags =
+            SectionFlags::Elf { sh_flags: u64::from(elf::SHF_ALLOC) | SHF_X86_64_LARGE };
+        section
+    } else {
+        object.section_id(StandardSection::ReadOnlyData)
+    };
     // Linkers drop an empty section, and its alignment with it.
     object.set_section_data(section, if weights.is_empty() { &[0] } else { weights }, ALIGNMENT as u64);
     object.add_symbol(Symbol {

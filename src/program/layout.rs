@@ -73,10 +73,28 @@ pub(super) fn required_axis(op: &Op, rank: usize) -> Option<usize> {
     }
 }
 
+/// With this few channels a convolution reads any layout as fast as channels-last, so it is not worth a copy.
+pub(super) const FEW_CHANNELS: usize = 4;
+
+/// For each node, whether a window kernel reads it, directly or after elementwise nodes.
+fn feeds_window(graph: &Graph) -> Vec<bool> {
+    let mut feeds = vec![false; graph.len()];
+    for (value, node) in graph.nodes().rev() {
+        let operands = match node.op {
+            Op::Conv { .. } | Op::Pool { .. } if graph[node.inputs[0]].ty.shape[1] > FEW_CHANNELS => &node.inputs[..1],
+            Op::Map(_) | Op::Concat { .. } if feeds[value.index()] => &node.inputs,
+            _ => &[],
+        };
+        operands.iter().for_each(|operand| feeds[operand.index()] = true);
+    }
+    feeds
+}
+
 /// For each node, the axis that should be innermost if it is stored, so that its kernel reads and writes in step.
 pub(super) fn preferred_axes(graph: &Graph) -> Vec<Option<usize>> {
     let mut preferred: Vec<Option<usize>> = Vec::with_capacity(graph.len());
-    for (_, node) in graph.nodes() {
+    for ((_, node), feeds_window) in graph.nodes().zip(feeds_window(graph)) {
+        let channels = (feeds_window && matches!(node.op, Op::Map(_) | Op::Gather | Op::Concat { .. })).then_some(1);
         let inherited = node.inputs.iter().find_map(|&input| Some((preferred[input.index()]?, &graph[input].ty.shape)));
         let shape = &node.ty.shape;
         let follow = |(axis, source): (usize, &Vec<usize>)| match &node.op {
@@ -93,7 +111,7 @@ pub(super) fn preferred_axes(graph: &Graph) -> Vec<Option<usize>> {
             }
             _ => None,
         };
-        preferred.push(required_axis(&node.op, shape.len()).or_else(|| inherited.and_then(follow)));
+        preferred.push(required_axis(&node.op, shape.len()).or_else(|| inherited.and_then(follow)).or(channels));
     }
     preferred
 }

@@ -14,6 +14,7 @@ use super::proto::{SparseTensorProto, TensorProto};
 use super::{About, bail};
 use crate::graph::{Result, ensure};
 use crate::import::file;
+use crate::tensor::proto::raw_size;
 use crate::tensor::{Tensor, TensorType};
 
 /// The most bytes that a sparse tensor may have once it is dense.
@@ -42,7 +43,7 @@ impl Weights {
         let Some(location) = entry("location") else { bail!("its data is external, but it names no file") };
         let start = number("offset")?.unwrap_or(0);
         // ONNX's own reader takes a length of 0 for none.
-        let length = number("length")?.filter(|&length| length != 0).unwrap_or(tensor.ty()?.byte_size());
+        let length = number("length")?.filter(|&length| length != 0).unwrap_or(raw_size(&tensor.ty()?));
         let (file, end) = (self.file(location)?, start.saturating_add(length));
         let size = file.len();
         ensure!(end <= size, "{location:?} is cut short: it has {size} bytes, but the data is at {start}..{end}");

@@ -8,11 +8,8 @@ use crate::graph::{Affine, GraphError, Op, ReduceOp, Result, Value, View, Window
 use crate::interpret::evaluate;
 use crate::kernel::{Descriptor, Index, Matmul, Matrix, Panels, Plane, Slide, Stencil, Taps, Tiling, Var};
 use crate::program::Storage;
-use crate::program::layout::{Place, axis_order};
+use crate::program::layout::{FEW_CHANNELS, Place, axis_order};
 use crate::tensor::{ElementType, TensorType, dense_strides, for_each_offset};
-
-/// With this few channels a convolution reads any layout as fast as channels-last, so it is not worth a copy.
-const FEW_CHANNELS: usize = 4;
 
 /// A product in the terms of the matmul kernel.
 struct Product {

@@ -28,12 +28,10 @@ pub enum ExecuteError {
 pub fn execute(session: &mut Session, inputs: &[Tensor]) -> Result<Vec<Tensor>, ExecuteError> {
     let symbols = &session.function().bundle.symbols;
     let typed = |categories: &'static [Category]| {
-        symbols.iter().filter(|symbol| categories.contains(&symbol.category)).map(|symbol| {
-            (
-                symbol.category,
-                TensorType::new(symbol.element, symbol.shape.iter().map(|&extent| extent as usize).collect::<Vec<_>>()),
-            )
-        })
+        symbols
+            .iter()
+            .filter(|symbol| categories.contains(&symbol.category))
+            .map(|symbol| (symbol.category, TensorType::from(symbol)))
     };
     let taken: Vec<_> = typed(&[Category::Input, Category::State]).collect();
     if !taken.iter().map(|(_, ty)| ty).eq(inputs.iter().map(Tensor::ty)) {

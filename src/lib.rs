@@ -14,12 +14,16 @@ mod kernel;
 mod program;
 
 mod compile;
+mod describe;
 mod diagnose;
 mod execute;
+
+pub mod runtime;
 
 pub use castnet_runtime_stub as stub;
 pub use castnet_runtime_stub::abi::Status;
 pub use compile::{CompileError, CompileOptions, Compiled, Dump, compile, optimize};
+pub use describe::describe;
 pub use diagnose::{DiagnoseError, Difference, first_difference};
 pub use emit::{EmitError, Weights, symbol_prefix};
 pub use execute::{ExecuteError, execute};

@@ -109,38 +109,8 @@ fn write_function(Function { name, bundle, kernels, .. }: &Function, out: &mut S
     Ok(())
 }
 
-fn function_json(Function { name, bundle, kernels, traced_entry, .. }: &Function) -> Value {
-    let list = |categories| symbols(bundle, categories).map(symbol_json).collect::<Value>();
-    let kernels =
-        kernels.iter().map(|each| json!({"name": each.name, "nodes": each.nodes, "operations": each.operations}));
-    json!({
-        "name": name,
-        "instrumented": traced_entry.is_some(),
-        "workspace_bytes": bundle.workspace_size,
-        "thread_workspace_bytes": bundle.thread_workspace_size,
-        "peak_live_bytes": bundle.peak_live_size,
-        "stack_bytes": bundle.stack_size,
-        "inputs": list(&[Category::Input, Category::State]),
-        "outputs": list(&[Category::State, Category::Output]),
-        "constants": list(&[Category::Constant]),
-        "activations": list(&[Category::Activation]),
-        "kernels": kernels.collect::<Value>(),
-    })
-}
-
-fn symbol_json(symbol: &Symbol) -> Value {
-    let place = if symbol.category.is_io() { "index" } else { "offset" };
-    let mut value = json!({
-        "name": symbol.name, "type": symbol.element.name(), "shape": symbol.shape, "bytes": symbol.size,
-        place: symbol.offset,
-    });
-    if !symbol.bounds.is_empty() {
-        value["bounds"] = symbol.bounds.iter().map(|bound| json!({"axis": bound.axis, "count": bound.count})).collect();
-    }
-    if let Some(quantization) = symbol.quantization {
-        value["quantization"] = json!({"scale": quantization.scale, "zero_point": quantization.zero_point});
-    }
-    value
+fn function_json(function: &Function) -> Value {
+    castnet::describe(function).parse().expect("it is JSON")
 }
 
 fn symbols<'a>(bundle: &'a RuntimeBundle, categories: &'a [Category]) -> impl Iterator<Item = &'a Symbol> {

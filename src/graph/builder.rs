@@ -140,25 +140,9 @@ impl Builder {
         result
     }
 
-    /// The graph that computes `results` from `parameters`, without the nodes that it does not need.
+    /// See [`Graph::extract`].
     pub(crate) fn extract(&self, parameters: &[Value], results: &[Value]) -> Result<Graph> {
-        let source = self.graph();
-        let mut graph = Graph::default();
-        let mut renamed = HashMap::new();
-        for &parameter in parameters {
-            let node = Node { op: Op::Parameter, inputs: Vec::new(), ..source[parameter].clone() };
-            let value = graph.push(node);
-            graph.parameters.push(value);
-            renamed.insert(parameter, value);
-        }
-        for value in source.ancestors(results, |value| renamed.contains_key(&value)) {
-            let mut node = source[value].clone();
-            ensure!(node.op != Op::Parameter, "a value from inside a loop is used outside it");
-            node.inputs.iter_mut().for_each(|input| *input = renamed[input]);
-            renamed.insert(value, graph.push(node));
-        }
-        graph.results = results.iter().map(|result| renamed[result]).collect();
-        Ok(graph)
+        self.graph().extract(parameters, results)
     }
 }
 
@@ -171,6 +155,26 @@ impl State {
 }
 
 impl Graph {
+    /// The graph that computes `results` from `parameters`, without the nodes that it does not need.
+    pub(crate) fn extract(&self, parameters: &[Value], results: &[Value]) -> Result<Graph> {
+        let mut graph = Graph::default();
+        let mut renamed = HashMap::new();
+        for &parameter in parameters {
+            let node = Node { op: Op::Parameter, inputs: Vec::new(), ..self[parameter].clone() };
+            let value = graph.push(node);
+            graph.parameters.push(value);
+            renamed.insert(parameter, value);
+        }
+        for value in self.ancestors(results, |value| renamed.contains_key(&value)) {
+            let mut node = self[value].clone();
+            ensure!(node.op != Op::Parameter, "a value from inside a loop is used outside it");
+            node.inputs.iter_mut().for_each(|input| *input = renamed[input]);
+            renamed.insert(value, graph.push(node));
+        }
+        graph.results = results.iter().map(|result| renamed[result]).collect();
+        Ok(graph)
+    }
+
     /// `roots` and what they depend on, in order, leaving out each value that is `known` and not looking past it.
     pub(crate) fn ancestors(&self, roots: &[Value], mut known: impl FnMut(Value) -> bool) -> Vec<Value> {
         let mut found = std::collections::BTreeSet::new();

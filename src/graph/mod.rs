@@ -18,6 +18,7 @@ mod op;
 mod quantized;
 mod query;
 mod rewrite;
+mod size;
 mod text;
 mod typing;
 mod verify;

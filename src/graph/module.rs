@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use castnet_runtime_stub::{Bound, Category, Symbol};
+
 use super::typing::check_axis;
 use super::{Builder, Graph, Literal, Result, Value, ensure};
 use crate::tensor::{ElementType, Tensor, TensorType};
@@ -48,6 +50,8 @@ pub struct PlaceholderInfo {
     pub ty: TensorType,
     /// Each axis whose length depends on the data, with the `i64` scalar output that counts its meaningful entries.
     pub bounds: Vec<(usize, Placeholder)>,
+    /// Whether it is a weight that a host manager fills once, after the code is loaded.
+    pub is_static: bool,
 }
 
 /// A computation from placeholders to placeholders.
@@ -74,8 +78,14 @@ impl Module {
 
     /// Adds a placeholder that any function can [`read`](FunctionBuilder::read) or [`write`](FunctionBuilder::write).
     pub fn add_placeholder(&mut self, name: &str, ty: TensorType) -> Placeholder {
-        self.placeholders.push(PlaceholderInfo { name: name.to_owned(), ty, bounds: Vec::new() });
+        self.placeholders.push(PlaceholderInfo { name: name.to_owned(), ty, bounds: Vec::new(), is_static: false });
         Placeholder(self.placeholders.len() as u32 - 1)
+    }
+
+    /// Makes an input a [deferred weight](crate::runtime::NetworkOptions::deferred_weights), which requests to a host
+    /// manager do not supply. Anywhere else it stays an input.
+    pub fn mark_static(&mut self, placeholder: Placeholder) {
+        self.placeholders[placeholder.0 as usize].is_static = true;
     }
 
     /// Starts a function, which joins the module when it is [finished](FunctionBuilder::finish).
@@ -91,7 +101,7 @@ impl Module {
 
     /// A module whose one function is `function` with `values` of its graph as its outputs.
     pub(crate) fn probe(&self, function: &Function, values: &[Value]) -> Result<Self> {
-        let mut module = Self { functions: Vec::new(), ..self.clone() };
+        let mut module = self.with_functions(Vec::new());
         let outputs =
             values.iter().map(|&value| module.add_placeholder("probe", function.graph[value].ty.clone())).collect();
         let graph = super::rewrite(&Graph { results: values.to_vec(), ..function.graph.clone() }, &|_| Ok(None))?;
@@ -102,6 +112,36 @@ impl Module {
             graph,
         });
         Ok(module)
+    }
+
+    /// A module with the same constants and placeholders.
+    pub(crate) fn with_functions(&self, functions: Vec<Function>) -> Self {
+        Self { constants: self.constants.clone(), placeholders: self.placeholders.clone(), functions }
+    }
+
+    pub(crate) fn with_only(&self, function: Function) -> Self {
+        self.with_functions(vec![function])
+    }
+
+    /// The caller's tensors for code that reads `inputs` and writes `outputs`, in the order of `io`.
+    pub(crate) fn interface(&self, inputs: &[Placeholder], outputs: &[Placeholder]) -> Vec<(Placeholder, Symbol)> {
+        let io = io(inputs, outputs);
+        let bound = |&(axis, count): &(usize, Placeholder)| {
+            Some(Bound { axis: axis as u32, count: io.iter().position(|&other| other == count)? as u32 })
+        };
+        let symbol = |(position, &placeholder): (usize, &Placeholder)| {
+            let PlaceholderInfo { name, ty, bounds, .. } = self.placeholder(placeholder);
+            let category = match (position < inputs.len(), outputs.contains(&placeholder)) {
+                (true, true) => Category::State,
+                (true, false) => Category::Input,
+                (false, _) => Category::Output,
+            };
+            (
+                placeholder,
+                Symbol { bounds: bounds.iter().filter_map(bound).collect(), ..ty.symbol(name, category, position) },
+            )
+        };
+        io.iter().enumerate().map(symbol).collect()
     }
 
     pub(crate) fn functions_mut(&mut self) -> &mut [Function] {
@@ -142,9 +182,29 @@ impl Function {
 
     /// The placeholders in the order that compiled code takes them: the inputs and state, then the other outputs.
     pub fn io(&self) -> Vec<Placeholder> {
-        let written = self.outputs.iter().filter(|output| !self.inputs.contains(output));
-        self.inputs.iter().chain(written).copied().collect()
+        io(&self.inputs, &self.outputs)
     }
+
+    /// The symbol of each of those in a [`RuntimeBundle`](castnet_runtime_stub::RuntimeBundle). `module` is its own.
+    pub fn symbols(&self, module: &Module) -> Vec<Symbol> {
+        module.interface(&self.inputs, &self.outputs).into_iter().map(|(_, symbol)| symbol).collect()
+    }
+
+    /// The part of this function that computes the values `outputs` from the values `inputs`.
+    pub(crate) fn excerpt(
+        &self,
+        name: String,
+        inputs: &[(Placeholder, Value)],
+        outputs: &[(Placeholder, Value)],
+    ) -> Result<Self> {
+        let [(inputs, parameters), (outputs, results)]: [(_, Vec<_>); 2] =
+            [inputs, outputs].map(|list| list.iter().copied().unzip());
+        Ok(Self { name, inputs, outputs, graph: self.graph.extract(&parameters, &results)? })
+    }
+}
+
+fn io(inputs: &[Placeholder], outputs: &[Placeholder]) -> Vec<Placeholder> {
+    inputs.iter().chain(outputs.iter().filter(|output| !inputs.contains(output))).copied().collect()
 }
 
 /// A function under construction. It dereferences to the [`Builder`] of its body.

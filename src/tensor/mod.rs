@@ -172,6 +172,25 @@ impl Tensor {
         (self.element() == T::TYPE).then(|| bytemuck::checked::try_cast_slice_mut(self.bytes_mut()).ok())?
     }
 
+    /// A tensor of the listed entries along the first axis.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such axis or entry.
+    pub fn rows(&self, listed: impl ExactSizeIterator<Item = usize>) -> Result<Self, TensorError> {
+        let mut rows = Self::zeros(TensorType::new(self.element(), [&[listed.len()], &self.shape()[1..]].concat()))?;
+        let size = TensorType::new(self.element(), &self.shape()[1..]).byte_size();
+        for (to, row) in rows.bytes_mut().chunks_exact_mut(size.max(1)).zip(listed) {
+            to.copy_from_slice(&self.bytes()[row * size..][..size]);
+        }
+        Ok(rows)
+    }
+
+    /// One entry along the first axis, without that axis.
+    pub(crate) fn row(&self, row: usize) -> Result<Self, TensorError> {
+        Ok(self.rows([row].into_iter())?.reinterpreted(TensorType::new(self.element(), &self.shape()[1..])))
+    }
+
     /// The elements in row-major order, whatever their type.
     pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar> + '_ {
         (0..self.len()).map(self.reader())

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use castnet_runtime_stub::{Category, Symbol};
+
 use super::ElementType;
 
 /// An element type and a static shape.
@@ -37,6 +39,32 @@ impl TensorType {
     /// The bytes that the elements take, or `usize::MAX` if they take more.
     pub fn byte_size(&self) -> usize {
         self.len().saturating_mul(self.element.size())
+    }
+
+    /// Whether this is the type of `symbol`.
+    pub(crate) fn is_of(&self, symbol: &Symbol) -> bool {
+        self.element == symbol.element
+            && self.shape.iter().map(|&extent| extent as u64).eq(symbol.shape.iter().copied())
+    }
+
+    /// A symbol of this type.
+    pub(crate) fn symbol(&self, name: &str, category: Category, offset: usize) -> Symbol {
+        Symbol {
+            name: name.to_owned(),
+            category,
+            element: self.element,
+            shape: self.shape.iter().map(|&extent| extent as u64).collect(),
+            offset: offset as u64,
+            size: self.byte_size() as u64,
+            bounds: Vec::new(),
+            quantization: None,
+        }
+    }
+}
+
+impl From<&Symbol> for TensorType {
+    fn from(symbol: &Symbol) -> Self {
+        Self::new(symbol.element, symbol.shape.iter().map(|&extent| extent as usize).collect::<Vec<_>>())
     }
 }
 

@@ -1,0 +1,47 @@
+//! A compiled function as JSON.
+
+use castnet_runtime_stub::{Category, KernelInfo, RuntimeBundle, Symbol};
+use serde_json::{Value, json};
+
+pub(crate) fn function(name: &str, bundle: &RuntimeBundle, kernels: &[KernelInfo]) -> Value {
+    let list = |categories: &[Category]| {
+        bundle.symbols.iter().filter(|each| categories.contains(&each.category)).map(symbol).collect::<Value>()
+    };
+    let kernels =
+        kernels.iter().map(|each| json!({"name": each.name, "nodes": each.nodes, "operations": each.operations}));
+    json!({
+        "name": name,
+        "weights_bytes": bundle.weights_size,
+        "workspace_bytes": bundle.workspace_size,
+        "thread_workspace_bytes": bundle.thread_workspace_size,
+        "peak_live_bytes": bundle.peak_live_size,
+        "stack_bytes": bundle.stack_size,
+        "inputs": list(&[Category::Input, Category::State]),
+        "outputs": list(&[Category::State, Category::Output]),
+        "constants": list(&[Category::Constant]),
+        "activations": list(&[Category::Activation]),
+        "kernels": kernels.collect::<Value>(),
+    })
+}
+
+/// A JSON object that describes a function's tensors, memory and kernels, as `castnet inspect --json` does.
+pub fn describe(compiled: &castnet_runtime_stub::Function) -> String {
+    let mut description = function(&compiled.name, &compiled.bundle, &compiled.kernels);
+    description["instrumented"] = compiled.traced_entry.is_some().into();
+    description.to_string()
+}
+
+fn symbol(symbol: &Symbol) -> Value {
+    let place = if symbol.category.is_io() { "index" } else { "offset" };
+    let mut value = json!({
+        "name": symbol.name, "type": symbol.element.name(), "shape": symbol.shape, "bytes": symbol.size,
+        place: symbol.offset,
+    });
+    if !symbol.bounds.is_empty() {
+        value["bounds"] = symbol.bounds.iter().map(|bound| json!({"axis": bound.axis, "count": bound.count})).collect();
+    }
+    if let Some(quantization) = symbol.quantization {
+        value["quantization"] = json!({"scale": quantization.scale, "zero_point": quantization.zero_point});
+    }
+    value
+}

@@ -4,12 +4,12 @@ use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use castnet::Tensor;
+use castnet::runtime::{CompiledFunction, EventKind, ExecutionContext, TraceContext, TraceLevel};
 use castnet::stub::KernelInfo;
 use serde_json::json;
 
 use super::inputs::{InputFlags, require_all};
-use super::runner::{Runner, Spent};
+use super::model::Tracing;
 use super::subject::{Backend, Prepared, SubjectFlags};
 use super::{Usage, text};
 
@@ -17,6 +17,8 @@ use super::{Usage, text};
 const FEWEST_RUNS: usize = 5;
 /// Bounds the memory that the timings of a tiny model take.
 const MOST_SAMPLES: usize = 1 << 22;
+/// Enough to show how runs vary, in a file that a viewer still opens.
+const MOST_TRACED_RUNS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -50,6 +52,13 @@ impl Samples {
     }
 }
 
+/// What one kernel did in one run. In a loop it is called many times, and in a branch perhaps never.
+#[derive(Clone, Copy, Default)]
+struct Spent {
+    time: Duration,
+    calls: u64,
+}
+
 /// One kernel's part in a run.
 struct KernelTime {
     kernel: KernelInfo,
@@ -74,22 +83,27 @@ impl Arguments {
         if self.inputs.has_set() {
             require_all(&inputs, &subject.names())?;
         }
-        let Prepared { mut runner, compiling, loading } = subject.prepare(&inputs, self.profile.into())?;
-        let kernels = self.profile.then(|| runner.traced_kernels().map(Vec::from));
-        let kernels = kernels.map(|kernels| kernels.context("--profile needs a stream compiled with --instrument"));
-        let (kernels, arguments) = (kernels.transpose()?, runner.arguments(&inputs)?);
+        let tracing = if self.profile { Tracing::On } else { subject.tracing() };
+        let Prepared { runner, compiling, loading } = subject.prepare(&inputs, tracing)?;
+        let (function, mut context) = (&*runner.function, runner.bind(&runner.arguments(&inputs)?)?);
 
-        let mut times = Vec::new();
-        self.measure(&mut runner, &arguments, 0, |time, _| times.push(time))?;
-        let samples = Samples::new(times);
-        let profile = kernels.map(|kernels| self.profile(&mut runner, &arguments, kernels)).transpose()?;
+        let samples = Samples::new(self.measure(MOST_SAMPLES, || {
+            let start = Instant::now();
+            function.execute(&mut context)?;
+            Ok(start.elapsed())
+        })?);
+        let profile = self.profile.then(|| self.profile(function, &mut context)).transpose()?;
+        if let Some(trace) = &subject.trace {
+            self.trace(function, &mut context, trace)?;
+            subject.stage_trace()?.commit()?;
+        }
 
         let (runs, threads) = (samples.0.len(), self.subject.threads.get());
         let [min, median, p99] = [0, 50, 99].map(|percent| samples.percentile(percent));
         let (compile_us, load_us) = (compiling.map(microseconds), microseconds(loading));
         if self.json {
             let mut report = json!({
-                "function": runner.function_name(), "threads": threads, "runs": runs,
+                "function": function.name(), "threads": threads, "runs": runs,
                 "median_us": median, "min_us": min, "p99_us": p99, "compile_us": compile_us, "load_us": load_us,
             });
             if let Some(profile) = profile {
@@ -108,43 +122,59 @@ impl Arguments {
         Ok(writeln!(out, "{}loaded in {load}", compile.unwrap_or_default())?)
     }
 
-    /// Warms up for a tenth of the time, and then records each run. With `kernels` above 0 the runs are traced.
-    fn measure(
-        &self,
-        runner: &mut Runner,
-        arguments: &[Tensor],
-        kernels: usize,
-        mut record: impl FnMut(Duration, &[Spent]),
-    ) -> Result<()> {
-        let (mut start, mut is_warm, mut runs) = (Instant::now(), false, 0);
-        let again = |time, spent: &[Spent]| {
-            if is_warm {
-                record(time, spent);
-                runs += 1;
-            } else if start.elapsed() >= self.duration / 10 {
-                (start, is_warm) = (Instant::now(), true);
-            }
-            runs < FEWEST_RUNS || (start.elapsed() < self.duration && runs * kernels.max(1) < MOST_SAMPLES)
-        };
-        runner.repeat(arguments, &mut vec![Spent::default(); kernels], again).map(drop)
+    /// Warms up for a tenth of the time, and then collects what each run gives, up to `most` times.
+    fn measure<T>(&self, most: usize, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+        let start = Instant::now();
+        run()?;
+        while start.elapsed() < self.duration / 10 {
+            run()?;
+        }
+        let (start, mut runs) = (Instant::now(), Vec::new());
+        while runs.len() < FEWEST_RUNS || (start.elapsed() < self.duration && runs.len() < most) {
+            runs.push(run()?);
+        }
+        Ok(runs)
     }
 
-    fn profile(&self, runner: &mut Runner, arguments: &[Tensor], kernels: Vec<KernelInfo>) -> Result<Vec<KernelTime>> {
-        let mut histories = vec![Vec::new(); kernels.len()];
-        self.measure(runner, arguments, kernels.len(), |_, spent| {
-            histories.iter_mut().zip(spent).for_each(|(history, &spent)| history.push(spent));
+    fn profile(&self, function: &dyn CompiledFunction, context: &mut ExecutionContext) -> Result<Vec<KernelTime>> {
+        let kernels = function.kernels();
+        let runs = self.measure(MOST_SAMPLES / kernels.len().max(1), || {
+            spent_by_kernel(&traced_run(function, context)?, kernels.len()).context("a traced event names no kernel")
         })?;
-        let median = |history: &Vec<Spent>| Samples::new(history.iter().map(|spent| spent.time)).percentile(50);
-        let medians: Vec<f64> = histories.iter().map(median).collect();
+        let median = |index: usize| Samples::new(runs.iter().map(|run| run[index].time)).percentile(50);
+        let medians: Vec<f64> = (0..kernels.len()).map(median).collect();
         let total = medians.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-        let time = |((kernel, history), median_us): ((_, Vec<Spent>), f64)| KernelTime {
-            kernel,
-            calls: history[0].calls,
+        let time = |((kernel, first), median_us): ((&KernelInfo, &Spent), f64)| KernelTime {
+            kernel: kernel.clone(),
+            calls: first.calls,
             median_us,
             share: median_us / total,
         };
-        Ok(kernels.into_iter().zip(histories).zip(medians).map(time).collect())
+        Ok(kernels.iter().zip(&runs[0]).zip(medians).map(time).collect())
     }
+
+    fn trace(&self, function: &dyn CompiledFunction, context: &mut ExecutionContext, all: &TraceContext) -> Result<()> {
+        self.measure(MOST_TRACED_RUNS, || traced_run(function, context))?.iter().for_each(|run| all.merge(run));
+        Ok(())
+    }
+}
+
+fn traced_run(function: &dyn CompiledFunction, context: &mut ExecutionContext) -> Result<TraceContext> {
+    let trace = TraceContext::new(TraceLevel::OPERATOR);
+    context.set_trace(Some(trace.clone()));
+    function.execute(context)?;
+    Ok(trace)
+}
+
+fn spent_by_kernel(run: &TraceContext, kernels: usize) -> Option<Vec<Spent>> {
+    let mut spent = vec![Spent::default(); kernels];
+    for event in run.events() {
+        let EventKind::Complete(time) = event.kind else { continue };
+        let kernel = spent.get_mut(event.arguments.get("index")?.parse::<usize>().ok()?)?;
+        kernel.time += time;
+        kernel.calls += 1;
+    }
+    Some(spent)
 }
 
 fn kernel_table(profile: &[KernelTime]) -> String {

@@ -4,12 +4,12 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use castnet::TensorType;
 use castnet::stub::{Category, Description, Function, Image, Processor, RuntimeBundle, Symbol};
 use serde_json::{Value, json};
 
 use super::inputs::Named;
 use super::model::{ModelFlags, Source, Tracing};
-use super::runner::type_of;
 use super::subject::is_stream;
 use super::text;
 
@@ -89,7 +89,7 @@ fn write_function(Function { name, bundle, kernels, .. }: &Function, out: &mut S
     let io = |symbol: &Symbol| {
         let bounds = symbol.bounds.iter().map(|bound| format!(", axis {} counted by io {}", bound.axis, bound.count));
         let scale = symbol.quantization.map(|q| format!(", scale {}, zero point {}", q.scale, q.zero_point));
-        let ty = type_of(symbol).to_string() + &bounds.chain(scale).collect::<String>();
+        let ty = TensorType::from(symbol).to_string() + &bounds.chain(scale).collect::<String>();
         [symbol.offset.to_string(), symbol.category.to_string(), ty, symbol.size.to_string(), symbol.name.clone()]
     };
     write!(out, "\n{}", text::table([">io", "kind", "type", ">bytes", "name"], bundle.io().iter().map(io)))?;
@@ -100,7 +100,7 @@ fn write_function(Function { name, bundle, kernels, .. }: &Function, out: &mut S
     write!(out, "\n{}", text::table([">#", "kernel", ">operations", "nodes"], rows))?;
 
     let planned = |symbol: &Symbol| {
-        [symbol.offset.to_string(), symbol.size.to_string(), type_of(symbol).to_string(), symbol.name.clone()]
+        [symbol.offset.to_string(), symbol.size.to_string(), TensorType::from(symbol).to_string(), symbol.name.clone()]
     };
     let plan: Vec<_> = symbols(bundle, &[Category::Activation]).map(planned).collect();
     if !plan.is_empty() {

@@ -9,7 +9,6 @@ use castnet::tensor_file::{self, Role};
 use castnet::{Scalar, Tensor};
 
 use super::inputs::{InputFlags, require_all};
-use super::model::Tracing;
 use super::staged::{Staged, cannot_write};
 use super::subject::SubjectFlags;
 use super::{Usage, extension, text};
@@ -36,12 +35,14 @@ impl Arguments {
         }
         let inputs = self.inputs.read(&names)?;
         require_all(&inputs, &names)?;
-        let mut runner = subject.prepare(&inputs, Tracing::Off)?.runner;
-        let outputs = runner.run(&runner.arguments(&inputs)?)?;
+        let runner = subject.prepare(&inputs, subject.tracing())?.runner;
+        let outputs = runner.run(&runner.arguments(&inputs)?, subject.trace.clone())?;
+        let trace = subject.stage_trace()?;
         match &self.output {
-            Some(path) => write_outputs(outputs, path),
-            None => Ok(outputs.iter().try_for_each(|(name, tensor)| summarize(name, tensor, out))?),
+            Some(path) => write_outputs(outputs, path)?,
+            None => outputs.iter().try_for_each(|(name, tensor)| summarize(name, tensor, out))?,
         }
+        trace.commit()
     }
 }
 

@@ -1,82 +1,26 @@
 //! One function, ready to run on either backend.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use castnet::stub::{Category, Input, KernelInfo, Model, Output, RuntimeBundle, Session, Symbol, ThreadPool};
-use castnet::{Function, Module, Tensor, TensorType};
+use castnet::runtime::{CompiledFunction, ExecutionContext, TraceContext};
+use castnet::stub::{Category, RuntimeBundle, Symbol};
+use castnet::{Tensor, TensorType};
 
 use super::inputs::{Named, Names, seeded};
 
-/// One of the caller's tensors.
-struct Port {
-    name: String,
-    ty: TensorType,
-    /// Each axis whose length depends on the data, with the position among the outputs of its count.
-    bounds: Vec<(usize, usize)>,
+pub struct Runner {
+    pub function: Arc<dyn CompiledFunction>,
 }
 
-/// The tensors that a function reads and writes. State is in both lists.
-pub struct Signature {
-    inputs: Vec<Port>,
-    outputs: Vec<Port>,
-}
-
-pub fn type_of(symbol: &Symbol) -> TensorType {
-    TensorType::new(symbol.element, symbol.shape.iter().map(|&extent| extent as usize).collect::<Vec<_>>())
-}
-
-impl Signature {
-    pub fn of_bundle(bundle: &RuntimeBundle) -> Self {
-        let written = || bundle.io().iter().filter(|symbol| symbol.category != Category::Input);
-        let position = |count: u32| written().position(|symbol| symbol.offset == u64::from(count));
-        let port = |symbol: &Symbol| {
-            let bounds = symbol.bounds.iter().filter_map(|bound| Some((bound.axis as usize, position(bound.count)?)));
-            Port { name: symbol.name.clone(), ty: type_of(symbol), bounds: bounds.collect() }
-        };
-        Self { inputs: bundle.inputs().iter().map(port).collect(), outputs: written().map(port).collect() }
-    }
-
-    fn of_function(module: &Module, function: &Function) -> Self {
-        let position = |count| function.outputs().iter().position(|&output| output == count);
-        let port = |&placeholder| {
-            let info = module.placeholder(placeholder);
-            let bounds = info.bounds.iter().filter_map(|&(axis, count)| Some((axis, position(count)?)));
-            Port { name: info.name.clone(), ty: info.ty.clone(), bounds: bounds.collect() }
-        };
-        Self {
-            inputs: function.inputs().iter().map(port).collect(),
-            outputs: function.outputs().iter().map(port).collect(),
-        }
-    }
-
-    pub fn names(&self) -> Names {
-        let inputs: Vec<String> = self.inputs.iter().map(|port| port.name.clone()).collect();
-        Names { declared: inputs.clone(), inputs, outputs: self.shown().map(|(_, port)| port.name.clone()).collect() }
-    }
-
-    /// The model's own outputs with their positions: all but the counts.
-    fn shown(&self) -> impl Iterator<Item = (usize, &Port)> {
-        let counts: Vec<usize> = self.outputs.iter().flat_map(|port| &port.bounds).map(|bound| bound.1).collect();
-        self.outputs.iter().enumerate().filter(move |(position, _)| !counts.contains(position))
-    }
-
-    /// Why the function cannot take `inputs`, if it cannot.
-    fn misfit(&self, inputs: &Named) -> Option<String> {
-        self.inputs.iter().find_map(|Port { name, ty, .. }| {
-            let given = inputs.get(name)?.ty();
-            (given != ty).then(|| format!("the input {name:?} must be {ty}, but the tensor given is {given}"))
-        })
-    }
-
-    /// The first of `signatures` that takes `inputs`, with its position.
-    fn choose(signatures: impl Iterator<Item = Self>, inputs: &Named) -> Result<(usize, Self)> {
+impl Runner {
+    /// The first of `functions` that takes `inputs`, which need not be all of its own.
+    pub fn choose(functions: Vec<Arc<dyn CompiledFunction>>, inputs: &Named) -> Result<Self> {
         let mut misfits = Vec::new();
-        for (position, signature) in signatures.enumerate() {
-            match signature.misfit(inputs) {
+        for function in functions {
+            match misfit(function.bundle(), inputs) {
                 Some(misfit) => misfits.push(misfit),
-                None => return Ok((position, signature)),
+                None => return Ok(Self { function }),
             }
         }
         misfits.dedup();
@@ -85,130 +29,63 @@ impl Signature {
             _ => bail!("no function fits the inputs:\n  {}", misfits.join("\n  ")),
         }
     }
-}
-
-pub struct Runner {
-    signature: Signature,
-    engine: Engine,
-}
-
-enum Engine {
-    Native(Session),
-    Interpreter(Function),
-}
-
-/// What one kernel did in one run. In a loop it is called many times, and in a branch perhaps never.
-#[derive(Clone, Copy, Default)]
-pub struct Spent {
-    pub time: Duration,
-    pub calls: u64,
-}
-
-impl Runner {
-    pub fn native(model: &Model, inputs: &Named, pool: Arc<ThreadPool>) -> Result<Self> {
-        let signatures = model.functions().iter().map(|function| Signature::of_bundle(&function.bundle));
-        let (position, signature) = Signature::choose(signatures, inputs)?;
-        Ok(Self { signature, engine: Engine::Native(model.session_with_pool(&model.functions()[position], pool)?) })
-    }
-
-    pub fn interpreted(module: &Module, inputs: &Named) -> Result<Self> {
-        let signatures = module.functions().iter().map(|function| Signature::of_function(module, function));
-        let (position, signature) = Signature::choose(signatures, inputs)?;
-        Ok(Self { signature, engine: Engine::Interpreter(module.functions()[position].clone()) })
-    }
-
-    pub fn function_name(&self) -> &str {
-        match &self.engine {
-            Engine::Native(session) => &session.function().name,
-            Engine::Interpreter(function) => function.name(),
-        }
-    }
-
-    /// The kernels, if the code can report them as they run.
-    pub fn traced_kernels(&self) -> Option<&[KernelInfo]> {
-        let Engine::Native(session) = &self.engine else { return None };
-        session.function().traced_entry.map(|_| &session.function().kernels[..])
-    }
 
     /// The inputs in the function's order, with seeded values for those that `given` lacks.
     pub fn arguments(&self, given: &Named) -> Result<Vec<Tensor>> {
-        let argument =
-            |(seed, port): (u64, &Port)| given.get(&port.name).cloned().map_or_else(|| seeded(&port.ty, seed), Ok);
-        (0..).zip(&self.signature.inputs).map(argument).collect()
+        let argument = |(seed, symbol): (u64, &Symbol)| {
+            given.get(&symbol.name).cloned().map_or_else(|| seeded(&symbol.into(), seed), Ok)
+        };
+        (0..).zip(self.function.bundle().inputs()).map(argument).collect()
+    }
+
+    /// A context with the arguments and room for the outputs. It binds by position, because names may repeat.
+    pub fn bind(&self, arguments: &[Tensor]) -> Result<ExecutionContext> {
+        let mut context = ExecutionContext::default();
+        for (position, symbol) in self.function.bundle().io().iter().enumerate() {
+            let tensor = arguments.get(position).cloned().map_or_else(|| Tensor::zeros(symbol.into()), Ok)?;
+            context.set_external(position, Some(tensor.into()));
+        }
+        Ok(context)
     }
 
     /// Runs once, and returns the model's outputs, each trimmed to its meaningful entries.
-    pub fn run(&mut self, arguments: &[Tensor]) -> Result<Vec<(String, Tensor)>> {
-        let outputs = self.repeat(arguments, &mut [], |_, _| false)?;
-        let trim = |(position, port): (usize, &Port)| {
-            let mut tensor = outputs[position].clone();
-            for &(axis, count) in &port.bounds {
-                let count = outputs[count].scalars().next().and_then(|count| usize::try_from(count.to_i64()).ok());
-                let trimmed = count.and_then(|count| leading(&tensor, axis, count));
-                tensor = trimmed.with_context(|| format!("the count of {:?} is out of range", port.name))?;
+    pub fn run(&self, arguments: &[Tensor], trace: Option<TraceContext>) -> Result<Vec<(String, Tensor)>> {
+        let (bundle, mut context) = (self.function.bundle(), self.bind(arguments)?);
+        context.set_trace(trace);
+        self.function.execute(&mut context)?;
+        let trim = |symbol: &Symbol| {
+            let mut tensor = context.read(symbol)?;
+            for bound in &symbol.bounds {
+                let count = context.external(bound.count as usize).and_then(|count| count.to_tensor().scalars().next());
+                let count = count.and_then(|count| usize::try_from(count.to_i64()).ok());
+                let trimmed = count.and_then(|count| leading(&tensor, bound.axis as usize, count));
+                tensor = trimmed.with_context(|| format!("the count of {:?} is out of range", symbol.name))?;
             }
-            Ok((port.name.clone(), tensor))
+            Ok((symbol.name.clone(), tensor))
         };
-        self.signature.shown().map(trim).collect()
+        shown(bundle).map(trim).collect()
     }
+}
 
-    /// Runs on the same buffers for as long as `again` asks, telling it what each run took.
-    ///
-    /// `kernels` is empty, or has an entry for each of [`Self::traced_kernels`], which each run then fills in.
-    pub fn repeat(
-        &mut self,
-        arguments: &[Tensor],
-        kernels: &mut [Spent],
-        mut again: impl FnMut(Duration, &[Spent]) -> bool,
-    ) -> Result<Vec<Tensor>> {
-        const STOPPED: &str = "the run stopped";
-        let session = match &mut self.engine {
-            Engine::Native(session) => session,
-            Engine::Interpreter(function) => loop {
-                let start = Instant::now();
-                let outputs = castnet::interpret(function, arguments).context(STOPPED)?;
-                if !again(start.elapsed(), kernels) {
-                    return Ok(outputs);
-                }
-            },
-        };
+/// What a function calls its tensors. State is both an input and an output.
+pub fn names(bundle: &RuntimeBundle) -> Names {
+    let inputs: Vec<String> = bundle.inputs().iter().map(|symbol| symbol.name.clone()).collect();
+    Names { declared: inputs.clone(), inputs, outputs: shown(bundle).map(|symbol| symbol.name.clone()).collect() }
+}
 
-        let bundle = &session.function().bundle;
-        let (mut inputs, mut written) = (Vec::new(), Vec::new());
-        for (symbol, tensor) in bundle.inputs().iter().zip(arguments) {
-            match symbol.category {
-                Category::State => written.push(tensor.clone()),
-                _ => inputs.push(Input::from_bytes(tensor.element(), tensor.bytes())),
-            }
-        }
-        for symbol in bundle.outputs() {
-            written.push(Tensor::zeros(type_of(symbol))?);
-        }
-        let mut outputs: Vec<Output> =
-            written.iter_mut().map(|tensor| Output::from_bytes(tensor.element(), tensor.bytes_mut())).collect();
-        let mut began = vec![Instant::now(); kernels.len()];
-        loop {
-            kernels.fill(Spent::default());
-            let start = Instant::now();
-            let outcome = if kernels.is_empty() {
-                session.run(&inputs, &mut outputs)
-            } else {
-                session.run_traced(&inputs, &mut outputs, |kernel, ended| {
-                    if ended {
-                        kernels[kernel].time += began[kernel].elapsed();
-                        kernels[kernel].calls += 1;
-                    } else {
-                        began[kernel] = Instant::now();
-                    }
-                })
-            };
-            let time = start.elapsed();
-            outcome.context(STOPPED)?;
-            if !again(time, kernels) {
-                return Ok(written);
-            }
-        }
-    }
+/// The model's own outputs: all that is written, but for the counts of bounded axes.
+fn shown(bundle: &RuntimeBundle) -> impl Iterator<Item = &Symbol> {
+    let bounds = || bundle.io().iter().flat_map(|symbol| &symbol.bounds);
+    let written = bundle.io().iter().filter(|symbol| symbol.category != Category::Input);
+    written.filter(move |symbol| !bounds().any(|bound| u64::from(bound.count) == symbol.offset))
+}
+
+/// Why a function cannot take `inputs`, if it cannot.
+fn misfit(bundle: &RuntimeBundle, inputs: &Named) -> Option<String> {
+    bundle.inputs().iter().find_map(|symbol| {
+        let (name, ty, given) = (&symbol.name, TensorType::from(symbol), inputs.get(&symbol.name)?.ty());
+        (*given != ty).then(|| format!("the input {name:?} must be {ty}, but the tensor given is {given}"))
+    })
 }
 
 /// The first `count` entries along `axis`, if there are that many.

@@ -6,11 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use castnet::Module;
+use castnet::runtime::{Backend as _, CpuBackend, InterpreterBackend, TraceContext, TraceLevel};
 use castnet::stub::{Model, ThreadPool};
 
 use super::inputs::{Named, Names};
 use super::model::{ModelFlags, Source, Tracing};
-use super::runner::{Runner, Signature};
+use super::runner::{self, Runner};
+use super::staged::Staged;
 use super::{Usage, extension};
 
 #[derive(clap::Args)]
@@ -24,6 +27,9 @@ pub struct SubjectFlags {
     /// The threads that share each kernel
     #[arg(long, value_name = "N", default_value = "1", value_parser = parse_threads)]
     pub threads: NonZeroUsize,
+    /// Write a Chrome trace, with a timed event for each kernel
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
     #[command(flatten)]
     model: ModelFlags,
 }
@@ -39,6 +45,8 @@ pub enum Backend {
 pub struct Subject<'a> {
     flags: &'a SubjectFlags,
     pub content: Content<'a>,
+    /// Collects the events for `--trace`.
+    pub trace: Option<TraceContext>,
     opening: Duration,
 }
 
@@ -52,7 +60,7 @@ pub struct Prepared {
     pub runner: Runner,
     /// To import and compile a model.
     pub compiling: Option<Duration>,
-    /// To load the image, start the threads and allocate the workspace.
+    /// To load the image and start the threads.
     pub loading: Duration,
 }
 
@@ -68,6 +76,14 @@ pub fn is_stream(path: &Path, flags: &ModelFlags) -> Result<bool> {
 
 impl SubjectFlags {
     pub fn open(&self) -> Result<Subject<'_>> {
+        if let Some(path) = &self.trace {
+            ensure!(extension(path) == "json", Usage("the file of --trace must end in .json"));
+            ensure!(
+                self.backend == Backend::Cpu,
+                Usage("--trace needs the cpu backend: the interpreter has no kernels")
+            );
+        }
+        let trace = self.trace.as_ref().map(|_| TraceContext::new(TraceLevel::OPERATOR));
         let start = Instant::now();
         let content = if is_stream(&self.path, &self.model)? {
             ensure!(self.backend == Backend::Cpu, Usage("the interpreter needs a model; a stream holds only code"));
@@ -75,7 +91,7 @@ impl SubjectFlags {
         } else {
             Content::Model(Box::new(Source::open(&self.path, &self.model)?))
         };
-        Ok(Subject { flags: self, content, opening: start.elapsed() })
+        Ok(Subject { flags: self, content, trace, opening: start.elapsed() })
     }
 }
 
@@ -88,8 +104,22 @@ impl Subject<'_> {
                 let outputs = source.file.outputs().iter().map(|output| output.name.clone()).collect();
                 Names { inputs: inputs.cloned().collect(), declared, outputs }
             }
-            Content::Stream(model) => Signature::of_bundle(&model.functions()[0].bundle).names(),
+            Content::Stream(model) => runner::names(&model.functions()[0].bundle),
         }
+    }
+
+    /// The instrumentation that `--trace` needs.
+    pub fn tracing(&self) -> Tracing {
+        self.trace.is_some().into()
+    }
+
+    /// The file for `--trace`, if it was given, with the events so far.
+    pub fn stage_trace(&self) -> Result<Staged> {
+        let mut staged = Staged::default();
+        if let Some((path, trace)) = self.flags.trace.as_ref().zip(self.trace.as_ref()) {
+            staged.add(path, |out| trace.write_json(out))?;
+        }
+        Ok(staged)
     }
 
     /// Prepares the first function that takes `inputs`, which need not be all of its own.
@@ -98,13 +128,18 @@ impl Subject<'_> {
         let source = match &self.content {
             Content::Model(source) => source,
             Content::Stream(model) => {
+                ensure!(
+                    tracing == Tracing::Off || model.functions().iter().all(|function| function.traced_entry.is_some()),
+                    "{} cannot report its kernels: compile it with --instrument",
+                    self.flags.path.display()
+                );
                 let runner = self.native(model, inputs)?;
                 return Ok(Prepared { runner, compiling: None, loading: self.opening + start.elapsed() });
             }
         };
         let module = source.import(inputs)?;
         if self.flags.backend == Backend::Interpreter {
-            let runner = Runner::interpreted(&module, inputs)?;
+            let runner = interpreted(&module, inputs)?;
             return Ok(Prepared { runner, compiling: None, loading: self.opening + start.elapsed() });
         }
         let image = source.compile(&module, tracing)?.into_image();
@@ -116,8 +151,13 @@ impl Subject<'_> {
     pub fn native(&self, model: &Model, inputs: &Named) -> Result<Runner> {
         let threads = self.flags.threads.get();
         let pool = ThreadPool::new(threads).with_context(|| format!("cannot start {threads} threads"))?;
-        Runner::native(model, inputs, Arc::new(pool))
+        Runner::choose(CpuBackend::host()?.with_pool(Arc::new(pool)).load(model)?, inputs)
     }
+}
+
+pub fn interpreted(module: &Module, inputs: &Named) -> Result<Runner> {
+    let functions = module.functions().iter().map(|function| InterpreterBackend.compile(module, function));
+    Runner::choose(functions.collect::<Result<_, _>>()?, inputs)
 }
 
 fn parse_threads(text: &str) -> Result<NonZeroUsize, &'static str> {

@@ -10,9 +10,8 @@ use castnet::{Tensor, TensorType};
 
 use super::compare::Tolerance;
 use super::inputs::{InputFlags, read_set, require_all};
-use super::model::Tracing;
 use super::runner::Runner;
-use super::subject::{Backend, Content, Subject, SubjectFlags};
+use super::subject::{Backend, Content, Subject, SubjectFlags, interpreted};
 use super::{Usage, text};
 
 #[derive(clap::Args)]
@@ -39,6 +38,7 @@ impl Arguments {
         for set in &self.data {
             failed += usize::from(!self.against_set(&subject, set, &mut prepared, out)?);
         }
+        subject.stage_trace()?.commit()?;
         ensure!(failed == 0, "the outputs differ from the expected ones in {failed} of {} sets", self.data.len());
         Ok(())
     }
@@ -57,11 +57,11 @@ impl Arguments {
         ensure!(!expected.is_empty(), "{title} has none of the outputs {:?}", names.outputs);
 
         let types: Vec<TensorType> = inputs.values().map(|tensor| tensor.ty().clone()).collect();
-        let mut runner = match prepared.take() {
+        let runner = match prepared.take() {
             Some((earlier, runner)) if earlier == types => runner,
-            _ => subject.prepare(&inputs, Tracing::Off)?.runner,
+            _ => subject.prepare(&inputs, subject.tracing())?.runner,
         };
-        let found = runner.run(&runner.arguments(&inputs)?).context(title.clone())?;
+        let found = runner.run(&runner.arguments(&inputs)?, subject.trace.clone()).context(title.clone())?;
         *prepared = Some((types, runner));
         writeln!(out, "{}", text::printable(&title))?;
         self.report(found.iter().map(|(name, tensor)| (name, expected.get(name), tensor)), out)
@@ -73,17 +73,19 @@ impl Arguments {
         };
         let inputs = self.inputs.read(&subject.names())?;
         let module = source.import(&inputs)?;
-        let model = Model::from_image(source.compile(&module, Tracing::Off)?.into_image())?;
-        let mut reference = Runner::interpreted(&module, &inputs)?;
+        let model = Model::from_image(source.compile(&module, subject.tracing())?.into_image())?;
+        let reference = interpreted(&module, &inputs)?;
         let arguments = reference.arguments(&inputs)?;
-        let expected = reference.run(&arguments).context("in the interpreter")?;
-        let found = subject.native(&model, &inputs)?.run(&arguments).context("in native code")?;
+        let expected = reference.run(&arguments, None).context("in the interpreter")?;
+        let found =
+            subject.native(&model, &inputs)?.run(&arguments, subject.trace.clone()).context("in native code")?;
+        subject.stage_trace()?.commit()?;
         writeln!(out, "native code against the interpreter")?;
         if self.report(expected.iter().zip(&found).map(|((name, a), (_, b))| (name, Some(a), b)), out)? {
             return Ok(());
         }
 
-        let function = module.functions().iter().find(|function| function.name() == reference.function_name());
+        let function = module.functions().iter().find(|function| function.name() == reference.function.name());
         let function = function.expect("the runner was made from this module");
         let agree = |found: &Tensor, expected: &Tensor| self.tolerance.compare(expected, found).is_ok();
         let Some(first) = castnet::first_difference(&module, function, &source.compile_options(), &arguments, agree)?

@@ -235,6 +235,11 @@ fn a_failure_names_its_cause_and_leaves_no_file() {
         (1, "run cut.cnb --inputs in.npz", "cut.cnb"),
         (1, "verify m.onnx in.npz", "none of the outputs"),
         (1, "bench m.cnb --profile", "--instrument"),
+        (1, "run m.cnb --inputs in.npz --trace t.json", "--instrument"),
+        (1, "run m.onnx --inputs in.npz --trace t.json -o out.npy", "2 outputs"),
+        (1, "run m.onnx --inputs in.npz --trace absent/t.json -o out.npz", "cannot write absent/t.json"),
+        (2, "run m.onnx --inputs in.npz --trace in.npz", ".json"),
+        (2, "run m.onnx --inputs in.npz --trace t.json --backend interpreter", "cpu backend"),
         (2, "compile m.onnx -o out.txt", ".cnb"),
         (2, "compile m.onnx -o out.o --name 2d", "model_2d"),
         (2, "compile m.onnx -o out.o --dim batch", "batch=1"),
@@ -274,6 +279,32 @@ fn bench_reports_runs_and_kernels() {
     assert!(kernels.iter().all(|kernel| kernel["calls"] == 1), "{report}");
     assert!(kernels.iter().any(|kernel| kernel["nodes"].to_string().contains("Mul")), "{report}");
     assert!(desk.expect(0, "bench m.onnx --inputs in.npz --seconds 0 --profile").contains("GFLOP/s"));
+}
+
+#[test]
+fn a_trace_has_a_timed_event_for_each_kernel_of_each_run() {
+    let desk = Desk::new();
+    desk.archive("both.npz", &[inputs(), outputs()].concat());
+    desk.expect(0, "compile m.onnx --dim batch=1 --instrument -o m.cnb");
+    let kernels = desk.json("inspect m.cnb")["functions"][0]["kernels"].as_array().unwrap().len();
+    for (line, runs) in [
+        ("run m.onnx --inputs in.npz", 1..=1),
+        ("run m.cnb --inputs in.npz --threads 2", 1..=1),
+        ("verify m.onnx --inputs in.npz", 1..=1),
+        ("verify m.cnb both.npz both.npz", 2..=2),
+        ("bench m.onnx --inputs in.npz --seconds 0 --profile", 5..=5),
+        ("bench m.cnb --seconds 0.05", 5..=10),
+    ] {
+        desk.expect(0, &format!("{line} --trace t.json"));
+        let trace: Value = serde_json::from_slice(&fs::read(desk.path("t.json")).unwrap()).unwrap();
+        fs::remove_file(desk.path("t.json")).unwrap();
+        let timed: Vec<_> =
+            trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X").collect();
+        assert!(timed.len() % kernels == 0 && runs.contains(&(timed.len() / kernels)), "{line}\n{trace}");
+        assert!(timed.iter().all(|event| event["ts"].is_number() && event["dur"].is_number()), "{line}\n{trace}");
+        let nodes: Vec<_> = timed.iter().flat_map(|event| event["name"].as_str().unwrap().split(", ")).collect();
+        assert!(nodes.contains(&"Sub") && nodes.contains(&"Mul"), "{line}\n{trace}");
+    }
 }
 
 #[test]

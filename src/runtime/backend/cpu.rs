@@ -118,6 +118,8 @@ impl Native {
         let is_instrumented = self.callable.function().traced_entry.is_some();
         let (pool, mut marks) = (self.pool.as_deref(), Vec::new());
         let trace = context.trace().filter(|trace| is_instrumented && trace.wants(TraceLevel::OPERATOR));
+        // Growing during the run would count towards a kernel's time.
+        marks.reserve(trace.map_or(0, |_| 2 * self.kernels().len()));
         // SAFETY: the context has checked each tensor's type, and stays borrowed. What is written is a spare, a tensor
         // whose name and data nothing shares, or an external for which the caller has vouched.
         let outcome = unsafe {
@@ -149,7 +151,12 @@ impl Native {
             let KernelInfo { name, nodes, operations } = &self.kernels()[kernel];
             let title = if nodes.is_empty() { name.clone() } else { nodes.join(", ") };
             let event = TraceEvent::new(TraceLevel::OPERATOR, EventKind::Complete(ended - began), title);
-            trace.record(TraceEvent { time: began, ..event }.with("kernel", name).with("operations", operations));
+            trace.record(
+                TraceEvent { time: began, ..event }
+                    .with("index", kernel)
+                    .with("kernel", name)
+                    .with("operations", operations),
+            );
         }
     }
 }

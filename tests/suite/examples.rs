@@ -9,6 +9,9 @@ mod jit;
 #[path = "../../examples/load_stream.rs"]
 #[expect(dead_code, reason = "its `main` only prints")]
 mod load_stream;
+#[path = "../../examples/serve.rs"]
+#[expect(dead_code, reason = "its `main` only prints")]
+mod serve;
 
 const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/digits");
 
@@ -54,6 +57,13 @@ fn a_loaded_stream_classifies_the_digit() {
 #[test]
 fn a_built_graph_computes_exclusive_or() {
     assert_eq!(jit::truth_table().unwrap(), [0.0, 1.0, 1.0, 0.0]);
+}
+
+#[test]
+fn two_models_are_served_to_several_threads() {
+    let (answers, counters) = serve::serve().unwrap();
+    assert_eq!(answers, [0.0, 1.0, 4.0, 9.0].map(|square| (7, square)));
+    assert_eq!((counters.done, counters.failed, counters.refused), (8, 0, 0));
 }
 
 /// The interpreter rounds once for each node, so with no tolerance the first sum already differs.

@@ -11,5 +11,6 @@ mod object;
 mod optimizer;
 mod planner;
 mod stored_types;
+mod stress;
 mod support;
 mod tensor_files;

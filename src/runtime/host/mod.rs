@@ -2,6 +2,8 @@
 
 mod devices;
 mod flow;
+#[cfg(test)]
+mod interleavings;
 mod nesting;
 mod network;
 mod scheduler;

@@ -50,9 +50,13 @@ impl Copies {
         Err(refusal.unwrap_or(RuntimeError::OutOfMemory { needed: self.deployment.memory, available: 0 }))
     }
 
-    /// Evicts every copy, even if one of them fails.
+    /// Evicts every copy, even if one of them fails. No panic gets out, because this also cleans up after one.
     pub fn evict(&self) -> Result<()> {
-        self.devices.iter().map(|device| device.manager.evict(&self.deployment.name)).fold(Ok(()), Result::and)
+        let evict = |device: &Arc<Device>| {
+            catch_unwind(AssertUnwindSafe(|| device.manager.evict(&self.deployment.name)))
+                .map_err(RuntimeError::panicked)?
+        };
+        self.devices.iter().map(evict).fold(Ok(()), Result::and)
     }
 
     /// Runs the copy that `context` is pinned to, or else the one with the least work. `done` is called exactly once.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use castnet_runtime_stub::Category;
 
+use super::nesting::nest;
 use super::network::Network;
 use crate::graph::Placeholder;
 use crate::runtime::partition::Wiring;
@@ -72,13 +73,24 @@ impl Flow {
             return done(error.map_or_else(|| self.write_outputs(&values, &mut context), Err), context);
         }
         drop(state);
-        for (part, context) in ready {
-            let flow = self.clone();
-            self.network.parts[part].run(context, move |result, context| flow.end(part, result, &context));
-        }
+        ready.into_iter().for_each(|(part, context)| self.start(part, context));
     }
 
-    /// Parts bind by position, so names need not be unique among them.
+    /// Outputs are bound by position as inputs are, so names need not be unique.
+    fn start(self: &Arc<Self>, part: usize, mut context: ExecutionContext) {
+        let (flow, copies) = (self.clone(), &self.network.parts[part]);
+        let end = move |result, context| nest(move || flow.end(part, result, &context));
+        let symbols = copies.deployment.function.bundle().io().iter().enumerate();
+        for (position, symbol) in symbols.filter(|(_, symbol)| symbol.category == Category::Output) {
+            match Tensor::zeros(symbol.into()) {
+                Ok(output) => context.set_external(position, Some(output.into())),
+                Err(error) => return end(Err(error.into()), context),
+            };
+        }
+        copies.run(context, end);
+    }
+
+    /// The parts that can start, each with a context that has its inputs.
     fn take_ready(&self, State { values, parts, .. }: &mut State) -> Vec<(usize, ExecutionContext)> {
         let mut ready = Vec::new();
         for (number, (_, context)) in parts.iter_mut().enumerate().filter(|(_, (parents, _))| *parents == 0) {

@@ -113,9 +113,9 @@ impl HostManager {
     /// Evicts a network from its devices, unless it has requests.
     pub fn remove_network(&self, name: &str) -> Result<()> {
         let network = lock(&self.0.state).scheduler.withdraw(name)?;
-        let outcome = catch_unwind(AssertUnwindSafe(|| network.evict()));
+        let outcome = network.evict();
         lock(&self.0.state).scheduler.release(name);
-        outcome.map_err(RuntimeError::panicked)?
+        outcome
     }
 
     /// The names of the networks, sorted.

@@ -1,5 +1,5 @@
-//! Bounds the stack. On an inline device a completion starts the next request, whose completion starts the next, all in
-//! one call. Past a certain depth the rest is put off until that call has unwound.
+//! Bounds the stack. On an inline device a completion starts the next part or request, whose completion starts the next,
+//! all in one call. Past a certain depth the rest is put off until that call has unwound.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;

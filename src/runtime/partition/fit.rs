@@ -5,7 +5,7 @@
 
 use super::Wiring;
 use super::cut::Cutter;
-use crate::graph::{Function, Graph, Module, Op, Value};
+use crate::graph::{Function, Module, Op, Value};
 use crate::runtime::{Deployment, DeviceId, Result};
 
 type Placed = Vec<(Deployment, DeviceId)>;
@@ -17,8 +17,8 @@ pub(in crate::runtime) fn to_fit(
     rooms: &[(DeviceId, u64)],
     deploy: impl Fn(&Module, &Function) -> Result<Deployment>,
 ) -> Result<Option<(Wiring, Placed)>> {
-    let (graph, mut cutter) = (&function.graph, Cutter::new(module, function));
-    let (layer_of, layers) = layers(graph, &cutter);
+    let mut cutter = Cutter::new(module, function);
+    let (layer_of, layers) = layers(function, &cutter);
     let (mut ends, mut parts, mut placed): (Vec<usize>, _, _) = (Vec::new(), Vec::new(), Vec::new());
     for &(device, room) in rooms {
         let start = ends.last().copied().unwrap_or(0);
@@ -50,10 +50,16 @@ pub(in crate::runtime) fn to_fit(
 
 /// The layer of each node, and the number of layers. A layer is an anchor with the elementwise nodes after it, so that
 /// no cut separates a kernel from its epilogue.
-fn layers(graph: &Graph, cutter: &Cutter) -> (Vec<usize>, usize) {
-    let is_weight = |&input: &Value| {
-        cutter.is_constant[input.index()] && !graph.as_view(input).is_some_and(|(view, _)| view.is_broadcast())
-    };
+fn layers(function: &Function, cutter: &Cutter) -> (Vec<usize>, usize) {
+    let (graph, mut is_fixed) = (&function.graph, cutter.is_constant.clone());
+    for (parameter, &input) in graph.parameters.iter().zip(function.inputs()) {
+        is_fixed[parameter.index()] = cutter.module.placeholder(input).is_static;
+    }
+    for (value, node) in graph.nodes().filter(|(_, node)| node.op.is_movement(node.inputs.len())) {
+        is_fixed[value.index()] = node.inputs.iter().all(|input| is_fixed[input.index()]);
+    }
+    let is_weight =
+        |&input: &Value| is_fixed[input.index()] && !graph.as_view(input).is_some_and(|(view, _)| view.is_broadcast());
     let (mut layer_of, mut count): (Vec<usize>, usize) = (Vec::new(), 0);
     for (value, node) in graph.nodes() {
         layer_of.push(if cutter.is_anchor(value) {

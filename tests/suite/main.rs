@@ -10,6 +10,7 @@ mod math;
 mod object;
 mod optimizer;
 mod planner;
+mod runtime;
 mod stored_types;
 mod stress;
 mod support;

@@ -152,3 +152,84 @@ impl<N: Clone, R> Scheduler<N, R> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A scheduler with the networks `a` and `b`, whose requests are numbers.
+    fn scheduler(limits: Limits) -> Scheduler<&'static str, usize> {
+        let mut scheduler = Scheduler::new(limits);
+        for name in ["a", "b"] {
+            scheduler.reserve(name).unwrap();
+            scheduler.publish(name, &name).unwrap();
+        }
+        scheduler
+    }
+
+    const ONE_AT_A_TIME: Limits = Limits { active: NonZeroUsize::MIN, waiting: 100 };
+
+    #[test]
+    fn by_default_48_are_active_and_100_wait_and_one_more_is_refused() {
+        let mut scheduler = scheduler(Limits::default());
+        assert!((0..48).all(|n| matches!(scheduler.submit("a", 0, n), Admission::Start("a", m) if m == n)));
+        assert!((48..148).all(|n| matches!(scheduler.submit("a", 1, n), Admission::Queued)));
+        assert!(matches!(scheduler.submit("b", 0, 148), Admission::Refused(RuntimeError::QueueFull(100), 148)));
+        assert_eq!(scheduler.withdraw("b").unwrap(), "b");
+        assert_eq!(scheduler.finish("a"), Some(("a", 48)));
+        assert_eq!((scheduler.active(), scheduler.waiting()), (48, 99));
+        assert!(matches!(scheduler.submit("a", 0, 149), Admission::Queued));
+    }
+
+    #[test]
+    fn the_lowest_priority_goes_first_and_ties_in_order_of_arrival() {
+        let mut scheduler = scheduler(ONE_AT_A_TIME);
+        for (request, priority) in [9, 2, u64::MAX, 0, 2, 0].into_iter().enumerate() {
+            scheduler.submit("a", priority, request);
+        }
+        let order: Vec<usize> = std::iter::from_fn(|| Some(scheduler.finish("a")?.1)).collect();
+        assert_eq!(order, [3, 5, 1, 4, 2]);
+        assert_eq!((scheduler.active(), scheduler.waiting()), (0, 0));
+    }
+
+    #[test]
+    fn a_network_is_busy_while_a_request_waits_or_runs() {
+        let mut scheduler = scheduler(ONE_AT_A_TIME);
+        scheduler.submit("a", 0, 0);
+        scheduler.submit("b", 0, 1);
+        for name in ["a", "b"] {
+            assert!(matches!(scheduler.withdraw(name), Err(RuntimeError::Busy(_))));
+            assert!(matches!(scheduler.withdraw("b"), Err(RuntimeError::Busy(_))));
+            scheduler.finish(name);
+            assert_eq!(scheduler.withdraw(name).unwrap(), name);
+        }
+    }
+
+    #[test]
+    fn a_name_is_taken_but_cannot_run_while_it_is_added_or_removed() {
+        let mut scheduler = scheduler(ONE_AT_A_TIME);
+        scheduler.withdraw("a").unwrap();
+        scheduler.reserve("c").unwrap();
+        for name in ["a", "c"] {
+            assert!(matches!(scheduler.reserve(name), Err(RuntimeError::AlreadyExists(_))));
+            assert!(matches!(scheduler.withdraw(name), Err(RuntimeError::NotFound(_))));
+            assert!(matches!(scheduler.submit(name, 0, 0), Admission::Refused(RuntimeError::NotFound(_), 0)));
+            scheduler.release(name);
+            scheduler.reserve(name).unwrap();
+        }
+        assert!(scheduler.network_names().eq(["b"]));
+    }
+
+    #[test]
+    fn closing_refuses_new_work_and_keeps_the_rest() {
+        let mut scheduler = scheduler(ONE_AT_A_TIME);
+        scheduler.submit("a", 0, 0);
+        scheduler.submit("b", 0, 1);
+        scheduler.reserve("c").unwrap();
+        scheduler.close();
+        assert!(matches!(scheduler.submit("a", 0, 2), Admission::Refused(RuntimeError::ShutDown, 2)));
+        assert!(matches!(scheduler.reserve("d"), Err(RuntimeError::ShutDown)));
+        assert!(matches!(scheduler.publish("c", &"c"), Err(RuntimeError::ShutDown)));
+        assert_eq!([scheduler.finish("a"), scheduler.finish("b")], [Some(("b", 1)), None]);
+    }
+}

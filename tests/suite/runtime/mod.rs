@@ -1,0 +1,12 @@
+//! The runtime, through its public API.
+
+mod allocations;
+mod contexts;
+mod devices;
+mod engine;
+mod fixtures;
+mod functions;
+mod host;
+mod mocks;
+mod partitioning;
+mod tracing;

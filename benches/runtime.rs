@@ -22,7 +22,9 @@ type Function = Arc<dyn CompiledFunction>;
 const DIGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/digits/digits.onnx");
 const NETWORK: &str = "network";
 const ROUNDS: usize = 5;
-const CALLS: usize = 2000;
+const CALLS: usize = 500;
+/// Long enough for an idle device's thread to go to sleep.
+const PAUSE: Duration = Duration::from_micros(500);
 const ROUND_TIME: Duration = Duration::from_millis(400);
 /// Enough that no device waits for its next request.
 const IN_FLIGHT: usize = 8;
@@ -93,17 +95,19 @@ fn warm_allocations(function: &Function) -> Result<usize> {
     Ok(ALLOCATIONS.get() - before)
 }
 
-/// The median microseconds of a direct call, and of a request to a device's thread.
-fn latencies(function: &Function) -> Result<[f64; 2]> {
+/// The median microseconds of a direct call, and of a request to a device's thread, each after a pause.
+fn latencies(function: &Function, pause: Duration) -> Result<[f64; 2]> {
     let (host, mut context) = (host(function, 1)?, zeros(function)?);
     let (mut direct, mut hosted) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         for _ in 0..CALLS {
+            std::thread::sleep(pause);
             let start = Instant::now();
             function.execute(&mut context)?;
             direct.push(start.elapsed().as_secs_f64() * 1e6);
         }
         for _ in 0..CALLS {
+            std::thread::sleep(pause);
             let start = Instant::now();
             context = wait(host.run(NETWORK, context, 0))?;
             hosted.push(start.elapsed().as_secs_f64() * 1e6);
@@ -141,8 +145,10 @@ fn throughputs(function: &Function) -> Result<[f64; 2]> {
 fn main() -> Result<()> {
     let digits = compile(DIGITS.as_ref())?;
     println!("allocations in {CALLS} warm calls: {}", warm_allocations(&digits)?);
-    let [direct, hosted] = latencies(&digits)?;
-    println!("direct call {direct:.1} us, request {hosted:.1} us: {:.1} us more", hosted - direct);
+    for (title, pause) in [("back to back", Duration::ZERO), ("after a pause", PAUSE)] {
+        let [direct, hosted] = latencies(&digits, pause)?;
+        println!("{title}: direct call {direct:.1} us, request {hosted:.1} us, {:.1} us more", hosted - direct);
+    }
 
     // Cargo adds `--bench` to the arguments.
     let Some(path) = std::env::args_os().skip(1).find(|argument| argument != "--bench") else {

@@ -60,7 +60,8 @@ impl CompiledFunction for Increment {
     }
 
     fn execute(&self, context: &mut ExecutionContext) -> Result<()> {
-        let x = value(&context.read(&self.1.inputs()[0])?);
+        // A part that is started without its input shows in the log too.
+        let x = context.read(&self.1.inputs()[0]).map_or(i32::MIN, |x| value(&x));
         for _ in ["start", "end"] {
             lock(&self.0.log).push(x);
         }

@@ -7,6 +7,7 @@ mod import;
 mod interpret;
 mod optimize;
 mod target;
+pub mod train;
 
 mod codegen;
 mod emit;

@@ -55,11 +55,13 @@ pub enum Status {
     IndexOutOfRange = 1,
     /// An input has a value that an operator does not allow.
     InvalidValue = 2,
+    /// The loss of a training step is infinite or NaN. The step has changed no weight.
+    LossNotFinite = 3,
 }
 
 impl Status {
     /// Every status.
-    pub const ALL: &[Self] = &[Self::IndexOutOfRange, Self::InvalidValue];
+    pub const ALL: &[Self] = &[Self::IndexOutOfRange, Self::InvalidValue, Self::LossNotFinite];
 }
 
 impl core::fmt::Display for Status {
@@ -67,6 +69,7 @@ impl core::fmt::Display for Status {
         f.write_str(match self {
             Self::IndexOutOfRange => "an index is out of range",
             Self::InvalidValue => "a value is not allowed",
+            Self::LossNotFinite => "the loss is not finite",
         })
     }
 }

@@ -25,6 +25,7 @@ struct State {
     /// For each node, whether it depends on no parameter and no control flow.
     is_static: Vec<bool>,
     origin: Origin,
+    open_regions: usize,
 }
 
 impl Builder {
@@ -115,6 +116,11 @@ impl Builder {
         self.state.borrow().is_static[value.index()]
     }
 
+    /// The origin of the following nodes.
+    pub(crate) fn origin(&self) -> Origin {
+        self.state.borrow().origin.clone()
+    }
+
     /// Sets the origin of the following nodes, and returns the one that it replaces.
     pub(crate) fn set_origin(&self, origin: Origin) -> Origin {
         std::mem::replace(&mut self.state.borrow_mut().origin, origin)
@@ -128,11 +134,18 @@ impl Builder {
             absorbed.iter().chain(state.origin.iter().filter(|name| !absorbed.contains(name))).cloned().collect();
     }
 
+    /// Whether a branch or a loop's body is being built.
+    pub(crate) fn is_in_region(&self) -> bool {
+        self.state.borrow().open_regions > 0
+    }
+
     /// Builds a region's nodes. Later code does not share them, which would make them run outside the region.
     pub(super) fn in_region<T>(&self, build: impl FnOnce() -> T) -> T {
         let (start, origin) = (self.graph().len(), self.state.borrow().origin.clone());
+        self.state.borrow_mut().open_regions += 1;
         let result = build();
         let state = &mut *self.state.borrow_mut();
+        state.open_regions -= 1;
         for node in &state.graph.nodes[start..] {
             state.known.remove(&(node.op.clone(), node.inputs.clone()));
         }

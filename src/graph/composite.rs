@@ -1,8 +1,10 @@
 //! Operations that stay whole because they have kernels of their own, and the expansions that define them.
 
 use super::{
-    Affine, Attention, Builder, NanWeights, Normalization, Op, ReduceOp, Result, ScalarOp, Value, View, WindowAxis,
+    Affine, Attention, Builder, Graph, NanWeights, Normalization, Op, ReduceOp, Result, ScalarOp, Value, View,
+    WindowAxis,
 };
+use crate::tensor::TensorType;
 
 impl Builder {
     /// Convolves `x`, of shape `[n, c, space..]`, with `filter`, of shape `[m, c / groups, taps..]`.
@@ -70,6 +72,16 @@ impl Builder {
         let columns = self.reshape(self.view_or(x, windows, 0)?, &[input[0], groups, depth, space.iter().product()])?;
         let rows = self.reshape(filter, &[1, groups, taps[0] / groups, depth])?;
         self.reshape(self.matmul(rows, columns)?, &[&[input[0], taps[0]], &space[..]].concat())
+    }
+}
+
+impl Graph {
+    /// The expansion of the composite `op`, with a parameter for each operand.
+    pub(crate) fn of_expansion(op: &Op, operands: impl Iterator<Item = TensorType>) -> Result<Self> {
+        let builder = Builder::default();
+        let parameters = operands.map(|ty| builder.parameter(ty)).collect::<Result<Vec<_>>>()?;
+        let result = builder.expand(op, &parameters)?.expect("a composite has an expansion");
+        builder.extract(&parameters, &[result])
     }
 }
 

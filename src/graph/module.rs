@@ -52,6 +52,8 @@ pub struct PlaceholderInfo {
     pub bounds: Vec<(usize, Placeholder)>,
     /// Whether it is a weight that a host manager fills once, after the code is loaded.
     pub is_static: bool,
+    /// Whether training changes it.
+    pub is_trainable: bool,
 }
 
 /// A computation from placeholders to placeholders.
@@ -62,6 +64,16 @@ pub struct Function {
     outputs: Vec<Placeholder>,
     /// Its parameters are the inputs, and its results the outputs.
     pub(crate) graph: Graph,
+    pub(crate) training_form: Option<TrainingForm>,
+}
+
+/// How a function runs while it is trained, if that differs: with dropout, or with the statistics of the batch.
+#[derive(Clone, Debug)]
+pub(crate) struct TrainingForm {
+    /// It takes the function's inputs and an `i64` seed. It gives the first output, and then the updated constants.
+    pub graph: Graph,
+    /// The names of the constants that it gives new values for.
+    pub updated: Vec<Arc<str>>,
 }
 
 impl Module {
@@ -78,7 +90,13 @@ impl Module {
 
     /// Adds a placeholder that any function can [`read`](FunctionBuilder::read) or [`write`](FunctionBuilder::write).
     pub fn add_placeholder(&mut self, name: &str, ty: TensorType) -> Placeholder {
-        self.placeholders.push(PlaceholderInfo { name: name.to_owned(), ty, bounds: Vec::new(), is_static: false });
+        self.placeholders.push(PlaceholderInfo {
+            name: name.to_owned(),
+            ty,
+            bounds: Vec::new(),
+            is_static: false,
+            is_trainable: false,
+        });
         Placeholder(self.placeholders.len() as u32 - 1)
     }
 
@@ -88,10 +106,22 @@ impl Module {
         self.placeholders[placeholder.0 as usize].is_static = true;
     }
 
+    /// Makes a placeholder of floats one of the weights that [training](crate::train) changes.
+    pub fn mark_trainable(&mut self, placeholder: Placeholder) {
+        self.placeholders[placeholder.0 as usize].is_trainable = true;
+    }
+
     /// Starts a function, which joins the module when it is [finished](FunctionBuilder::finish).
     pub fn function(&mut self, name: &str) -> FunctionBuilder<'_> {
         let name = name.to_owned();
-        FunctionBuilder { module: self, name, builder: Builder::default(), reads: Vec::new(), writes: Vec::new() }
+        FunctionBuilder {
+            module: self,
+            name,
+            builder: Builder::default(),
+            reads: Vec::new(),
+            writes: Vec::new(),
+            training_form: None,
+        }
     }
 
     /// The functions, in the order that they were added.
@@ -110,6 +140,7 @@ impl Module {
             inputs: function.inputs.clone(),
             outputs,
             graph,
+            training_form: None,
         });
         Ok(module)
     }
@@ -117,6 +148,10 @@ impl Module {
     /// A module with the same constants and placeholders.
     pub(crate) fn with_functions(&self, functions: Vec<Function>) -> Self {
         Self { constants: self.constants.clone(), placeholders: self.placeholders.clone(), functions }
+    }
+
+    pub(crate) fn without_constants(self) -> Self {
+        Self { constants: Vec::new(), ..self }
     }
 
     pub(crate) fn with_only(&self, function: Function) -> Self {
@@ -199,7 +234,7 @@ impl Function {
     ) -> Result<Self> {
         let [(inputs, parameters), (outputs, results)]: [(_, Vec<_>); 2] =
             [inputs, outputs].map(|list| list.iter().copied().unzip());
-        Ok(Self { name, inputs, outputs, graph: self.graph.extract(&parameters, &results)? })
+        Ok(Self { name, inputs, outputs, graph: self.graph.extract(&parameters, &results)?, training_form: None })
     }
 }
 
@@ -215,6 +250,7 @@ pub struct FunctionBuilder<'m> {
     builder: Builder,
     reads: Vec<(Placeholder, Value)>,
     writes: Vec<(Placeholder, Value)>,
+    training_form: Option<TrainingForm>,
 }
 
 impl FunctionBuilder<'_> {
@@ -271,15 +307,34 @@ impl FunctionBuilder<'_> {
         Ok(())
     }
 
+    /// Says that in training the first output is `output`, which may depend on the parameter `seed`, and that each step
+    /// gives the named constants new values.
+    pub(crate) fn set_training_form(
+        &mut self,
+        seed: Value,
+        output: Value,
+        updates: Vec<(Arc<str>, Value)>,
+    ) -> Result<()> {
+        let (updated, values): (_, Vec<Value>) = updates.into_iter().unzip();
+        let parameters: Vec<Value> = self.reads.iter().map(|&(_, value)| value).chain([seed]).collect();
+        let graph = self.builder.extract(&parameters, &[&[output], &values[..]].concat())?;
+        self.training_form = Some(TrainingForm { graph, updated });
+        Ok(())
+    }
+
+    pub(crate) fn placeholder(&self, placeholder: Placeholder) -> &PlaceholderInfo {
+        self.module.placeholder(placeholder)
+    }
+
     /// Verifies the function and adds it to the module.
     pub fn finish(self) -> Result<()> {
-        let Self { module, name, builder, reads, writes } = self;
+        let Self { module, name, builder, reads, writes, training_form } = self;
         ensure!(module.functions.iter().all(|other| other.name != name), "there is already a function {name:?}");
         let (inputs, parameters): (_, Vec<Value>) = reads.into_iter().unzip();
         let (outputs, results): (_, Vec<Value>) = writes.into_iter().unzip();
         let graph = builder.extract(&parameters, &results)?;
         graph.verify()?;
-        module.functions.push(Function { name, inputs, outputs, graph });
+        module.functions.push(Function { name, inputs, outputs, graph, training_form });
         Ok(())
     }
 }
@@ -296,7 +351,7 @@ impl std::ops::Deref for FunctionBuilder<'_> {
 impl fmt::Display for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = |list: &[Placeholder]| list.iter().map(|&p| &self.placeholder(p).name).collect::<Vec<_>>();
-        for Function { name, inputs, outputs, graph } in &self.functions {
+        for Function { name, inputs, outputs, graph, .. } in &self.functions {
             writeln!(f, "function {name:?} {:?} -> {:?} {graph}", names(inputs), names(outputs))?;
         }
         Ok(())

@@ -27,6 +27,16 @@ impl Graph {
         self.constant(self.viewed(value)).filter(|tensor| tensor.len() == 1).map(|tensor| tensor.reader()(0))
     }
 
+    /// For each node, whether it depends on no parameter and no control flow.
+    pub fn constant_nodes(&self) -> Vec<bool> {
+        let mut is_constant: Vec<bool> = Vec::new();
+        for (_, node) in self.nodes() {
+            let is_opaque = node.op == Op::Parameter || !node.op.regions().is_empty();
+            is_constant.push(!is_opaque && node.inputs.iter().all(|input| is_constant[input.index()]));
+        }
+        is_constant
+    }
+
     /// The axes along which `value` is known not to change.
     pub fn repeating_axes(&self, value: Value) -> Vec<usize> {
         let (shape, view) = (&self[value].ty.shape, self.as_view(value));

@@ -58,11 +58,12 @@ pub(crate) fn rewrite(graph: &Graph, rule: Rule) -> Result<Graph> {
     let builder = Builder::default();
     let parameters = graph.parameters.iter().map(|&parameter| builder.parameter(graph[parameter].ty.clone()));
     let parameters = parameters.collect::<Result<Vec<_>>>()?;
-    let results = copy(&builder, graph, &parameters, rule)?;
+    let results = inline(&builder, graph, &parameters, rule)?;
     builder.extract(&parameters, &results)
 }
 
-fn copy(builder: &Builder, graph: &Graph, arguments: &[Value], rule: Rule) -> Result<Vec<Value>> {
+/// Adds the nodes of `graph` to `builder` through `rule`, with `arguments` for its parameters, and returns its results.
+pub(crate) fn inline(builder: &Builder, graph: &Graph, arguments: &[Value], rule: Rule) -> Result<Vec<Value>> {
     let use_counts = graph.use_counts();
     // One value for each node, or all the results of an `If` or a `Loop`.
     let mut copies = vec![Vec::new(); graph.len()];
@@ -76,7 +77,7 @@ fn copy(builder: &Builder, graph: &Graph, arguments: &[Value], rule: Rule) -> Re
         copies[value.index()] = match &node.op {
             Op::Result(_) => inputs,
             Op::If { then, otherwise } => {
-                let side = |region: &Graph| copy(builder, region, &inputs[1..], rule);
+                let side = |region: &Graph| inline(builder, region, &inputs[1..], rule);
                 let known = builder.graph().constant(inputs[0]).map(|condition| condition.reader()(0));
                 match known {
                     Some(condition) => side(if condition == Scalar::Int(0) { otherwise } else { then })?,
@@ -86,7 +87,7 @@ fn copy(builder: &Builder, graph: &Graph, arguments: &[Value], rule: Rule) -> Re
             Op::Loop(repeat) => {
                 let (initial, captured) = inputs[1..].split_at(repeat.carried);
                 builder.repeat(repeat.limit, inputs[0], initial, |iteration, carried| -> Result<_> {
-                    let results = copy(builder, &repeat.body, &[&[iteration], carried, captured].concat(), rule)?;
+                    let results = inline(builder, &repeat.body, &[&[iteration], carried, captured].concat(), rule)?;
                     let (carried, stacked) = results[1..].split_at(repeat.carried);
                     Ok(Iteration { proceed: results[0], carried: carried.to_vec(), stacked: stacked.to_vec() })
                 })?

@@ -18,6 +18,9 @@ pub struct ImportOptions {
     pub constants: BTreeMap<String, Tensor>,
     /// Replacements for the model's weights, of the same type and shape.
     pub params: BTreeMap<String, Tensor>,
+    /// Whether to keep, for [training](crate::train), how the model runs while it is trained: with dropout, and with
+    /// batch normalization on the batch's own statistics. Its functions then run for inference, whatever the file says.
+    pub training: bool,
 }
 
 /// One of the functions that a model becomes.

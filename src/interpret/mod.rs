@@ -10,7 +10,7 @@ mod scalar;
 use castnet_runtime_stub::abi::Status;
 pub(crate) use fold::Folder;
 
-use crate::graph::{Builder, Function, Graph, GraphError, Loop, Op, Value};
+use crate::graph::{Function, Graph, GraphError, Loop, Op};
 use crate::tensor::{ElementType, Tensor, TensorError, TensorType};
 
 /// Why the interpreter gave no result.
@@ -111,11 +111,7 @@ fn is_true(condition: &Tensor) -> bool {
 }
 
 fn run_expansion(op: &Op, operands: &[Tensor]) -> Result<Tensor> {
-    let builder = Builder::default();
-    let parameters = operands.iter().map(|operand| builder.parameter(operand.ty().clone()));
-    let parameters = parameters.collect::<std::result::Result<Vec<Value>, _>>()?;
-    let result = builder.expand(op, &parameters)?.expect("a composite has an expansion");
-    Ok(run(&builder.extract(&parameters, &[result])?, operands)?.remove(0))
+    Ok(run(&Graph::of_expansion(op, operands.iter().map(|operand| operand.ty().clone()))?, operands)?.remove(0))
 }
 
 fn run_loop(Loop { body, carried, limit }: &Loop, operands: &[Tensor]) -> Result<Vec<Tensor>> {

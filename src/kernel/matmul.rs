@@ -44,6 +44,8 @@ pub(crate) struct Matrix {
 pub(crate) enum Panels {
     /// As [`Tiling::pack`] writes them.
     Packed,
+    /// The same, but the padding of the last panel holds anything.
+    Gathered,
     /// Side by side in each row.
     InPlace,
 }
@@ -93,6 +95,7 @@ impl Matmul {
             Panels::Packed => {
                 (first * self.total_depth(), self.tiling.padded(columns) as i64, self.tiling.padded(columns))
             }
+            Panels::Gathered => (first * self.total_depth(), self.tiling.padded(columns) as i64, columns),
             Panels::InPlace => (first.clone(), self.right.depth_step, columns),
         };
         let right = Matrix { buffer: self.right.buffer, start: point.locate(&self.right.start) + offset, depth_step };
@@ -103,7 +106,7 @@ impl Matmul {
     /// wait for all of it. So each of a block's tiles fetches its share of the next panel.
     fn lookahead(&self, b: &Builder, panel: &Panel, rank: &Index, tiles: usize) -> Option<Lookahead> {
         let is_large = 4 * self.total_depth() as usize * self.column.extent > b.target.cache_size() / 2;
-        (self.panels == Panels::Packed && is_large && tiles > 1).then(|| {
+        (self.panels != Panels::InPlace && is_large && tiles > 1).then(|| {
             let step = (4 * panel.readable).div_ceil(tiles) as i64;
             let next = &(panel.right.start.clone() + self.total_depth() * panel.right.depth_step) * 4;
             Lookahead { start: next + rank * (step * self.total_depth()), step }

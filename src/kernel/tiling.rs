@@ -11,7 +11,7 @@ const MANY_ROWS: usize = 840;
 /// The shape of a matmul's tiles: `rows` by `vectors` accumulators stay in registers through the whole sum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Tiling {
-    pub(super) rows: usize,
+    pub rows: usize,
     pub(super) vectors: usize,
     lanes: usize,
 }
@@ -49,7 +49,7 @@ impl Tiling {
     }
 
     /// The columns in a whole panel.
-    pub(super) fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         self.vectors * self.lanes
     }
 

@@ -101,6 +101,7 @@ pub(super) fn preferred_axes(graph: &Graph) -> Vec<Option<usize>> {
             Op::Map(_) | Op::Concat { .. } | Op::Cumulate { .. } => Some(axis),
             Op::View(view) if view.is_broadcast() => None,
             Op::View(view) => view.coordinates[axis].steps.iter().position(|&step| step == 1),
+            Op::Unview { view, .. } => view.coordinates.iter().position(|coordinate| coordinate.steps[axis] == 1),
             Op::Reshape(_) => {
                 let through = |shape: &[usize], axis: usize| shape[..=axis].iter().product::<usize>();
                 (0..shape.len())

@@ -1,6 +1,7 @@
 //! Kernels over buffers: what a graph becomes once fusion, layout and memory are decided.
 
 mod bundle;
+mod coalesce;
 mod fusion;
 mod layout;
 mod legalize;

@@ -8,6 +8,7 @@ use super::host::only;
 use super::{Backend, Bindings, CpuDevice, Dag, DeviceManager, ExecutionContext, HostManager, Limits, NetworkOptions};
 use super::{Result, RuntimeError, Source};
 use crate::graph::{Function, Module};
+use crate::train::{TrainOptions, Training, differentiate};
 
 /// What a module is compiled for.
 #[derive(Clone, Debug)]
@@ -15,6 +16,8 @@ use crate::graph::{Function, Module};
 pub enum Mode {
     /// Each function computes its outputs.
     Inference,
+    /// Each function also gets a [step](crate::train::Step), and both take the weights from the bindings.
+    Training(TrainOptions),
 }
 
 /// Holds a module, compiles all its functions, and runs them by name.
@@ -25,15 +28,20 @@ pub struct ExecutionEngine {
     device_memory: u64,
     device_count: NonZeroUsize,
     module: Module,
-    /// It exists once the module is compiled.
-    host: Option<HostManager>,
+    loaded: Option<Loaded>,
+}
+
+/// What compiling the module gives.
+struct Loaded {
+    host: HostManager,
+    training: Option<Training>,
 }
 
 impl ExecutionEngine {
     /// An engine with an empty module, and one device whose memory has no limit.
     pub fn new(backend: impl Backend + 'static) -> Self {
         let (backend, device_count) = (Arc::new(backend), NonZeroUsize::MIN);
-        Self { backend, device_memory: u64::MAX, device_count, module: Module::new(), host: None }
+        Self { backend, device_memory: u64::MAX, device_count, module: Module::new(), loaded: None }
     }
 
     /// The backend that it compiles with.
@@ -43,7 +51,7 @@ impl ExecutionEngine {
 
     /// Chooses another backend.
     pub fn set_backend(&mut self, backend: impl Backend + 'static) {
-        (self.backend, self.host) = (Arc::new(backend), None);
+        (self.backend, self.loaded) = (Arc::new(backend), None);
     }
 
     /// The bytes that each device has for functions.
@@ -53,7 +61,7 @@ impl ExecutionEngine {
 
     /// Limits the bytes that each device has for functions.
     pub fn set_device_memory(&mut self, bytes: u64) {
-        (self.device_memory, self.host) = (bytes, None);
+        (self.device_memory, self.loaded) = (bytes, None);
     }
 
     /// The number of devices.
@@ -63,7 +71,7 @@ impl ExecutionEngine {
 
     /// Chooses the number of devices.
     pub fn set_device_count(&mut self, count: NonZeroUsize) {
-        (self.device_count, self.host) = (count, None);
+        (self.device_count, self.loaded) = (count, None);
     }
 
     /// The module. Compiling leaves it as it is.
@@ -73,7 +81,7 @@ impl ExecutionEngine {
 
     /// The module, to build in or to replace with an imported one.
     pub fn module_mut(&mut self) -> &mut Module {
-        self.host = None;
+        self.loaded = None;
         &mut self.module
     }
 
@@ -93,20 +101,37 @@ impl ExecutionEngine {
         mode: Mode,
         mut options: impl FnMut(&Function) -> NetworkOptions<'a>,
     ) -> Result<()> {
-        let Mode::Inference = mode;
+        let training = match mode {
+            Mode::Inference => None,
+            Mode::Training(options) => Some(differentiate(&self.module, &options)?),
+        };
+        let module = training.as_ref().map_or(&self.module, |training| &training.module);
         let device = |_| Ok(Arc::new(CpuDevice::new(self.device_memory)?) as Arc<dyn DeviceManager>);
         let devices = (0..self.device_count.get()).map(device).collect::<Result<_>>()?;
         let host = HostManager::new(self.backend.clone(), devices, Limits::default());
-        for function in self.module.functions() {
-            host.add_network(function.name(), Source::Function(&self.module, function), options(function))?;
+        for function in module.functions() {
+            host.add_network(function.name(), Source::Function(module, function), options(function))?;
         }
-        self.host = Some(host);
+        self.loaded = Some(Loaded { host, training });
         Ok(())
     }
 
     /// The host manager that holds the compiled functions.
     pub fn host(&self) -> Result<&HostManager> {
-        self.host.as_ref().ok_or(RuntimeError::NotCompiled)
+        self.loaded.as_ref().map(|loaded| &loaded.host).ok_or(RuntimeError::NotCompiled)
+    }
+
+    /// The steps and their placeholders, if the module is compiled for training.
+    pub fn training(&self) -> Option<&Training> {
+        self.loaded.as_ref()?.training.as_ref()
+    }
+
+    /// Bindings for what is compiled. For training they hold the weights and the state before the first step.
+    pub fn bindings(&self) -> Result<Bindings> {
+        let Some(training) = self.training() else { return Ok(Bindings::for_module(&self.module)) };
+        let mut bindings = Bindings::for_module(&training.module);
+        bindings.update(&training.initial.iter().map(|(state, tensor)| (*state, tensor)).collect::<Vec<_>>())?;
+        Ok(bindings)
     }
 
     /// The tensors and the parts of a compiled function. The only function needs no name.
@@ -131,7 +156,8 @@ impl ExecutionEngine {
     }
 
     fn name<'a>(&'a self, given: Option<&'a str>) -> Result<&'a str> {
-        given.map_or_else(|| only(self.module.functions(), Function::name).map(Function::name), Ok)
+        let module = self.training().map_or(&self.module, |training| &training.module);
+        given.map_or_else(|| only(module.functions(), Function::name).map(Function::name), Ok)
     }
 }
 
@@ -139,7 +165,7 @@ impl fmt::Debug for ExecutionEngine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ExecutionEngine")
             .field("backend", &self.backend.name())
-            .field("host", &self.host)
+            .field("host", &self.host().ok())
             .finish_non_exhaustive()
     }
 }

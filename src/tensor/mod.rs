@@ -172,6 +172,15 @@ impl Tensor {
         (self.element() == T::TYPE).then(|| bytemuck::checked::try_cast_slice_mut(self.bytes_mut()).ok())?
     }
 
+    /// The tensor with each element converted, as [`ScalarOp::Cast`](crate::graph::ScalarOp::Cast) says.
+    pub fn converted(&self, element: ElementType) -> Result<Self, TensorError> {
+        if element == self.element() {
+            Ok(self.clone())
+        } else {
+            Self::from_fn(TensorType::new(element, self.shape()), self.reader())
+        }
+    }
+
     /// A tensor of the listed entries along the first axis.
     ///
     /// # Panics

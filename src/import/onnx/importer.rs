@@ -3,6 +3,7 @@
 //! A node that cannot be imported fails only what reads it, because its one reader may be a branch that is never taken.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
 use super::node::Node;
 use super::proto::{GraphProto, NodeProto};
@@ -16,20 +17,39 @@ use crate::tensor::Tensor;
 /// The most nodes that are imported for one function, counting a loop's body each time that it is read.
 const MAX_NODES: usize = 2_000_000;
 
+/// Which form to give the operators that act differently in training.
+pub(super) enum Phase<'a> {
+    /// The one that each node asks for.
+    AsStored,
+    Inference,
+    /// With the `i64` seed of the step, and the new value of each initializer that the step changes.
+    Training {
+        seed: Value,
+        updates: &'a RefCell<Vec<(Arc<str>, Value)>>,
+    },
+}
+
 /// Imports one model into one function.
 pub(super) struct Importer<'a> {
     pub builder: &'a Builder,
     pub model: &'a Model,
     pub branches: &'a Branches,
+    pub phase: &'a Phase<'a>,
     /// The function's inputs, by name.
-    inputs: Vec<(&'a str, Value)>,
+    inputs: &'a [(&'a str, Value)],
     folder: RefCell<Folder>,
     nodes: Cell<usize>,
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(builder: &'a Builder, model: &'a Model, branches: &'a Branches, inputs: Vec<(&'a str, Value)>) -> Self {
-        Self { builder, model, branches, inputs, folder: RefCell::default(), nodes: Cell::new(0) }
+    pub fn new(
+        builder: &'a Builder,
+        model: &'a Model,
+        branches: &'a Branches,
+        phase: &'a Phase<'a>,
+        inputs: &'a [(&'a str, Value)],
+    ) -> Self {
+        Self { builder, model, branches, phase, inputs, folder: RefCell::default(), nodes: Cell::new(0) }
     }
 
     /// The outputs of `graph`, whose inputs `scope` has bound.
@@ -60,8 +80,7 @@ impl<'a> Importer<'a> {
         for (input, binding) in graph.input.iter().zip(inputs) {
             scope.replace(&input.name, binding);
         }
-        let origin = self.builder.set_origin(Default::default());
-        self.builder.set_origin(origin.clone());
+        let origin = self.builder.origin();
         let results = self.graph(graph, &scope);
         self.builder.set_origin(origin);
         results

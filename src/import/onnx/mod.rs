@@ -19,12 +19,13 @@ mod testing;
 mod tests;
 mod weights;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use bytes::Bytes;
 use functions::Functions;
-use importer::Importer;
+use importer::{Importer, Phase};
 use operators::Opsets;
 use prost::Message;
 use proto::{DimensionProto, GraphProto, ModelProto, TensorTypeProto, ValueInfoProto};
@@ -34,7 +35,7 @@ use weights::Weights;
 
 use super::options::Variant;
 use super::{DeclaredTensor, Dimension, ImportError, ImportOptions};
-use crate::graph::{FunctionBuilder, GraphError, Literal, Module, Result, ensure};
+use crate::graph::{Builder, FunctionBuilder, GraphError, Literal, Module, Result, ensure};
 use crate::interpret::InterpretError;
 use crate::tensor::proto::{ProtoError, element_type};
 use crate::tensor::{ElementType, Tensor, TensorError, TensorType};
@@ -117,21 +118,29 @@ impl Model {
         branches: &Branches,
     ) -> Result<Vec<(usize, Tensor)>> {
         ensure!(!self.graph.output.is_empty(), "the model has no outputs");
-        let scope = Scope::new(&self.graph, None)?;
-        let mut inputs = Vec::new();
+        let (mut inputs, mut given) = (Vec::new(), Vec::new());
         for (ValueInfoProto { name, .. }, ty) in self.run_time_inputs().zip(input_types) {
             let value = match options.constants.get(name) {
                 Some(tensor) => function.constant(tensor.clone()),
                 None => function.input(name, ty).inspect(|&value| inputs.push((name.as_str(), value))),
             };
-            scope.define(name, value.about(|| format!("the input {name:?}"))?.into())?;
+            given.push((name, value.about(|| format!("the input {name:?}"))?));
         }
-        for (name, tensor) in &options.params {
-            scope.replace(name, function.literal(named(name, tensor.clone()))?.into());
+        let import = |builder: &Builder, phase: &Phase| -> Result<_> {
+            let scope = Scope::new(&self.graph, None)?;
+            given.iter().try_for_each(|&(name, value)| scope.define(name, value.into()))?;
+            for (name, tensor) in &options.params {
+                scope.replace(name, builder.literal(named(name, tensor.clone()))?.into());
+            }
+            Ok((Importer::new(builder, self, branches, phase, &inputs).graph(&self.graph, &scope)?, scope))
+        };
+
+        let (results, scope) = import(&function, if options.training { &Phase::Inference } else { &Phase::AsStored })?;
+        if options.training {
+            let (seed, updates) = (function.parameter(TensorType::new(ElementType::I64, []))?, RefCell::default());
+            let output = import(&function, &Phase::Training { seed, updates: &updates })?.0.remove(0).tensor()?;
+            function.set_training_form(seed, output, updates.into_inner())?;
         }
-
-        let results = Importer::new(&function, self, branches, inputs).graph(&self.graph, &scope)?;
-
         self.write_outputs(&mut function, results)?;
         let used = self.graph.initializer.iter().enumerate().filter_map(|(position, initializer)| {
             let value = scope.get(&initializer.name)?.tensor().ok()?;

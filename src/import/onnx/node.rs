@@ -6,7 +6,7 @@
 use std::cell::Cell;
 
 use super::attribute::FromAttribute;
-use super::importer::Importer;
+use super::importer::{Importer, Phase};
 use super::proto::{GraphProto, NodeProto, TensorProto};
 use super::scope::{Binding, Scope};
 use super::{About, bail};
@@ -34,6 +34,10 @@ impl<'a> Node<'a> {
             inputs_read,
             attributes_read: vec![Cell::new(false); proto.attribute.len()],
         }
+    }
+
+    pub fn phase(&self) -> &Phase<'a> {
+        self.importer.phase
     }
 
     pub fn check_all_read(&self) -> Result<()> {

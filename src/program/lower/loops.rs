@@ -22,10 +22,14 @@ impl Lowering<'_, '_> {
 
     /// Copies `value` between two places, if they differ.
     pub(super) fn copy(&mut self, value: Value, from: &Place, to: &Place) {
-        let ty = &self.graph[value].ty;
-        if !ty.is_empty() && from != to {
-            let (mut draft, axes) = (Draft::new(to).crediting(value), axes(&ty.shape));
-            let term = draft.load(ty.element, from, &indices(&axes));
+        self.copy_as(value, self.shape(value), from, to);
+    }
+
+    /// Copies some elements of `value`, between places that are for this shape.
+    pub(super) fn copy_as(&mut self, value: Value, shape: &[usize], from: &Place, to: &Place) {
+        if !shape.contains(&0) && from != to {
+            let (mut draft, axes) = (Draft::new(to).crediting(value), axes(shape));
+            let term = draft.load(self.graph[value].ty.element, from, &indices(&axes));
             let output = draft.output(term, &indices(&axes));
             self.launch_elementwise(draft, axes, output, Writes::Distinct);
         }

@@ -124,6 +124,7 @@ impl<'a, 's> Lowering<'a, 's> {
         let mut staged = Vec::new();
         for (&result, place) in graph.results.iter().zip(results) {
             let replaces = parameters.contains(place) && this.places[result.index()].as_ref() != Some(place);
+            let replaces = replaces && !this.scatters_in_place(result, place);
             staged.push(if replaces { this.allocate(result, None) } else { place.clone() });
         }
         this.propagate_wishes(&staged);
@@ -134,9 +135,20 @@ impl<'a, 's> Lowering<'a, 's> {
             this.deliver(result, place);
         }
         for ((&result, from), to) in graph.results.iter().zip(&staged).zip(results) {
-            this.copy(result, from, to);
+            if from == to || !this.state.program.coalesce(from.buffer, to.buffer) {
+                this.copy(result, from, to);
+            }
         }
         Ok(())
+    }
+
+    /// Whether `result` is a scatter into the carried value at `place`, which nothing else reads.
+    fn scatters_in_place(&self, result: Value, place: &Place) -> bool {
+        let node = &self.graph[result];
+        matches!(node.op, Op::Scatter(_))
+            && self.state.program[place.buffer].storage == Storage::Unplaced
+            && self.places[node.inputs[0].index()].as_ref() == Some(place)
+            && self.graph.use_counts()[node.inputs[0].index()] == 1
     }
 
     /// Passes the place of each result back to the node that computes it, and gives each concatenation a place.

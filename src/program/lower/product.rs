@@ -144,12 +144,14 @@ impl Lowering<'_, '_> {
         let depth = matrices.shape[rank - 2];
         let choose = if self.state.shares_weights { Tiling::choose_shared } else { Tiling::choose };
         let tiling = choose(self.state.target, plane.pixels(), column.extent, plane.taps() * depth);
-        let (place, panels) = match self.locate(right).filter(|place| self.state.constants.contains_key(&place.buffer))
-        {
-            Some(place) => {
-                (self.pack(&place.viewed(matrices.clone()), &matrices.shape, batch.len(), tiling)?, Panels::Packed)
+        let (place, panels) = match self.locate(right).map(|place| place.viewed(matrices.clone())) {
+            Some(place) if self.state.constants.contains_key(&place.buffer) => {
+                (self.pack(&place, &matrices.shape, batch.len(), tiling)?, Panels::Packed)
             }
-            None => (self.in_rows(right, &matrices, batch.len()), Panels::InPlace),
+            Some(place) if is_worth_gathering(&place, &matrices.shape, &batch, plane.pixels(), tiling) => {
+                (self.gather_panels(right, &place, &matrices.shape, batch.len(), tiling), Panels::Gathered)
+            }
+            _ => (self.in_rows(right, &matrices, batch.len()), Panels::InPlace),
         };
         let left = Matrix { buffer: draft.stream(left.buffer), start, depth_step };
         let row_step =
@@ -175,29 +177,69 @@ impl Lowering<'_, '_> {
         self.require(value, &order, suits).viewed(matrices.clone())
     }
 
+    /// Like [`Self::pack`], for matrices that are only known at run time.
+    fn gather_panels(&mut self, value: Value, from: &Place, shape: &[usize], batch: usize, tiling: Tiling) -> Place {
+        let (distinct, ty, steps) = packed_layout(from, shape, batch, tiling);
+        let buffer = self.state.buffer(self.name(value), ty, Storage::Unplaced);
+        let (last, width) = (shape.len() - 1, tiling.width());
+        let (rows, whole) = (shape[batch..last].iter().product::<usize>(), shape[last] / width);
+        for (first, panels, columns) in [(0, whole, width), (whole * width, 1, shape[last] % width)] {
+            if panels * columns == 0 {
+                continue;
+            }
+            let part = [&distinct[..], &shape[batch..last], &[columns, panels]].concat();
+            let lines = dense_strides(&[&shape[batch..last], &[tiling.padded(columns)]].concat());
+            let to = Affine {
+                offset: (first * rows) as i64,
+                steps: [&steps[..batch], &lines, &[(width * rows) as i64]].concat(),
+            };
+            let mut source = from.clone();
+            source.position.offset += first as i64 * from.step(last);
+            source.position.steps.push(width as i64 * from.step(last));
+            self.copy_as(value, &part, &source, &Place { buffer, position: to });
+        }
+        Place { buffer, position: Affine { offset: 0, steps } }
+    }
+
     /// Packs the constant matrices at `place` into the weights. Only the batch axes of the result have a meaning.
     fn pack(&mut self, place: &Place, shape: &[usize], batch: usize, tiling: Tiling) -> Result<Place> {
         let (Affine { offset, steps }, last) = (&place.position, shape.len() - 1);
         let source = self.state.constants[&place.buffer].clone();
         let source = source.as_slice::<f32>().expect("a legal product is of f32");
-        // A matrix that the batch repeats is packed once.
-        let distinct: Vec<usize> = (0..batch).map(|axis| if steps[axis] == 0 { 1 } else { shape[axis] }).collect();
-        let matrix = [shape[batch..last].iter().product(), tiling.padded(shape[last])];
-        let ty = TensorType::new(ElementType::F32, [&distinct[..], &matrix].concat());
+        let (distinct, ty, packed_steps) = packed_layout(place, shape, batch, tiling);
         let mut packed =
             crate::tensor::Tensor::zeros(ty.clone()).map_err(|error| GraphError::new(error.to_string()))?;
-        let mut targets = packed.as_slice_mut().expect("it is of f32").chunks_mut(matrix[0] * matrix[1]);
+        let mut targets =
+            packed.as_slice_mut().expect("it is of f32").chunks_mut(ty.shape[batch] * ty.shape[batch + 1]);
         for_each_offset(&distinct, &steps[..batch], *offset, &mut |start| {
             let mut rows = Vec::new();
             for_each_offset(&shape[batch..last], &steps[batch..last], start, &mut |row| rows.push(row));
             tiling.pack(source, &rows, shape[last], steps[last], targets.next().expect("there is room for each"));
         });
 
-        let mut steps = vec![0; shape.len()];
-        let strides = dense_strides(&ty.shape);
-        (0..batch).filter(|&axis| distinct[axis] > 1).for_each(|axis| steps[axis] = strides[axis]);
         let storage = Storage::Weights(self.state.library.weights.add(packed.bytes()));
         let name = self.state.program[place.buffer].name.clone();
-        Ok(Place { buffer: self.state.buffer(&name, ty, storage), position: Affine { offset: 0, steps } })
+        Ok(Place { buffer: self.state.buffer(&name, ty, storage), position: Affine { offset: 0, steps: packed_steps } })
     }
+}
+
+/// For packing the matrices at `place`: the extents of the batch, in which a matrix that repeats counts once; the type
+/// of the packed buffer; and the steps of `shape` through it, of which only those of the batch have a meaning.
+fn packed_layout(place: &Place, shape: &[usize], batch: usize, tiling: Tiling) -> (Vec<usize>, TensorType, Vec<i64>) {
+    let last = shape.len() - 1;
+    let distinct: Vec<usize> = (0..batch).map(|axis| if place.step(axis) == 0 { 1 } else { shape[axis] }).collect();
+    let matrix = [shape[batch..last].iter().product(), tiling.padded(shape[last])];
+    let ty = TensorType::new(ElementType::F32, [&distinct[..], &matrix].concat());
+    let (mut steps, strides) = (vec![0; shape.len()], dense_strides(&ty.shape));
+    (0..batch).filter(|&axis| distinct[axis] > 1).for_each(|axis| steps[axis] = strides[axis]);
+    (distinct, ty, steps)
+}
+
+/// Whether to copy the matrices at `place` into panels. Those that cannot be read where they are need a copy anyway.
+/// The others gain if they are read often, because rows that lie far apart compete for a few sets of the cache.
+fn is_worth_gathering(place: &Place, shape: &[usize], batch: &[Var], pixels: usize, tiling: Tiling) -> bool {
+    let last = shape.len() - 1;
+    let sharing: usize = (0..batch.len()).filter(|&axis| place.step(axis) == 0).map(|axis| shape[axis]).product();
+    let is_wide = place.step(last - 1).unsigned_abs() as usize > 2 * tiling.width();
+    !place.is_contiguous_along(last, shape) || (is_wide && sharing * pixels >= 16 * tiling.rows)
 }

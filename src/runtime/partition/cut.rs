@@ -78,11 +78,7 @@ pub(super) struct Cutter<'a> {
 impl<'a> Cutter<'a> {
     pub fn new(module: &Module, function: &'a Function) -> Self {
         let (mut module, graph) = (module.with_functions(Vec::new()), &function.graph);
-        let mut is_constant: Vec<bool> = Vec::new();
-        for (_, node) in graph.nodes() {
-            let is_opaque = matches!(node.op, Op::Parameter | Op::If { .. } | Op::Loop(_));
-            is_constant.push(!is_opaque && node.inputs.iter().all(|input| is_constant[input.index()]));
-        }
+        let is_constant = graph.constant_nodes();
         let carriers = graph.parameters.iter().copied().zip(function.inputs().iter().copied()).collect();
         let results = function.outputs().iter().zip(&graph.results);
         let renamed = results.map(|(&output, &result)| (output, carrier(&mut module, graph, result))).collect();

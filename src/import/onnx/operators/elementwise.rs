@@ -1,13 +1,14 @@
 //! Arithmetic on single elements.
 
 use super::prelude::*;
+use crate::import::onnx::importer::Phase;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Abs", 6, |b, n| b.unary(ScalarOp::Abs, n.input(0)?)),
     Operator::new("Add", 7, |b, n| b.add(n.input(0)?, n.input(1)?)),
     Operator::new("Ceil", 6, |b, n| b.unary(ScalarOp::Ceil, n.input(0)?)),
     Operator::new("Div", 7, |b, n| b.div(n.input(0)?, n.input(1)?)).limits("Integer division by zero gives 0"),
-    Operator::multiple("Dropout", 7, dropout).limits("In training mode, only a ratio of 0"),
+    Operator::multiple("Dropout", 7, dropout).limits("Outside `castnet train`, training mode only with a ratio of 0"),
     Operator::new("Erf", 9, |b, n| as_float(b, n.input(0)?, |x| b.unary(ScalarOp::Erf, x))),
     Operator::new("Exp", 6, |b, n| b.unary(ScalarOp::Exp, n.input(0)?)),
     Operator::new("Expm1", 29, |b, n| b.unary(ScalarOp::Expm1, n.input(0)?)),
@@ -88,13 +89,25 @@ fn power(b: &Builder, n: &Node) -> Result<Value> {
 
 fn dropout(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    n.ignore_attributes(&["ratio", "seed"]);
-    n.ignore_input(1);
-    if n.has_input(2) && n.scalar(2)?.to_i64() != 0 {
-        ensure!(n.has_input(1) && n.scalar(1)?.to_f64() == 0.0, "training mode is not supported: export for inference");
+    n.ignore_attributes(&["seed"]);
+    let ratio =
+        n.optional_input(1)?.map_or_else(|| b.scalar(ElementType::F32, n.attribute_or("ratio", 0.5f32)?), Ok)?;
+    let mask = if n.opset < 10 { b.element(x) } else { ElementType::Bool };
+    match n.phase() {
+        Phase::AsStored if n.has_input(2) && n.scalar(2)?.to_i64() != 0 => ensure!(
+            n.has_input(1) && n.scalar(1)?.to_f64() == 0.0,
+            "training mode is only for `castnet train`: export the model for inference"
+        ),
+        &Phase::Training { seed, .. } => {
+            n.ignore_input(2);
+            // No other dropout starts from as many nodes, so no two share their noise.
+            let salt = (b.graph().len() as i64) << 40;
+            let (y, kept) = b.dropout(x, b.reshape(ratio, &[])?, b.add(seed, salt)?)?;
+            return Ok(vec![y, b.cast(kept, mask)?]);
+        }
+        Phase::AsStored | Phase::Inference => n.ignore_input(2),
     }
-    let mask = TensorType::new(if n.opset < 10 { b.element(x) } else { ElementType::Bool }, b.shape(x));
-    Ok(vec![x, b.full(&mask, 1)?])
+    Ok(vec![x, b.full(&TensorType::new(mask, b.shape(x)), 1)?])
 }
 
 #[cfg(test)]

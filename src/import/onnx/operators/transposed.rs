@@ -1,175 +1,17 @@
-//! Transposed convolution, as plain convolutions that multiply no inserted zeros.
-//!
-//! Tap `k` carries input entry `i` to output entry `i * stride + k * dilation`. So the output entries of one *phase*,
-//! which are those with the same remainder by the stride, are a convolution of stride 1 with some of the taps. Phases
-//! that have equally many taps share a convolution, each with filters of its own, and the results are interleaved.
-
-use std::ops::Range;
+//! Transposed convolution.
 
 use super::convolution::{add_bias, taps};
 use super::prelude::*;
-use super::window::{Spread, space, spread};
-use crate::graph::{Affine, View, WindowAxis};
+use super::window::{space, spread};
 
 pub(super) const OPERATORS: &[Operator] = &[Operator::new("ConvTranspose", 1, conv_transpose)];
-
-/// Up to this many phases of a grouped filter get a convolution each, which keeps a depthwise one depthwise.
-const MAX_SEPARATE_PHASES: usize = 64;
-/// The most convolutions for one node. Only a filter that is both strided and dilated comes near it.
-const MAX_CONVOLUTIONS: usize = 4096;
-
-/// Adjacent phases along one axis that share a convolution.
-#[derive(Clone)]
-struct Run {
-    phases: Range<usize>,
-    /// The first phase's first tap. Each further phase starts one tap later.
-    first_tap: usize,
-    /// The number of taps in each phase, which may be zero.
-    taps: usize,
-}
-
-/// One spatial axis. Its output is computed in *blocks*, which hold one entry of each phase.
-struct Axis {
-    window: WindowAxis,
-    blocks: Range<usize>,
-    runs: Vec<Run>,
-    /// The distance between the taps of a phase, in the filter and in the input.
-    tap_step: usize,
-    input_step: usize,
-}
-
-impl Axis {
-    fn new(Spread { window, extent }: Spread, longest_run: usize) -> Self {
-        let WindowAxis { size, stride, dilation, padding: [before, _] } = window;
-        let common = gcd(stride, dilation);
-        let tap_step = stride / common;
-        let mut starts: Vec<_> = (0..size.min(tap_step)).map(|tap| (tap * dilation % stride, tap)).collect();
-        starts.sort_unstable();
-        let (mut runs, mut next) = (Vec::<Run>::new(), 0);
-        let gap = |phases: Range<usize>| (!phases.is_empty()).then_some(Run { phases, first_tap: 0, taps: 0 });
-        for (phase, first_tap) in starts {
-            runs.extend(gap(next..phase));
-            next = phase + 1;
-            let taps = (size - first_tap).div_ceil(tap_step);
-            match runs.last_mut() {
-                Some(run) if dilation == 1 && run.taps == taps && run.phases.len() < longest_run => run.phases.end += 1,
-                _ => runs.push(Run { phases: phase..next, first_tap, taps }),
-            }
-        }
-        runs.extend(gap(next..stride));
-        let blocks = before / stride..(before + extent).div_ceil(stride);
-        Self { window, blocks, runs, tap_step, input_step: dilation / common }
-    }
-
-    /// The entries that `run` reads from an input of this extent, and the window that slides over them.
-    fn reads(&self, run: &Run, input: usize) -> Option<(Range<usize>, WindowAxis)> {
-        let delay = (run.first_tap * self.window.dilation / self.window.stride) as i64;
-        let start = self.blocks.start as i64 - delay - (run.taps.checked_sub(1)? * self.input_step) as i64;
-        let end = self.blocks.end as i64 - delay;
-        let inside = start.max(0)..end.min(input as i64);
-        let padding = [inside.start - start, end - inside.end].map(|amount| amount as usize);
-        let window = WindowAxis { size: run.taps, stride: 1, dilation: self.input_step, padding };
-        (!inside.is_empty()).then_some((inside.start as usize..inside.end as usize, window))
-    }
-}
-
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
-}
-
-struct Transposed<'b> {
-    b: &'b Builder,
-    x: Value,
-    /// `[c, m / groups, taps..]`
-    filter: Value,
-    groups: usize,
-    axes: Vec<Axis>,
-}
 
 fn conv_transpose(b: &Builder, n: &Node) -> Result<Value> {
     widened(b, n.input(0)?, |x| {
         let (filter, groups) = (b.widen(n.input(1)?)?, n.attribute_or("group", 1usize)?);
         let spreads = spread(n, &space(b, x)?, &taps(b, n, x, filter)?)?;
-        let (input, weights) = (b.shape(x), b.shape(filter));
-        let fits = weights[0] == input[1] && (1..=input[1].max(1)).contains(&groups) && input[1] % groups == 0;
-        ensure!(fits, "the filter {} does not fit the input {} in {groups} group(s)", b.ty(filter), b.ty(x));
-        let mut shape = vec![input[0], groups * weights[1]];
-        shape.extend(spreads.iter().map(|spread| spread.extent));
-        let zeros = b.full(&TensorType::new(b.element(x), &shape[..]), 0)?;
-        if b.ty(zeros).is_empty() || b.ty(x).is_empty() {
-            return add_bias(b, zeros, n.optional_input(2)?);
-        }
-
-        let phases = spreads.iter().map(|spread| spread.window.stride).fold(1, usize::saturating_mul);
-        let longest_run = if groups > 1 && phases <= MAX_SEPARATE_PHASES { 1 } else { usize::MAX };
-        let axes: Vec<Axis> = spreads.iter().map(|&spread| Axis::new(spread, longest_run)).collect();
-        let convolutions = axes.iter().map(|axis| axis.runs.len()).fold(1, usize::saturating_mul);
-        ensure!(convolutions <= MAX_CONVOLUTIONS, "its strides and dilations make too many distinct phases");
-        let mut whole = shape[..2].to_vec();
-        whole.extend(axes.iter().map(|axis| axis.blocks.len() * axis.window.stride));
-        let y = b.reshape(Transposed { b, x, filter, groups, axes }.interleaved(&[])?, &whole)?;
-        let y = spreads.iter().enumerate().try_fold(y, |y, (i, Spread { window, extent })| {
-            b.strided_slice(y, 2 + i, window.padding[0] % window.stride, 1, *extent)
-        })?;
-        add_bias(b, y, n.optional_input(2)?)
+        add_bias(b, b.conv_transpose(x, filter, &spreads, groups)?, n.optional_input(2)?)
     })
-}
-
-impl Transposed<'_> {
-    /// `[n, m, (block, phase)..]`, for the `chosen` runs along the first axes and every phase along the others.
-    fn interleaved(&self, chosen: &[&Run]) -> Result<Value> {
-        let Some(axis) = self.axes.get(chosen.len()) else { return self.convolved(chosen) };
-        let parts = axis.runs.iter().map(|run| self.interleaved(&[chosen, &[run]].concat()));
-        self.b.concat(&parts.collect::<Result<Vec<_>>>()?, 3 + 2 * chosen.len())
-    }
-
-    /// `[n, m, (block, phase)..]`, for one run along each axis.
-    fn convolved(&self, runs: &[&Run]) -> Result<Value> {
-        let &Self { b, mut x, groups, .. } = self;
-        let (input, columns) = (b.shape(x), b.shape(self.filter)[1]);
-        let pairs = self.axes.iter().zip(runs).flat_map(|(axis, run)| [axis.blocks.len(), run.phases.len()]);
-        let shape: Vec<usize> = [input[0], groups * columns].into_iter().chain(pairs).collect();
-        let mut window = Vec::new();
-        for (i, (axis, run)) in self.axes.iter().zip(runs).enumerate() {
-            let Some((entries, slide)) = axis.reads(run, input[2 + i]) else {
-                return b.full(&TensorType::new(b.element(x), shape), 0);
-            };
-            x = b.slice(x, 2 + i, entries)?;
-            window.push(slide);
-        }
-        let y = b.conv(x, self.filters(runs)?, &window, groups)?;
-
-        // One view splits the channels, where a reshape would hide that they stay the innermost axis.
-        let split = [&[input[0], groups, columns], &shape[2..]].concat();
-        let rank = split.len();
-        let blocks = (0..runs.len()).map(|i| 3 + 2 * i);
-        let mut coordinates: Vec<Affine> = [0, 2].into_iter().chain(blocks).map(|i| Affine::axis(i, rank)).collect();
-        let mut step = columns;
-        for outer in (0..runs.len()).rev().map(|i| 4 + 2 * i).chain([1]) {
-            coordinates[1].steps[outer] = step as i64;
-            step *= split[outer];
-        }
-        b.reshape(b.view(y, View { shape: split, coordinates })?, &shape)
-    }
-
-    /// The filters `[(group, phase.., column), c / groups, taps..]` of these runs, with their taps reversed.
-    fn filters(&self, runs: &[&Run]) -> Result<Value> {
-        let (source, count) = (self.b.shape(self.filter), runs.len());
-        let (depth, columns) = (source[0] / self.groups, source[1]);
-        let (phases, taps): (Vec<usize>, Vec<usize>) = runs.iter().map(|run| (run.phases.len(), run.taps)).unzip();
-        let shape = [&[self.groups], &phases[..], &[columns, depth], &taps].concat();
-        let rank = shape.len();
-        let mut coordinates = vec![Affine::axis(count + 2, rank), Affine::axis(count + 1, rank)];
-        coordinates[0].steps[0] = depth as i64;
-        for (i, (axis, run)) in self.axes.iter().zip(runs).enumerate() {
-            let last_tap = run.first_tap + (run.taps - 1) * axis.tap_step;
-            let mut tap = Affine { offset: last_tap as i64, ..Affine::axis(1 + i, rank) };
-            tap.steps[count + 3 + i] = -(axis.tap_step as i64);
-            coordinates.push(tap);
-        }
-        let merged = [&[shape[..count + 2].iter().product(), depth], &taps[..]].concat();
-        self.b.reshape(self.b.view(self.filter, View { shape, coordinates })?, &merged)
-    }
 }
 
 #[cfg(test)]

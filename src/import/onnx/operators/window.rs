@@ -1,7 +1,7 @@
 //! The attributes that say how a window slides, which convolutions and pools share.
 
 use super::prelude::*;
-use crate::graph::WindowAxis;
+use crate::graph::{Spread, WindowAxis};
 
 /// Keeps the arithmetic on a window's numbers far from overflow.
 const MAX_NUMBER: usize = i32::MAX as usize;
@@ -42,15 +42,6 @@ pub(super) fn window(n: &Node, space: &[usize], taps: &[usize]) -> Result<Vec<Wi
         automatic(axis, padding)
     };
     stated.into_iter().zip(space).map(slide).collect()
-}
-
-/// One axis of an operator that spreads each input entry over a window of its output.
-#[derive(Clone, Copy)]
-pub(super) struct Spread {
-    /// Its padding is what is cut from the output.
-    pub window: WindowAxis,
-    /// The output's extent. It may reach past the last window.
-    pub extent: usize,
 }
 
 /// As [`window`], for the transposed operator, which also has `output_padding` and `output_shape`.

@@ -1,0 +1,33 @@
+//! Noise. Compiled code keeps no state, so each number is a hash of a seed and of its own position.
+
+use super::{Builder, Operand, Result, ScalarOp, Value};
+use crate::tensor::ElementType;
+
+impl Builder {
+    /// Sets each element of `x` to 0 with probability `ratio`, and scales the rest to keep the mean. Returns that, and
+    /// which elements were kept. The `i64` scalar `seed` decides which those are.
+    pub fn dropout(&self, x: Value, ratio: impl Into<Operand>, seed: Value) -> Result<(Value, Value)> {
+        let ratio = self.cast(self.operand(ratio.into(), ElementType::F32)?, ElementType::F32)?;
+        let kept = self.less_equal(ratio, self.uniform_noise(&self.shape(x), seed)?)?;
+        let wide = self.widen(x)?;
+        let factor = self.cast(self.div(1, self.sub(1, ratio)?)?, self.element(wide))?;
+        Ok((self.cast(self.select(kept, self.mul(wide, factor)?, 0)?, self.element(x))?, kept))
+    }
+
+    /// `f32` numbers from 0 to below 1, as SplitMix64 would give them.
+    fn uniform_noise(&self, shape: &[usize], seed: Value) -> Result<Value> {
+        let shifted = |x: Value, bits: u64| self.map(ScalarOp::Shr, &[x.into(), bits.into()]);
+        let stirred = |x: Value, bits: u64| self.map(ScalarOp::Xor, &[x.into(), shifted(x, bits)?.into()]);
+        let mixed = |x: Value| {
+            let x = self.mul(self.cast(x, ElementType::U64)?, 0x9e37_79b9_7f4a_7c15u64)?;
+            stirred(
+                self.mul(stirred(self.mul(stirred(x, 30)?, 0xbf58_476d_1ce4_e5b9u64)?, 27)?, 0x94d0_49bb_1331_11ebu64)?,
+                31,
+            )
+        };
+        let positions = self.iota(&[shape.iter().product()], 0)?;
+        let bits = mixed(self.add(positions, self.cast(mixed(seed)?, ElementType::I64)?)?)?;
+        let steps = self.cast(self.cast(shifted(bits, 40)?, ElementType::I32)?, ElementType::F32)?;
+        self.reshape(self.mul(steps, 0.5f64.powi(24))?, shape)
+    }
+}

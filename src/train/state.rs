@@ -1,0 +1,135 @@
+//! The placeholders that all the steps of a module share.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use super::weights::{matches, survey};
+use super::{Optimizer, TrainOptions, Weight};
+use crate::graph::{Function, Graph, GraphError, Module, Placeholder, Result, ensure};
+use crate::tensor::{ElementType, Tensor, TensorType};
+
+pub(super) struct State {
+    pub tensors: Vec<Changing>,
+    pub learning_rate: Placeholder,
+    /// The `i64` number of steps made so far.
+    pub count: Placeholder,
+    pub initial: Vec<(Placeholder, Tensor)>,
+    /// Every name of the original module, and those of the shared placeholders.
+    taken: HashSet<String>,
+}
+
+/// A tensor of the model that steps change.
+pub(super) struct Changing {
+    pub weight: Weight,
+    /// The constant that it takes the place of, unless it was a placeholder already.
+    pub constant: Option<Tensor>,
+    /// The optimizer's tensors for it, or `None` for a running statistic.
+    pub optimizer: Option<Vec<Placeholder>>,
+}
+
+/// The graph that computes a function's first output during training, and then its updates.
+pub(super) fn training_graph(Function { graph, training_form, .. }: &Function) -> Result<Graph> {
+    training_form
+        .as_ref()
+        .map_or_else(|| graph.extract(&graph.parameters, &graph.results[..1]), |form| Ok(form.graph.clone()))
+}
+
+impl State {
+    /// Finds what to train in `original`, and adds its placeholders to `module`.
+    pub fn new(original: &Module, module: &mut Module, options: &TrainOptions) -> Result<Self> {
+        let (constants, statistics) = named_constants(original)?;
+        let marked: Vec<_> = original.placeholders().filter(|(_, info)| info.is_trainable).collect();
+        let names = || constants.iter().map(|(name, ..)| &**name).chain(marked.iter().map(|(_, info)| &*info.name));
+        for pattern in &options.frozen {
+            ensure!(names().any(|name| matches(pattern, name)), "no tensor of the model matches {pattern:?}");
+        }
+        let is_free = |name: &str| !options.frozen.iter().any(|pattern| matches(pattern, name));
+
+        let mut taken: HashSet<String> = original.placeholders().map(|(_, info)| info.name.clone()).collect();
+        taken.extend(names().map(str::to_owned));
+        let mut add = |module: &mut Module, name: &str, ty: TensorType| {
+            let name = unique(&taken, name);
+            taken.insert(name.clone());
+            module.add_placeholder(&name, ty)
+        };
+        let learning_rate = add(module, "learning_rate", TensorType::new(ElementType::F32, []));
+        let count = add(module, "step_count", TensorType::new(ElementType::I64, []));
+        let (mut tensors, mut initial) = (Vec::new(), vec![(count, Tensor::scalar(ElementType::I64, 0))]);
+
+        let mut found = Vec::new();
+        for (placeholder, info) in marked.iter().filter(|(_, info)| is_free(&info.name)) {
+            ensure!(info.ty.element.is_float(), "{:?} is trainable, but holds {}", info.name, info.ty.element);
+            found.push((&*info.name, &info.ty, *placeholder, None));
+        }
+        let changes = |(name, _, is_weight): &&Named| (*is_weight || statistics.contains(name)) && is_free(name);
+        for (name, tensor, _) in constants.iter().filter(changes) {
+            let value = tensor.converted(widened(tensor.ty()).element)?;
+            let placeholder = module.add_placeholder(name, value.ty().clone());
+            initial.push((placeholder, value));
+            found.push((name, tensor.ty(), placeholder, Some(tensor.clone())));
+        }
+        for (name, ty, placeholder, constant) in found {
+            let is_weight = !statistics.contains(name);
+            let mut beside = |suffix: &str| add(module, &format!("{name}.{suffix}"), widened(ty));
+            let gradient = (is_weight && options.optimizer == Optimizer::Gradients).then(|| beside("gradient"));
+            let optimizer: Option<Vec<_>> =
+                is_weight.then(|| options.optimizer.state_names().iter().map(|suffix| beside(suffix)).collect());
+            for &state in optimizer.iter().flatten() {
+                initial.push((state, Tensor::zeros(widened(ty))?));
+            }
+            let weight = Weight { name: name.to_owned(), ty: ty.clone(), placeholder, gradient };
+            tensors.push(Changing { weight, constant, optimizer });
+        }
+        ensure!(tensors.iter().any(|tensor| tensor.optimizer.is_some()), "the model has no weights left to train");
+        Ok(Self { tensors, learning_rate, count, initial, taken })
+    }
+
+    /// `name`, or a name like it that the model and the shared placeholders do not have.
+    pub fn unique(&self, name: &str) -> String {
+        unique(&self.taken, name)
+    }
+}
+
+fn unique(taken: &HashSet<String>, name: &str) -> String {
+    (0..).map(|length| name.to_owned() + &"_".repeat(length)).find(|name| !taken.contains(name)).expect("one is free")
+}
+
+fn widened(ty: &TensorType) -> TensorType {
+    TensorType::new(if ty.element == ElementType::F64 { ty.element } else { ElementType::F32 }, &ty.shape[..])
+}
+
+/// A constant, and whether it is used as a weight.
+type Named = (Arc<str>, Tensor, bool);
+
+/// The named constants that training reads, in order of first use, and the names of the running statistics.
+fn named_constants(module: &Module) -> Result<(Vec<Named>, BTreeSet<Arc<str>>)> {
+    let (mut constants, mut positions, mut ambiguous): (Vec<Named>, _, _) = (Vec::new(), HashMap::new(), Vec::new());
+    let mut statistics = BTreeSet::new();
+    for function in module.functions() {
+        ensure!(!function.outputs().is_empty(), "the function {:?} has no output to take a loss of", function.name());
+        statistics.extend(function.training_form.iter().flat_map(|form| form.updated.iter().cloned()));
+        let graph = training_graph(function)?;
+        let mut note = |name: &Arc<str>, tensor: &Tensor, is_weight: bool| {
+            let position = *positions.entry(name.clone()).or_insert(constants.len());
+            match constants.get_mut(position) {
+                Some((_, known, _)) if known != tensor => ambiguous.push(position),
+                Some((.., was_weight)) => *was_weight |= is_weight,
+                None => constants.push((name.clone(), tensor.clone(), is_weight)),
+            }
+        };
+        let (output, updates) = graph.results.split_at(1);
+        survey(&graph.extract(&graph.parameters, output)?, &mut note);
+        survey(&graph.extract(&graph.parameters, updates)?, &mut |name, tensor, _| note(name, tensor, false));
+    }
+    if let Some((name, ..)) = constants.iter().find(|(name, _, is_weight)| *is_weight && statistics.contains(name)) {
+        let advice = "the exporter has merged equal tensors, so export the model again with distinct values";
+        return Err(GraphError::new(format!("{name:?} is both a weight and a running statistic: {advice}")));
+    }
+    if let Some((name, ..)) =
+        ambiguous.into_iter().map(|position| &constants[position]).find(|(.., is_weight)| *is_weight)
+    {
+        return Err(GraphError::new(format!("two different weights are named {name:?}")));
+    }
+    constants.reverse();
+    Ok((constants, statistics))
+}

@@ -1,0 +1,70 @@
+//! Tells a model's weights from its other constants, which a file stores alike.
+//!
+//! A weight is a named tensor of floats that reaches the computation as a filter, a factor, a term or a table. So these
+//! are not: what only divides or is subtracted (scales, means), what only passes through a square root (variances), the
+//! scale of an integer tensor, a bound, an exponent, a mask of huge numbers, and a single number, unless it is the
+//! filter or the bias of a product.
+
+use std::sync::Arc;
+
+use crate::graph::{Graph, Literal, Node, Op, ScalarOp, Value};
+use crate::tensor::Tensor;
+
+/// Masks stand for minus infinity with numbers at least this large. Weights never come near it.
+const MASK_MAGNITUDE: f64 = 1e4;
+
+/// Calls `visit` with each named constant of `graph` and of its regions, and with whether it is used as a weight.
+pub(super) fn survey(graph: &Graph, visit: &mut dyn FnMut(&Arc<str>, &Tensor, bool)) {
+    let is_constant = graph.constant_nodes();
+    // Whether each constant value is used as a weight, and whether directly by a product.
+    let (mut is_used, mut is_in_product) = (vec![false; graph.len()], vec![false; graph.len()]);
+    for (value, node) in graph.nodes().rev() {
+        let v = value.index();
+        node.op.regions().into_iter().for_each(|region| survey(region, visit));
+        for (position, input) in node.inputs.iter().enumerate() {
+            is_used[input.index()] |= (is_used[v] || !is_constant[v]) && takes_weight(graph, node, position);
+            is_in_product[input.index()] |= match node.op {
+                Op::Dot | Op::Conv { .. } => true,
+                Op::Map(ScalarOp::Add) => is_product(graph, node.inputs[1 - position]),
+                Op::View(_) | Op::Reshape(_) | Op::Map(ScalarOp::Cast(_)) => is_in_product[v],
+                _ => false,
+            };
+        }
+        if let Op::Constant(Literal { name: Some(name), tensor }) = &node.op {
+            let has_size = tensor.len() > 1 || (tensor.len() == 1 && tensor.ty().rank() > 0 && is_in_product[v]);
+            let is_plausible = || tensor.scalars().all(|x| x.to_f64().abs() < MASK_MAGNITUDE);
+            visit(name, tensor, tensor.element().is_float() && is_used[v] && has_size && is_plausible());
+        }
+    }
+}
+
+fn takes_weight(graph: &Graph, node: &Node, position: usize) -> bool {
+    use ScalarOp::*;
+    match node.op {
+        Op::Map(Sub | Div) | Op::View(_) | Op::Gather => position == 0,
+        Op::Map(Mul) => !is_from_integers(graph, node.inputs[1 - position]),
+        Op::Map(Sqrt | Pow | Min | Max | Rem | Floor | Ceil | Round | Bitcast(_)) => false,
+        _ => node.ty.element.is_float() || !node.op.regions().is_empty(),
+    }
+}
+
+fn unmoved(graph: &Graph, mut value: Value) -> &Node {
+    while graph[value].op.is_movement(graph[value].inputs.len()) {
+        value = graph[value].inputs[0];
+    }
+    &graph[value]
+}
+
+fn is_product(graph: &Graph, value: Value) -> bool {
+    matches!(unmoved(graph, value).op, Op::Dot | Op::Conv { .. })
+}
+
+fn is_from_integers(graph: &Graph, value: Value) -> bool {
+    let node = unmoved(graph, value);
+    matches!(node.op, Op::Map(ScalarOp::Cast(_))) && graph[node.inputs[0]].ty.element.is_integer()
+}
+
+/// Whether `name` fits `pattern`, in which `*` stands for any text and `?` for any character.
+pub(super) fn matches(pattern: &str, name: &str) -> bool {
+    pattern == name || wildmatch::WildMatch::new(pattern).matches(name)
+}

@@ -95,11 +95,13 @@ pub(super) fn preferred_axes(graph: &Graph) -> Vec<Option<usize>> {
     let mut preferred: Vec<Option<usize>> = Vec::with_capacity(graph.len());
     for ((_, node), feeds_window) in graph.nodes().zip(feeds_window(graph)) {
         let channels = (feeds_window && matches!(node.op, Op::Map(_) | Op::Gather | Op::Concat { .. })).then_some(1);
-        let inherited = node.inputs.iter().find_map(|&input| Some((preferred[input.index()]?, &graph[input].ty.shape)));
+        // A broadcast is read as fast in any order, so it decides only if nothing else does.
+        let operands = node.inputs.iter().filter(|input| preferred[input.index()].is_some());
+        let leader = operands.min_by_key(|&&input| graph.as_view(input).is_some_and(|(view, _)| view.is_broadcast()));
+        let inherited = leader.and_then(|&input| Some((preferred[input.index()]?, &graph[input].ty.shape)));
         let shape = &node.ty.shape;
         let follow = |(axis, source): (usize, &Vec<usize>)| match &node.op {
             Op::Map(_) | Op::Concat { .. } | Op::Cumulate { .. } => Some(axis),
-            Op::View(view) if view.is_broadcast() => None,
             Op::View(view) => view.coordinates[axis].steps.iter().position(|&step| step == 1),
             Op::Unview { view, .. } => view.coordinates.iter().position(|coordinate| coordinate.steps[axis] == 1),
             Op::Reshape(_) => {

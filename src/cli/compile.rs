@@ -4,13 +4,15 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use castnet::stub::RuntimeBundle;
+use castnet::train::differentiate;
 use castnet::{Compiled, Weights, symbol_prefix};
 
 use super::inputs::Named;
 use super::model::{ModelFlags, Source};
 use super::staged::Staged;
+use super::training::TrainingFlags;
 use super::{Usage, extension, text};
 
 #[derive(clap::Args)]
@@ -30,6 +32,11 @@ pub struct Arguments {
     /// Add an entry point that reports each kernel as it runs
     #[arg(long)]
     instrument: bool,
+    /// Also emit the functions `step`, which trains on one batch, and `init`, which writes its first state
+    #[arg(long)]
+    train: bool,
+    #[command(flatten)]
+    training: TrainingFlags,
     #[command(flatten)]
     model: ModelFlags,
 }
@@ -50,9 +57,17 @@ impl Arguments {
             _ => bail!(Usage("the output must end in .o for an object, or in .cnb for a block stream")),
         };
         ensure!(!is_stream || self.weights == Placement::Embed, Usage("a block stream always holds its weights"));
+        ensure!(self.train || self.training == TrainingFlags::default(), Usage("the training flags need --train"));
+        let options = self.training.options()?;
 
-        let source = Source::open(&self.path, &self.model)?;
-        let compiled = source.compile(&source.import(&Named::new())?, self.instrument.into())?;
+        let mut source = Source::open(&self.path, &self.model)?;
+        source.options.training = self.train && !self.training.inference_mode;
+        let mut module = source.import(&Named::new())?;
+        if self.train {
+            let standalone = differentiate(&module, &options).and_then(|training| training.standalone());
+            module = standalone.with_context(|| self.path.display().to_string())?;
+        }
+        let compiled = source.compile(&module, self.instrument.into())?;
         let image = compiled.image();
         let mut staged = Staged::default();
         if is_stream {

@@ -16,6 +16,7 @@ mod runner;
 mod staged;
 mod subject;
 mod text;
+mod training;
 
 use std::io::{self, Write};
 use std::panic;

@@ -2,12 +2,12 @@
 //!
 //! A weight is a named tensor of floats that reaches the computation as a filter, a factor, a term or a table. So these
 //! are not: what only divides or is subtracted (scales, means), what only passes through a square root (variances), the
-//! scale of an integer tensor, a bound, an exponent, a mask of huge numbers, and a single number, unless it is the
-//! filter or the bias of a product.
+//! scale of an integer tensor, a bound, an exponent, a mask of huge numbers, zeros that a loop only starts from, and a
+//! single number, unless it is the filter or the bias of a product.
 
 use std::sync::Arc;
 
-use crate::graph::{Graph, Literal, Node, Op, ScalarOp, Value};
+use crate::graph::{Graph, Literal, Loop, Node, Op, ScalarOp, Value};
 use crate::tensor::Tensor;
 
 /// Masks stand for minus infinity with numbers at least this large. Weights never come near it.
@@ -44,6 +44,7 @@ fn takes_weight(graph: &Graph, node: &Node, position: usize) -> bool {
         Op::Map(Sub | Div) | Op::View(_) | Op::Gather => position == 0,
         Op::Map(Mul) => !is_from_integers(graph, node.inputs[1 - position]),
         Op::Map(Sqrt | Pow | Min | Max | Rem | Floor | Ceil | Round | Bitcast(_)) => false,
+        Op::Loop(Loop { carried, .. }) if position <= carried => !is_zeros(graph, node.inputs[position]),
         _ => node.ty.element.is_float() || !node.op.regions().is_empty(),
     }
 }
@@ -57,6 +58,11 @@ fn unmoved(graph: &Graph, mut value: Value) -> &Node {
 
 fn is_product(graph: &Graph, value: Value) -> bool {
     matches!(unmoved(graph, value).op, Op::Dot | Op::Conv { .. })
+}
+
+/// Exporters store the first state of a recurrent layer, which is zeros, as they store a weight.
+fn is_zeros(graph: &Graph, value: Value) -> bool {
+    matches!(&unmoved(graph, value).op, Op::Constant(Literal { tensor, .. }) if tensor.scalars().all(|x| x.to_f64() == 0.0))
 }
 
 fn is_from_integers(graph: &Graph, value: Value) -> bool {

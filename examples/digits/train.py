@@ -1,4 +1,4 @@
-"""Trains the digit classifier, and writes it and a sample beside this file.
+"""Trains the digit classifier, and writes it, its data and a sample beside this file.
 
 Needs torch, onnx, onnxscript and scikit-learn, which ships the data. README.md credits it.
 """
@@ -58,7 +58,10 @@ def export(model: Classifier, example: torch.Tensor) -> None:
 def main() -> None:
     torch.manual_seed(0)
     digits = load_digits()
-    images, labels = torch.tensor(digits.images[:, None], dtype=torch.float32), torch.tensor(digits.target)
+    # The images come grouped by writer. Shuffled, the last of them are a fair sample of all.
+    records = np.random.default_rng(0).permutation(np.column_stack([digits.data, digits.target]).astype(np.uint8))
+    records.tofile(FOLDER / "digits.bin")
+    images, labels = torch.tensor(records[:, :-1]).float().reshape(-1, 1, 8, 8), torch.tensor(records[:, -1]).long()
     model = train(images[:-HELD_OUT], labels[:-HELD_OUT])
 
     images, labels = images[-HELD_OUT:], labels[-HELD_OUT:]

@@ -1,6 +1,6 @@
 //! The examples, run as their documentation says.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 #[path = "../../examples/jit.rs"]
@@ -31,6 +31,13 @@ fn compile_digits(to: &Path) {
     output(castnet(&["compile", "digits.onnx", "--dim", "batch=1", "-o"]).arg(to));
 }
 
+/// Builds a C example with an object and its header, which are in `folder`.
+fn link(folder: &Path, source: &str, object: &str) -> PathBuf {
+    let flags = ["-Wall", "-Wextra", "-Werror", "-I.", object, "-o", "program"];
+    output(Command::new("cc").current_dir(folder).arg(Path::new(DIGITS).join(source)).args(flags));
+    folder.join("program")
+}
+
 #[test]
 fn the_classifier_gives_the_scores_that_pytorch_gave() {
     output(&mut castnet(&["verify", "digits.onnx", "seven.npz"]));
@@ -41,9 +48,24 @@ fn the_classifier_gives_the_scores_that_pytorch_gave() {
 fn a_c_program_classifies_the_digit() {
     let folder = tempfile::tempdir().unwrap();
     compile_digits(&folder.path().join("digits.o"));
-    let flags = ["-Wall", "-Wextra", "-Werror", "-I.", "digits.o", "-o", "digits"];
-    output(Command::new("cc").current_dir(&folder).arg(Path::new(DIGITS).join("main.c")).args(flags));
-    assert_eq!(output(&mut Command::new(folder.path().join("digits"))), "The digit is 7.\n");
+    assert_eq!(output(&mut Command::new(link(folder.path(), "main.c", "digits.o"))), "The digit is 7.\n");
+}
+
+#[test]
+fn a_c_program_trains_the_classifier() {
+    let folder = tempfile::tempdir().unwrap();
+    output(
+        castnet(&["compile", "digits.onnx", "--dim", "batch=30", "--train", "-o"]).arg(folder.path().join("trainer.o")),
+    );
+    let program = link(folder.path(), "finetune.c", "trainer.o");
+    let accuracies = |flags: &[&str]| -> Vec<f64> {
+        let report = output(Command::new(&program).current_dir(DIGITS).arg("digits.bin").args(flags));
+        let numbers: Vec<f64> = report.split(' ').filter_map(|word| word.parse().ok()).collect();
+        numbers.chunks(2).map(|counts| counts[0] / counts[1]).collect()
+    };
+    let (tuned, learned) = (accuracies(&[]), accuracies(&["--random", "1"]));
+    assert!(matches!(tuned[..], [0.97..=1.0, 0.97..=1.0]), "{tuned:?}");
+    assert!(matches!(learned[..], [0.0..0.3, 0.97..=1.0]), "{learned:?}");
 }
 
 #[test]

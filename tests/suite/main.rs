@@ -10,6 +10,7 @@ mod math;
 mod object;
 mod optimizer;
 mod planner;
+mod pytorch;
 mod runtime;
 mod stored_types;
 mod stress;

@@ -11,8 +11,8 @@ void digits(void) {
 #include "seven.txt"
     };
     /* The scores in seven.npz. */
-    static const float expected[10] = {-18.110798, -21.906492, -17.924603, -12.703397, -12.844438,
-                                       -10.659768, -27.289923, 11.279083,  -11.439032, -19.24191};
+    static const float expected[10] = {-16.810503, -20.684914, -8.576986, -19.075806, -17.37771,
+                                       -28.325897, -35.179531, 10.982762, -8.885784,  -8.164724};
     onnxGraph graph = load("digits.onnx", NULL);
     for (uint64_t batch = 1; batch <= 2; batch++) {
         /* On the heap, where valgrind sees their ends. */

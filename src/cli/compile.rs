@@ -6,7 +6,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use castnet::stub::RuntimeBundle;
-use castnet::train::differentiate;
 use castnet::{Compiled, Weights, symbol_prefix};
 
 use super::inputs::Named;
@@ -58,13 +57,13 @@ impl Arguments {
         };
         ensure!(!is_stream || self.weights == Placement::Embed, Usage("a block stream always holds its weights"));
         ensure!(self.train || self.training == TrainingFlags::default(), Usage("the training flags need --train"));
-        let options = self.training.options()?;
+        self.training.options()?;
 
         let mut source = Source::open(&self.path, &self.model)?;
-        source.options.training = self.train && !self.training.inference_mode;
+        source.options.training = self.train;
         let mut module = source.import(&Named::new())?;
         if self.train {
-            let standalone = differentiate(&module, &options).and_then(|training| training.standalone());
+            let standalone = self.training.differentiate(module).and_then(|training| Ok(training.standalone()?));
             module = standalone.with_context(|| self.path.display().to_string())?;
         }
         let compiled = source.compile(&module, self.instrument.into())?;

@@ -15,6 +15,9 @@ use super::{Usage, extension, text};
 /// Tensors by the model's names for them.
 pub type Named = BTreeMap<String, Tensor>;
 
+/// The shapes of inputs, by name.
+pub type Shapes = BTreeMap<String, Vec<usize>>;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Inputs")]
 pub struct InputFlags {
@@ -81,18 +84,23 @@ pub fn split_assignment<'a>(flag: &str, text: &'a str, names: &'a [String]) -> R
 
 /// Reads the inputs or the outputs that a set has.
 pub fn read_set(path: &Path, role: Role, names: &Names) -> Result<Named> {
-    let (kind, declared, wanted) = match role {
-        Role::Input => ("input", &names.declared, &names.inputs),
-        Role::Output => ("output", &names.outputs, &names.outputs),
-    };
     let is_folder = path.is_dir();
     ensure!(
         is_folder || !matches!(extension(path).as_str(), "npy" | "pb"),
         "{} is one tensor, not a set: pass it with --input",
         path.display()
     );
-    let mut entries = if is_folder { tensor_file::read_folder(path, role)? } else { tensor_file::read_archive(path)? };
+    let entries = if is_folder { tensor_file::read_folder(path, role)? } else { tensor_file::read_archive(path)? };
+    assign(entries, path, role, names)
+}
 
+/// Gives the model's names to the `entries` of the set at `path`, and drops those that it has no use for.
+pub fn assign(mut entries: Vec<(String, Tensor)>, path: &Path, role: Role, names: &Names) -> Result<Named> {
+    let (kind, declared, wanted) = match role {
+        Role::Input => ("input", &names.declared, &names.inputs),
+        Role::Output => ("output", &names.outputs, &names.outputs),
+    };
+    let is_folder = path.is_dir();
     let found: BTreeSet<&String> = entries.iter().map(|(name, _)| name).collect();
     let names_fit = found.len() == entries.len()
         && (wanted.iter().all(|name| found.contains(name)) || found.iter().all(|name| declared.contains(name)));

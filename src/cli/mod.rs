@@ -7,6 +7,7 @@ mod bench;
 mod compile;
 mod inspect;
 mod run;
+mod train;
 mod verify;
 
 mod compare;
@@ -40,6 +41,8 @@ enum Command {
     Bench(bench::Arguments),
     /// Show inputs, outputs, sizes, kernels and the memory plan
     Inspect(inspect::Arguments),
+    /// Train a model's weights on labelled samples
+    Train(train::Arguments),
 }
 
 /// Arguments that are each well formed, but cannot be used together.
@@ -70,6 +73,7 @@ fn execute(command: &Command) -> Result<()> {
         Command::Verify(arguments) => arguments.execute(&mut out),
         Command::Bench(arguments) => arguments.execute(&mut out),
         Command::Inspect(arguments) => arguments.execute(&mut out),
+        Command::Train(arguments) => arguments.execute(&mut out),
     };
     let printed = match io::stdout().write_all(out.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

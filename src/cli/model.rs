@@ -11,7 +11,7 @@ use castnet::{
 };
 use clap::builder::PossibleValuesParser;
 
-use super::inputs::split_assignment;
+use super::inputs::{Names, Shapes, split_assignment};
 use super::staged::{Staged, cannot_write};
 use super::text;
 
@@ -63,7 +63,7 @@ impl From<bool> for Tracing {
 
 /// A model's file, with the flags that say how to import and compile it.
 pub struct Source<'a> {
-    path: &'a Path,
+    pub path: &'a Path,
     flags: &'a ModelFlags,
     pub file: ModelFile,
     pub options: ImportOptions,
@@ -89,12 +89,26 @@ impl<'a> Source<'a> {
         Ok(Self { path, flags, file, options, target })
     }
 
+    pub fn names(&self) -> Names {
+        let declared: Vec<String> = self.file.inputs().iter().map(|input| input.name.clone()).collect();
+        let inputs = declared.iter().filter(|name| !self.options.constants.contains_key(*name));
+        let outputs = self.file.outputs().iter().map(|output| output.name.clone()).collect();
+        Names { inputs: inputs.cloned().collect(), declared, outputs }
+    }
+
     /// Imports the model, with the shapes of `inputs` fixing what the flags leave open.
     pub fn import(&self, inputs: &BTreeMap<String, Tensor>) -> Result<Module> {
+        let mut shapes: Shapes = inputs.iter().map(|(name, tensor)| (name.clone(), tensor.shape().to_vec())).collect();
+        shapes.extend(self.options.shapes.clone());
+        self.import_shaped(&shapes)
+    }
+
+    /// Imports the model with inputs of these shapes, in place of any that `--shape` gives them.
+    pub fn import_shaped(&self, shapes: &Shapes) -> Result<Module> {
         let mut options = self.options.clone();
         for declared in self.file.inputs() {
-            let Some(shape) = inputs.get(&declared.name).map(Tensor::shape) else { continue };
-            options.shapes.entry(declared.name.clone()).or_insert_with(|| shape.to_vec());
+            let Some(shape) = shapes.get(&declared.name) else { continue };
+            options.shapes.insert(declared.name.clone(), shape.clone());
             // Of several sizes, only the one that will run is worth compiling.
             for (dimension, size) in declared.shape.iter().flatten().zip(shape) {
                 if let Dimension::Named(name) = dimension
@@ -112,6 +126,14 @@ impl<'a> Source<'a> {
         let mut options = CompileOptions::new(self.target.clone());
         options.optimize = !self.flags.no_optimize;
         options
+    }
+
+    /// Writes the dumps that the flags ask for, if there are any.
+    pub fn dump(&self, module: &Module) -> Result<()> {
+        if !self.flags.dump.is_empty() || self.flags.dump_dir.is_some() {
+            self.compile(module, Tracing::Off)?;
+        }
+        Ok(())
     }
 
     /// Compiles the module, and writes the dumps that the flags ask for.

@@ -98,12 +98,7 @@ impl SubjectFlags {
 impl Subject<'_> {
     pub fn names(&self) -> Names {
         match &self.content {
-            Content::Model(source) => {
-                let declared: Vec<String> = source.file.inputs().iter().map(|input| input.name.clone()).collect();
-                let inputs = declared.iter().filter(|name| !source.options.constants.contains_key(*name));
-                let outputs = source.file.outputs().iter().map(|output| output.name.clone()).collect();
-                Names { inputs: inputs.cloned().collect(), declared, outputs }
-            }
+            Content::Model(source) => source.names(),
             Content::Stream(model) => runner::names(&model.functions()[0].bundle),
         }
     }
@@ -160,6 +155,6 @@ pub fn interpreted(module: &Module, inputs: &Named) -> Result<Runner> {
     Runner::choose(functions.collect::<Result<_, _>>()?, inputs)
 }
 
-fn parse_threads(text: &str) -> Result<NonZeroUsize, &'static str> {
+pub fn parse_threads(text: &str) -> Result<NonZeroUsize, &'static str> {
     text.parse().ok().filter(|threads: &NonZeroUsize| threads.get() <= 1024).ok_or("expected a number from 1 to 1024")
 }

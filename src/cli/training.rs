@@ -1,7 +1,8 @@
 //! The flags that `train` and `compile --train` share, which say what a training step does.
 
 use anyhow::{Result, bail};
-use castnet::train::{Loss, Optimizer, TrainOptions};
+use castnet::Module;
+use castnet::train::{Loss, Optimizer, TrainOptions, Training, differentiate};
 
 use super::Usage;
 
@@ -31,7 +32,7 @@ pub struct TrainingFlags {
     seed: Option<u32>,
     /// Keep batch normalization and dropout in inference mode, and the running statistics as they are
     #[arg(long)]
-    pub inference_mode: bool,
+    inference_mode: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -67,6 +68,14 @@ impl TrainingFlags {
         options.frozen.clone_from(&self.freeze);
         options.seed = self.seed.unwrap_or(0);
         Ok(options)
+    }
+
+    /// Adds the steps to a module that was imported for training.
+    pub fn differentiate(&self, mut module: Module) -> Result<Training> {
+        if self.inference_mode {
+            module.keep_inference_mode();
+        }
+        Ok(differentiate(&module, &self.options()?)?)
     }
 }
 

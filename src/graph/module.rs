@@ -111,6 +111,12 @@ impl Module {
         self.placeholders[placeholder.0 as usize].is_trainable = true;
     }
 
+    /// Makes [training](crate::train) run the functions as inference does: with no dropout, and with batch
+    /// normalization on its running statistics, which then stay as they are.
+    pub fn keep_inference_mode(&mut self) {
+        self.functions.iter_mut().for_each(|function| function.training_form = None);
+    }
+
     /// Starts a function, which joins the module when it is [finished](FunctionBuilder::finish).
     pub fn function(&mut self, name: &str) -> FunctionBuilder<'_> {
         let name = name.to_owned();

@@ -107,6 +107,8 @@ pub struct Weight {
     pub placeholder: Placeholder,
     /// With [`Optimizer::Gradients`], the output that gets its gradient. Running statistics have none.
     pub gradient: Option<Placeholder>,
+    /// Whether it is a running statistic, which follows the batches and not a gradient.
+    pub is_statistic: bool,
 }
 
 /// Differentiates every function of `module`.

@@ -77,7 +77,8 @@ impl State {
             for &state in optimizer.iter().flatten() {
                 initial.push((state, Tensor::zeros(widened(ty))?));
             }
-            let weight = Weight { name: name.to_owned(), ty: ty.clone(), placeholder, gradient };
+            let weight =
+                Weight { name: name.to_owned(), ty: ty.clone(), placeholder, gradient, is_statistic: !is_weight };
             tensors.push(Changing { weight, constant, optimizer });
         }
         ensure!(tensors.iter().any(|tensor| tensor.optimizer.is_some()), "the model has no weights left to train");

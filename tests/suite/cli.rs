@@ -15,13 +15,13 @@ use tempfile::TempDir;
 const K: &str = "x=k";
 const Z: &str = "z\x1b[2J";
 
-fn field(tag: u32, content: impl AsRef<[u8]>) -> Vec<u8> {
+pub fn field(tag: u32, content: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoded = Vec::new();
     bytes::encode(tag, &content.as_ref().to_vec(), &mut encoded);
     encoded
 }
 
-fn number(tag: u32, value: i64) -> Vec<u8> {
+pub fn number(tag: u32, value: i64) -> Vec<u8> {
     let mut encoded = Vec::new();
     int64::encode(tag, &value, &mut encoded);
     encoded
@@ -53,7 +53,7 @@ fn row(values: [f32; 3]) -> Tensor {
     Tensor::new([1, 3], &values).unwrap()
 }
 
-fn named<const N: usize>(tensors: [(&str, Tensor); N]) -> Vec<(String, Tensor)> {
+pub fn named<const N: usize>(tensors: [(&str, Tensor); N]) -> Vec<(String, Tensor)> {
     tensors.map(|(name, tensor)| (name.to_owned(), tensor)).into()
 }
 
@@ -66,10 +66,10 @@ fn outputs() -> Vec<(String, Tensor)> {
 }
 
 /// A working folder with `m.onnx`, and its inputs as `in.npz`, `x.npy` and `k.npy`.
-struct Desk(TempDir);
+pub struct Desk(TempDir);
 
 impl Desk {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let desk = Self(tempfile::tempdir().unwrap());
         fs::write(desk.path("m.onnx"), model()).unwrap();
         desk.archive("in.npz", &inputs());
@@ -79,15 +79,15 @@ impl Desk {
         desk
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    fn archive(&self, name: &str, tensors: &[(String, Tensor)]) {
+    pub fn archive(&self, name: &str, tensors: &[(String, Tensor)]) {
         tensor_file::write_npz(tensors, File::create(self.path(name)).unwrap()).unwrap();
     }
 
-    fn folder(&self, name: &str, role: Role, tensors: &[(String, Tensor)]) {
+    pub fn folder(&self, name: &str, role: Role, tensors: &[(String, Tensor)]) {
         fs::create_dir_all(self.path(name)).unwrap();
         for (position, (label, tensor)) in tensors.iter().enumerate() {
             let file = File::create(self.path(name).join(role.file_name(position))).unwrap();
@@ -95,7 +95,7 @@ impl Desk {
         }
     }
 
-    fn files(&self) -> Vec<PathBuf> {
+    pub fn files(&self) -> Vec<PathBuf> {
         let mut files: Vec<_> = fs::read_dir(&self.0).unwrap().map(|entry| entry.unwrap().path()).collect();
         files.sort();
         files
@@ -109,7 +109,7 @@ impl Desk {
 
     /// Standard output and then standard error of a command that must end with `status`.
     #[track_caller]
-    fn expect(&self, status: i32, line: &str) -> String {
+    pub fn expect(&self, status: i32, line: &str) -> String {
         let output = self.command(line).output().unwrap();
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert_eq!(output.status.code(), Some(status), "{line}\n{text}");
@@ -118,7 +118,7 @@ impl Desk {
     }
 
     #[track_caller]
-    fn outputs_of(&self, line: &str) -> Vec<(String, Tensor)> {
+    pub fn outputs_of(&self, line: &str) -> Vec<(String, Tensor)> {
         self.expect(0, &format!("{line} -o out.npz"));
         tensor_file::read_archive(self.path("out.npz")).unwrap()
     }

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "cli")]
+mod cli_train;
 mod composites;
 mod differential;
 #[cfg(feature = "cli")]

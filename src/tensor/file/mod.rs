@@ -15,16 +15,17 @@
 //! ```
 
 mod numpy;
+mod safetensors;
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
+use self::safetensors::read_safetensors;
+pub use self::safetensors::write_safetensors;
 pub use numpy::{write_npy, write_npz};
-use safetensors::{Dtype, SafeTensors};
 
-use super::{ElementType, Tensor, TensorType, proto};
+use super::{Tensor, proto};
 
 /// A file that gave no tensors.
 #[derive(Debug, thiserror::Error)]
@@ -107,38 +108,6 @@ pub fn write_pb(name: &str, tensor: &Tensor, mut out: impl Write) -> io::Result<
 
 fn read_pb(path: &Path) -> io::Result<(String, Tensor)> {
     proto::decode(fs::read(path)?.into()).map_err(invalid)
-}
-
-fn read_safetensors(bytes: Bytes) -> io::Result<Vec<(String, Tensor)>> {
-    let file = SafeTensors::deserialize(&bytes)
-        .map_err(|error| invalid(format!("it is not a safetensors file, or is cut short ({error})")))?;
-    let mut views = file.tensors();
-    views.sort_by(|a, b| a.0.cmp(&b.0));
-    let mut tensors = Vec::new();
-    for (name, view) in views {
-        let element = match view.dtype() {
-            Dtype::BOOL => ElementType::Bool,
-            Dtype::U8 => ElementType::U8,
-            Dtype::I8 => ElementType::I8,
-            Dtype::U16 => ElementType::U16,
-            Dtype::I16 => ElementType::I16,
-            Dtype::U32 => ElementType::U32,
-            Dtype::I32 => ElementType::I32,
-            Dtype::U64 => ElementType::U64,
-            Dtype::I64 => ElementType::I64,
-            Dtype::F8_E4M3 => ElementType::F8E4M3FN,
-            Dtype::F8_E5M2 => ElementType::F8E5M2,
-            Dtype::F8_E8M0 => ElementType::F8E8M0,
-            Dtype::F16 => ElementType::F16,
-            Dtype::BF16 => ElementType::BF16,
-            Dtype::F32 => ElementType::F32,
-            Dtype::F64 => ElementType::F64,
-            other => return Err(invalid(format!("{name:?} has the element type {other:?}, which is not supported"))),
-        };
-        let tensor = Tensor::from_shared(TensorType::new(element, view.shape()), bytes.slice_ref(view.data()));
-        tensors.push((name, tensor.map_err(invalid)?));
-    }
-    Ok(tensors)
 }
 
 fn reading<T>(path: &Path, read: impl FnOnce(&Path) -> io::Result<T>) -> Result<T, ReadError> {

@@ -1,0 +1,157 @@
+//! A set of labelled samples, checked and converted to what the model takes.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use castnet::tensor_file::{self, Role};
+use castnet::train::Loss;
+use castnet::{DeclaredTensor, Dimension, ElementType, Tensor, TensorType};
+
+use crate::cli::inputs::{Named, Shapes, assign};
+use crate::cli::model::Source;
+use crate::cli::text;
+
+/// Arrays whose first axes have the same extent, which is not 0.
+pub struct Samples {
+    pub path: PathBuf,
+    pub inputs: Named,
+    pub labels: Tensor,
+    labels_name: String,
+}
+
+impl Samples {
+    pub fn read(path: &Path, labels_name: &str, source: &Source) -> Result<Self> {
+        let names = source.names();
+        let (mut entries, outputs) = if path.is_dir() {
+            (tensor_file::read_folder(path, Role::Input)?, tensor_file::read_folder(path, Role::Output)?)
+        } else {
+            (tensor_file::read_archive(path)?, Vec::new())
+        };
+        let Some((_, labels)) = entries.iter().chain(&outputs).find(|(name, _)| name == labels_name).cloned() else {
+            let found: Vec<_> = entries.iter().chain(&outputs).map(|(name, _)| name).collect();
+            bail!("{} has no array {labels_name:?}: give --labels one of {found:?}", path.display());
+        };
+        // The labels of an autoencoder are its input.
+        entries.retain(|(name, _)| name != labels_name || names.inputs.contains(name));
+        let inputs = assign(entries, path, Role::Input, &names)?;
+        let missing: Vec<&String> = names.inputs.iter().filter(|name| !inputs.contains_key(*name)).collect();
+        ensure!(missing.is_empty(), "{} has no array for the model's inputs {missing:?}", path.display());
+
+        let mut samples = Self { path: path.to_owned(), inputs, labels, labels_name: labels_name.to_owned() };
+        samples.check_arrays().with_context(|| path.display().to_string())?;
+        for declared in source.file.inputs() {
+            if let Some(tensor) = samples.inputs.get_mut(&declared.name) {
+                *tensor = fit_input(tensor, declared, path).with_context(|| path.display().to_string())?;
+            }
+        }
+        Ok(samples)
+    }
+
+    pub fn count(&self) -> usize {
+        self.labels.shape()[0]
+    }
+
+    /// The shape of each input in a batch of `size`.
+    pub fn shapes(&self, size: usize) -> Shapes {
+        self.inputs.iter().map(|(name, tensor)| (name.clone(), [&[size], &tensor.shape()[1..]].concat())).collect()
+    }
+
+    fn check_arrays(&self) -> Result<()> {
+        let labels = &self.labels_name;
+        for (name, tensor) in [(labels, &self.labels)].into_iter().chain(&self.inputs) {
+            let count = *tensor.shape().first().with_context(|| format!("{name:?} has no axis to count samples"))?;
+            ensure!(
+                count == self.count(),
+                "the arrays have unequal lengths: {name:?} has {count} samples, but {labels:?} has {}",
+                self.count()
+            );
+            if let Some((sample, _)) = find(tensor, f64::is_nan) {
+                bail!("sample {sample} of {name:?} holds a NaN");
+            }
+        }
+        ensure!(self.count() > 0, "the set is empty: its arrays have no samples");
+        Ok(())
+    }
+
+    /// Checks the labels against the `output` for a batch of `size`, and gives them the type that `loss` takes.
+    pub fn fit_labels(&mut self, loss: Loss, output: &TensorType, size: usize) -> Result<()> {
+        self.labels = self.fitted_labels(loss, output, size).with_context(|| self.path.display().to_string())?;
+        Ok(())
+    }
+
+    fn fitted_labels(&self, loss: Loss, output: &TensorType, size: usize) -> Result<Tensor> {
+        let (name, labels) = (&self.labels_name, &self.labels);
+        let is_classifier = loss == Loss::CrossEntropy;
+        let (needed, advice) = match &output.shape[..] {
+            [rows @ .., _] if is_classifier => {
+                (rows, "cross-entropy takes the number of a class for each row, and --loss mse a label for each value")
+            }
+            shape => (shape, "mse takes a label for each value"),
+        };
+        let batch = [&[size], &labels.shape()[1..]].concat();
+        ensure!(
+            batch.iter().filter(|&&extent| extent != 1).eq(needed.iter().filter(|&&extent| extent != 1)),
+            "a batch of the labels {name:?} has the shape {batch:?}, but the model's first output is {output}: {advice}"
+        );
+        if !is_classifier {
+            if let Some((sample, value)) = find(labels, f64::is_infinite) {
+                bail!("sample {sample} of {name:?} has the label {value}");
+            }
+            return converted(labels, output.element, name, &self.path);
+        }
+
+        let classes = classes(output);
+        ensure!(
+            classes > 1,
+            "the model's first output is {output}, which has no classes to choose from: try --loss mse"
+        );
+        if let Some((sample, value)) = find(labels, |x| x.fract() != 0.0) {
+            bail!("sample {sample} of {name:?} has the label {value}, which is no class's number: try --loss mse");
+        }
+        if let Some((sample, value)) = find(labels, |x| !(0.0..classes as f64).contains(&x)) {
+            bail!(
+                "sample {sample} of {name:?} has the label {value}, which is out of range: the classes are 0 to {}",
+                classes - 1
+            );
+        }
+        converted(labels, ElementType::I64, name, &self.path)
+    }
+}
+
+/// The extent of the last axis.
+pub fn classes(output: &TensorType) -> usize {
+    output.shape.last().copied().unwrap_or(1)
+}
+
+/// `samples` in the type of `input`. Integers never become floats, because their scale would be a guess.
+fn fit_input(samples: &Tensor, input: &DeclaredTensor, path: &Path) -> Result<Tensor> {
+    let (name, ty) = (&input.name, samples.ty());
+    if let Some(axes) = &input.shape {
+        let fits = |(axis, &size): (&Dimension, &usize)| !matches!(*axis, Dimension::Fixed(n) if n != size);
+        ensure!(
+            axes.len() == ty.rank() && axes.iter().zip(&ty.shape).skip(1).all(fits),
+            "{name:?} is {ty}, but the model's input has the shape [{}], of which only the first axis counts samples",
+            axes.iter().map(Dimension::to_string).collect::<Vec<_>>().join(", ")
+        );
+    }
+    let Some(element) = input.element.filter(|&element| element != ty.element) else { return Ok(samples.clone()) };
+    ensure!(element.is_float() == ty.element.is_float(), "{name:?} is {ty}, but the model takes {element}: convert it");
+    let tensor = converted(samples, element, name, path)?;
+    let is_intact =
+        element.is_float() || tensor.scalars().zip(samples.scalars()).all(|(a, b)| a.to_f64() == b.to_f64());
+    ensure!(is_intact, "{name:?} holds values that do not fit in {element}, which the model takes");
+    Ok(tensor)
+}
+
+fn converted(tensor: &Tensor, element: ElementType, name: &str, path: &Path) -> Result<Tensor> {
+    if tensor.element() != element && tensor.element().is_float() {
+        text::note(&format!("note: {}: converting {name:?} from {} to {element}", path.display(), tensor.element()));
+    }
+    Ok(tensor.converted(element)?)
+}
+
+/// The first sample that holds a faulty value, and that value.
+fn find(tensor: &Tensor, is_faulty: impl Fn(f64) -> bool) -> Option<(usize, String)> {
+    let (position, value) = tensor.scalars().enumerate().find(|(_, x)| is_faulty(x.to_f64()))?;
+    Some((position / (tensor.len() / tensor.shape()[0]), text::value(value, tensor.element())))
+}

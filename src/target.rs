@@ -20,11 +20,28 @@ const CPUS: &[(&str, Architecture, Features)] = &[
 ];
 
 /// The suffixes that a processor's name can take, each with all that it implies.
-const EXTENSIONS: &[(&str, Architecture, Features)] =
-    &[("avx2", Architecture::X86_64, AVX2), ("avx512", Architecture::X86_64, AVX512)];
+const EXTENSIONS: &[(&str, Architecture, Features)] = &[
+    ("avx2", Architecture::X86_64, AVX2),
+    ("avx512", Architecture::X86_64, AVX512),
+    ("vnni", Architecture::X86_64, AVX512.union(Features::VNNI)),
+    ("avxvnni", Architecture::X86_64, AVX2.union(Features::AVX_VNNI)),
+    ("dotprod", Architecture::Aarch64, Features::DOTPROD),
+];
 
 const AVX2: Features = Features::SSE4.union(Features::AVX2);
 const AVX512: Features = AVX2.union(Features::AVX512);
+
+/// The best exact way that a processor has to multiply bytes by signed bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ByteDot {
+    /// Four products in each lane, of unsigned bytes.
+    Unsigned,
+    /// Four products in each lane, of signed bytes.
+    Signed,
+    /// Two products of 16 bits in each lane.
+    Pairs,
+    Single,
+}
 
 /// What code is compiled for. The same module and target always give the same bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +72,9 @@ impl Target {
         };
         for word in words {
             features = features.union(look_up("extension", EXTENSIONS, architecture, Some(word))?);
+        }
+        if features.contains(Features::AVX512) {
+            features = features.without(Features::AVX_VNNI);
         }
         let is_windows = triple.operating_system == OperatingSystem::Windows;
         let convention = if is_windows { Convention::Windows } else { Convention::Standard };
@@ -92,6 +112,15 @@ impl Target {
     /// Whether a multiply-add is one instruction, with one rounding.
     pub(crate) fn has_fma(&self) -> bool {
         self.processor.architecture != Architecture::X86_64 || self.has(Features::AVX2)
+    }
+
+    pub(crate) fn byte_dot(&self) -> ByteDot {
+        match self.lanes() {
+            _ if self.has(Features::VNNI) || self.has(Features::AVX_VNNI) => ByteDot::Unsigned,
+            _ if self.has(Features::DOTPROD) => ByteDot::Signed,
+            1 => ByteDot::Single,
+            _ => ByteDot::Pairs,
+        }
     }
 
     /// The bytes of second-level cache that kernels plan for: what is usual for the instruction set, and not what

@@ -38,9 +38,14 @@ impl Processor {
     }
 }
 
+/// Only an operating system may read Arm's feature registers. Without one, what the program was built for counts.
 #[cfg(not(target_arch = "x86_64"))]
 fn features() -> Features {
-    Features::NONE
+    let has_dotprod = cfg_select! {
+        all(target_arch = "aarch64", feature = "std") => { std::arch::is_aarch64_feature_detected!("dotprod") }
+        _ => { cfg!(target_feature = "dotprod") }
+    };
+    if has_dotprod { Features::DOTPROD } else { Features::NONE }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -63,6 +68,10 @@ fn features() -> Features {
     const AVX2: u32 = mask(&[3, 5, 8]);
     /// Leaf 7, EBX: AVX-512 F, DQ, CD, BW, VL.
     const AVX512: u32 = mask(&[16, 17, 28, 30, 31]);
+    /// Leaf 7, ECX.
+    const VNNI: u32 = mask(&[11]);
+    /// Leaf 7, subleaf 1, EAX.
+    const AVX_VNNI: u32 = mask(&[4]);
     /// Leaf 0x8000_0001, ECX.
     const LZCNT: u32 = mask(&[5]);
     /// XCR0: the registers that the operating system has switched on.
@@ -71,7 +80,8 @@ fn features() -> Features {
 
     let has = |register: u32, bits: u32| register & bits == bits;
     let leaf_1 = __cpuid(1).ecx;
-    let leaf_7 = if __cpuid(0).eax >= 7 { __cpuid_count(7, 0).ebx } else { 0 };
+    let structured = (__cpuid(0).eax >= 7).then(|| __cpuid_count(7, 0));
+    let leaf_7 = structured.map_or(0, |leaf| leaf.ebx);
     let extended = __cpuid(0x8000_0001).ecx;
     // SAFETY: OSXSAVE says that the instruction exists and is enabled.
     let state = if has(leaf_1, OSXSAVE) { (unsafe { _xgetbv(0) }) as u32 } else { 0 };
@@ -85,6 +95,13 @@ fn features() -> Features {
     }
     if has(state, ZMM_STATE) && has(leaf_7, AVX512) {
         features = features.union(Features::AVX512);
+    }
+    if features.contains(Features::AVX512) && structured.is_some_and(|leaf| has(leaf.ecx, VNNI)) {
+        features = features.union(Features::VNNI);
+    }
+    let has_subleaf = structured.is_some_and(|leaf| leaf.eax >= 1);
+    if features.contains(Features::AVX2) && has_subleaf && has(__cpuid_count(7, 1).eax, AVX_VNNI) {
+        features = features.union(Features::AVX_VNNI);
     }
     features
 }

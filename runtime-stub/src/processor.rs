@@ -82,8 +82,21 @@ impl Features {
     pub const AVX2: Self = Self(1 << 1);
     /// AVX-512 F, BW, CD, DQ and VL.
     pub const AVX512: Self = Self(1 << 2);
+    /// AVX-512 VNNI: products of bytes.
+    pub const VNNI: Self = Self(1 << 3);
+    /// AVX-VNNI: the same without AVX-512.
+    pub const AVX_VNNI: Self = Self(1 << 4);
+    /// Arm's products of bytes.
+    pub const DOTPROD: Self = Self(1 << 5);
 
-    const NAMES: &[(Self, &str)] = &[(Self::SSE4, "sse4"), (Self::AVX2, "avx2"), (Self::AVX512, "avx512")];
+    const NAMES: &[(Self, &str)] = &[
+        (Self::SSE4, "sse4"),
+        (Self::AVX2, "avx2"),
+        (Self::AVX512, "avx512"),
+        (Self::VNNI, "vnni"),
+        (Self::AVX_VNNI, "avxvnni"),
+        (Self::DOTPROD, "dotprod"),
+    ];
 
     /// The set with these bits. Bits that this version does not know are kept, and no processor has them.
     pub const fn from_bits(bits: u64) -> Self {

@@ -73,6 +73,8 @@ fn processor_check(f: &mut Formatter, processor: Processor, name: &str) -> fmt::
             ("defined(__x86_64__) || defined(_M_X64)", format!("(castnet_x86_64_features() & {bits}) == {bits}"))
         }
         Architecture::Aarch64 if bits == 0 => ("defined(__aarch64__) || defined(_M_ARM64)", "1".to_owned()),
+        // Only the operating system knows the extensions, so the answer is what the program itself was built for.
+        Architecture::Aarch64 => ("defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)", "1".to_owned()),
         Architecture::Riscv64 if bits == 0 => ("defined(__riscv) && __riscv_xlen == 64", "1".to_owned()),
         _ => unreachable!("the header has no check for {processor:?}"),
     };

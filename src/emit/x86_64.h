@@ -3,11 +3,13 @@
 
 #if defined(_MSC_VER) && !defined(__clang__)
 #include <intrin.h>
-static inline void castnet_cpuid(uint32_t leaf, uint32_t r[4]) { __cpuidex((int *)r, (int)leaf, 0); }
+static inline void castnet_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t r[4]) {
+    __cpuidex((int *)r, (int)leaf, (int)subleaf);
+}
 static inline uint32_t castnet_xcr0(void) { return (uint32_t)_xgetbv(0); }
 #else
-static inline void castnet_cpuid(uint32_t leaf, uint32_t r[4]) {
-    __asm__ __volatile__("cpuid" : "=a"(r[0]), "=b"(r[1]), "=c"(r[2]), "=d"(r[3]) : "a"(leaf), "c"(0));
+static inline void castnet_cpuid(uint32_t leaf, uint32_t subleaf, uint32_t r[4]) {
+    __asm__ __volatile__("cpuid" : "=a"(r[0]), "=b"(r[1]), "=c"(r[2]), "=d"(r[3]) : "a"(leaf), "c"(subleaf));
 }
 static inline uint32_t castnet_xcr0(void) {
     uint32_t low, high;
@@ -16,7 +18,8 @@ static inline uint32_t castnet_xcr0(void) {
 }
 #endif
 
-/* The extensions that this processor has and its operating system allows: 1 for SSE4, 2 for AVX2, 4 for AVX-512. */
+/* The extensions that this processor has and its operating system allows: 1 for SSE4, 2 for AVX2, 4 for AVX-512,
+   8 for its VNNI, 16 for AVX-VNNI. */
 static inline uint32_t castnet_x86_64_features(void) {
     const uint32_t sse4 = 0x00980201; /* leaf 1: SSE3, SSSE3, SSE4.1, SSE4.2, POPCNT */
     const uint32_t osxsave = 0x08000000; /* leaf 1 */
@@ -25,19 +28,26 @@ static inline uint32_t castnet_x86_64_features(void) {
     const uint32_t avx512 = 0xd0030000; /* leaf 7: F, DQ, CD, BW, VL */
     const uint32_t lzcnt = 0x00000020; /* leaf 0x80000001 */
     const uint32_t ymm = 0x06, zmm = 0xe6; /* XCR0 */
-    uint32_t r[4], leaf_1, leaf_7 = 0, state, features = 0;
-    castnet_cpuid(0, r);
+    uint32_t r[4], leaf_1, leaf_7 = 0, vnni = 0, avx_vnni = 0, state, features = 0;
+    castnet_cpuid(0, 0, r);
     if (r[0] >= 7) {
-        castnet_cpuid(7, r);
+        castnet_cpuid(7, 0, r);
         leaf_7 = r[1];
+        vnni = r[2] >> 11 & 1;
+        if (r[0] >= 1) {
+            castnet_cpuid(7, 1, r);
+            avx_vnni = r[0] >> 4 & 1;
+        }
     }
-    castnet_cpuid(1, r);
+    castnet_cpuid(1, 0, r);
     leaf_1 = r[2];
     state = (leaf_1 & osxsave) ? castnet_xcr0() : 0;
-    castnet_cpuid(0x80000001, r);
+    castnet_cpuid(0x80000001, 0, r);
     if ((leaf_1 & sse4) == sse4) features |= 1;
     if ((state & ymm) == ymm && (leaf_1 & avx) == avx && (leaf_7 & avx2) == avx2 && (r[2] & lzcnt)) features |= 2;
     if ((state & zmm) == zmm && (leaf_7 & avx512) == avx512) features |= 4;
+    if ((features & 4) && vnni) features |= 8;
+    if ((features & 2) && avx_vnni) features |= 16;
     return features;
 }
 #endif

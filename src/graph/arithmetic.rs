@@ -199,11 +199,14 @@ impl Builder {
         }
     }
 
-    /// Applies `op` to the widened operands. A result of their widened type is narrowed again.
+    /// Applies `op` to the widened operands. A product, or a result of their widened type, is narrowed again.
     pub(super) fn widened(&self, op: Op, operands: &[Value]) -> Result<Value> {
         let wide = operands.iter().map(|&operand| self.widen(operand)).collect::<Result<Vec<_>>>()?;
+        let is_product = matches!(op, Op::Dot | Op::Conv { .. });
+        let [first, last] = [0, wide.len() - 1].map(|position| self.ty(wide[position]));
+        ensure!(!is_product || first.element == last.element, "cannot multiply {first} and {last}: their types differ");
         let result = self.push(op, &wide)?;
-        if self.element(result) == self.element(wide[0]) {
+        if is_product || self.element(result) == first.element {
             self.cast(result, self.element(operands[0]))
         } else {
             Ok(result)

@@ -4,7 +4,7 @@ use super::{
     Affine, Attention, Builder, Graph, NanWeights, Normalization, Op, ReduceOp, Result, ScalarOp, Value, View,
     WindowAxis,
 };
-use crate::tensor::TensorType;
+use crate::tensor::{ElementType, TensorType};
 
 impl Builder {
     /// Convolves `x`, of shape `[n, c, space..]`, with `filter`, of shape `[m, c / groups, taps..]`.
@@ -30,7 +30,7 @@ impl Builder {
     /// Computes a composite from primitives. Returns `None` for a primitive.
     pub(crate) fn expand(&self, op: &Op, inputs: &[Value]) -> Result<Option<Value>> {
         Ok(Some(match *op {
-            Op::Conv { ref window, groups } => self.expand_conv(inputs[0], inputs[1], window, groups)?,
+            Op::Conv { ref window, groups } => self.expand_conv(inputs, window, groups)?,
             Op::Pool { op, ref window } => {
                 let x = inputs[0];
                 let windows = self.view_or(x, View::windows(&self.shape(x), window), op.identity(self.element(x)))?;
@@ -64,12 +64,17 @@ impl Builder {
     }
 
     /// For each image and group, the filters as rows times the windows as columns.
-    fn expand_conv(&self, x: Value, filter: Value, window: &[WindowAxis], groups: usize) -> Result<Value> {
+    fn expand_conv(&self, inputs: &[Value], window: &[WindowAxis], groups: usize) -> Result<Value> {
+        let is_of_bytes = self.element(inputs[1]) == ElementType::I8;
+        let operand = |x: Value| if is_of_bytes { self.cast(x, ElementType::I32) } else { Ok(x) };
+        let (x, filter) = (operand(inputs[0])?, operand(inputs[1])?);
+        let fill = inputs.get(2).map_or_else(|| self.scalar(self.element(x), 0), |&fill| operand(fill))?;
         let (input, taps) = (self.shape(x), self.shape(filter));
         let windows = View::windows(&input, window);
         let space = windows.shape[2 + window.len()..].to_vec();
         let depth = taps[1..].iter().product();
-        let columns = self.reshape(self.view_or(x, windows, 0)?, &[input[0], groups, depth, space.iter().product()])?;
+        let columns =
+            self.reshape(self.view_or(x, windows, fill)?, &[input[0], groups, depth, space.iter().product()])?;
         let rows = self.reshape(filter, &[1, groups, taps[0] / groups, depth])?;
         self.reshape(self.matmul(rows, columns)?, &[&[input[0], taps[0]], &space[..]].concat())
     }

@@ -34,7 +34,7 @@ pub(crate) enum Op {
         op: ReduceOp,
         axes: Vec<usize>,
     },
-    /// `([batch.., m, k], [batch.., k, n])` gives `[batch.., m, n]`.
+    /// `([batch.., m, k], [batch.., k, n])` gives `[batch.., m, n]`. Bytes times `i8` give `i32`.
     Dot,
     /// `(data, i0, i1, ..)` gives `data[i0, i1, ..]`. There is one `i64` tensor for each axis of `data`, and all have
     /// the result's shape. An index outside its axis is clamped.
@@ -63,7 +63,8 @@ pub(crate) enum Op {
     /// `(ok, x)` gives `x`, or stops the run unless the scalar `ok` is true.
     Check(Status),
 
-    /// `([n, c, space..], [m, c / groups, taps..])` gives `[n, m, space..]`.
+    /// `([n, c, space..], [m, c / groups, taps..])` gives `[n, m, space..]`. The types are as for `Dot`. A third
+    /// operand is a scalar to pad the input with, in place of 0.
     Conv {
         window: Vec<WindowAxis>,
         groups: usize,
@@ -180,6 +181,8 @@ pub enum ScalarOp {
     Sub,
     /// `x * y`
     Mul,
+    /// `(x * y + 2^30) >> 31` on `i32`, with an exact product: the rounded product of two fixed-point fractions.
+    MulFixed,
     /// `x / y`. Integers round toward zero, and give 0 if `y` is 0.
     Div,
     /// The remainder of a division that rounds toward zero. Integers give 0 if `y` is 0.
@@ -220,7 +223,8 @@ impl ScalarOp {
         match self {
             Neg | Abs | Sqrt | Floor | Ceil | Round | Exp | Expm1 | Log | Log1p | Tanh | Sigmoid | Erf | Sin | Cos
             | Atan | Not | Cast(_) | Bitcast(_) => 1,
-            Add | Sub | Mul | Div | Rem | Min | Max | Pow | And | Or | Xor | Shl | Shr | Equal | Less | LessEqual => 2,
+            Add | Sub | Mul | MulFixed | Div | Rem | Min | Max | Pow => 2,
+            And | Or | Xor | Shl | Shr | Equal | Less | LessEqual => 2,
             Select => 3,
         }
     }

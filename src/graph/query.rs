@@ -1,7 +1,7 @@
 //! Questions that passes ask about a value, each answered by looking at a node or two.
 
 use super::{Builder, Graph, Op, Result, ScalarOp, Value, View};
-use crate::tensor::Scalar;
+use crate::tensor::{ElementType, Scalar};
 
 impl Graph {
     /// The view that `value` is, if it has no fill, with its operand.
@@ -25,6 +25,17 @@ impl Graph {
     /// The number that every element of `value` is, if it is a constant of one element or a view of one.
     pub fn uniform(&self, value: Value) -> Option<Scalar> {
         self.constant(self.viewed(value)).filter(|tensor| tensor.len() == 1).map(|tensor| tensor.reader()(0))
+    }
+
+    /// The bytes and the number, if `value` is those bytes less that number, as `f32`.
+    pub fn as_widened_bytes(&self, value: Value) -> Option<(Value, i64)> {
+        let is_bytes = |&x: &Value| matches!(self[x].ty.element, ElementType::U8 | ElementType::I8);
+        let [integers] = self.as_map(value, ScalarOp::Cast(ElementType::F32))?;
+        let Some([codes, zero]) = self.as_map(integers, ScalarOp::Sub).filter(|_| !is_bytes(&integers)) else {
+            return Some(integers).filter(is_bytes).map(|bytes| (bytes, 0));
+        };
+        let [bytes] = self.as_map(codes, ScalarOp::Cast(ElementType::I32))?;
+        Some(bytes).filter(is_bytes).zip(self.uniform(zero).map(Scalar::to_i64).filter(|zero| zero.abs() < 256))
     }
 
     /// For each node, whether it depends on no parameter and no control flow.

@@ -100,6 +100,10 @@ pub(super) fn infer(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<TensorTy
             (*x).clone()
         }
         (Op::Conv { window, groups }, [x, filter]) => conv(window, *groups, x, filter)?,
+        (Op::Conv { window, groups }, [x, filter, fill]) if x.element.bits() == 8 => {
+            ensure!(**fill == TensorType::new(x.element, []), "the fill for {x} is {fill}, not a scalar of its type");
+            conv(window, *groups, x, filter)?
+        }
         (Op::Pool { op, window }, [x]) => {
             check_reducible(*op, x)?;
             slide(window, x)?
@@ -138,6 +142,7 @@ fn map(op: ScalarOp, operands: &[&TensorType]) -> Result<TensorType> {
         Neg | Abs | Add | Sub | Mul | Div | Rem | Pow => (computable && from != ElementType::Bool, from),
         Min | Max => (computable, from),
         Not | And | Or | Xor => (computable && !from.is_float(), from),
+        MulFixed => (from == ElementType::I32, from),
         Shl | Shr => (computable && from.is_integer(), from),
         Equal | Less | LessEqual => (computable, ElementType::Bool),
         Select => {
@@ -181,11 +186,22 @@ fn concat(axis: usize, first: &TensorType, parts: &[&TensorType]) -> Result<Tens
     Ok(ty)
 }
 
+fn product_element(left: &TensorType, right: &TensorType) -> Option<ElementType> {
+    match (left.element, right.element) {
+        (ElementType::U8 | ElementType::I8, ElementType::I8) => Some(ElementType::I32),
+        (left, right) => (left == right).then_some(left),
+    }
+}
+
 fn dot(a: &TensorType, b: &TensorType) -> Result<TensorType> {
     check_reducible(ReduceOp::Sum, a)?;
     match (&a.shape[..], &b.shape[..]) {
-        ([batch @ .., m, k], [other @ .., depth, n]) if batch == other && k == depth && a.element == b.element => {
-            Ok(TensorType::new(a.element, [batch, &[*m, *n]].concat()))
+        ([batch @ .., m, k], [other @ .., depth, n])
+            if batch == other
+                && k == depth
+                && let Some(element) = product_element(a, b) =>
+        {
+            Ok(TensorType::new(element, [batch, &[*m, *n]].concat()))
         }
         _ => Err(GraphError::new(format!("cannot multiply the matrices {a} and {b}"))),
     }
@@ -262,13 +278,14 @@ fn slide(window: &[WindowAxis], x: &TensorType) -> Result<TensorType> {
 fn conv(window: &[WindowAxis], groups: usize, x: &TensorType, filter: &TensorType) -> Result<TensorType> {
     check_reducible(ReduceOp::Sum, x)?;
     let mut ty = slide(window, x)?;
-    let fits = filter.element == x.element
+    let element = product_element(x, filter);
+    let fits = element.is_some()
         && filter.rank() == x.rank()
         && groups > 0
         && filter.shape[0].is_multiple_of(groups)
         && filter.shape[1].checked_mul(groups) == Some(x.shape[1])
         && filter.shape[2..].iter().eq(window.iter().map(|axis| &axis.size));
     ensure!(fits, "the filter {filter} does not fit the input {x} in {groups} group(s)");
-    ty.shape[1] = filter.shape[0];
+    (ty.element, ty.shape[1]) = (element.unwrap_or(x.element), filter.shape[0]);
     Ok(ty)
 }

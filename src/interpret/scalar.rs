@@ -57,6 +57,7 @@ fn integer(op: ScalarOp, x: i128, y: i128) -> i128 {
         Add => x.wrapping_add(y),
         Sub => x.wrapping_sub(y),
         Mul => x.wrapping_mul(y),
+        MulFixed => (x * y + (1 << 30)) >> 31,
         Div => x.checked_div(y).unwrap_or(0),
         Rem => x.checked_rem(y).unwrap_or(0),
         Min => x.min(y),

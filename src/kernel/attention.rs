@@ -1,11 +1,12 @@
 //! Attention, a block of queries at a time. A block's scores stay in scratch memory, and so in the cache, from the
 //! first product through the softmax to the second.
 
+use super::accumulators::{Accumulators, Arithmetic, Factor};
 use super::builder::Builder;
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::index::{Index, Var};
 use super::ir::{Reg, SCRATCH, Type};
-use super::matmul::{Accumulators, Matrix, Panel};
+use super::matmul::{Matrix, Panel};
 use super::rows::Row;
 use super::tiling::Tiling;
 use crate::graph::NanWeights;
@@ -58,7 +59,7 @@ impl Attention {
     pub(super) fn emit(self, b: &Builder) {
         // An odd number of cache lines, so that the rows of a tile do not compete for one set of the cache.
         let row_step = (self.key.extent.div_ceil(16) | 1) * 16;
-        let tile = Tiling::choose(b.target, self.query.extent, self.feature.extent, self.key.extent).rows;
+        let tile = Tiling::choose(b.target, [self.query.extent, self.feature.extent, self.key.extent], 0).rows;
         let size = ((b.target.cache_size() / 8 / (4 * row_step)).min(MAX_BLOCK) / tile).max(1) * tile;
         let size = size.min(self.query.extent);
         let (weights, factors) = (b.scratch(F32, size * row_step), b.scratch(F32, size));
@@ -134,19 +135,20 @@ impl Product {
     /// Calls `finish(row, first column, columns, sums)` for each register of the result.
     fn emit(&self, b: &Builder, finish: impl Fn(Index, Index, usize, Reg)) {
         let [rows, columns, depth] = self.sizes;
-        let tiling = Tiling::choose(b.target, rows, columns, depth);
+        let tiling = Tiling::choose(b.target, self.sizes, 0);
         b.for_each_piece(columns, tiling.width(), |column, columns| {
             let right = Matrix { start: self.right.start.clone() + column.clone(), ..self.right };
             let panel = Panel { right, columns, readable: columns };
             b.for_each_piece(rows, tiling.rows, |first, rows| {
                 let row = |row: usize| first.clone() + row as i64;
-                let starts: Vec<_> =
-                    (0..rows).map(|i| (i, self.left.start.clone() + &row(i) * self.row_step)).collect();
+                let starts: Vec<_> = (0..rows).map(|i| self.left.start.clone() + &row(i) * self.row_step).collect();
                 b.vectorized(|| {
-                    let sums = Accumulators::new(b, rows, columns);
+                    let sums = Accumulators::new(b, Arithmetic::Float, rows, columns);
                     b.for_each_piece(depth, 4, |k, steps| {
                         for k in (0..steps as i64).map(|step| k.clone() + step) {
-                            sums.step(b, &self.left, &starts, &k, &panel, &k);
+                            let factor =
+                                |start: &Index| Factor::At(self.left.buffer, start.clone() + &k * self.left.depth_step);
+                            sums.step(b, &starts.iter().map(factor).enumerate().collect::<Vec<_>>(), &panel, &k);
                         }
                     });
                     for (i, (offset, count, sum)) in (0..rows).flat_map(|i| sums.row(b, i).map(move |sum| (i, sum))) {

@@ -192,8 +192,26 @@ impl<'t> Builder<'t> {
 
     /// Stores the first `lanes` lanes of `value` side by side, from the element at `position` on.
     pub fn store(&self, buffer: usize, element: ElementType, position: &Index, lanes: usize, value: Reg) {
+        self.store_apart(buffer, element, position, (lanes, 1), value);
+    }
+
+    /// The same for elements that are `step` apart, which takes an instruction or two for each lane.
+    pub fn store_apart(
+        &self,
+        buffer: usize,
+        element: ElementType,
+        position: &Index,
+        (lanes, step): (usize, i64),
+        value: Reg,
+    ) {
         let address = Address { buffer, offset: position * element.size() as i64 };
-        self.push(Statement::Store(Access { address, element, lanes, step: 1 }, value));
+        self.push(Statement::Store(Access { address, element, lanes, step }, value));
+    }
+
+    /// Loads the four bytes from `byte` on into every lane.
+    pub fn load_word(&self, buffer: usize, byte: Index) -> Reg {
+        let access = Access { address: Address { buffer, offset: byte }, element: ElementType::I32, lanes: 1, step: 0 };
+        self.define(Type::I32, Instruction::Load(access))
     }
 
     pub fn prefetch(&self, buffer: usize, byte: Index) {
@@ -233,6 +251,11 @@ impl<'t> Builder<'t> {
     /// `sum += x * y`, in place.
     pub fn accumulate(&self, sum: Reg, x: Reg, y: Reg) {
         self.push(Statement::Set(sum, Instruction::MulAdd([x, y, sum])));
+    }
+
+    /// Adds the products of the bytes of `x` and `y` to `sum`, in place.
+    pub fn accumulate_bytes(&self, sum: Reg, x: Reg, y: Reg) {
+        self.push(Statement::Set(sum, Instruction::DotBytes([x, y, sum])));
     }
 
     /// An operation whose result has the type of its operand.

@@ -2,7 +2,7 @@
 
 use super::builder::Builder;
 use super::domain::{GRAIN, Simplifier};
-use super::formula::{Formula, Lanes, Output, Point};
+use super::formula::{Formula, Lanes, MAX_STORE_STEP, Output, Point};
 use super::index::{Index, Var};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,11 +27,19 @@ impl Elementwise {
     pub(super) fn emit(mut self, b: &Builder) {
         let indices = [&mut self.output.position].into_iter().chain(self.formula.indices_mut());
         let mut simplifier = Simplifier::new(indices, self.axes.len());
-        let (axes, grain) = match self.writes {
+        let (mut axes, grain) = match self.writes {
             Writes::Distinct => (simplifier.reordered(&self.axes, 0), GRAIN),
             Writes::Ordered => (simplifier.in_order(&self.axes), usize::MAX / 2),
             Writes::Summed => (simplifier.reordered(&self.axes, 0), usize::MAX / 2),
         };
+        // A few interleaved channels would leave most lanes idle, so the lanes lie along the pixels instead.
+        if let [.., pixels, channels] = &mut axes[..]
+            && self.writes == Writes::Distinct
+            && self.output.position.stride(*pixels).is_some_and(|step| (1..=MAX_STORE_STEP).contains(&step))
+            && pixels.extent >= b.target.lanes()
+        {
+            std::mem::swap(pixels, channels);
+        }
         let axis = axes[axes.len() - 1];
         b.share(&axes, grain, b.target.lanes(), |point, length| {
             let point = self.formula.hoist(b, point, &[axis]);

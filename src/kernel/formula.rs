@@ -45,6 +45,9 @@ pub(crate) struct Formula {
 /// Lookup variables are numbered from here, clear of any axis.
 const FIRST_LOOKUP: u32 = 1 << 16;
 
+/// The greatest distance between the elements that one register is stored to.
+pub(super) const MAX_STORE_STEP: i64 = 4;
+
 /// A value of a formula, and where in buffer 0 it goes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Output {
@@ -127,7 +130,7 @@ impl Formula {
         self.terms.iter().filter(|(_, term)| matches!(term, Term::Map(..))).count()
     }
 
-    /// Whether `output`, whose subject is an `f32`, can be written in a tile whose lanes lie along `axis`.
+    /// Whether `output`, whose subject has 32 bits, can be written in a tile whose lanes lie along `axis`.
     pub fn suits_tile(&self, target: &Target, output: &Output, axis: Var) -> bool {
         let (b, mut origin) = (Builder::new(target), Point::default());
         for index in self.terms.iter().filter_map(|(_, term)| term.index()).chain([&output.position]) {
@@ -135,8 +138,13 @@ impl Formula {
                 index.variables().into_iter().filter(|var| var.id < FIRST_LOOKUP).map(|var| (var.id, 0.into())),
             );
         }
+        let subject = self
+            .terms
+            .iter()
+            .find(|(_, term)| *term == Term::Subject)
+            .map_or(Type::F32, |(element, _)| Type::of(*element));
         let lanes = Lanes { axis, count: axis.extent.min(2) };
-        b.try_tile(|| self.write(&b, output, &origin, lanes, Some(b.value(Type::F32, 0.0))))
+        b.try_tile(|| self.write(&b, output, &origin, lanes, Some(b.bits(subject, 0))))
     }
 
     pub(super) fn indices_mut(&mut self) -> impl Iterator<Item = &mut Index> {
@@ -171,11 +179,22 @@ impl Formula {
     /// Computes and stores `output`.
     pub(super) fn write(&self, b: &Builder, output: &Output, point: &Point, lanes: Lanes, subject: Option<Reg>) {
         let point = self.hoist(b, point, &[]);
-        let value = self.evaluate(b, output.value, &point, lanes, subject);
-        if lanes.count > 1 && output.position.stride(lanes.axis) != Some(1) {
+        let element = self.element(output.value);
+        // A store keeps only the low bytes, which is all that a cast to a narrower integer does.
+        let is_truncation =
+            |x: TermId| self.element(x) == ElementType::I32 && element.is_integer() && element.size() < 4;
+        let stored = match self.term(output.value) {
+            Term::Map(ScalarOp::Cast(_), operands) if is_truncation(operands[0]) => operands[0],
+            _ => output.value,
+        };
+        let value = self.evaluate(b, stored, &point, lanes, subject);
+        let step = if lanes.count == 1 { Some(1) } else { output.position.stride(lanes.axis) };
+        // Lanes that are stored one by one are worth it only if they fill the same few cache lines.
+        let step = step.filter(|step| (1..=MAX_STORE_STEP).contains(step));
+        if step.is_none() {
             b.refuse_tile();
         }
-        b.store_element(0, self.element(output.value), &point.locate(&output.position), lanes.count, value);
+        b.store_element(0, element, &point.locate(&output.position), (lanes.count, step.unwrap_or(1)), value);
     }
 
     /// For each term up to `value`, whether `value` is computed from it.

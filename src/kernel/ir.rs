@@ -58,7 +58,7 @@ pub(crate) struct Access {
     /// A load extends it to the register by its sign, and a store keeps the register's low bytes.
     pub element: ElementType,
     pub lanes: usize,
-    /// The elements from one lane to the next. With 0 every lane loads the same one. A store needs 1.
+    /// The elements from one lane to the next. With 0 every lane loads the same one.
     pub step: i64,
 }
 
@@ -81,6 +81,15 @@ pub(crate) enum Unary {
     ConvertUnsigned,
     /// Exchanges lane `i` with lane `i ^ distance`, a power of two. Only for tiles.
     SwapLanes(usize),
+    /// Extends the low, or the high, byte of each half of a lane to that half. Only for tiles.
+    LowBytes(Sign),
+    HighBytes(Sign),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Sign {
+    Signed,
+    Unsigned,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -88,6 +97,10 @@ pub(crate) enum Binary {
     Add,
     Sub,
     Mul,
+    /// `(x * y + 2³⁰) >> 31` on `I32`, with an exact product.
+    MulFixed,
+    /// The sum of the two products of the signed halves of a lane. Only for tiles.
+    DotPairs,
     /// For integers this and the next three are not for tiles, and must not divide by 0 or overflow.
     Div,
     DivUnsigned,
@@ -101,7 +114,7 @@ pub(crate) enum Binary {
     And,
     Or,
     Xor,
-    /// The shifts by a register take its value modulo the width, and are not for tiles.
+    /// A count that is negative, or not below the width, shifts every bit out.
     ShiftLeft,
     ShiftRight,
     ShiftRightSigned,
@@ -132,6 +145,9 @@ pub(crate) enum Instruction {
     Binary(Binary, [Reg; 2]),
     /// `x * y + z` on floats, with one rounding if the target has the instruction and two if not.
     MulAdd([Reg; 3]),
+    /// `z` plus the four products of the bytes of `x` and of `y`, as [`ByteDot`](crate::target::ByteDot) says. Only for
+    /// tiles, and it sets `z`.
+    DotBytes([Reg; 3]),
     /// `if mask { y } else { z }`
     Select([Reg; 3]),
 }
@@ -142,7 +158,7 @@ impl Instruction {
             Self::Constant(_) | Self::LaneNumbers | Self::Index(_) | Self::Load(_) => &[],
             Self::Copy(x) | Self::Unary(_, x) => std::slice::from_ref(x),
             Self::Binary(_, operands) => operands,
-            Self::MulAdd(operands) | Self::Select(operands) => operands,
+            Self::MulAdd(operands) | Self::DotBytes(operands) | Self::Select(operands) => operands,
         }
     }
 
@@ -151,7 +167,7 @@ impl Instruction {
             Self::Constant(_) | Self::LaneNumbers | Self::Index(_) | Self::Load(_) => &mut [],
             Self::Copy(x) | Self::Unary(_, x) => std::slice::from_mut(x),
             Self::Binary(_, operands) => operands,
-            Self::MulAdd(operands) | Self::Select(operands) => operands,
+            Self::MulAdd(operands) | Self::DotBytes(operands) | Self::Select(operands) => operands,
         }
     }
 }
@@ -184,15 +200,21 @@ pub(crate) struct Kernel {
 /// The buffer number of a kernel's scratch memory.
 pub(crate) const SCRATCH: usize = usize::MAX;
 
-/// The largest distance in bytes between the lanes of a load, so that all lanes are within a 32-bit displacement.
+/// The largest distance in bytes between the lanes of an access, so that all lanes are within a 32-bit displacement.
 const MAX_LANE_DISTANCE: i64 = 1 << 25;
+
+impl Access {
+    fn is_near(&self) -> bool {
+        (self.step * self.element.size() as i64).abs() <= MAX_LANE_DISTANCE
+    }
+}
 
 /// Whether statements can be a tile: counted loops around straight-line code on 32-bit lanes, in which each address
 /// moves by a constant with each loop.
 pub(super) fn fits_tile(statements: &[Statement]) -> bool {
     statements.iter().all(|statement| match statement {
         Statement::Set(result, instruction) => result.ty.bits() == 32 && fits_lanes(*result, instruction),
-        Statement::Store(access, _) => access.step == 1 || access.lanes == 1,
+        Statement::Store(access, _) => access.is_near(),
         Statement::Prefetch(_) => true,
         Statement::For(counter, body) => fits_tile(body) && moves_evenly(body, *counter),
         Statement::Bind(..) | Statement::If(..) | Statement::Tile(_) => false,
@@ -202,10 +224,10 @@ pub(super) fn fits_tile(statements: &[Statement]) -> bool {
 fn fits_lanes(result: Reg, instruction: &Instruction) -> bool {
     use Binary::*;
     match instruction {
-        Instruction::Load(access) => (access.step * access.element.size() as i64).abs() <= MAX_LANE_DISTANCE,
+        Instruction::Load(access) => access.is_near(),
         Instruction::Unary(op, _) => *op != Unary::ConvertUnsigned,
         Instruction::Binary(Div, _) => result.ty.is_float(),
-        Instruction::Binary(DivUnsigned | Rem | RemUnsigned | ShiftLeft | ShiftRight | ShiftRightSigned, _) => false,
+        Instruction::Binary(DivUnsigned | Rem | RemUnsigned, _) => false,
         _ => true,
     }
 }

@@ -4,13 +4,13 @@
 //! buffer of patches. A `Dot` is the case of one tap. The left side is only ever read one element at a time, so it can
 //! have any layout. The epilogue runs on the accumulators.
 
+use super::accumulators::{Accumulators, Arithmetic, Factor};
 use super::builder::Builder;
-use super::formula::{Formula, Lanes, Output, Point};
+use super::bytes;
+use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::index::{Index, Var};
-use super::ir::{Reg, Type};
-use super::plane::{self, Pixel, Plane, Spot};
+use super::plane::{self, Pixel, Plane, Slide, Spot};
 use super::tiling::Tiling;
-use crate::tensor::ElementType::F32;
 
 /// At each point of `batch`, `plane` and `column`, the sum over taps and depth of left times right is the subject of
 /// `output`.
@@ -20,6 +20,9 @@ pub(crate) struct Matmul {
     pub plane: Plane,
     pub column: Var,
     pub depth: usize,
+    pub arithmetic: Arithmetic,
+    /// The byte that pads the left side, unless taps in the padding would add nothing.
+    pub fill: Option<TermId>,
     pub left: Matrix,
     pub right: Matrix,
     pub panels: Panels,
@@ -69,7 +72,8 @@ const CACHE_LINE: i64 = 64;
 impl Matmul {
     pub(super) fn emit(self, b: &Builder) {
         let (columns, width) = (self.column.extent, self.tiling.width());
-        let sizes = self.tiling.block_and_strip(b.target, &self.plane, columns, self.depth);
+        let sizes =
+            self.tiling.block_and_strip(b.target, &self.plane, columns, self.depth.div_ceil(self.arithmetic.unit()));
         let blocks = self.plane.cut(&sizes, self.tiling.rows);
         let grid = self.batch.iter().map(|axis| axis.extent).chain([plane::count(&blocks), columns.div_ceil(width)]);
         let item = b.work_grid(&grid.collect::<Vec<_>>());
@@ -86,8 +90,9 @@ impl Matmul {
         });
     }
 
+    /// The rows of a panel.
     fn total_depth(&self) -> i64 {
-        (self.plane.taps() * self.depth) as i64
+        (self.plane.taps() * self.depth / self.arithmetic.unit()) as i64
     }
 
     fn panel(&self, point: &Point, first: &Index, columns: usize) -> Panel {
@@ -123,31 +128,42 @@ impl Matmul {
         ahead: Option<&Lookahead>,
     ) {
         let Plane([vertical, horizontal]) = &self.plane;
-        let sums = Accumulators::new(b, pixels.len(), panel.columns);
-        let start = point.locate(&self.left.start);
+        let (sums, unit) = (Accumulators::new(b, self.arithmetic, pixels.len(), panel.columns), self.arithmetic.unit());
+        let (start, all) = (point.locate(&self.left.start), (0..pixels.len()).collect::<Vec<_>>());
+        let fill = self
+            .fill
+            .filter(|_| pixels.iter().any(|pixel| pixel.taps[0].len() * pixel.taps[1].len() < self.plane.taps()));
+        let fill = fill.map(|fill| {
+            bytes::repeated(b, self.formula.emit(b, fill, point, Lanes { axis: self.column, count: 1 }, None))
+        });
+        let always = |slide: &Slide| 0..if fill.is_some() { slide.window.size } else { 0 };
         // Where taps follow each other in memory as depth does, a row of them is one long sum.
         let is_contiguous =
             horizontal.step * horizontal.window.dilation as i64 == self.left.depth_step * self.depth as i64;
-        for (rows, inside) in plane::stretches(pixels, &(0..pixels.len()).collect::<Vec<_>>(), 0) {
+        for (rows, inside) in plane::stretches(pixels, &all, 0, always(vertical)) {
             b.for_each(rows.len(), |y| {
                 let y = y + rows.start as i64;
-                for (taps, inside) in plane::stretches(pixels, &inside, 1) {
+                for (taps, inside) in plane::stretches(pixels, &inside, 1, always(horizontal)) {
                     let joined = if is_contiguous { taps.len() } else { 1 };
                     b.for_each(taps.len() / joined, |x| {
                         let x = x + taps.start as i64;
-                        let row_start = |&row: &usize| {
+                        let factor = |row: usize, k: &Index| {
                             let [top, left] = [0, 1].map(|i| spot.corner[i].clone() + pixels[row].offset[i]);
-                            (row, start.clone() + vertical.offset(&top, &y) + horizontal.offset(&left, &x))
+                            let tap = start.clone() + vertical.offset(&top, &y) + horizontal.offset(&left, &x);
+                            let element = Factor::At(self.left.buffer, tap + k * (self.left.depth_step * unit as i64));
+                            if inside.contains(&row) { Some(element) } else { fill.map(Factor::Fill) }
+                                .map(|factor| (row, factor))
                         };
-                        let rows: Vec<_> = inside.iter().map(row_start).collect();
-                        let first = &(&y * horizontal.window.size as i64 + x.clone()) * self.depth as i64;
-                        let unroll = if inside.len() == pixels.len() { 4 } else { 2 };
-                        b.for_each_piece(joined * self.depth, unroll, |k, steps| {
+                        let first =
+                            &y * (horizontal.window.size * self.depth / unit) as i64 + &x * (self.depth / unit) as i64;
+                        let unroll = self.arithmetic.unroll(inside.len() == pixels.len());
+                        b.for_each_piece(joined * self.depth / unit, unroll, |k, steps| {
                             if let Some(ahead) = ahead {
                                 ahead.fetch(b, panel.right.buffer, &(first.clone() + k.clone()), steps);
                             }
                             for k in (0..steps as i64).map(|step| k.clone() + step) {
-                                sums.step(b, &self.left, &rows, &k, panel, &(first.clone() + k.clone()));
+                                let factors: Vec<_> = all.iter().filter_map(|&row| factor(row, &k)).collect();
+                                sums.step(b, &factors, panel, &(first.clone() + k));
                             }
                         });
                     });
@@ -169,52 +185,5 @@ impl Lookahead {
         for line in (0..self.step * steps as i64).step_by(CACHE_LINE as usize) {
             b.prefetch(buffer, self.start.clone() + k * self.step + line);
         }
-    }
-}
-
-/// The sums of one tile.
-pub(super) struct Accumulators {
-    rows: Vec<Vec<Reg>>,
-    columns: usize,
-}
-
-impl Accumulators {
-    pub fn new(b: &Builder, rows: usize, columns: usize) -> Self {
-        let row = |_| (0..columns.div_ceil(b.lanes())).map(|_| b.variable(b.value(Type::F32, 0.0))).collect();
-        Self { rows: (0..rows).map(row).collect(), columns }
-    }
-
-    /// Adds one outer product: element `k` of each of `rows`, which says where they start, times a row of the panel.
-    pub fn step(
-        &self,
-        b: &Builder,
-        left: &Matrix,
-        rows: &[(usize, Index)],
-        k: &Index,
-        panel: &Panel,
-        panel_row: &Index,
-    ) {
-        let line = panel.right.start.clone() + panel_row * panel.right.depth_step;
-        let weights = |vector: usize| {
-            let first = vector * b.lanes();
-            b.load(panel.right.buffer, F32, &(line.clone() + first as i64), b.lanes().min(panel.readable - first), 1)
-        };
-        // A lone row uses each vector of weights once, so they need not all be in registers together.
-        let shared: Vec<Reg> = (0..self.rows[0].len()).filter(|_| rows.len() > 1).map(weights).collect();
-        for (row, start) in rows {
-            let element = b.load(left.buffer, F32, &(start.clone() + k * left.depth_step), 1, 0);
-            for (vector, &sum) in self.rows[*row].iter().enumerate() {
-                b.accumulate(sum, element, shared.get(vector).copied().unwrap_or_else(|| weights(vector)));
-            }
-        }
-    }
-
-    /// The registers of a row, each with its first column and its number of columns.
-    pub fn row(&self, b: &Builder, row: usize) -> impl Iterator<Item = (i64, usize, Reg)> {
-        let lanes = b.lanes();
-        (0..)
-            .step_by(lanes)
-            .zip(&self.rows[row])
-            .map(move |(first, &sum)| (first as i64, lanes.min(self.columns - first), sum))
     }
 }

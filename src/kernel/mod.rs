@@ -3,8 +3,10 @@
 //! A [`Descriptor`] determines a kernel, and is its cache key. It holds a [`Formula`] for whatever was fused into the
 //! kernel, over numbered buffers. Buffer 0 is the one that is written.
 
+mod accumulators;
 mod attention;
 mod builder;
+mod bytes;
 mod domain;
 mod elementwise;
 mod formula;
@@ -20,8 +22,10 @@ mod sort;
 mod stencil;
 mod tiling;
 
+pub(crate) use accumulators::Arithmetic;
 pub(crate) use attention::Attention;
 use builder::Builder;
+pub(crate) use bytes::{ByteProduct, WORD};
 pub(crate) use elementwise::{Elementwise, Writes};
 pub(crate) use formula::{Formula, Output, Term, TermId};
 pub(crate) use index::{Atom, Index, Var};
@@ -30,7 +34,7 @@ pub(crate) use plane::{Plane, Slide};
 pub(crate) use reduction::{Cumulation, Reduction};
 pub(crate) use rows::{RowOp, Rows};
 pub(crate) use sort::Sort;
-pub(crate) use stencil::{Stencil, Taps};
+pub(crate) use stencil::{Pixels, Stencil, Taps};
 pub(crate) use tiling::Tiling;
 
 use crate::target::Target;
@@ -86,11 +90,17 @@ impl Descriptor {
             Self::Sort(k) => ("sort", extents(&[&k.kept, &[k.axis]]), k.axis.extent.ilog2() as usize + 1),
             Self::Matmul(k) => {
                 let sizes = [k.plane.pixels(), k.column.extent, k.plane.taps(), k.depth];
-                (if k.plane.taps() > 1 { "conv" } else { "matmul" }, [&extents(&[&k.batch])[..], &sizes].concat(), 2)
+                let kinds =
+                    if k.arithmetic == Arithmetic::Float { ["matmul", "conv"] } else { ["matmul_int8", "conv_int8"] };
+                (kinds[usize::from(k.plane.taps() > 1)], [&extents(&[&k.batch])[..], &sizes].concat(), 2)
             }
             Self::Stencil(k) => {
                 let sizes = vec![k.image.extent, k.plane.pixels(), k.channel.extent, k.plane.taps()];
-                if matches!(k.taps, Taps::Pooled(_)) { ("pool", sizes, 1) } else { ("depthwise", sizes, 2) }
+                let is_of_bytes = usize::from(k.input.element.is_integer());
+                match k.taps {
+                    Taps::Pooled(_) => (["pool", "pool_int8"][is_of_bytes], sizes, 1),
+                    Taps::Weighted { .. } => (["depthwise", "depthwise_int8"][is_of_bytes], sizes, 2),
+                }
             }
             Self::Attention(k) => {
                 ("attention", extents(&[&k.batch, &[k.query, k.key]]), 2 * (k.depth + k.feature.extent))

@@ -179,10 +179,19 @@ impl Piece {
 }
 
 /// The stretches of taps along axis `i` over which the same `pixels` are inside the input, each with those pixels.
-pub(super) fn stretches(pixels: &[Pixel], among: &[usize], i: usize) -> Vec<(Range<usize>, Vec<usize>)> {
-    let mut edges: Vec<usize> = among.iter().flat_map(|&p| [pixels[p].taps[i].start, pixels[p].taps[i].end]).collect();
+///
+/// They cover the taps `always`, and any others for which some pixel is inside.
+pub(super) fn stretches(
+    pixels: &[Pixel],
+    among: &[usize],
+    i: usize,
+    always: Range<usize>,
+) -> Vec<(Range<usize>, Vec<usize>)> {
+    let ranges = among.iter().map(|&p| &pixels[p].taps[i]).chain([&always]);
+    let mut edges: Vec<usize> = ranges.flat_map(|taps| [taps.start, taps.end]).collect();
     edges.sort_unstable();
     edges.dedup();
     let inside = |tap: usize| among.iter().copied().filter(|&p| pixels[p].taps[i].contains(&tap)).collect::<Vec<_>>();
-    edges.windows(2).map(|pair| (pair[0]..pair[1], inside(pair[0]))).filter(|(_, inside)| !inside.is_empty()).collect()
+    let all = edges.windows(2).map(|pair| (pair[0]..pair[1], inside(pair[0])));
+    all.filter(|(taps, inside)| always.contains(&taps.start) || !inside.is_empty()).collect()
 }

@@ -43,10 +43,17 @@ impl Builder<'_> {
         }
     }
 
-    /// Like [`Builder::store`], for a proper value of any type.
-    pub(super) fn store_element(&self, buffer: usize, element: ElementType, at: &Index, lanes: usize, value: Reg) {
+    /// Like [`Builder::store_apart`], for a proper value of any type.
+    pub(super) fn store_element(
+        &self,
+        buffer: usize,
+        element: ElementType,
+        at: &Index,
+        lanes: (usize, i64),
+        value: Reg,
+    ) {
         let stored = if element.bits() < 8 { self.and(value, (1 << element.bits()) - 1) } else { value };
-        self.store(buffer, element, at, lanes, stored);
+        self.store_apart(buffer, element, at, lanes, stored);
     }
 
     /// Applies `op` to operands of type `element`; the first operand of `Select` is a `bool`.
@@ -65,6 +72,9 @@ impl Builder<'_> {
             Less => self.less(self.signed_order(element, x), self.signed_order(element, y)),
             LessEqual => self.less_equal(self.signed_order(element, x), self.signed_order(element, y)),
             Min | Max => self.extremum(if op == Min { Binary::Min } else { Binary::Max }, element, operands),
+            Shl => self.wrap(element, self.shift(Binary::ShiftLeft, Unary::ShiftLeft, operands)),
+            Shr if element.is_signed() => self.shift(Binary::ShiftRightSigned, Unary::ShiftRightSigned, operands),
+            Shr => self.shift(Binary::ShiftRight, Unary::ShiftRight, operands),
             _ if element.is_float() => self.apply_to_floats(op, x, y),
             _ => self.wrap(element, self.apply_to_integers(op, element, x, y)),
         }
@@ -115,15 +125,18 @@ impl Builder<'_> {
             Mul => self.mul(x, y),
             Div | Rem => self.divide(op, element, x, y),
             Pow => self.power(element, x, y),
-            Shl | Shr => {
-                let in_range = self.and(self.less(-1, y), self.less(y, i64::from(element.bits())));
-                match op {
-                    Shl => self.select(in_range, self.binary(Binary::ShiftLeft, x, y), 0),
-                    _ if element.is_signed() => self.binary(Binary::ShiftRightSigned, x, self.select(in_range, y, -1)),
-                    _ => self.select(in_range, self.binary(Binary::ShiftRight, x, y), 0),
-                }
-            }
+            MulFixed => self.binary(Binary::MulFixed, x, y),
             _ => unreachable!("{op:?} is not defined on integers alone"),
+        }
+    }
+
+    fn shift(&self, by_register: Binary, by_number: fn(u32) -> Unary, operands: &[Operand]) -> Reg {
+        let (x, count) = (operands[0].reg, operands[1]);
+        match count.known {
+            Some(Scalar::Int(count)) if (0..x.ty.bits().into()).contains(&count) => {
+                self.unary(by_number(count as u32), x)
+            }
+            _ => self.binary(by_register, x, count.reg),
         }
     }
 
@@ -197,14 +210,31 @@ impl Builder<'_> {
             (_, true) if !ty.is_float() => math::narrow(self, to, x),
             (true, true) => self.convert(x, ty),
             (true, false) => self.saturate(x, to),
+            _ if from.is_signed() == to.is_signed()
+                && from.bits() <= to.bits()
+                && to.bits() <= 32
+                && !to.is_float() =>
+            {
+                x
+            }
             _ if matches!(from, ElementType::U32 | ElementType::U64) => self.wrap(to, self.convert_unsigned(x, ty)),
             _ => self.wrap(to, self.convert(x, ty)),
         }
     }
 
+    /// A mask in the bits of a float.
+    fn mask_as(&self, mask: Reg, ty: Type) -> Reg {
+        self.bitcast(if ty == Type::F64 { self.convert(mask, Type::I64) } else { mask }, ty)
+    }
+
     /// The float `x`, rounded toward zero and limited to the range of an integer type. NaN gives 0.
     fn saturate(&self, x: Reg, to: ElementType) -> Reg {
         let (lowest, highest) = (Scalar::lowest(to), Scalar::highest(to));
+        if to.bits() < 24 {
+            // Both bounds are exact. For NaN the maximum gives its second operand, which is right if that is 0.
+            let number = if to.is_signed() { self.and(x, self.mask_as(self.equal(x, x), x.ty)) } else { x };
+            return self.convert(self.min(self.max(number, lowest.to_f64()), highest.to_f64()), Type::I32);
+        }
         // The first number past the range is a power of two, so it is exact.
         let too_high = self.less_equal(highest.to_f64() + 1.0, x);
         let number = self.max(lowest.to_f64(), self.select(self.equal(x, x), x, 0.0));

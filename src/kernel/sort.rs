@@ -28,7 +28,7 @@ impl Sort {
         let list = |pass: Index| &pass.remainder(2) * length as i64 + lists;
         b.for_each(length, |i| {
             let key = self.formula.emit(b, self.input, &point.moved(axis, i.clone()), lanes, None);
-            b.store_element(SCRATCH, element, &(i.clone() + keys), 1, key);
+            b.store_element(SCRATCH, element, &(i.clone() + keys), (1, 1), key);
             b.store(SCRATCH, I64, &(i.clone() + lists), 1, b.index(&i));
         });
 

@@ -9,11 +9,11 @@ use std::ops::Range;
 use super::builder::Builder;
 use super::formula::{Formula, Lanes, Output, Point};
 use super::index::{Index, Var};
-use super::ir::Reg;
+use super::ir::{Reg, Type};
 use super::plane::{self, Pixel, Plane, Spot};
 use super::reduction::Total;
 use crate::graph::ReduceOp;
-use crate::tensor::ElementType::F32;
+use crate::tensor::ElementType::{self, F32};
 
 /// The widest window whose row of taps is written out, rather than looped over.
 const MAX_UNROLLED: usize = 7;
@@ -26,11 +26,27 @@ pub(crate) struct Stencil {
     pub image: Var,
     pub plane: Plane,
     pub channel: Var,
-    /// The input's buffer, and where the channel of the image starts in it.
-    pub input: (usize, Index),
+    pub input: Pixels,
     pub taps: Taps,
     pub formula: Formula,
     pub output: Output,
+}
+
+/// The input: `f32`, or bytes that are converted as they are loaded.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Pixels {
+    pub buffer: usize,
+    /// Where the channel of the image starts.
+    pub start: Index,
+    pub element: ElementType,
+    /// What is subtracted from each byte.
+    pub zero: i64,
+}
+
+impl Pixels {
+    fn widened(&self, b: &Builder, x: Reg) -> Reg {
+        b.convert(if self.zero == 0 { x } else { b.sub(x, self.zero) }, Type::F32)
+    }
 }
 
 /// How the taps of a window are combined.
@@ -65,9 +81,9 @@ impl Stencil {
 
     fn emit_tile(&self, b: &Builder, point: &Point, lanes: Lanes, pixels: &[Pixel], spot: &Spot) {
         let Plane([vertical, horizontal]) = &self.plane;
-        let load = |buffer: usize, start: &Index, offset: Index| {
+        let load = |buffer: usize, element: ElementType, start: &Index, offset: Index| {
             let step = start.stride(self.channel).expect("a strided tensor is affine");
-            b.load(buffer, F32, &(point.locate(start) + offset), lanes.count, step)
+            b.load(buffer, element, &(point.locate(start) + offset), lanes.count, step)
         };
         let op = if let Taps::Pooled(op) = self.taps { op } else { ReduceOp::Sum };
         let totals: Vec<Total> = pixels.iter().map(|_| Total::new(b, op, F32)).collect();
@@ -76,7 +92,7 @@ impl Stencil {
             let weights: Vec<Reg> = match &self.taps {
                 Taps::Pooled(_) => Vec::new(),
                 Taps::Weighted { buffer, start, steps } => {
-                    let weight = |x| load(*buffer, start, y * steps[0] + &(shift.clone() + x as i64) * steps[1]);
+                    let weight = |x| load(*buffer, F32, start, y * steps[0] + &(shift.clone() + x as i64) * steps[1]);
                     unrolled.clone().map(weight).collect()
                 }
             };
@@ -89,7 +105,9 @@ impl Stencil {
                 }
             }
             for (column, readers) in readers {
-                let value = load(self.input.0, &self.input.1, vertical.offset(&spot.corner[0], y) + column);
+                let Pixels { buffer, element, ref start, .. } = self.input;
+                let value =
+                    self.input.widened(b, load(buffer, element, start, vertical.offset(&spot.corner[0], y) + column));
                 for (p, tap) in readers {
                     match weights.get(tap) {
                         Some(&weight) => b.accumulate(totals[p].reg, value, weight),
@@ -104,7 +122,7 @@ impl Stencil {
             if horizontal.window.size <= MAX_UNROLLED {
                 return apply(&y, Index::default(), 0..horizontal.window.size, &all);
             }
-            for (taps, inside) in plane::stretches(pixels, &all, 1) {
+            for (taps, inside) in plane::stretches(pixels, &all, 1, 0..0) {
                 b.for_each(taps.len(), |shift| apply(&y, shift, taps.start..taps.start + 1, &inside));
             }
         });

@@ -17,25 +17,28 @@ pub(crate) struct Tiling {
 }
 
 impl Tiling {
-    /// The cheapest tiling for a product with these sizes.
-    pub fn choose(target: &Target, rows: usize, columns: usize, depth: usize) -> Self {
-        Self::cheapest(target, 1..=8, rows, columns, depth)
+    /// The cheapest tiling for these rows, columns and steps of depth, that leaves `spare` registers free.
+    pub fn choose(target: &Target, sizes: [usize; 3], spare: usize) -> Self {
+        Self::cheapest(target, 1..=8, sizes, spare)
     }
 
     /// The cheapest tiling whose panels do not depend on `rows`, so that products of any height can share them.
-    pub fn choose_shared(target: &Target, rows: usize, columns: usize, depth: usize) -> Self {
-        let vectors = Self::choose(target, MANY_ROWS, columns, depth).vectors;
-        Self::cheapest(target, vectors..=vectors, rows, columns, depth)
+    pub fn choose_shared(target: &Target, [rows, columns, depth]: [usize; 3], spare: usize) -> Self {
+        let vectors = Self::choose(target, [MANY_ROWS, columns, depth], spare).vectors;
+        Self::cheapest(target, vectors..=vectors, [rows, columns, depth], spare)
     }
 
-    fn cheapest(target: &Target, widths: RangeInclusive<usize>, rows: usize, columns: usize, depth: usize) -> Self {
-        let (lanes, registers) = (target.lanes(), target.vector_registers());
-        // Cranelift's allocator needs slack, and without a multiply-add so does each product.
-        let free = registers - if lanes > 4 { 0 } else { 2 + usize::from(!target.has_fma()) };
-        let candidates = widths.map(|vectors| {
-            // Beside the accumulators there is a row of the panel and one element of the left side.
-            let most_rows = ((free - 1).saturating_sub(vectors) / vectors).clamp(1, 14);
-            Self { rows: rows.div_ceil(rows.div_ceil(most_rows)), vectors, lanes }
+    fn cheapest(
+        target: &Target,
+        widths: RangeInclusive<usize>,
+        [rows, columns, depth]: [usize; 3],
+        spare: usize,
+    ) -> Self {
+        let lanes = target.lanes();
+        let candidates = widths.map(|vectors| Self {
+            rows: rows.div_ceil(rows.div_ceil(most_rows(target, vectors, spare))),
+            vectors,
+            lanes,
         });
         let cost = |tiling: &Self| {
             let vectors = columns.div_ceil(lanes);
@@ -79,18 +82,21 @@ impl Tiling {
     }
 
     /// Writes a matrix as panels, one after another: each is the matrix's rows cut down to the panel's columns.
-    ///
-    /// The element in a row and a column is `source[rows[row] + column * column_step]`.
-    pub fn pack(&self, source: &[f32], rows: &[i64], columns: usize, column_step: i64, packed: &mut [f32]) {
-        for (panel, first) in packed.chunks_mut(rows.len() * self.width()).zip((0..columns).step_by(self.width())) {
+    pub fn pack(&self, read: impl Fn(usize, usize) -> u32, [rows, columns]: [usize; 2], packed: &mut [u32]) {
+        for (panel, first) in packed.chunks_mut(rows * self.width()).zip((0..columns).step_by(self.width())) {
             let count = self.width().min(columns - first);
-            for (line, row) in panel.chunks_mut(self.padded(count)).zip(rows) {
-                for (element, column) in line[..count].iter_mut().zip(first as i64..) {
-                    *element = source[(row + column * column_step) as usize];
-                }
+            for (row, line) in panel.chunks_mut(self.padded(count)).enumerate() {
+                line[..count].iter_mut().zip(first..).for_each(|(element, column)| *element = read(row, column));
             }
         }
     }
+}
+
+fn most_rows(target: &Target, vectors: usize, spare: usize) -> usize {
+    // Cranelift's allocator needs slack, and without a multiply-add so does each product.
+    let slack = if target.lanes() > 4 { spare } else { 2 + spare.max(usize::from(!target.has_fma())) };
+    // Beside the accumulators there is a row of the panel and one element of the left side.
+    ((target.vector_registers() - slack - 1).saturating_sub(vectors) / vectors).clamp(1, 14)
 }
 
 /// The cycles that one step of the sum takes in an average tile, on a core that starts two multiply-adds and two

@@ -4,7 +4,7 @@
 use crate::graph::{Builder, Graph, GraphError, Literal, Op, Result, Rewrite, Value};
 use crate::interpret::{InterpretError, run};
 
-/// A node is left to run time if its result has more elements than this, and than its constants together.
+/// A node is left to run time if its result has more elements than this, and than twice its constants.
 const MAX_GROWTH: usize = 1 << 20;
 /// It is also left if it would take more steps than this, and than a few for each element of its constants.
 const MAX_WORK: usize = 1 << 28;
@@ -36,7 +36,7 @@ pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Resul
         }
         op => b.apply(op.clone(), inputs)?,
     };
-    if b.ty(distinct).len() > MAX_GROWTH.max(given) || work(&b.graph(), distinct) > MAX_WORK.max(8 * given) {
+    if b.ty(distinct).len() > MAX_GROWTH.max(2 * given) || work(&b.graph(), distinct) > MAX_WORK.max(8 * given) {
         return Ok(None);
     }
     let folded = match run(&b.extract(&[], &[distinct])?, &[]) {

@@ -5,8 +5,10 @@
 
 mod attention;
 mod fold;
+pub(crate) mod integer;
 mod padding;
 mod pattern;
+mod requantize;
 mod rows;
 mod scale;
 mod simplify;
@@ -20,6 +22,7 @@ pub(crate) struct Pass {
 }
 
 pub(crate) const PASSES: &[Pass] = &[
+    Pass { name: "find-integers", rule: integer::rule },
     Pass { name: "fold-constants", rule: fold::rule },
     Pass { name: "simplify", rule: simplify::rule },
     Pass { name: "find-rows", rule: rows::rule },
@@ -27,6 +30,7 @@ pub(crate) const PASSES: &[Pass] = &[
     Pass { name: "fold-padding", rule: padding::rule },
     Pass { name: "sink-movements", rule: sink::rule },
     Pass { name: "fold-scales", rule: scale::rule },
+    Pass { name: "fold-requantization", rule: requantize::rule },
     Pass { name: "fold-weights", rule: fold::rule },
 ];
 

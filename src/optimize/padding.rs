@@ -5,7 +5,7 @@ use crate::graph::{Affine, Op, ReduceOp, Result, Rewrite, Value};
 pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
     let mut op = node.op.clone();
     let (window, combine) = match &mut op {
-        Op::Conv { window, .. } => (window, ReduceOp::Sum),
+        Op::Conv { window, .. } if node.ty.element.is_float() => (window, ReduceOp::Sum),
         Op::Pool { window, op } => (window, *op),
         _ => return Ok(None),
     };

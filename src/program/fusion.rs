@@ -47,6 +47,16 @@ fn takes_formula(user: &Node, value: Value) -> bool {
     }
 }
 
+/// Whether `node` is a pool or a depthwise convolution of floats.
+pub(super) fn is_stencil(graph: &Graph, node: &Node) -> bool {
+    match node.op {
+        Op::Conv { groups, .. } => {
+            groups > 1 && node.ty.element.is_float() && graph[node.inputs[1]].ty.shape[..2] == [groups, 1]
+        }
+        _ => matches!(node.op, Op::Pool { .. }),
+    }
+}
+
 pub(super) fn is_movement(node: &Node) -> bool {
     matches!(node.op, Op::View(_) | Op::Reshape(_) | Op::Check(_))
 }
@@ -74,6 +84,16 @@ impl Fusion {
             }
         }
 
+        // A window kernel converts bytes as it loads them, and so does any other reader of that conversion.
+        let mut is_converted_on_load = vec![false; graph.len()];
+        for (_, node) in graph.nodes().filter(|(_, node)| is_stencil(graph, node)) {
+            let mut link = node.inputs[0];
+            while graph.as_widened_bytes(node.inputs[0]).is_some_and(|(bytes, _)| bytes != link) {
+                (roles[link.index()], is_converted_on_load[link.index()]) = (Role::Inlined, true);
+                link = graph[link].inputs[0];
+            }
+        }
+
         let (users, use_counts) = (graph.users(), graph.use_counts());
         let mut hosts = vec![None; graph.len()];
         let mut owners: Vec<Option<Owner>> = vec![None; graph.len()];
@@ -82,6 +102,9 @@ impl Fusion {
             let (v, readers) = (value.index(), &users[value.index()]);
             let through = |user: Value| {
                 let (reader, owner) = (&graph[user], owners[user.index()]);
+                if is_converted_on_load[user.index()] {
+                    return None;
+                }
                 if is_movement(reader) {
                     let reads_once = readers.len() == 1 && reader.ty.len() <= node.ty.len();
                     let owner = owner.filter(|_| reads_once && !matches!(reader.op, Op::Check(_)))?;

@@ -6,6 +6,7 @@
 use std::cell::Cell;
 
 use crate::graph::{Builder, Graph, Op, ReduceOp, Result, Rewrite, Value, View, rewrite};
+use crate::kernel::WORD;
 use crate::tensor::{ElementType, TensorType};
 
 pub(crate) fn legalize(graph: &Graph) -> Result<Graph> {
@@ -24,6 +25,7 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Va
         Op::View(_) if inputs.len() == 2 && is_empty(0) => b.broadcast(inputs[1], &node.ty.shape)?,
         Op::View(view) if inputs.len() == 2 => padded(b, inputs[0], view, inputs[1])?,
         Op::Reduce { op, .. } | Op::Pool { op, .. } if is_empty(0) => b.full(&node.ty, op.identity(node.ty.element))?,
+        Op::Conv { .. } if is_empty(0) && inputs.len() == 3 => return b.expand(&node.op, inputs),
         Op::Dot | Op::Conv { .. } | Op::Unview { .. } if is_empty(0) => b.full(&node.ty, 0)?,
         Op::Scatter(_) if is_empty(1) => inputs[0],
         Op::Unview { view, shape } if !view.stays_inside(shape) => {
@@ -33,9 +35,13 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Va
             let cropping: Vec<[i64; 2]> = padding.iter().map(|pair| pair.map(|amount| -(amount as i64))).collect();
             b.pad(b.unview(inputs[0], inner, &larger)?, &cropping, 0)?
         }
+        Op::Dot | Op::Conv { .. } if suits_byte_kernel(b, &node.op, inputs) => return Ok(None),
+        Op::Pool { op: ReduceOp::Min | ReduceOp::Max, window } if node.ty.element.bits() == 8 && window.len() <= 2 => {
+            b.cast(b.apply(node.op.clone(), &[b.cast(inputs[0], ElementType::F32)?])?, node.ty.element)?
+        }
         Op::Dot if !is_f32 => {
-            let rank = node.ty.rank();
-            let products = b.mul(b.unsqueeze(inputs[0], rank)?, b.unsqueeze(inputs[1], rank - 2)?)?;
+            let (rank, wide) = (node.ty.rank(), |x: Value| b.cast(x, node.ty.element));
+            let products = b.mul(b.unsqueeze(wide(inputs[0])?, rank)?, b.unsqueeze(wide(inputs[1])?, rank - 2)?)?;
             b.reduce(ReduceOp::Sum, products, &[rank - 1])?
         }
         Op::Attention(_) if !is_f32 || is_empty(1) => return b.expand(&node.op, inputs),
@@ -44,6 +50,20 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Va
         }
         _ => return Ok(None),
     }))
+}
+
+/// Whether a product is of bytes by constant weights, and sums whole words.
+fn suits_byte_kernel(b: &Builder, op: &Op, inputs: &[Value]) -> bool {
+    let (graph, shape) = (b.graph(), b.shape(inputs[1]));
+    let has_words = match op {
+        Op::Conv { window, groups } if (1..=2).contains(&window.len()) => {
+            let across = window[window.len() - 1];
+            let is_one_run = *groups == 1 && across.dilation == 1 && window.iter().all(|axis| axis.padding == [0, 0]);
+            shape[1].is_multiple_of(WORD) || (is_one_run && (across.size * shape[1]).is_multiple_of(WORD))
+        }
+        _ => *op == Op::Dot && shape[shape.len() - 2].is_multiple_of(WORD),
+    };
+    has_words && b.element(inputs[1]) == ElementType::I8 && graph.constant(graph.viewed(inputs[1])).is_some()
 }
 
 /// How far `view` reaches before and after each axis of `source`, and the same view of a source padded that much.

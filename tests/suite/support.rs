@@ -9,7 +9,17 @@ use castnet::{CompileOptions, Dump, ElementType, ExecuteError, Module, Target, T
 /// A target for each processor level that this machine can run, lowest first.
 pub fn levels() -> Vec<Target> {
     let host = Processor::host().unwrap();
-    let named = ["x86-64-v2", "x86-64-v3", "x86-64-v4", "armv8-a", "rv64gc"].map(|cpu| Target::new(None, Some(cpu)));
+    let named = [
+        "x86-64-v2",
+        "x86-64-v3",
+        "x86-64-v3+avxvnni",
+        "x86-64-v4",
+        "x86-64-v4+vnni",
+        "armv8-a",
+        "armv8-a+dotprod",
+        "rv64gc",
+    ]
+    .map(|cpu| Target::new(None, Some(cpu)));
     let levels: Vec<_> =
         named.into_iter().flatten().filter(|level| host.features.contains(level.processor().features)).collect();
     assert!(!levels.is_empty());

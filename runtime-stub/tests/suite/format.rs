@@ -225,4 +225,6 @@ fn detection_agrees_with_the_standard_library() {
     assert_eq!(features.contains(Features::SSE4), all!("sse3" "ssse3" "sse4.1" "sse4.2" "popcnt"));
     assert_eq!(features.contains(Features::AVX2), all!("avx" "avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt"));
     assert_eq!(features.contains(Features::AVX512), all!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl"));
+    assert_eq!(features.contains(Features::VNNI), all!("avx512vnni"));
+    assert_eq!(features.contains(Features::AVX_VNNI), all!("avxvnni"));
 }

@@ -7,7 +7,7 @@ use cranelift_codegen::ir::types::{F32, F64, I8X16, I32, I64};
 use cranelift_codegen::ir::{self, ConstantData, Endianness, InstBuilder, MemFlagsData, Value};
 use cranelift_frontend::{FunctionBuilder, Variable};
 
-use super::MEMORY;
+use super::{MEMORY, integer};
 use crate::kernel::ir::{Access, Address, Binary, Instruction, Reg, Type, Unary};
 use crate::kernel::{Atom, Index};
 
@@ -29,7 +29,7 @@ fn lane_type(ty: Type) -> ir::Type {
     }
 }
 
-fn bitcast(b: &mut FunctionBuilder, x: Value, to: ir::Type) -> Value {
+pub(super) fn bitcast(b: &mut FunctionBuilder, x: Value, to: ir::Type) -> Value {
     let flags = MemFlagsData::new().with_endianness(Endianness::Little);
     if b.func.dfg.value_type(x) == to { x } else { b.ins().bitcast(to, flags, x) }
 }
@@ -63,13 +63,13 @@ impl Scope {
     pub fn store(&self, b: &mut FunctionBuilder, access: &Access, value: Reg) {
         let ((base, offset), value) = (self.location(b, &access.address), self.get(b, value));
         let size = access.element.size() as i32;
-        if access.lanes == self.lanes && size >= 4 {
+        if access.lanes == self.lanes && access.step == 1 && size >= 4 {
             b.ins().store(MEMORY, value, base, offset);
             return;
         }
         for lane in 0..access.lanes {
             let x = if self.lanes == 1 { value } else { b.ins().extractlane(value, lane as u8) };
-            let offset = offset + lane as i32 * size;
+            let offset = offset + lane as i32 * access.step as i32 * size;
             match size {
                 1 => b.ins().istore8(MEMORY, x, base, offset),
                 2 => b.ins().istore16(MEMORY, x, base, offset),
@@ -122,6 +122,7 @@ impl Scope {
                 let product = b.ins().fmul(x, y);
                 b.ins().fadd(z, product)
             }
+            (Instruction::DotBytes(_), &[x, y, sum]) => integer::dot_bytes(b, x, y, sum),
             (Instruction::Select(_), &[mask, x, y]) => self.select(b, mask, x, y),
             _ => unreachable!("each instruction has its own number of operands"),
         }
@@ -146,6 +147,14 @@ impl Scope {
         let (ty, size) = (Type::of(access.element), access.element.size() as i32);
         if access.lanes == self.lanes && access.step == 1 && size == 4 {
             return b.ins().load(self.ty(ty), MEMORY, base, offset);
+        }
+        if access.lanes == 4 && access.step == 1 && size == 1 {
+            let word = b.ins().load(I32, MEMORY, base, offset);
+            let words = b.ins().scalar_to_vector(self.ty(ty), word);
+            let bytes = bitcast(b, words, I8X16);
+            let widen =
+                |x: Value, _| if access.element.is_signed() { b.ins().swiden_low(x) } else { b.ins().uwiden_low(x) };
+            return [(); 2].into_iter().fold(bytes, widen);
         }
         let element = |b: &mut FunctionBuilder, lane: usize| {
             let offset = offset + lane as i32 * access.step as i32 * size;
@@ -189,6 +198,7 @@ impl Scope {
                     (false, false, false) => b.ins().ireduce(ty, x),
                 }
             }
+            Unary::LowBytes(_) | Unary::HighBytes(_) => integer::half_bytes(b, op, x),
             Unary::SwapLanes(distance) => {
                 let order = b.func.dfg.immediates.push((0..16).map(|byte| byte ^ (4 * distance as u8)).collect());
                 let bytes = bitcast(b, x, I8X16);
@@ -239,9 +249,9 @@ impl Scope {
             Binary::And => return b.ins().band(x, y),
             Binary::Or => return b.ins().bor(x, y),
             Binary::Xor => return b.ins().bxor(x, y),
-            Binary::ShiftLeft => return b.ins().ishl(x, y),
-            Binary::ShiftRight => return b.ins().ushr(x, y),
-            Binary::ShiftRightSigned => return b.ins().sshr(x, y),
+            Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightSigned => return integer::shift(b, op, x, y),
+            Binary::MulFixed => return integer::mul_fixed(b, x, y),
+            Binary::DotPairs => return integer::dot_pairs(b, x, y),
             Binary::Equal => IntCC::Equal,
             Binary::NotEqual => IntCC::NotEqual,
             Binary::Less => IntCC::SignedLessThan,

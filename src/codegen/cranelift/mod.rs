@@ -2,6 +2,7 @@
 
 mod entry;
 mod instruction;
+mod integer;
 mod kernel;
 
 use std::fmt::Write;
@@ -91,6 +92,7 @@ fn extensions(target: &Target) -> Vec<&'static str> {
     if target.has(Features::AVX2) {
         names.extend(["has_avx", "has_avx2", "has_fma", "has_bmi1", "has_bmi2", "has_lzcnt"]);
     }
+    names.extend(target.has(Features::DOTPROD).then_some("has_dotprod"));
     names
 }
 

@@ -23,6 +23,9 @@ impl Emitter {
             Instruction::Index(_) => unreachable!("a tile has no 64-bit values"),
             Instruction::Load(ref access) => self.load(result, access),
             Instruction::Copy(x) => self.copy(result, x),
+            Instruction::Unary(op @ (Unary::LowBytes(_) | Unary::HighBytes(_)), x) => self.half_bytes(result, op, x),
+            Instruction::Binary(Binary::MulFixed, operands) => self.mul_fixed(result, operands),
+            Instruction::DotBytes(operands) => self.dot_bytes(result, operands),
             Instruction::Unary(op, x) => self.unary(result, op, x),
             Instruction::Binary(op, operands) if op.is_comparison() => self.compare(result, op, operands),
             Instruction::Binary(op, operands) => self.binary(result, op, operands),
@@ -38,7 +41,7 @@ impl Emitter {
     }
 
     /// `reg` in a register or in memory.
-    fn read_anywhere(&mut self, reg: Reg) -> Operand {
+    pub(super) fn read_anywhere(&mut self, reg: Reg) -> Operand {
         self.registers.read_anywhere(&mut self.asm, reg)
     }
 
@@ -81,6 +84,7 @@ impl Emitter {
             }
             Unary::Convert => ([VEX_Vcvtdq2ps_ymm_ymmm256, EVEX_Vcvtdq2ps_zmm_k1z_zmmm512b32_er], None),
             Unary::ConvertUnsigned => unreachable!("a tile has no unsigned conversion"),
+            Unary::LowBytes(_) | Unary::HighBytes(_) => unreachable!("these take several instructions"),
             Unary::SwapLanes(1) => (PERMUTE_IN_QUARTERS, Some(SWAP_NEIGHBOURS)),
             Unary::SwapLanes(2) => (PERMUTE_IN_QUARTERS, Some(SWAP_HALVES)),
             Unary::SwapLanes(_) if !self.asm.is_avx512() => (PERMUTE_QUARTERS, Some(1)),
@@ -107,6 +111,10 @@ impl Emitter {
             (Binary::Mul, false) => [VEX_Vpmulld_ymm_ymm_ymmm256, EVEX_Vpmulld_zmm_k1z_zmm_zmmm512b32],
             (Binary::Min, false) => [VEX_Vpminsd_ymm_ymm_ymmm256, EVEX_Vpminsd_zmm_k1z_zmm_zmmm512b32],
             (Binary::Max, false) => [VEX_Vpmaxsd_ymm_ymm_ymmm256, EVEX_Vpmaxsd_zmm_k1z_zmm_zmmm512b32],
+            (Binary::DotPairs, _) => [VEX_Vpmaddwd_ymm_ymm_ymmm256, EVEX_Vpmaddwd_zmm_k1z_zmm_zmmm512],
+            (Binary::ShiftLeft, _) => [VEX_Vpsllvd_ymm_ymm_ymmm256, EVEX_Vpsllvd_zmm_k1z_zmm_zmmm512b32],
+            (Binary::ShiftRight, _) => [VEX_Vpsrlvd_ymm_ymm_ymmm256, EVEX_Vpsrlvd_zmm_k1z_zmm_zmmm512b32],
+            (Binary::ShiftRightSigned, _) => [VEX_Vpsravd_ymm_ymm_ymmm256, EVEX_Vpsravd_zmm_k1z_zmm_zmmm512b32],
             (Binary::And, _) => [VEX_Vandps_ymm_ymm_ymmm256, EVEX_Vandps_zmm_k1z_zmm_zmmm512b32],
             (Binary::Or, _) => [VEX_Vorps_ymm_ymm_ymmm256, EVEX_Vorps_zmm_k1z_zmm_zmmm512b32],
             (Binary::Xor, _) => XOR,

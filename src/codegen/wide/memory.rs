@@ -85,7 +85,9 @@ impl Emitter {
         let memory = self.pointers.memory(&mut self.asm, &access.address);
         let (to, from, size) = (Operand::Memory(memory), self.asm.vector(register), access.element.size());
         match (size, access.lanes == self.asm.lanes) {
+            _ if access.step != 1 => self.store_lanes(memory, from, access),
             (4, true) => self.asm.copy(to, from),
+            (1, true) if self.asm.is_avx512() => self.asm.plain(EVEX_Vpmovdb_xmmm128_k1z_zmm, &[to, from]),
             _ if self.asm.is_avx512() => {
                 self.select_lanes(access.lanes);
                 let codes = [EVEX_Vpmovdb_xmmm128_k1z_zmm, EVEX_Vpmovdw_ymmm256_k1z_zmm, EVEX_Vmovups_zmmm512_k1z_zmm];
@@ -93,15 +95,17 @@ impl Emitter {
             }
             (4, false) => self.store_part(memory, register, access.lanes),
             (_, true) => self.store_narrowed(memory, from, size),
-            (_, false) => {
-                let staging = self.asm.staging();
-                self.asm.copy(Operand::Memory(staging), from);
-                let (code, part) = if size == 1 { (Mov_rm8_r8, AL) } else { (Mov_rm16_r16, AX) };
-                for lane in 0..access.lanes as i64 {
-                    self.asm.plain(Mov_r32_rm32, &[Operand::Register(EAX), displaced(staging, 4 * lane)]);
-                    self.asm.plain(code, &[displaced(memory, lane * size as i64), Operand::Register(part)]);
-                }
-            }
+            (_, false) => self.store_lanes(memory, from, access),
+        }
+    }
+
+    fn store_lanes(&mut self, memory: MemoryOperand, from: Operand, access: &Access) {
+        let (staging, size) = (self.asm.staging(), access.element.size());
+        self.asm.copy(Operand::Memory(staging), from);
+        let (code, part) = [(Mov_rm8_r8, AL), (Mov_rm16_r16, AX), (Mov_rm32_r32, EAX)][size / 2];
+        for lane in 0..access.lanes as i64 {
+            self.asm.plain(Mov_r32_rm32, &[Operand::Register(EAX), displaced(staging, 4 * lane)]);
+            self.asm.plain(code, &[displaced(memory, lane * access.step * size as i64), Operand::Register(part)]);
         }
     }
 
@@ -142,7 +146,7 @@ impl Emitter {
         self.asm.plain(code, &[displaced(memory, 4 * size as i64), low(packed)]);
     }
 
-    fn temporary(&mut self) -> Operand {
+    pub(super) fn temporary(&mut self) -> Operand {
         let register = self.registers.temporary(&mut self.asm);
         self.asm.vector(register)
     }

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod assembler;
+mod integer;
 mod memory;
 mod pointers;
 mod registers;

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use castnet_runtime_stub::KernelInfo;
 
 use super::Lowering;
-use crate::graph::{Op, Value};
+use crate::graph::{Op, ScalarOp, Value};
 use crate::kernel::{Descriptor, Formula, Index, Output, Term, TermId};
 use crate::program::layout::Place;
 use crate::program::{BufferId, Launch, Step, Storage};
@@ -14,6 +14,8 @@ use crate::tensor::{ElementType, TensorType, dense_strides};
 /// A launch that is being put together.
 pub(super) struct Draft {
     pub formula: Formula,
+    /// An element to add to the heavy kernel's own result: its buffer and its position.
+    pub correction: Option<(BufferId, Index)>,
     destination: Place,
     buffers: Vec<BufferId>,
     /// The buffers that the kernel reads outside the formula.
@@ -28,6 +30,7 @@ impl Draft {
     pub fn new(destination: &Place) -> Self {
         Self {
             formula: Formula::default(),
+            correction: None,
             destination: destination.clone(),
             buffers: vec![destination.buffer],
             streamed: Vec::new(),
@@ -138,7 +141,12 @@ impl Lowering<'_, '_> {
             }
             (None, _) => {
                 assert_eq!(value, draft.host(), "any other node is stored before it is read");
-                draft.formula.add(element, Term::Subject)
+                let subject = draft.formula.add(element, Term::Subject);
+                draft.correction.clone().map_or(subject, |(buffer, position)| {
+                    let load = Term::Load(draft.number(buffer), position);
+                    let terms = vec![subject, draft.formula.add(element, load)];
+                    draft.formula.add(element, Term::Map(ScalarOp::Add, terms))
+                })
             }
         };
         draft.terms.insert(key, term);

@@ -8,6 +8,7 @@ mod attention;
 mod control;
 mod draft;
 mod loops;
+mod panels;
 mod product;
 
 use std::collections::HashMap;

@@ -41,7 +41,9 @@ impl Backward<'_> {
             (Select, _) => b.select(x, 0, g)?,
             (Cast(_), _) => b.cast(g, b.element(x))?,
             (Floor | Ceil | Round | Bitcast(_), _) => return Ok(None),
-            (Not | And | Or | Xor | Shl | Shr | Equal | Less | LessEqual, _) => unreachable!("{op:?} gives no floats"),
+            (MulFixed | Not | And | Or | Xor | Shl | Shr | Equal | Less | LessEqual, _) => {
+                unreachable!("{op:?} gives no floats")
+            }
         }))
     }
 }

@@ -1,0 +1,104 @@
+//! The sums of one tile of a product, and the step that adds an outer product to them.
+
+use super::builder::Builder;
+use super::bytes::{ByteProduct, WORD};
+use super::index::Index;
+use super::ir::{Reg, Type};
+use super::matmul::Panel;
+use crate::tensor::ElementType;
+
+/// What a product multiplies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Arithmetic {
+    Float,
+    /// The left side's bytes lie side by side in depth, and the right side is packed in words.
+    Bytes(ByteProduct),
+}
+
+impl Arithmetic {
+    /// The depth that one step covers.
+    pub fn unit(self) -> usize {
+        if self == Self::Float { 1 } else { WORD }
+    }
+
+    /// The type of the sums, and of the elements of a panel.
+    pub fn element(self) -> ElementType {
+        if self == Self::Float { ElementType::F32 } else { ElementType::I32 }
+    }
+
+    /// The registers that a step needs besides its operands and sums.
+    pub fn temporaries(self) -> usize {
+        if let Self::Bytes(product) = self { product.temporaries() } else { 0 }
+    }
+
+    /// The steps to write out in each pass of a loop, which is either the usual one or one at the border.
+    pub(super) fn unroll(self, is_usual: bool) -> usize {
+        match self {
+            Self::Bytes(product) if product.parts() > 1 => 1,
+            _ if is_usual => 4,
+            _ => 2,
+        }
+    }
+}
+
+/// What one row of a tile takes from the left side in a step.
+pub(super) enum Factor {
+    /// What a buffer holds at this position.
+    At(usize, Index),
+    /// A word of padding.
+    Fill(Reg),
+}
+
+pub(super) struct Accumulators {
+    arithmetic: Arithmetic,
+    rows: Vec<Vec<Reg>>,
+    columns: usize,
+}
+
+impl Accumulators {
+    pub fn new(b: &Builder, arithmetic: Arithmetic, rows: usize, columns: usize) -> Self {
+        let zero = |_| b.variable(b.bits(Type::of(arithmetic.element()), 0));
+        let row = |_| (0..columns.div_ceil(b.lanes())).map(zero).collect();
+        Self { arithmetic, rows: (0..rows).map(row).collect(), columns }
+    }
+
+    /// Adds to each of some rows its factor times a row of the panel.
+    pub fn step(&self, b: &Builder, factors: &[(usize, Factor)], panel: &Panel, panel_row: &Index) {
+        let line = panel.right.start.clone() + panel_row * panel.right.depth_step;
+        let bytes = if let Arithmetic::Bytes(product) = self.arithmetic { Some(product) } else { None };
+        for part in 0..bytes.map_or(1, ByteProduct::parts) {
+            let weights = |vector: usize| {
+                let (first, element) = (vector * b.lanes(), self.arithmetic.element());
+                let lanes = b.lanes().min(panel.readable - first);
+                let loaded = b.load(panel.right.buffer, element, &(line.clone() + first as i64), lanes, 1);
+                bytes.map_or(loaded, |product| product.right(b, loaded, part))
+            };
+            // A lone row uses each vector of weights once, so they need not all be in registers together.
+            let shared: Vec<Reg> = (0..self.rows[0].len()).filter(|_| factors.len() > 1).map(weights).collect();
+            for (row, factor) in factors {
+                let left = match (factor, bytes) {
+                    (Factor::At(buffer, at), None) => b.load(*buffer, ElementType::F32, at, 1, 0),
+                    (Factor::At(buffer, at), Some(_)) => b.load_word(*buffer, at.clone()),
+                    (Factor::Fill(word), _) => *word,
+                };
+                let left = bytes.map_or(left, |product| product.left(b, left, part));
+                for (vector, &sum) in self.rows[*row].iter().enumerate() {
+                    let right = shared.get(vector).copied().unwrap_or_else(|| weights(vector));
+                    match bytes {
+                        Some(product) => product.accumulate(b, sum, left, right),
+                        None => b.accumulate(sum, left, right),
+                    }
+                }
+            }
+        }
+    }
+
+    /// The registers of a row, each with its first column and its number of columns.
+    pub fn row(&self, b: &Builder, row: usize) -> impl Iterator<Item = (i64, usize, Reg)> {
+        let lanes = b.lanes();
+        (0..)
+            .step_by(lanes)
+            .zip(&self.rows[row])
+            .map(move |(first, &sum)| (first as i64, lanes.min(self.columns - first), sum))
+    }
+}

@@ -1,0 +1,80 @@
+//! Products of bytes. A lane holds a *word*: four bytes that are neighbours in depth, whose products one step adds.
+//!
+//! Every form is exact. x86's `pmaddubsw` would be faster than the form with pairs, but it saturates.
+
+use super::builder::Builder;
+use super::ir::{Binary, Reg, Sign, Unary};
+use crate::target::{ByteDot, Target};
+use crate::tensor::ElementType;
+
+/// The bytes in a word.
+pub(crate) const WORD: usize = 4;
+
+/// How a target multiplies bytes of one type by `i8` weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ByteProduct {
+    form: ByteDot,
+    sign: Sign,
+}
+
+impl ByteProduct {
+    pub fn new(target: &Target, element: ElementType) -> Self {
+        Self { form: target.byte_dot(), sign: if element.is_signed() { Sign::Signed } else { Sign::Unsigned } }
+    }
+
+    /// What the kernel adds to each byte of the left side, to give it the sign that the instruction takes. The sums
+    /// then hold that many times the weights too.
+    pub fn offset(self) -> i64 {
+        match (self.form, self.sign) {
+            (ByteDot::Unsigned, Sign::Signed) => 128,
+            (ByteDot::Signed, Sign::Unsigned) => -128,
+            _ => 0,
+        }
+    }
+
+    /// The registers that a step needs besides its operands and sums.
+    pub fn temporaries(self) -> usize {
+        usize::from(matches!(self.form, ByteDot::Pairs | ByteDot::Single))
+    }
+
+    /// The parts in which a word is multiplied.
+    pub(super) fn parts(self) -> u32 {
+        match self.form {
+            ByteDot::Unsigned | ByteDot::Signed => 1,
+            ByteDot::Pairs => 2,
+            ByteDot::Single => 4,
+        }
+    }
+
+    pub(super) fn left(self, b: &Builder, word: Reg, part: u32) -> Reg {
+        if self.offset() == 0 { self.part(b, word, part, self.sign) } else { b.xor(word, 0x8080_8080) }
+    }
+
+    pub(super) fn right(self, b: &Builder, word: Reg, part: u32) -> Reg {
+        self.part(b, word, part, Sign::Signed)
+    }
+
+    fn part(self, b: &Builder, word: Reg, part: u32, sign: Sign) -> Reg {
+        match self.form {
+            ByteDot::Unsigned | ByteDot::Signed => word,
+            ByteDot::Pairs => b.unary(if part == 0 { Unary::LowBytes(sign) } else { Unary::HighBytes(sign) }, word),
+            ByteDot::Single => {
+                let down = if sign == Sign::Signed { Unary::ShiftRightSigned(24) } else { Unary::ShiftRight(24) };
+                b.unary(down, b.unary(Unary::ShiftLeft(8 * part), word))
+            }
+        }
+    }
+
+    pub(super) fn accumulate(self, b: &Builder, sum: Reg, left: Reg, right: Reg) {
+        match self.form {
+            ByteDot::Unsigned | ByteDot::Signed => b.accumulate_bytes(sum, left, right),
+            ByteDot::Pairs => b.set(sum, b.add(sum, b.binary(Binary::DotPairs, left, right))),
+            ByteDot::Single => b.set(sum, b.add(sum, b.mul(left, right))),
+        }
+    }
+}
+
+/// The word whose bytes are all `byte`.
+pub(super) fn repeated(b: &Builder, byte: Reg) -> Reg {
+    b.mul(b.and(byte, 0xff), 0x0101_0101)
+}

@@ -1,0 +1,113 @@
+//! Turns products and pools of quantized tensors into arithmetic on their bytes. It comes first, while the weights are
+//! still integers. Whatever it leaves runs as it is written.
+//!
+//! A window that stays within one channel has no use for a dot-product instruction. It converts each byte as it loads
+//! it and sums in `f32`, which is exact below 2²⁴.
+
+mod coded;
+mod product;
+
+use std::cell::RefCell;
+
+use coded::Coded;
+
+use crate::graph::{Builder, Graph, Op, Origin, ReduceOp, Result, Rewrite, ScalarOp, Value, rewrite};
+use crate::tensor::ElementType::{F32, I32};
+
+/// The greatest product of two centered bytes.
+const MAX_PRODUCT: usize = 255 * 255;
+
+/// Why a product stays as it is.
+pub(crate) type Obstacle = &'static str;
+
+pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
+    match &node.op {
+        _ if node.ty.is_empty() || inputs.iter().any(|&input| b.ty(input).is_empty()) => Ok(None),
+        Op::Dot | Op::Conv { .. } => Ok(product(b, &node.op, inputs)?.ok()),
+        Op::Pool { op, window } => pool(b, &node.op, *op, window.iter().map(|axis| axis.size).product(), inputs[0]),
+        _ => Ok(None),
+    }
+}
+
+/// For each product that depends on an input, its layers, and what keeps it from integer arithmetic if anything does.
+pub(crate) fn explain(graph: &Graph) -> Result<Vec<(Origin, Option<Obstacle>)>> {
+    let verdicts = RefCell::new(Vec::new());
+    rewrite(graph, &|&Rewrite { builder: b, node, inputs, .. }| {
+        let is_product = matches!(node.op, Op::Dot | Op::Conv { .. } | Op::Attention(_));
+        if is_product && !node.ty.is_empty() && inputs.iter().all(|&input| !b.ty(input).is_empty()) {
+            let obstacle = match node.op {
+                _ if b.element(inputs[0]).bits() == 8 && node.ty.element == I32 => None,
+                Op::Attention(_) => Some(TWO_ACTIVATIONS),
+                _ => product(b, &node.op, inputs)?.err(),
+            };
+            verdicts
+                .borrow_mut()
+                .extend(inputs.iter().any(|&input| !b.is_static(input)).then(|| (node.origin.clone(), obstacle)));
+        }
+        Ok(None)
+    })?;
+    Ok(verdicts.into_inner())
+}
+
+const TWO_ACTIVATIONS: Obstacle = "it multiplies two activations, not an activation by weights";
+
+fn product(b: &Builder, op: &Op, inputs: &[Value]) -> Result<Result<Value, Obstacle>> {
+    let (shape, rank) = (b.shape(inputs[1]), b.rank(inputs[1]));
+    let depth = if *op == Op::Dot { shape[rank - 2] } else { shape[1..].iter().product() };
+    let is_float = b.element(inputs[0]).is_float();
+    let (x, weights) = match (Coded::find(b, inputs[0])?, Coded::find(b, inputs[1])?) {
+        _ if !b.is_static(inputs[1]) => return Ok(Err(TWO_ACTIVATIONS)),
+        (None, None) => return Ok(Err("neither its input nor its weights are quantized to 8 bits")),
+        (_, None) => return Ok(Err("its weights are not integers of at most 8 bits with f32 scales")),
+        (Some(x), Some(weights)) if b.element(x.codes).bits() == 8 => (x, weights),
+        _ => return Ok(Err("its input is not quantized to 8 bits")),
+    };
+    let is_uniform = match op {
+        Op::Dot => x.is_uniform(b, |axis| axis == rank - 1) && weights.is_uniform(b, |axis| axis == rank - 2),
+        _ => x.is_uniform(b, |_| true) && weights.is_uniform(b, |axis| axis != 0),
+    };
+    let sums = match op {
+        _ if !is_uniform => return Ok(Err("a scale or a zero point changes along an axis that it sums over")),
+        _ if is_float && depth * MAX_PRODUCT > i32::MAX as usize => return Ok(Err("its sums could overflow 32 bits")),
+        Op::Conv { window, .. } if !(1..=2).contains(&window.len()) => return Ok(Err("its window has over two axes")),
+        &Op::Conv { groups, .. } if groups > 1 && shape[..2] == [groups, 1] && depth * MAX_PRODUCT < 1 << 24 => {
+            let sums = b.apply(op.clone(), &[x.steps(b)?, weights.steps(b)?])?;
+            if is_float { sums } else { whole(b, sums, depth * MAX_PRODUCT)? }
+        }
+        Op::Conv { window, groups } => product::conv(b, x, weights, window, *groups)?,
+        _ => product::dot(b, x, weights)?,
+    };
+    let (Some(x_scale), Some(weight_scale)) = (x.scale, weights.scale) else { return Ok(Ok(sums)) };
+    let [x_scale, mut weight_scale] = [x_scale, weight_scale].map(|scale| b.compacted(scale, &b.repeating_axes(scale)));
+    if *op != Op::Dot {
+        weight_scale = b.move_axis(weight_scale?, 0, 1);
+    }
+    b.mul(b.cast(sums, F32)?, b.mul(x_scale?, weight_scale?)?).map(Ok)
+}
+
+/// A pool of a quantized tensor, as a pool of its steps.
+fn pool(b: &Builder, pool: &Op, op: ReduceOp, taps: usize, x: Value) -> Result<Option<Value>> {
+    let Some(coded) = Coded::find(b, x)?.filter(|coded| coded.is_uniform(b, |_| true)) else { return Ok(None) };
+    let scale = coded.scale.map(|scale| b.compacted(scale, &b.repeating_axes(scale))).transpose()?;
+    let known = scale.map(|scale| crate::interpret::Folder::default().fold(b, scale)).transpose()?.flatten();
+    let is_positive = known.is_some_and(|scale| scale.scalars().all(|x| x.to_f64() > 0.0 && x.to_f64().is_finite()));
+    let pooled = || b.apply(pool.clone(), &[coded.steps(b)?]);
+    match (op, scale) {
+        (ReduceOp::Sum | ReduceOp::Min | ReduceOp::Max, Some(scale)) if is_positive => {
+            b.mul(pooled()?, scale).map(Some)
+        }
+        (ReduceOp::Sum, None) if taps < 1 << 16 => whole(b, pooled()?, taps * 255).map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// Whole numbers of at most this magnitude, as `i32`.
+fn whole(b: &Builder, x: Value, magnitude: usize) -> Result<Value> {
+    if magnitude >= 1 << 22 {
+        return b.cast(x, I32);
+    }
+    // From 2²³ on, a float's low bits are its value. Unlike a cast this needs no test for the range, and the
+    // subtraction joins the bias.
+    const MIDDLE: f32 = (3 << 22) as f32;
+    b.add(b.unary(ScalarOp::Bitcast(I32), b.add(x, MIDDLE)?)?, -(MIDDLE.to_bits() as i32))
+}

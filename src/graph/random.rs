@@ -10,7 +10,9 @@ impl Builder {
         let ratio = self.cast(self.operand(ratio.into(), ElementType::F32)?, ElementType::F32)?;
         let kept = self.less_equal(ratio, self.uniform_noise(&self.shape(x), seed)?)?;
         let wide = self.widen(x)?;
-        let factor = self.cast(self.div(1, self.sub(1, ratio)?)?, self.element(wide))?;
+        // With a ratio of 1 the factor is not used, but an infinite one would make the gradient NaN.
+        let share = self.select(self.less(ratio, 1)?, self.sub(1, ratio)?, 1)?;
+        let factor = self.div(1, self.cast(share, self.element(wide))?)?;
         Ok((self.cast(self.select(kept, self.mul(wide, factor)?, 0)?, self.element(x))?, kept))
     }
 

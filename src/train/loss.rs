@@ -46,7 +46,7 @@ impl Loss {
         let loss = b.div(b.reduce(ReduceOp::Sum, terms, &(0..b.rank(terms)).collect::<Vec<_>>())?, count)?;
         let is_finite = b.less(b.unary(ScalarOp::Abs, loss)?, f64::INFINITY)?;
         let checked = |x: Value| b.check(is_finite, Status::LossNotFinite, x);
-        Ok((checked(loss)?, checked(b.cast(b.div(slope, count)?, b.element(output))?)?))
+        Ok((checked(loss)?, checked(b.div(slope, count)?)?))
     }
 }
 

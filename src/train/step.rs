@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::gradient::Tape;
+use super::gradient::{Reach, Tape, reach};
 use super::optimizer::decayed;
 use super::state::{Changing, State, training_graph};
 use super::{Step, TrainOptions};
 use crate::graph::{Builder, Function, FunctionBuilder, Graph, GraphError, Literal, Module, Op, Placeholder};
-use crate::graph::{Result, ScalarOp, Value, inline};
-use crate::tensor::{ElementType, TensorType};
+use crate::graph::{Node, Result, Value, inline};
+use crate::tensor::TensorType;
 
 /// `graph`, with one more parameter for each changing tensor that was a constant, in the place of that constant.
 fn opened(graph: &Graph, state: &State, module: &Module) -> Result<(Graph, Vec<Placeholder>)> {
@@ -90,19 +90,22 @@ pub(super) fn step(
     f.set_layer("loss");
     let (loss, slope) = options.loss.evaluate(&f, results[0], targets)?;
     let gradients = tape.pull_back(&[Some(slope)], &[])?;
+    let ways = reach(&graph, &[Reach::Smooth]);
 
     let count = f.add(count, 1)?;
     let mut writes = vec![(output, results[0]), (state.count, count)];
     for (Changing { weight, optimizer, .. }, position) in weights {
+        if let Reach::Blocked(node) = ways[position] {
+            return Err(blocked(&weight.name, node));
+        }
         f.set_layer(&format!("update {}", weight.name));
         let (old, kept) = (f.widen(arguments[position])?, optimizer.as_deref().unwrap_or_default());
         let Some(gradient) = gradients[position] else {
-            blocked(&graph, graph.parameters[position], &weight.name).map_or(Ok(()), Err)?;
             let zeros = f.full(&f.ty(old), 0)?;
             writes.extend(weight.gradient.map(|output| (output, zeros)));
             continue;
         };
-        let gradient = decayed(&f, f.widen(gradient)?, old, [options.l1_decay, options.l2_decay])?;
+        let gradient = decayed(&f, gradient, old, [options.l1_decay, options.l2_decay])?;
         if let Some(output) = weight.gradient {
             writes.push((output, gradient));
             continue;
@@ -137,24 +140,12 @@ fn statistics(
     Ok(writes)
 }
 
-/// The error for a weight that has got no gradient, if the first result depends on it all the same.
-fn blocked(graph: &Graph, weight: Value, name: &str) -> Option<GraphError> {
-    let mut depends = vec![false; graph.len()];
-    let mut culprit = None;
-    for value in graph.ancestors(&graph.results[..1], |_| false) {
-        let node = &graph[value];
-        depends[value.index()] = value == weight || node.inputs.iter().any(|input| depends[input.index()]);
-        let is_step =
-            matches!(node.op, Op::Map(ScalarOp::Floor | ScalarOp::Ceil | ScalarOp::Round | ScalarOp::Bitcast(_)));
-        let is_discrete = !node.ty.element.is_float() && node.ty != TensorType::new(ElementType::Bool, [0]);
-        culprit = culprit.or((depends[value.index()] && (is_step || is_discrete)).then_some(node));
-    }
-    culprit.map(|node| {
-        let operation = if let Op::Map(op) = node.op { format!("{op:?}") } else { node.op.name().to_owned() };
-        GraphError::new(format!(
-            "the weight {name:?} reaches the loss only through operations that have no gradient, such as {operation} in \
-             {:?}: freeze it",
-            node.origin
-        ))
-    })
+/// The error for a weight whose way to the loss is blocked by `node`.
+fn blocked(name: &str, node: &Node) -> GraphError {
+    let operation = if let Op::Map(op) = node.op { format!("{op:?}") } else { node.op.name().to_owned() };
+    GraphError::new(format!(
+        "the weight {name:?} reaches the loss only through operations that have no gradient, such as {operation} in \
+         {:?}: freeze it",
+        node.origin.join(", ")
+    ))
 }

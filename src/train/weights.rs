@@ -2,7 +2,7 @@
 //!
 //! A weight is a named tensor of floats that reaches the computation as a filter, a factor, a term or a table. So these
 //! are not: what only divides or is subtracted (scales, means), what only passes through a square root (variances), the
-//! scale of an integer tensor, a bound, an exponent, a mask of huge numbers, zeros that a loop only starts from, and a
+//! scale of an integer tensor, a bound, an exponent, a mask of huge numbers or of zeros and ones, zeros that a loop only starts from, and a
 //! single number, unless it is the filter or the bias of a product.
 
 use std::sync::Arc;
@@ -42,31 +42,38 @@ fn takes_weight(graph: &Graph, node: &Node, position: usize) -> bool {
     use ScalarOp::*;
     match node.op {
         Op::Map(Sub | Div) | Op::View(_) | Op::Gather => position == 0,
-        Op::Map(Mul) => !is_from_integers(graph, node.inputs[1 - position]),
+        Op::Map(Mul) => !is_from_integers(graph, node.inputs[1 - position]) && !is_mask(graph, node.inputs[position]),
         Op::Map(Sqrt | Pow | Min | Max | Rem | Floor | Ceil | Round | Bitcast(_)) => false,
         Op::Loop(Loop { carried, .. }) if position <= carried => !is_zeros(graph, node.inputs[position]),
         _ => node.ty.element.is_float() || !node.op.regions().is_empty(),
     }
 }
 
-fn unmoved(graph: &Graph, mut value: Value) -> &Node {
-    while graph[value].op.is_movement(graph[value].inputs.len()) {
-        value = graph[value].inputs[0];
-    }
-    &graph[value]
+/// The node that makes the numbers of `value`, before they are moved or converted from one float type to another.
+fn source(graph: &Graph, value: Value) -> &Node {
+    let node = &graph[value];
+    let converts = matches!(node.op, Op::Map(ScalarOp::Cast(_))) && graph[node.inputs[0]].ty.element.is_float();
+    if converts || node.op.is_movement(node.inputs.len()) { source(graph, node.inputs[0]) } else { node }
+}
+
+/// Whether `value` is a constant of zeros and ones. A weight may start as either, but not as both.
+fn is_mask(graph: &Graph, value: Value) -> bool {
+    let Op::Constant(Literal { tensor, .. }) = &source(graph, value).op else { return false };
+    let numbers = || tensor.scalars().map(|x| x.to_f64());
+    numbers().all(|x| x == 0.0 || x == 1.0) && numbers().any(|x| x == 0.0) && numbers().any(|x| x == 1.0)
 }
 
 fn is_product(graph: &Graph, value: Value) -> bool {
-    matches!(unmoved(graph, value).op, Op::Dot | Op::Conv { .. })
+    matches!(source(graph, value).op, Op::Dot | Op::Conv { .. })
 }
 
 /// Exporters store the first state of a recurrent layer, which is zeros, as they store a weight.
 fn is_zeros(graph: &Graph, value: Value) -> bool {
-    matches!(&unmoved(graph, value).op, Op::Constant(Literal { tensor, .. }) if tensor.scalars().all(|x| x.to_f64() == 0.0))
+    matches!(&source(graph, value).op, Op::Constant(Literal { tensor, .. }) if tensor.scalars().all(|x| x.to_f64() == 0.0))
 }
 
 fn is_from_integers(graph: &Graph, value: Value) -> bool {
-    let node = unmoved(graph, value);
+    let node = source(graph, value);
     matches!(node.op, Op::Map(ScalarOp::Cast(_))) && graph[node.inputs[0]].ty.element.is_integer()
 }
 

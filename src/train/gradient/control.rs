@@ -1,7 +1,7 @@
 //! The gradients of branches and loops. A region's values do not outlive it, so the way back computes them again. For
 //! that a loop keeps the values that each pass started from.
 
-use super::{Cotangents, Tape};
+use super::{Cotangents, Tape, zero_cotangent};
 use crate::graph::{Builder, Graph, Iteration, Loop, Result, Value, inline};
 use crate::tensor::ElementType;
 
@@ -19,7 +19,7 @@ pub(super) fn record_loop(b: &Builder, repeat: &Loop, inputs: &[Value]) -> Resul
 /// The cotangents of the values that are `wanted`, with zeros for those that are known to be zero.
 fn dense(b: &Builder, cotangents: &[Option<Value>], values: &[Value], wanted: &[bool]) -> Result<Vec<Value>> {
     let chosen = cotangents.iter().zip(values).zip(wanted).filter(|(_, wanted)| **wanted);
-    chosen.map(|((cotangent, &value), _)| cotangent.map_or_else(|| b.full(&b.ty(value), 0), Ok)).collect()
+    chosen.map(|((cotangent, &value), _)| cotangent.map_or_else(|| zero_cotangent(b, value), Ok)).collect()
 }
 
 /// The opposite of [`dense`].

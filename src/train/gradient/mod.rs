@@ -2,13 +2,17 @@
 //!
 //! A [`Tape`] copies a graph forward, and then walks it backward. A value is *active* if it holds floats that depend on
 //! what is being differentiated for. Each rule adds the gradient of a node, its *cotangent*, to those of its active
-//! operands. A step function, such as rounding, passes nothing on.
+//! operands. A step function, such as rounding, passes nothing on. The cotangent of a narrow float is an `f32`, in
+//! which a small gradient does not vanish.
 
 mod combining;
 mod control;
 mod movement;
 mod product;
+mod reach;
 mod scalar;
+
+pub(super) use reach::{Reach, reach};
 
 use crate::graph::{Builder, Graph, Node, Op, ReduceOp, Result, Value, inline};
 
@@ -96,7 +100,7 @@ impl<'a> Tape<'a> {
                 // Straight into the sum, so that a loop over the rows of a tensor does not add all of it in each pass.
                 (Op::Gather, Some(cotangent)) => {
                     let sum = &mut sums[node.inputs[0].index()][0];
-                    let so_far = sum.map_or_else(|| b.full(&b.ty(inputs[0]), 0), Ok)?;
+                    let so_far = sum.map_or_else(|| zero_cotangent(b, inputs[0]), Ok)?;
                     *sum = Some(b.scatter(Some(ReduceOp::Sum), so_far, cotangent, &inputs[1..])?);
                     continue;
                 }
@@ -112,6 +116,10 @@ impl<'a> Tape<'a> {
         }
         Ok(graph.parameters.iter().map(|parameter| sums[parameter.index()][0]).collect())
     }
+}
+
+fn zero_cotangent(b: &Builder, value: Value) -> Result<Value> {
+    b.full(&b.ty(b.widen(value)?), 0)
 }
 
 /// Which nodes are active. An `If` or a `Loop` is if any of its operands is.
@@ -132,7 +140,7 @@ impl Backward<'_> {
         let &Self { b, inputs, cotangent, .. } = self;
         let ty = b.ty(inputs[operand]);
         if ty.is_empty() || b.ty(cotangent).is_empty() {
-            return b.full(&ty, 0).map(Some);
+            return zero_cotangent(b, inputs[operand]).map(Some);
         }
         Ok(Some(match op {
             Op::Map(op) => return self.map(*op, operand),

@@ -9,7 +9,7 @@ impl Backward<'_> {
         let &Self { b, inputs, result, cotangent: g } = self;
         let (x, y, other) = (inputs[0], inputs[inputs.len() - 1], inputs[usize::from(operand == 0) % inputs.len()]);
         let times = |factor: Result<Value>| b.mul(g, factor?);
-        Ok(Some(match (op, operand) {
+        let term = match (op, operand) {
             (Add, _) | (Sub | Rem, 0) => g,
             (Neg | Sub, _) => b.unary(Neg, g)?,
             (Abs, _) => b.select(b.less(0, x)?, g, b.select(b.less(x, 0)?, b.unary(Neg, g)?, 0)?)?,
@@ -39,11 +39,14 @@ impl Backward<'_> {
             }
             (Select, 1) => b.select(x, g, 0)?,
             (Select, _) => b.select(x, 0, g)?,
-            (Cast(_), _) => b.cast(g, b.element(x))?,
+            (Cast(_), _) => b.cast(g, b.element(b.widen(x)?))?,
             (Floor | Ceil | Round | Bitcast(_), _) => return Ok(None),
             (MulFixed | Not | And | Or | Xor | Shl | Shr | Equal | Less | LessEqual, _) => {
                 unreachable!("{op:?} gives no floats")
             }
-        }))
+        };
+        // The side that a `Select` leaves out may be at a pole or overflow, and its cotangent of 0 must not become NaN.
+        let is_unbounded = matches!(op, Sqrt | Exp | Expm1 | Log | Log1p | Pow) || (op == Div && !b.is_static(y));
+        Ok(Some(if is_unbounded { b.select(b.equal(g, 0)?, 0, term)? } else { term }))
     }
 }

@@ -18,3 +18,4 @@ mod stored_types;
 mod stress;
 mod support;
 mod tensor_files;
+mod training;

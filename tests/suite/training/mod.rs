@@ -1,0 +1,7 @@
+//! Differentiation, and the training steps that are built from it.
+
+mod gradients;
+mod problems;
+mod state;
+mod steps;
+mod weights;

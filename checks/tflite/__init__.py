@@ -1,0 +1,1 @@
+"""Small TFLite models, checked against TensorFlow Lite Micro and the reference kernels of LiteRT."""

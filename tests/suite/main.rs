@@ -1,5 +1,6 @@
 //! The integration tests. They share one binary, because each binary links Cranelift.
 
+mod bytes;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]

@@ -1,0 +1,148 @@
+//! Products and pools of quantized tensors, against the interpreter on the graph as it was written.
+
+use castnet::ElementType::{F32, I8, I32, U8};
+use castnet::graph::{FunctionBuilder, GraphError, ReduceOp, ScalarOp, Value, WindowAxis};
+use castnet::{CompileOptions, ElementType, Module, Scalar, Target, Tensor, TensorType, compile};
+use fastrand::Rng;
+
+use crate::support::{assert_agrees, module};
+
+type Outcome = Result<Value, GraphError>;
+
+/// A third of the codes are extreme, so that any saturating instruction would show.
+fn codes(rng: &mut Rng, element: ElementType, shape: &[usize]) -> Tensor {
+    let lowest = if element == I8 { -128 } else { 0 };
+    let code = |_| Scalar::from(lowest + [0, 255, rng.i32(0..256)][rng.usize(..6).min(2)]);
+    Tensor::from_fn(TensorType::new(element, shape), code).unwrap()
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+fn centered(f: &FunctionBuilder, x: Value, zero: Value) -> Outcome {
+    f.sub(f.cast(x, I32)?, f.cast(zero, I32)?)
+}
+
+/// Constant weights less a zero point, which half of the time differs for each entry of its shape.
+fn weights(f: &FunctionBuilder, rng: &mut Rng, shape: &[usize], zeros: &[usize]) -> Outcome {
+    let element = pick(rng, &[I8, I8, U8]);
+    let zero = if rng.bool() { f.constant(codes(rng, element, zeros))? } else { f.scalar(element, 0)? };
+    centered(f, f.constant(codes(rng, element, shape))?, zero)
+}
+
+fn kernel_kinds(module: &Module, target: Target) -> Vec<String> {
+    let compiled = compile(module, &CompileOptions::new(target)).unwrap();
+    compiled.image().functions[0]
+        .kernels
+        .iter()
+        .map(|kernel| kernel.name.split(' ').next().unwrap().to_owned())
+        .collect()
+}
+
+/// Checks `layer` on bytes of this shape, whose zero point is a constant or an input. It must run on a byte kernel.
+fn check(seed: u64, shape: &[usize], layer: impl FnOnce(&FunctionBuilder, &mut Rng, Value) -> Outcome) {
+    let rng = &mut Rng::with_seed(seed);
+    let element = pick(rng, &[U8, I8]);
+    let (inputs, is_known) = ([codes(rng, element, shape), codes(rng, element, &[])], rng.u8(..4) > 0);
+    let module = module(&inputs.clone().map(|input| input.ty().clone()), |f, x| {
+        let zero = if is_known { f.constant(inputs[1].clone())? } else { x[1] };
+        Ok(vec![layer(f, rng, centered(f, x[0], zero)?)?])
+    });
+    assert_agrees(&module, &inputs);
+    let kinds = kernel_kinds(&module, Target::host().unwrap());
+    assert!(!is_known || kinds.iter().any(|kind| kind.ends_with("_int8")), "seed {seed}: {kinds:?}");
+}
+
+fn window(rng: &mut Rng, rank: usize) -> Vec<WindowAxis> {
+    let axis = |_| WindowAxis {
+        size: rng.usize(1..5),
+        stride: rng.usize(1..3),
+        dilation: pick(rng, &[1, 1, 2]),
+        padding: [rng.usize(..3), rng.usize(..3)],
+    };
+    (0..rank).map(axis).collect()
+}
+
+#[test]
+fn matrix_products_are_exact() {
+    for seed in 0..40 {
+        let rng = &mut Rng::with_seed(seed);
+        let [rows, depth, columns] = [&[1, 5, 29][..], &[1, 3, 8, 67], &[1, 7, 16, 83]].map(|sizes| pick(rng, sizes));
+        let batch = vec![2; rng.usize(..2)];
+        check(seed, &[2, rows, depth], |f, rng, x| {
+            f.matmul(x, weights(f, rng, &[&batch[..], &[depth, columns]].concat(), &[columns])?)
+        });
+    }
+}
+
+#[test]
+fn convolutions_are_exact_at_their_borders_and_for_any_depth() {
+    for seed in 0..90 {
+        let rng = &mut Rng::with_seed(seed);
+        let (rank, groups) = (pick(rng, &[1, 2, 2]), pick(rng, &[1, 1, 1, 2, 19]));
+        let [depth, columns] = if groups == 19 {
+            [1, pick(rng, &[1, 1, 2])]
+        } else {
+            [pick(rng, &[1, 2, 3, 6, 8]), pick(rng, &[1, 5, 35])]
+        };
+        let window = window(rng, rank);
+        let shape = [&[rng.usize(1..3), groups * depth], &[7, 11][2 - rank..]].concat();
+        let filter: Vec<usize> =
+            [groups * columns, depth].into_iter().chain(window.iter().map(|axis| axis.size)).collect();
+        let zeros = [&filter[..1], &vec![1; rank + 1][..]].concat();
+        check(seed, &shape, |f, rng, x| f.conv(x, weights(f, rng, &filter, &zeros)?, &window, groups));
+    }
+}
+
+#[test]
+fn sums_of_windows_are_exact() {
+    for seed in 0..12 {
+        check(seed, &[1, 21, 7, 9], |f, rng, x| f.pool(ReduceOp::Sum, x, &window(rng, 2)));
+    }
+}
+
+/// The scales are powers of two, so floats and integers agree exactly.
+#[test]
+fn a_quantized_residual_block_stores_only_bytes() {
+    let rng = &mut Rng::with_seed(1);
+    let input = codes(rng, U8, &[1, 6, 6, 8]);
+    let module = module(&[input.ty().clone()], |f, x| {
+        let (scale, zero) = (f.scalar(F32, 0.25)?, f.scalar(U8, 100)?);
+        let x = f.dequantize(f.move_axis(x[0], 3, 1)?, scale, zero)?;
+        let scales =
+            Tensor::from_fn(TensorType::new(F32, [8, 1, 1, 1]), |channel| 0.5f64.powi(9 + channel as i32 % 2).into());
+        let mut filter = |shape: &[usize]| {
+            f.dequantize(f.constant(codes(rng, I8, shape))?, f.constant(scales.clone().unwrap())?, f.scalar(I8, 0)?)
+        };
+        let same = [WindowAxis { padding: [1, 1], ..WindowAxis::new(3) }; 2];
+        let rounded = |y: Value| f.dequantize(f.quantize(y, scale, zero)?, scale, zero);
+        let y = rounded(f.max(f.add(f.conv(x, filter(&[8, 8, 3, 3])?, &same, 1)?, 0.5)?, 0.0)?)?;
+        let y = rounded(f.add(f.conv(y, filter(&[8, 1, 3, 3])?, &same, 8)?, x)?)?;
+        Ok(vec![f.move_axis(f.quantize(f.pool(ReduceOp::Max, y, &same)?, scale, zero)?, 1, 3)?])
+    });
+    assert_agrees(&module, &[input]);
+    assert_eq!(kernel_kinds(&module, Target::host().unwrap()), ["conv_int8", "depthwise_int8", "pool_int8"]);
+    for (triple, cpu) in [("aarch64-unknown-none", "armv8-a"), ("riscv64gc-unknown-none-elf", "rv64gc")] {
+        assert_eq!(kernel_kinds(&module, Target::new(Some(triple), Some(cpu)).unwrap()).len(), 3);
+    }
+    let options = CompileOptions::new(Target::new(Some("aarch64-unknown-none"), Some("armv8-a+dotprod")).unwrap());
+    let code = compile(&module, &options).unwrap().into_image().code;
+    let is_sdot = |word: &[u8; 4]| u32::from_le_bytes(*word) & 0xffe0_fc00 == 0x4e80_9400;
+    assert!(code.as_chunks().0.iter().any(is_sdot));
+}
+
+#[test]
+fn a_fixed_point_product_rounds_half_up_and_shifts_take_any_count() {
+    let edges = [i32::MIN, i32::MIN + 1, -(1 << 30), -3, -1, 0, 1, 3, 31, 32, 1 << 30, i32::MAX];
+    let inputs = [Tensor::new([12, 1], &edges).unwrap(), Tensor::vector(&edges)];
+    let module = module(&inputs.clone().map(|input| input.ty().clone()), |f, x| {
+        [ScalarOp::MulFixed, ScalarOp::Shl, ScalarOp::Shr]
+            .iter()
+            .map(|&op| f.map(op, &[x[0].into(), x[1].into()]))
+            .collect()
+    });
+    assert_agrees(&module, &inputs);
+    let products = castnet::interpret(&module.functions()[0], &inputs).unwrap().remove(0);
+    assert_eq!(products.as_slice::<i32>().unwrap()[120..][3..8], [-1, 0, 0, 1, 2]);
+}

@@ -209,6 +209,12 @@ impl Scope {
     }
 
     fn float_binary(&self, b: &mut FunctionBuilder, op: Binary, x: Value, y: Value) -> Value {
+        // Cranelift would fold an unaligned load into SSE's `cmpps`, which faults. It does not look through casts.
+        let compares = op.is_comparison() || matches!(op, Binary::Min | Binary::Max);
+        let [x, y] = [x, y].map(|operand| match compares && self.lanes > 1 {
+            true => [I8X16, self.ty(Type::F32)].into_iter().fold(operand, |value, ty| bitcast(b, value, ty)),
+            false => operand,
+        });
         let condition = match op {
             Binary::Add => return b.ins().fadd(x, y),
             Binary::Sub => return b.ins().fsub(x, y),

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use castnet::ElementType::{F32, F64};
 use castnet::train::{Loss, Optimizer, TrainOptions, Training, differentiate};
-use castnet::{CompileOptions, Target, Tensor, execute, interpret};
+use castnet::{CompileOptions, Tensor, execute, interpret};
 
 use super::problems::{KINDS, Problem, data, problem};
 use crate::support::{jit, levels, mismatch};
@@ -101,22 +101,9 @@ fn the_gradients_of_attention_are_those_of_its_parts() {
     assert!(count >= 10, "{count}");
 }
 
-fn is_sse(level: &Target) -> bool {
-    Target::new(None, Some("x86-64-v2")).is_ok_and(|sse| sse.processor().features == level.processor().features)
-}
-
 #[test]
 fn compiled_steps_agree_with_the_interpreter() {
-    compare_compiled(&levels().into_iter().filter(|level| !is_sse(level)).collect::<Vec<_>>());
-}
-
-#[test]
-#[ignore = "Cranelift folds an unaligned load into SSE's cmpps, which crashes the process"]
-fn compiled_steps_agree_with_the_interpreter_without_avx() {
-    compare_compiled(&levels().into_iter().filter(is_sse).collect::<Vec<_>>());
-}
-
-fn compare_compiled(levels: &[Target]) {
+    let levels = &levels();
     for_each_seed("0..150", |seed| {
         let optimizer = if seed % 3 == 0 { Optimizer::Sgd { momentum: 0.5 } } else { Optimizer::Gradients };
         let problem = problem(seed, F32);

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use castnet_runtime_stub::{Bound, Category, Symbol};
+use castnet_runtime_stub::{Bound, Category, Quantization, Symbol};
 
 use super::typing::check_axis;
 use super::{Builder, Graph, Literal, Result, Value, ensure};
@@ -54,6 +54,15 @@ pub struct PlaceholderInfo {
     pub is_static: bool,
     /// Whether training changes it.
     pub is_trainable: bool,
+    /// The bits of the scale, and the zero point. As bits, they leave the type `Eq`.
+    quantization: Option<(u32, i32)>,
+}
+
+impl PlaceholderInfo {
+    /// The real numbers that its integers stand for, if the model says.
+    pub fn quantization(&self) -> Option<Quantization> {
+        self.quantization.map(|(scale, zero_point)| Quantization { scale: f32::from_bits(scale), zero_point })
+    }
 }
 
 /// A computation from placeholders to placeholders.
@@ -96,6 +105,7 @@ impl Module {
             bounds: Vec::new(),
             is_static: false,
             is_trainable: false,
+            quantization: None,
         });
         Placeholder(self.placeholders.len() as u32 - 1)
     }
@@ -171,7 +181,7 @@ impl Module {
             Some(Bound { axis: axis as u32, count: io.iter().position(|&other| other == count)? as u32 })
         };
         let symbol = |(position, &placeholder): (usize, &Placeholder)| {
-            let PlaceholderInfo { name, ty, bounds, .. } = self.placeholder(placeholder);
+            let info @ PlaceholderInfo { name, ty, bounds, .. } = self.placeholder(placeholder);
             let category = match (position < inputs.len(), outputs.contains(&placeholder)) {
                 (true, true) => Category::State,
                 (true, false) => Category::Input,
@@ -179,7 +189,11 @@ impl Module {
             };
             (
                 placeholder,
-                Symbol { bounds: bounds.iter().filter_map(bound).collect(), ..ty.symbol(name, category, position) },
+                Symbol {
+                    bounds: bounds.iter().filter_map(bound).collect(),
+                    quantization: info.quantization(),
+                    ..ty.symbol(name, category, position)
+                },
             )
         };
         io.iter().enumerate().map(symbol).collect()
@@ -311,6 +325,19 @@ impl FunctionBuilder<'_> {
         check_axis(axis, &info.ty)?;
         info.bounds.push((axis, count));
         Ok(())
+    }
+
+    /// Adds a placeholder to the module, with the real numbers that its integers stand for.
+    pub(crate) fn add_placeholder(
+        &mut self,
+        name: &str,
+        ty: TensorType,
+        quantization: Option<Quantization>,
+    ) -> Placeholder {
+        let placeholder = self.module.add_placeholder(name, ty);
+        self.module.placeholders[placeholder.0 as usize].quantization =
+            quantization.map(|q| (q.scale.to_bits(), q.zero_point));
+        placeholder
     }
 
     /// Says that in training the first output is `output`, which may depend on the parameter `seed`, and that each step

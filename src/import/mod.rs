@@ -3,10 +3,12 @@
 //! An importer sees only the graph builder and the evaluator. Every size is fixed here, from the options and by
 //! evaluating the model's shape arithmetic, so the shapes that a file stores for anything but its inputs are not used.
 
+mod error;
 mod file;
 mod onnx;
 mod options;
 mod resample;
+mod tflite;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -28,9 +30,14 @@ use crate::tensor::ElementType;
 /// # Ok::<(), castnet::ImportError>(())
 /// ```
 pub struct ModelFile {
-    model: onnx::Model,
+    model: Model,
     inputs: Vec<DeclaredTensor>,
     outputs: Vec<DeclaredTensor>,
+}
+
+enum Model {
+    Onnx(Box<onnx::Model>),
+    Tflite(tflite::Model),
 }
 
 /// An input or an output, as the model describes it.
@@ -87,25 +94,28 @@ pub enum ImportError {
 }
 
 impl ModelFile {
-    /// Maps an ONNX file. Its weights are used in place, so neither it nor its external data may change while the
-    /// model, or a module imported from it, is alive.
+    /// Maps an ONNX or a TFLite file, which are told apart by their contents. Its weights are used in place, so neither
+    /// it nor its external data may change while the model, or a module imported from it, is alive.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, ImportError> {
         let path = path.as_ref();
         let bytes = file::map(path).map_err(|cause| ImportError::Read { path: path.to_owned(), cause })?;
         Self::parse(bytes, Some(path))
     }
 
-    /// Reads the contents of an ONNX file that has no external data.
+    /// Reads the contents of a TFLite file, or of an ONNX file that has no external data.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self, ImportError> {
         Self::parse(bytes.into().into(), None)
     }
 
     fn parse(bytes: Bytes, path: Option<&Path>) -> Result<Self, ImportError> {
-        let model = onnx::Model::parse(bytes.clone(), path.and_then(Path::parent)).map_err(|fault| {
-            let found = file::identify(&bytes).map_or(fault, str::to_owned);
-            ImportError::NotAModel { path: path.map(Path::to_owned), found }
-        })?;
-        Ok(Self { inputs: model.inputs(), outputs: model.outputs(), model })
+        let refusal = |found| ImportError::NotAModel { path: path.map(Path::to_owned), found };
+        if tflite::is_model(&bytes) {
+            let model = tflite::Model::parse(bytes).map_err(refusal)?;
+            return Ok(Self { inputs: model.inputs(), outputs: model.outputs(), model: Model::Tflite(model) });
+        }
+        let model = onnx::Model::parse(bytes.clone(), path.and_then(Path::parent))
+            .map_err(|fault| refusal(file::identify(&bytes).map_or(fault, str::to_owned)))?;
+        Ok(Self { inputs: model.inputs(), outputs: model.outputs(), model: Model::Onnx(Box::new(model)) })
     }
 
     /// The tensors that a run takes, in order. Weights that the model also lists as inputs are left out.
@@ -121,7 +131,10 @@ impl ModelFile {
     /// A module with the model as its function `main`, or as one function for each of several
     /// [sizes](ImportOptions::dims).
     pub fn import(&self, options: &ImportOptions) -> Result<Module, ImportError> {
-        self.model.import(options)
+        match &self.model {
+            Model::Onnx(model) => model.import(options),
+            Model::Tflite(model) => model.import(options),
+        }
     }
 }
 

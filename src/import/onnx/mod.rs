@@ -33,12 +33,12 @@ use scope::{Binding, Bounded, Scope};
 use support::Branches;
 use weights::Weights;
 
+use super::error::{About, bail};
 use super::options::Variant;
 use super::{DeclaredTensor, Dimension, ImportError, ImportOptions};
-use crate::graph::{Builder, FunctionBuilder, GraphError, Literal, Module, Result, ensure};
-use crate::interpret::InterpretError;
-use crate::tensor::proto::{ProtoError, element_type};
-use crate::tensor::{ElementType, Tensor, TensorError, TensorType};
+use crate::graph::{Builder, FunctionBuilder, Literal, Module, Result, ensure};
+use crate::tensor::proto::element_type;
+use crate::tensor::{ElementType, Tensor, TensorType};
 
 const ONLY_TENSORS: &str =
     "but a compiled model takes and gives only tensors: export the model with a tensor for each of its parts";
@@ -223,34 +223,3 @@ fn input_element(input: &ValueInfoProto) -> Result<ElementType> {
 fn named(name: &str, tensor: Tensor) -> Literal {
     Literal { tensor, name: Some(name.into()) }
 }
-
-/// Returns a [`GraphError`] with a formatted message. Operators fail with the builder's error type, so that they can
-/// return its results as they are.
-macro_rules! bail {
-    ($($message:tt)+) => {
-        return Err($crate::graph::GraphError::new(format!($($message)+)))
-    };
-}
-use bail;
-
-/// Says what an error is about.
-trait About<T> {
-    fn about(self, subject: impl FnOnce() -> String) -> Result<T>;
-}
-
-impl<T, E: std::fmt::Display> About<T> for Result<T, E> {
-    fn about(self, subject: impl FnOnce() -> String) -> Result<T> {
-        self.map_err(|error| GraphError::new(format!("{}: {error}", subject())))
-    }
-}
-
-macro_rules! into_graph_error {
-    ($($error:ty),*) => {$(
-        impl From<$error> for GraphError {
-            fn from(error: $error) -> Self {
-                Self::new(error.to_string())
-            }
-        }
-    )*};
-}
-into_graph_error!(InterpretError, ProtoError, TensorError);

@@ -11,6 +11,7 @@ use super::proto::{GraphProto, NodeProto, TensorProto};
 use super::scope::{Binding, Scope};
 use super::{About, bail};
 use crate::graph::{Result, Value, ensure};
+use crate::import::error::not_constant;
 use crate::tensor::{Scalar, Tensor};
 
 pub(super) struct Node<'a> {
@@ -124,11 +125,7 @@ impl Node<'_> {
         if let Some(tensor) = self.fold(value)? {
             return Ok(tensor);
         }
-        let problem = format!("its input {:?} must be known at compile time", self.proto.input[index]);
-        let inputs = self.importer.inputs_behind(value);
-        ensure!(!inputs.is_empty(), "{problem}, but comes from a branch or a loop");
-        let flags: Vec<String> = inputs.iter().map(|name| format!("--const {}=FILE", name.escape_debug())).collect();
-        bail!("{problem}, but depends on the data of a run-time input: fix that with {}", flags.join(" "))
+        Err(not_constant(&self.proto.input[index], &self.importer.inputs_behind(value)))
     }
 
     /// The one element of a [constant](Self::constant) input.

@@ -38,11 +38,7 @@ pub(super) fn lacking_operators(model: &Model, branches: &Branches) -> Option<Im
         })
     };
     lacking_without(&conditional)?;
-    let describe = |(operator, nodes): (String, Vec<&str>)| match nodes[..] {
-        [only] => format!("{operator}: 1 node, {only:?}"),
-        _ => format!("{operator}: {} nodes, such as {:?}", nodes.len(), nodes[0]),
-    };
-    Some(ImportError::UnsupportedOperators(lacking_without(&skipped)?.into_iter().map(describe).collect()))
+    lacking_without(&skipped).map(ImportError::unsupported)
 }
 
 fn add_branches(graph: &GraphProto, branches: &mut HashSet<*const GraphProto>) {

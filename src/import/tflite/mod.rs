@@ -1,0 +1,156 @@
+//! The TFLite importer.
+//!
+//! This file handles a model's interface. [`importer`] walks a subgraph, and for each operation calls the function
+//! that the table in [`operators`] gives, which reads it through a [`node::Node`] and calls the builder. A quantized
+//! tensor is a value of plain integers, whose scale stays in the file's description of it.
+
+mod builtin;
+mod fixed_point;
+mod importer;
+mod node;
+mod operators;
+mod schema;
+mod table;
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use importer::Importer;
+use schema::{Subgraph, TensorInfo};
+
+use super::error::{About, bail};
+use super::{DeclaredTensor, Dimension, ImportError, ImportOptions};
+use crate::graph::{FunctionBuilder, Module, Placeholder, Result, ensure};
+use crate::tensor::{Tensor, TensorType};
+
+/// Whether a file says that it is a TFLite model.
+pub(super) fn is_model(bytes: &[u8]) -> bool {
+    bytes.get(4..8) == Some(b"TFL3")
+}
+
+/// A parsed file. Its weights and its operators' options are still in the file's bytes.
+pub(super) struct Model {
+    bytes: Bytes,
+    /// The first is the model itself.
+    subgraphs: Vec<Subgraph>,
+}
+
+impl Model {
+    /// Parses a file, or else says what the file is.
+    pub fn parse(bytes: Bytes) -> Result<Self, String> {
+        match schema::read(&bytes) {
+            Ok(subgraphs) => Ok(Self { bytes, subgraphs }),
+            Err(fault) => {
+                Err(format!("a TFLite model that is cut short or corrupt: download or convert it again ({fault})"))
+            }
+        }
+    }
+
+    pub fn inputs(&self) -> Vec<DeclaredTensor> {
+        self.tensors(&self.main().inputs).map(TensorInfo::declared).collect()
+    }
+
+    pub fn outputs(&self) -> Vec<DeclaredTensor> {
+        self.tensors(&self.main().outputs).map(TensorInfo::declared).collect()
+    }
+
+    pub fn import(&self, options: &ImportOptions) -> Result<Module, ImportError> {
+        self.check_operators()?;
+        self.check_params(options)?;
+        let inputs: Vec<_> =
+            self.tensors(&self.main().inputs).map(|input| with_default_sizes(input, options)).collect();
+        let mut module = Module::new();
+        // The format has no symbolic dimensions, so there is one variant.
+        for variant in options.variants(&inputs)? {
+            for (name, tensor) in self.build(module.function(&variant.name), variant.shapes, options)? {
+                module.add_constant(&name, tensor);
+            }
+        }
+        Ok(module)
+    }
+
+    /// Finishes `function`, and returns the constants that it uses.
+    fn build(
+        &self,
+        mut function: FunctionBuilder,
+        shapes: Vec<Vec<usize>>,
+        options: &ImportOptions,
+    ) -> Result<Vec<(String, Tensor)>> {
+        ensure!(!self.main().outputs.is_empty(), "the model has no outputs");
+        let mut inputs = Vec::new();
+        for (info, shape) in self.tensors(&self.main().inputs).zip(shapes) {
+            let value = match options.constants.get(&info.name) {
+                Some(tensor) => function.constant(tensor.clone()),
+                None => {
+                    let input = placeholder(&mut function, info, TensorType::new(info.element()?, shape));
+                    function.read(input)
+                }
+            };
+            inputs.push(value.about(|| format!("the input {:?}", info.name))?);
+        }
+        let importer = Importer::new(&function, self, options, &inputs);
+        let results = importer.subgraph(0, &inputs)?;
+        let weights = importer.into_weights();
+        for (info, value) in self.tensors(&self.main().outputs).zip(results) {
+            let ty = function.ty(value);
+            let output = placeholder(&mut function, info, ty);
+            function.write(output, value)?;
+        }
+        function.finish()?;
+        Ok(weights)
+    }
+
+    fn main(&self) -> &Subgraph {
+        &self.subgraphs[0]
+    }
+
+    fn tensors(&self, indices: &[usize]) -> impl Iterator<Item = &TensorInfo> {
+        indices.iter().map(|&index| &self.main().tensors[index])
+    }
+
+    /// Lists every operator that castnet lacks, so that a user learns of them all at once.
+    fn check_operators(&self) -> Result<(), ImportError> {
+        let mut lacking: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+        // Further subgraphs that nothing can call are other signatures, or data for tools.
+        let calls = self.main().operations.iter().any(|operation| operators::calls_subgraphs(&operation.code));
+        for graph in if calls { &self.subgraphs } else { &self.subgraphs[..1] } {
+            for operation in graph.operations.iter().filter(|operation| operators::find(&operation.code).is_none()) {
+                lacking.entry(operation.code.to_string()).or_default().push(graph.label(operation));
+            }
+        }
+        if lacking.is_empty() { Ok(()) } else { Err(ImportError::unsupported(lacking)) }
+    }
+
+    fn check_params(&self, options: &ImportOptions) -> Result<(), ImportError> {
+        for (name, given) in &options.params {
+            let tensors = self.subgraphs.iter().flat_map(|graph| &graph.tensors);
+            let fault = match tensors.filter(|info| info.name == *name && !info.data.is_empty()).collect::<Vec<_>>()[..]
+            {
+                [] => format!("the model has no constant {name:?} to replace"),
+                [info] if info.ty()? == *given.ty() => continue,
+                [info] => format!("the constant {name:?} is {}, but is given {}", info.ty()?, given.ty()),
+                _ => format!("the model has several constants named {name:?}"),
+            };
+            return Err(ImportError::Options(fault));
+        }
+        Ok(())
+    }
+}
+
+fn placeholder(function: &mut FunctionBuilder, info: &TensorInfo, ty: TensorType) -> Placeholder {
+    function.add_placeholder(&info.name, ty, info.quantization().ok())
+}
+
+/// An input whose open sizes are the stored ones, unless the options set them. Converters store 1 for a size that
+/// they do not know, which is a useful default only for the batch.
+fn with_default_sizes(input: &TensorInfo, options: &ImportOptions) -> DeclaredTensor {
+    let mut declared = input.declared();
+    if !options.shapes.contains_key(&input.name) && !options.constants.contains_key(&input.name) {
+        for (axis, (dimension, &extent)) in declared.shape.iter_mut().flatten().zip(&input.shape).enumerate() {
+            if axis == 0 || extent != 1 {
+                *dimension = Dimension::Fixed(extent);
+            }
+        }
+    }
+    declared
+}

@@ -1,0 +1,144 @@
+//! What an operator's function sees of one operation: its tensors, their scales, and its options.
+
+use castnet_runtime_stub::Quantization;
+
+use super::bail;
+use super::importer::{Importer, Scope};
+use super::schema::{Operation, TensorInfo};
+use super::table::{Field, Reader, Table};
+use crate::graph::{Result, Value, ensure};
+use crate::import::error::not_constant;
+use crate::tensor::{Element, ElementType, Scalar, Tensor};
+
+pub(super) struct Node<'a> {
+    pub importer: &'a Importer<'a>,
+    pub scope: &'a Scope<'a>,
+    pub operation: &'a Operation,
+}
+
+/// Inputs.
+impl Node<'_> {
+    pub fn has_input(&self, index: usize) -> bool {
+        self.input_tensor(index).is_ok()
+    }
+
+    /// The position of an input among the subgraph's tensors.
+    pub fn input_tensor(&self, index: usize) -> Result<usize> {
+        let Some(&Some(tensor)) = self.operation.inputs.get(index) else { bail!("its input {index} is missing") };
+        Ok(tensor)
+    }
+
+    /// An input as it is stored: integers, if it is quantized.
+    pub fn input(&self, index: usize) -> Result<Value> {
+        self.importer.resolve(self.input_tensor(index)?, self.scope)
+    }
+
+    pub fn optional_input(&self, index: usize) -> Result<Option<Value>> {
+        self.has_input(index).then(|| self.input(index)).transpose()
+    }
+
+    pub fn input_info(&self, index: usize) -> Result<&TensorInfo> {
+        Ok(&self.scope.graph.tensors[self.input_tensor(index)?])
+    }
+
+    /// The one scale and zero point of an input.
+    pub fn input_quantization(&self, index: usize) -> Result<Quantization> {
+        self.input_info(index)?.quantization()
+    }
+
+    /// The real numbers that an input stands for, as `f32`.
+    pub fn real_input(&self, index: usize) -> Result<Value> {
+        let (b, x) = (self.importer.builder, self.input(index)?);
+        if b.element(x).is_float() {
+            return b.cast(x, ElementType::F32);
+        }
+        let scales = self.per_channel(index, |channel| channel.scale)?;
+        b.mul(b.cast(self.centered_input(index)?, ElementType::F32)?, scales)
+    }
+
+    /// A quantized input less its zero point, as `i32`.
+    pub fn centered_input(&self, index: usize) -> Result<Value> {
+        let (b, x) = (self.importer.builder, self.input(index)?);
+        let zero_points = self.per_channel(index, |channel| channel.zero_point)?;
+        b.centered(x, b.cast(zero_points, b.element(x))?)
+    }
+
+    /// A number for each channel of a quantized input, in a shape that broadcasts to it.
+    fn per_channel<T: Element + PartialEq>(&self, index: usize, number: fn(Quantization) -> T) -> Result<Value> {
+        let (b, info) = (self.importer.builder, self.input_info(index)?);
+        let numbers = super::fixed_point::per_channel(b, info.channels()?.into_iter().map(number))?;
+        match b.rank(numbers) {
+            0 => Ok(numbers),
+            _ => b.broadcast_along(numbers, info.quantized_axis(), &b.shape(self.input(index)?)),
+        }
+    }
+
+    /// An input that must be known at compile time.
+    pub fn constant(&self, index: usize) -> Result<Tensor> {
+        let value = self.input(index)?;
+        match self.importer.fold(value)? {
+            Some(tensor) => Ok(tensor),
+            None => Err(not_constant(&self.input_info(index)?.name, &self.importer.inputs_behind(value))),
+        }
+    }
+
+    /// The elements of a [constant](Self::constant) input of integers.
+    pub fn ints(&self, index: usize) -> Result<Vec<i64>> {
+        let tensor = self.constant(index)?;
+        let (name, ty) = (&self.input_info(index)?.name, tensor.ty());
+        ensure!(ty.element.is_integer(), "its input {name:?} must hold integers, not {ty}");
+        Ok(tensor.scalars().map(Scalar::to_i64).collect())
+    }
+}
+
+/// Outputs, as the file describes them.
+impl Node<'_> {
+    pub fn output_info(&self, index: usize) -> Result<&TensorInfo> {
+        let Some(&tensor) = self.operation.outputs.get(index) else { bail!("its output {index} is missing") };
+        Ok(&self.scope.graph.tensors[tensor])
+    }
+
+    /// The element type of the first output.
+    pub fn output_element(&self) -> Result<ElementType> {
+        self.output_info(0)?.element()
+    }
+
+    /// The one scale and zero point of the first output.
+    pub fn output_quantization(&self) -> Result<Quantization> {
+        let info = self.output_info(0)?;
+        let quantization = info.quantization()?;
+        ensure!(quantization.scale > 0.0, "its output {:?} has the scale 0", info.name);
+        Ok(quantization)
+    }
+}
+
+/// Options. A slot is the position of a field in its table in the format's schema, from 0, counting deprecated ones.
+impl Node<'_> {
+    /// A number, of the type that the schema gives it. An enum is an `i8`.
+    pub fn option<T: Field + Copy>(&self, slot: u16, default: T) -> Result<T> {
+        Ok(self.options(|table| table.number(slot, default))?.unwrap_or(default))
+    }
+
+    /// A `bool` whose default is false.
+    pub fn flag(&self, slot: u16) -> Result<bool> {
+        Ok(self.option(slot, 0u8)? != 0)
+    }
+
+    /// An `int` that must be positive.
+    pub fn size_option(&self, slot: u16, name: &str, default: i32) -> Result<usize> {
+        let size = self.option(slot, default)?;
+        ensure!(size > 0, "its {name} must be positive, not {size}");
+        Ok(size as usize)
+    }
+
+    /// A vector of `int`, which is empty if it is absent.
+    pub fn ints_option(&self, slot: u16) -> Result<Vec<i64>> {
+        Ok(self.options(|table| table.numbers::<i32>(slot))?.into_iter().flatten().map(i64::from).collect())
+    }
+
+    /// Reads anything from the table of options, if there is one.
+    pub fn options<T>(&self, read: impl FnOnce(Table) -> Result<T>) -> Result<Option<T>> {
+        let reader = Reader::new(&self.importer.model.bytes);
+        self.operation.options.map(|position| read(reader.table(position))).transpose()
+    }
+}

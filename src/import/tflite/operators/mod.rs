@@ -1,0 +1,114 @@
+//! The table of operators.
+//!
+//! An operator is one row, and one function over the builder, in the file of its family. On quantized tensors the
+//! function gives the very integers that the reference kernel of TensorFlow Lite Micro gives.
+
+mod arithmetic;
+mod fused;
+
+use super::node::Node;
+use super::schema::Code;
+use crate::graph::{Builder, Result, Value};
+
+const FAMILIES: &[&[Operator]] = &[
+    arithmetic::OPERATORS,
+    // Families are in alphabetical order.
+];
+
+/// A row of the table.
+pub(super) struct Operator {
+    name: &'static str,
+    is_custom: bool,
+    function: Function,
+    #[cfg_attr(not(test), expect(dead_code, reason = "a test writes it into the manual"))]
+    limits: &'static str,
+}
+
+type Import<T> = fn(&Builder, &Node) -> Result<T>;
+
+enum Function {
+    Tensor(Import<Value>),
+    Tensors(Import<Vec<Value>>),
+}
+
+impl Operator {
+    /// An operator that gives one tensor.
+    const fn new(name: &'static str, function: Import<Value>) -> Self {
+        Self { name, is_custom: false, function: Function::Tensor(function), limits: "" }
+    }
+
+    /// An operator that gives any number of tensors.
+    const fn multiple(name: &'static str, function: Import<Vec<Value>>) -> Self {
+        Self { name, is_custom: false, function: Function::Tensors(function), limits: "" }
+    }
+
+    /// Makes the name that of a custom operator.
+    const fn custom(self) -> Self {
+        Self { is_custom: true, ..self }
+    }
+
+    /// Says, for the manual, what is refused.
+    const fn limits(self, limits: &'static str) -> Self {
+        Self { limits, ..self }
+    }
+
+    pub fn import(&self, b: &Builder, n: &Node) -> Result<Vec<Value>> {
+        match self.function {
+            Function::Tensor(function) => Ok(vec![function(b, n)?]),
+            Function::Tensors(function) => function(b, n),
+        }
+    }
+}
+
+fn all() -> impl Iterator<Item = &'static Operator> {
+    FAMILIES.iter().copied().flatten()
+}
+
+pub(super) fn find(code: &Code) -> Option<&'static Operator> {
+    all().find(|operator| match code {
+        Code::Builtin(name) => !operator.is_custom && operator.name == *name,
+        Code::Custom(name) => operator.is_custom && operator.name == &**name,
+        Code::Unknown(_) => false,
+    })
+}
+
+pub(super) fn calls_subgraphs(code: &Code) -> bool {
+    matches!(code, Code::Builtin("CALL_ONCE" | "IF" | "WHILE" | "STABLEHLO_COMPOSITE"))
+}
+
+/// What nearly every family uses.
+mod prelude {
+    pub(super) use castnet_runtime_stub::Quantization;
+
+    pub(super) use super::Operator;
+    pub(super) use super::fused::Activation;
+    pub(super) use crate::graph::{Builder, ReduceOp, Result, ScalarOp, Value, ensure};
+    pub(super) use crate::import::error::bail;
+    pub(super) use crate::import::tflite::fixed_point::{self, Codes, Multiplier, rescale};
+    pub(super) use crate::import::tflite::node::Node;
+    pub(super) use crate::tensor::{ElementType, Tensor, TensorType};
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    /// The table ends the page. With `CASTNET_BLESS` set, this writes it instead.
+    #[test]
+    fn the_manual_lists_each_operator_once() {
+        const HEAD: &str = "| Operator | Limits |\n| --- | --- |\n";
+        let rows: BTreeMap<_, _> = all().map(|row| ((row.is_custom, row.name), row)).collect();
+        assert_eq!(rows.len(), all().count(), "an operator has two rows");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/tflite.md");
+        let mut page = std::fs::read_to_string(path).unwrap().split_once(HEAD).unwrap().0.to_owned() + HEAD;
+        for Operator { name, is_custom, limits, .. } in rows.values() {
+            page += &format!("| {name}{} | {limits} |\n", if *is_custom { " (custom)" } else { "" });
+        }
+        if std::env::var_os("CASTNET_BLESS").is_some() {
+            std::fs::write(path, &page).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == page, "run this test with CASTNET_BLESS=1");
+    }
+}

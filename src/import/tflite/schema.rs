@@ -1,0 +1,269 @@
+//! The parts of a TFLite file that castnet reads. Every index of a tensor in them is in range.
+
+use bytes::Bytes;
+use castnet_runtime_stub::Quantization;
+
+use super::table::{PAST_THE_END, Reader, Table};
+use super::{About, bail, builtin};
+use crate::graph::{Result, ensure};
+use crate::import::{DeclaredTensor, Dimension};
+use crate::tensor::{ElementType, Tensor, TensorType};
+
+pub(super) struct Subgraph {
+    pub tensors: Vec<TensorInfo>,
+    pub inputs: Vec<usize>,
+    pub outputs: Vec<usize>,
+    /// In the order that they run.
+    pub operations: Vec<Operation>,
+}
+
+/// One use of an operator.
+pub(super) struct Operation {
+    pub code: Code,
+    /// `None` stands for an optional input that is left out.
+    pub inputs: Vec<Option<usize>>,
+    pub outputs: Vec<usize>,
+    /// Tensors that only give the scales of values inside the operator.
+    pub intermediates: Vec<usize>,
+    /// The position of its table of options.
+    pub options: Option<usize>,
+    pub custom_options: Bytes,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Code {
+    Builtin(&'static str),
+    Custom(std::sync::Arc<str>),
+    /// A builtin operator that is newer than castnet.
+    Unknown(i32),
+}
+
+pub(super) struct TensorInfo {
+    pub name: String,
+    type_code: i8,
+    /// As stored. It holds for constants, variables and inputs; other shapes are computed.
+    pub shape: Vec<usize>,
+    /// The shape with -1 for each open size, or nothing.
+    signature: Vec<i32>,
+    /// Empty unless it is a constant.
+    pub data: Bytes,
+    /// None, one, or one for each entry along `quantized_axis`.
+    pub scales: Vec<f32>,
+    pub zero_points: Vec<i64>,
+    quantized_axis: i32,
+    pub is_variable: bool,
+    /// How its data is stored, if castnet cannot read that.
+    foreign_storage: Option<&'static str>,
+}
+
+/// The subgraphs of a file, of which there is at least one.
+pub(super) fn read(file: &Bytes) -> Result<Vec<Subgraph>> {
+    let reader = Reader::new(file);
+    let model = reader.root()?;
+    let version = model.number(0, 0u32)?;
+    ensure!(version == 3, "it has version {version} of the format, not 3");
+    let codes = model.tables(1, read_code)?;
+    let buffers = model.tables(4, |buffer| read_bytes(file, buffer, [0, 1, 2]))?;
+    let subgraphs = model.tables(2, |subgraph| {
+        let tensors = subgraph.tables(0, |tensor| read_tensor(tensor, &buffers))?;
+        Ok(Subgraph {
+            inputs: read_indices(subgraph, 1, tensors.len())?,
+            outputs: read_indices(subgraph, 2, tensors.len())?,
+            operations: subgraph.tables(3, |operation| read_operation(file, operation, &codes, tensors.len()))?,
+            tensors,
+        })
+    })?;
+    ensure!(!subgraphs.is_empty(), "it has no graph");
+    Ok(subgraphs)
+}
+
+fn read_code(table: Table) -> Result<Code> {
+    // Old files have only the first field, and new ones hold 127 there if the code does not fit.
+    let code = i32::from(table.number(0, 0i8)?).max(table.number(3, 0)?);
+    Ok(match builtin::name(code) {
+        Some("CUSTOM") => Code::Custom(table.text(1)?.into()),
+        Some(name) => Code::Builtin(name),
+        None => Code::Unknown(code),
+    })
+}
+
+/// Bytes that are either a vector, or a part of the file after the flatbuffer.
+fn read_bytes(file: &Bytes, table: Table, [vector, offset, size]: [u16; 3]) -> Result<Bytes> {
+    let (offset, size) = (table.number(offset, 0u64)?, table.number(size, 0u64)?);
+    if offset <= 1 {
+        return Ok(file.slice_ref(table.bytes(vector)?));
+    }
+    ensure!(offset.saturating_add(size) <= file.len() as u64, "{PAST_THE_END}");
+    Ok(file.slice(offset as usize..(offset + size) as usize))
+}
+
+fn tensor_index(index: i32, count: usize) -> Result<usize> {
+    ensure!(usize::try_from(index).is_ok_and(|index| index < count), "it refers to tensor {index} of {count}");
+    Ok(index as usize)
+}
+
+fn read_indices(table: Table, slot: u16, count: usize) -> Result<Vec<usize>> {
+    table.numbers(slot)?.into_iter().map(|index| tensor_index(index, count)).collect()
+}
+
+fn read_operation(file: &Bytes, table: Table, codes: &[Code], tensors: usize) -> Result<Operation> {
+    let index = table.number(0, 0u32)?;
+    let Some(code) = codes.get(index as usize) else { bail!("it refers to operator {index} of {}", codes.len()) };
+    let input = |index: i32| (index != -1).then(|| tensor_index(index, tensors)).transpose();
+    Ok(Operation {
+        code: code.clone(),
+        inputs: table.numbers(1)?.into_iter().map(input).collect::<Result<_>>()?,
+        outputs: read_indices(table, 2, tensors)?,
+        intermediates: read_indices(table, 8, tensors)?,
+        options: table.table(4)?.or(table.table(12)?).map(|options| options.position),
+        custom_options: read_bytes(file, table, [5, 9, 10])?,
+    })
+}
+
+fn read_tensor(table: Table, buffers: &[Bytes]) -> Result<TensorInfo> {
+    let (name, stored, buffer) = (table.text(3)?, table.numbers::<i32>(0)?, table.number(2, 0u32)? as usize);
+    ensure!(buffer == 0 || buffer < buffers.len(), "it refers to buffer {buffer} of {}", buffers.len());
+    let (scales, zero_points, quantized_axis, details) = match table.table(4)? {
+        Some(table) => (table.numbers(2)?, table.numbers(3)?, table.number(6, 0)?, table.number(4, 0u8)?),
+        None => Default::default(),
+    };
+    let storages = [
+        (table.table(6)?.is_some(), "in a sparse form"),
+        (table.number(10, 0u32)? != 0, "in another file"),
+        (details != 0, "with blockwise or custom quantization"),
+    ];
+    let signature = table.numbers(7)?;
+    Ok(TensorInfo {
+        name,
+        type_code: table.number(1, 0)?,
+        // Some converters mark an open size in the shape itself.
+        shape: stored.iter().map(|&extent| usize::try_from(extent).unwrap_or(1)).collect(),
+        signature: if signature.len() == stored.len() { signature } else { stored },
+        data: buffers.get(buffer).cloned().unwrap_or_default(),
+        scales,
+        zero_points,
+        quantized_axis,
+        is_variable: table.number(5, 0u8)? != 0,
+        foreign_storage: storages.into_iter().find_map(|(applies, storage)| applies.then_some(storage)),
+    })
+}
+
+impl TensorInfo {
+    const INT4: i8 = 17;
+
+    /// The type of its values. Integers of 4 bits are unpacked to `i8`.
+    pub fn element(&self) -> Result<ElementType> {
+        use ElementType::*;
+        let lacking = |what: &str| bail!("the tensor {:?} holds {what}, which castnet does not support", self.name);
+        Ok(match self.type_code {
+            0 => F32,
+            1 => F16,
+            2 => I32,
+            3 => U8,
+            4 => I64,
+            6 => Bool,
+            7 => I16,
+            9 | Self::INT4 => I8,
+            10 => F64,
+            12 => U64,
+            15 => U32,
+            16 => U16,
+            18 => BF16,
+            5 => return lacking("strings"),
+            8 | 11 => return lacking("complex numbers"),
+            13 => return lacking("a resource"),
+            14 => return lacking("a variant"),
+            code => return lacking(&format!("elements of type {code}")),
+        })
+    }
+
+    /// The type as stored.
+    pub fn ty(&self) -> Result<TensorType> {
+        Ok(TensorType::new(self.element()?, &self.shape[..]))
+    }
+
+    /// Its data, if it is a constant.
+    pub fn constant(&self) -> Result<Option<Tensor>> {
+        let subject = || format!("the tensor {:?}", self.name);
+        if let Some(storage) = self.foreign_storage {
+            bail!("{} is stored {storage}, which is not supported", subject());
+        }
+        if self.data.is_empty() && !self.shape.contains(&0) {
+            return Ok(None);
+        }
+        let (ty, size) = (self.ty()?, self.data.len());
+        let bits = if self.type_code == Self::INT4 { 4 } else { 8 * ty.element.size() };
+        let needed = self.shape.iter().try_fold(bits, |bits, &extent| bits.checked_mul(extent));
+        let Some(needed) = needed.map(|bits| bits.div_ceil(8)).filter(|&needed| needed <= size) else {
+            bail!("{} is {ty}, but has only {size} bytes", subject());
+        };
+        let nibble = |index: usize| i64::from((self.data[index / 2] << (4 - index % 2 * 4)) as i8 >> 4).into();
+        let tensor = match self.type_code {
+            Self::INT4 => Tensor::from_fn(ty, nibble),
+            _ => Tensor::from_shared(ty, self.data.slice(..needed)),
+        };
+        tensor.map(Some).about(subject)
+    }
+
+    /// Whether it holds integers that stand for real numbers.
+    pub fn is_quantized(&self) -> bool {
+        !self.scales.is_empty() && self.element().is_ok_and(ElementType::is_integer)
+    }
+
+    /// Its one scale and zero point.
+    pub fn quantization(&self) -> Result<Quantization> {
+        match self.channels()?[..] {
+            [only] => Ok(only),
+            _ => bail!("the tensor {:?} must have one scale, not one for each channel", self.name),
+        }
+    }
+
+    /// Its scale and zero point, or those of each entry along [`Self::quantized_axis`].
+    pub fn channels(&self) -> Result<Vec<Quantization>> {
+        let (name, count) = (&self.name, self.scales.len());
+        ensure!(self.is_quantized(), "the tensor {name:?} must be quantized, with a scale and a zero point");
+        let zeros = self.zero_points.len();
+        ensure!(zeros <= 1 || zeros == count, "the tensor {name:?} has {count} scales, but {zeros} zero points");
+        let (element, extent) = (self.element()?, self.shape.get(self.quantized_axis()));
+        ensure!(count == 1 || extent == Some(&count), "the {count} scales of the tensor {name:?} do not fit its shape");
+        let channel = |(index, &scale): (usize, &f32)| {
+            let zero_point = self.zero_points.get(index).or(self.zero_points.first()).copied().unwrap_or(0);
+            ensure!(scale.is_finite() && scale >= 0.0, "the tensor {name:?} has the scale {scale}");
+            let fits = super::fixed_point::limits(element).contains(&zero_point) && zero_point.unsigned_abs() < 1 << 16;
+            ensure!(fits, "the tensor {name:?} of {element} has the zero point {zero_point}");
+            Ok(Quantization { scale, zero_point: zero_point as i32 })
+        };
+        self.scales.iter().enumerate().map(channel).collect()
+    }
+
+    /// The axis that the scales run along. A bias often names the axis of its filter, though it has only one.
+    pub fn quantized_axis(&self) -> usize {
+        if self.shape.len() == 1 { 0 } else { self.quantized_axis as usize }
+    }
+
+    pub fn declared(&self) -> DeclaredTensor {
+        let dimension = |(&extent, &signature): (&usize, &i32)| match signature {
+            ..0 => Dimension::Unnamed,
+            _ => Dimension::Fixed(extent),
+        };
+        let shape = self.shape.iter().zip(&self.signature).map(dimension).collect();
+        DeclaredTensor { name: self.name.clone(), element: self.element().ok(), shape: Some(shape) }
+    }
+}
+
+impl Subgraph {
+    /// Operations have no names, so each goes by that of its first output.
+    pub fn label(&self, operation: &Operation) -> &str {
+        operation.outputs.first().map_or("", |&output| &self.tensors[output].name)
+    }
+}
+
+impl std::fmt::Display for Code {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Builtin(name) => f.write_str(name),
+            Self::Custom(name) => write!(f, "the custom operator {name:?}"),
+            Self::Unknown(code) => write!(f, "the builtin operator with the code {code}"),
+        }
+    }
+}

@@ -145,7 +145,8 @@ class Model:
     def opcode(self, name: str) -> int:
         code, known = getattr(schema.BuiltinOperator, name), self.file.operatorCodes
         if all(entry.builtinCode != code for entry in known):
-            known.append(schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), builtinCode=code))
+            version = 2 if name == "BROADCAST_TO" else 1  # LiteRT has no first version of it.
+            known.append(schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), builtinCode=code, version=version))
         return [entry.builtinCode for entry in known].index(code)
 
     def output(self, *tensors: Tensor) -> None:

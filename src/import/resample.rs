@@ -202,7 +202,7 @@ fn nearest(b: &Builder, x: Value, stretch: &Stretch, rounding: Rounding) -> Resu
 }
 
 /// The listed entries of `x` along `axis`: a view if they are evenly spaced or evenly repeated.
-fn pick(b: &Builder, x: Value, axis: usize, entries: &[i64]) -> Result<Value> {
+pub(super) fn pick(b: &Builder, x: Value, axis: usize, entries: &[i64]) -> Result<Value> {
     let (first, step) = (entries[0], entries.get(1).map_or(0, |second| second - entries[0]));
     if entries.windows(2).all(|pair| pair[1] - pair[0] == step) {
         return b.strided_slice(x, axis, first as usize, step, entries.len());

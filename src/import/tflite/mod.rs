@@ -10,6 +10,7 @@ mod importer;
 mod node;
 mod operators;
 mod schema;
+mod sparse;
 mod table;
 
 use std::collections::BTreeMap;

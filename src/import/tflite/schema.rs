@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use castnet_runtime_stub::Quantization;
 
+use super::sparse::Sparsity;
 use super::table::{PAST_THE_END, Reader, Table};
 use super::{About, bail, builtin};
 use crate::graph::{Result, ensure};
@@ -52,6 +53,7 @@ pub(super) struct TensorInfo {
     pub zero_points: Vec<i64>,
     quantized_axis: i32,
     pub is_variable: bool,
+    sparsity: Option<Box<Sparsity>>,
     /// How its data is stored, if castnet cannot read that.
     foreign_storage: Option<&'static str>,
 }
@@ -127,11 +129,8 @@ fn read_tensor(table: Table, buffers: &[Bytes]) -> Result<TensorInfo> {
         Some(table) => (table.numbers(2)?, table.numbers(3)?, table.number(6, 0)?, table.number(4, 0u8)?),
         None => Default::default(),
     };
-    let storages = [
-        (table.table(6)?.is_some(), "in a sparse form"),
-        (table.number(10, 0u32)? != 0, "in another file"),
-        (details != 0, "with blockwise or custom quantization"),
-    ];
+    let storages =
+        [(table.number(10, 0u32)? != 0, "in another file"), (details != 0, "with blockwise or custom quantization")];
     let signature = table.numbers(7)?;
     Ok(TensorInfo {
         name,
@@ -144,6 +143,7 @@ fn read_tensor(table: Table, buffers: &[Bytes]) -> Result<TensorInfo> {
         zero_points,
         quantized_axis,
         is_variable: table.number(5, 0u8)? != 0,
+        sparsity: table.table(6)?.map(Sparsity::read).transpose()?.map(Box::new),
         foreign_storage: storages.into_iter().find_map(|(applies, storage)| applies.then_some(storage)),
     })
 }
@@ -187,6 +187,10 @@ impl TensorInfo {
         let subject = || format!("the tensor {:?}", self.name);
         if let Some(storage) = self.foreign_storage {
             bail!("{} is stored {storage}, which is not supported", subject());
+        }
+        if let Some(sparsity) = &self.sparsity {
+            ensure!(self.type_code != Self::INT4, "{} is sparse and of 4 bits, which is not supported", subject());
+            return sparsity.expand(self.ty()?, &self.data).map(Some).about(subject);
         }
         if self.data.is_empty() && !self.shape.contains(&0) {
             return Ok(None);

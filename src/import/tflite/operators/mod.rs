@@ -3,8 +3,17 @@
 //! An operator is one row, and one function over the builder, in the file of its family. On quantized tensors the
 //! function gives the very integers that the reference kernel of TensorFlow Lite Micro gives.
 
+mod arguments;
 mod arithmetic;
+mod blocks;
+mod comparison;
 mod fused;
+mod gather;
+mod joining;
+mod layout;
+mod padding;
+mod resize;
+mod slicing;
 
 use super::node::Node;
 use super::schema::Code;
@@ -12,6 +21,14 @@ use crate::graph::{Builder, Result, Value};
 
 const FAMILIES: &[&[Operator]] = &[
     arithmetic::OPERATORS,
+    blocks::OPERATORS,
+    comparison::OPERATORS,
+    gather::OPERATORS,
+    joining::OPERATORS,
+    layout::OPERATORS,
+    padding::OPERATORS,
+    resize::OPERATORS,
+    slicing::OPERATORS,
     // Families are in alphabetical order.
 ];
 

@@ -1,0 +1,61 @@
+//! Operators that read at indices which are data.
+
+use super::arguments::axis;
+use super::prelude::*;
+use crate::Status;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("EMBEDDING_LOOKUP", embedding_lookup).limits("A quantized table has one scale"),
+    Operator::new("GATHER", gather),
+    Operator::new("GATHER_ND", gather_nd),
+];
+
+/// Indices as `i64`. A negative one does not count from the end: it stops the run.
+fn checked(b: &Builder, indices: Value, extent: usize) -> Result<Value> {
+    ensure!(b.element(indices).is_integer(), "indices must be integers, not {}", b.ty(indices));
+    let indices = b.cast(indices, ElementType::I64)?;
+    b.check(b.and(b.less_equal(0, indices)?, b.less(indices, extent as i64)?)?, Status::IndexOutOfRange, indices)
+}
+
+fn embedding_lookup(b: &Builder, n: &Node) -> Result<Value> {
+    let table = n.input(1)?;
+    let rows = b.take(table, 0, checked(b, n.input(0)?, b.extent(table, 0)?)?)?;
+    if b.element(table) == n.output_element()? {
+        return Ok(rows);
+    }
+    let Quantization { scale, zero_point } = n.input_quantization(1)?;
+    ensure!(b.element(table).size() == 1 && zero_point == 0, "a quantized table must hold bytes with the zero point 0");
+    // Old converters stored signed bytes under the type uint8.
+    b.mul(b.cast(b.cast(rows, ElementType::I8)?, ElementType::F32)?, scale)
+}
+
+fn gather(b: &Builder, n: &Node) -> Result<Value> {
+    let (x, indices) = (n.input(0)?, n.input(1)?);
+    let (source, listed) = (b.shape(x), b.shape(indices));
+    let (along, stated) = (axis(n.option(0, 0i32)?, source.len())?, n.option(1, 0i32)?);
+    let batch = if stated < 0 { axis(stated, listed.len())? } else { stated as usize };
+    let fits = batch <= along && listed.get(..batch) == Some(&source[..batch]);
+    ensure!(fits, "the indices {} do not fit {} with {batch} batch axes", b.ty(indices), b.ty(x));
+    let shape = [&source[..along], &listed[batch..], &source[along + 1..]].concat();
+    let spread = [&listed[..batch], &vec![1; along - batch], &listed[batch..], &vec![1; source.len() - along - 1]];
+    let coordinate = |from: usize| match from.cmp(&along) {
+        std::cmp::Ordering::Less => b.iota(&shape, from),
+        std::cmp::Ordering::Equal => b.reshape(checked(b, indices, source[along])?, &spread.concat()),
+        std::cmp::Ordering::Greater => b.iota(&shape, from + listed.len() - batch - 1),
+    };
+    b.gather(x, &(0..source.len()).map(coordinate).collect::<Result<Vec<_>>>()?)
+}
+
+fn gather_nd(b: &Builder, n: &Node) -> Result<Value> {
+    let (x, tuples) = (n.input(0)?, n.input(1)?);
+    let (source, listed) = (b.shape(x), b.shape(tuples));
+    let Some((&width, rows)) = listed.split_last().filter(|(width, _)| (1..=source.len()).contains(width)) else {
+        bail!("the indices {} do not fit {}", b.ty(tuples), b.ty(x));
+    };
+    let (shape, spread) = ([rows, &source[width..]].concat(), [rows, &vec![1; source.len() - width]].concat());
+    let coordinate = |axis: usize| match axis.checked_sub(width) {
+        None => b.reshape(checked(b, b.slice(tuples, rows.len(), axis..axis + 1)?, source[axis])?, &spread),
+        Some(inner) => b.iota(&shape, rows.len() + inner),
+    };
+    b.gather(x, &(0..source.len()).map(coordinate).collect::<Result<Vec<_>>>()?)
+}

@@ -1,0 +1,78 @@
+//! Operators that join tensors along an axis, or part one.
+
+use super::arguments::{axis, axis_input};
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("CONCATENATION", concatenation).limits("No fused activation. Only uint8 inputs may differ in scale"),
+    Operator::new("PACK", pack),
+    Operator::multiple("SPLIT", split),
+    Operator::multiple("SPLIT_V", split_v),
+    Operator::multiple("UNPACK", unpack),
+];
+
+/// Each input, on the scale of the output.
+fn parts(b: &Builder, n: &Node) -> Result<Vec<Value>> {
+    (0..n.operation.inputs.len().max(1)).map(|index| part(b, n, index)).collect()
+}
+
+fn part(b: &Builder, n: &Node, index: usize) -> Result<Value> {
+    let x = n.input(index)?;
+    if b.element(x).size() > 2 || !n.input_info(index)?.is_quantized() || !n.output_info(0)?.is_quantized() {
+        return Ok(x);
+    }
+    let (from, to) = (n.input_quantization(index)?, n.output_info(0)?.quantization()?);
+    if from == to {
+        return Ok(x);
+    }
+    ensure!(b.element(x) == ElementType::U8, "its input {index} and its output differ in scale or zero point");
+    let factor = from.scale * to.scale.recip();
+    let bias = -from.zero_point as f32 * factor;
+    let code = |code: i32| ((code as f32 * factor + bias).round() as i32).saturating_add(to.zero_point);
+    fixed_point::look_up(b, x, ElementType::U8, code)
+}
+
+fn concatenation(b: &Builder, n: &Node) -> Result<Value> {
+    ensure!(Activation::of(n, 1)? == Activation::None, "a fused activation is not supported");
+    let parts = parts(b, n)?;
+    b.concat(&parts, axis(n.option(0, 0i32)?, b.rank(parts[0]))?)
+}
+
+fn pack(b: &Builder, n: &Node) -> Result<Value> {
+    let axis = axis(n.option(1, 0i32)?, b.rank(n.input(0)?) + 1)?;
+    let layer = |index| b.unsqueeze(n.input(index)?, axis);
+    b.concat(&(0..n.operation.inputs.len()).map(layer).collect::<Result<Vec<_>>>()?, axis)
+}
+
+fn split(b: &Builder, n: &Node) -> Result<Vec<Value>> {
+    let (x, count) = (n.input(1)?, n.operation.outputs.len());
+    let axis = axis_input(n, 0, b.rank(x))?;
+    pieces(b, x, axis, &vec![(b.shape(x)[axis] / count.max(1)) as i64; count])
+}
+
+fn split_v(b: &Builder, n: &Node) -> Result<Vec<Value>> {
+    let (x, mut sizes) = (n.input(0)?, n.ints(1)?);
+    let axis = axis_input(n, 2, b.rank(x))?;
+    if let Some(open) = sizes.iter().position(|&size| size == -1) {
+        sizes[open] = sizes.iter().copied().fold(b.shape(x)[axis] as i64 - 1, i64::saturating_sub);
+    }
+    pieces(b, x, axis, &sizes)
+}
+
+fn unpack(b: &Builder, n: &Node) -> Result<Vec<Value>> {
+    let x = n.input(0)?;
+    let axis = axis(n.option(1, 0i32)?, b.rank(x))?;
+    let layers = pieces(b, x, axis, &vec![1; n.operation.outputs.len()])?;
+    layers.into_iter().map(|layer| b.squeeze(layer, axis)).collect()
+}
+
+fn pieces(b: &Builder, x: Value, axis: usize, sizes: &[i64]) -> Result<Vec<Value>> {
+    let total = sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size.try_into().ok()?));
+    ensure!(total == Some(b.shape(x)[axis]), "the sizes {sizes:?} do not add up to axis {axis} of {}", b.ty(x));
+    let mut end = 0;
+    let piece = |&size: &i64| {
+        end += size as usize;
+        b.slice(x, axis, end - size as usize..end)
+    };
+    sizes.iter().map(piece).collect()
+}

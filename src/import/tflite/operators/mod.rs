@@ -10,10 +10,16 @@ mod comparison;
 mod fused;
 mod gather;
 mod joining;
+mod layers;
 mod layout;
 mod padding;
+mod pooling;
+mod quantization;
+mod reshape;
 mod resize;
 mod slicing;
+mod softmax;
+mod window;
 
 use super::node::Node;
 use super::schema::Code;
@@ -25,11 +31,15 @@ const FAMILIES: &[&[Operator]] = &[
     comparison::OPERATORS,
     gather::OPERATORS,
     joining::OPERATORS,
+    layers::OPERATORS,
     layout::OPERATORS,
     padding::OPERATORS,
+    pooling::OPERATORS,
+    quantization::OPERATORS,
+    reshape::OPERATORS,
     resize::OPERATORS,
     slicing::OPERATORS,
-    // Families are in alphabetical order.
+    softmax::OPERATORS,
 ];
 
 /// A row of the table.

@@ -1,0 +1,65 @@
+//! The mean and the greatest of each window. A quantized result has the scale of its input.
+
+use super::prelude::*;
+use super::window::{channels_second, space, window};
+use crate::graph::WindowAxis;
+use crate::tensor::ElementType::{F32, I8, I16, I32, U8};
+
+pub(super) const OPERATORS: &[Operator] =
+    &[Operator::new("AVERAGE_POOL_2D", average_pool), Operator::new("MAX_POOL_2D", max_pool)];
+
+fn average_pool(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let window = pool_window(b, n, x)?;
+    let sums = |x: Value| channels_second(b, x, |x| b.pool(ReduceOp::Sum, x, &window));
+    let counts = taps_inside(b, space(b, x)?, &window)?;
+    if b.element(x).is_float() {
+        return Activation::of(n, 5)?.apply(b, b.div(sums(x)?, b.cast(counts, b.element(x))?)?);
+    }
+    let (sums, half) = (sums(b.cast(x, I32)?)?, b.div(counts, 2)?);
+    let away = b.add(sums, b.select(b.less(sums, 0)?, b.unary(ScalarOp::Neg, half)?, half)?)?;
+    // Floats divide in vectors, and below 2²⁴ their quotient has the right whole part.
+    let is_small = window[0].size * window[1].size < 1 << (24 - b.element(x).bits());
+    let element = if is_small { F32 } else { I32 };
+    saturated(b, n, b.div(b.cast(away, element)?, b.cast(counts, element)?)?)
+}
+
+fn max_pool(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let window = pool_window(b, n, x)?;
+    let greatest = |x: Value| channels_second(b, x, |x| b.pool(ReduceOp::Max, x, &window));
+    if b.element(x).is_float() {
+        return Activation::of(n, 5)?.apply(b, greatest(x)?);
+    }
+    // The vector kernel works on floats, which hold these integers exactly.
+    saturated(b, n, greatest(b.cast(b.cast(x, I32)?, F32)?)?)
+}
+
+pub(super) fn pool_window(b: &Builder, n: &Node, x: Value) -> Result<[WindowAxis; 2]> {
+    ensure!(b.element(x).is_float() || matches!(b.element(x), I8 | U8 | I16), "it does not support {}", b.ty(x));
+    let taps = [n.size_option(4, "filter height", 0)?, n.size_option(3, "filter width", 0)?];
+    window(n, space(b, x)?, taps, [1, 1])
+}
+
+/// How many taps of each window are not padding, as `i32` that broadcast to the result.
+pub(super) fn taps_inside(b: &Builder, space: [usize; 2], window: &[WindowAxis; 2]) -> Result<Value> {
+    let along = |index: usize| {
+        let (axis, extent) = (window[index], space[index]);
+        if axis.padding == [0, 0] {
+            return b.scalar(I32, axis.size as i64);
+        }
+        let mut shape = [1; 3];
+        shape[index] = axis.output_extent(extent);
+        let start = b.sub(b.mul(b.iota(&shape, index)?, axis.stride as i64)?, axis.padding[0] as i64)?;
+        b.cast(b.sub(b.min(b.add(start, axis.size as i64)?, extent as i64)?, b.max(start, 0)?)?, I32)
+    };
+    b.mul(along(0)?, along(1)?)
+}
+
+fn saturated(b: &Builder, n: &Node, pooled: Value) -> Result<Value> {
+    let (pooled, element) = (b.cast(pooled, I32)?, b.element(n.input(0)?));
+    match Activation::of(n, 5)? {
+        Activation::None => b.cast(pooled, element),
+        activation => Codes { element, ..activation.codes(n)? }.saturate(b, pooled),
+    }
+}

@@ -1,9 +1,10 @@
 //! The walk over a subgraph, and the state that all its operations share.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use super::node::Node;
+use super::resources::Resources;
 use super::schema::{Operation, Subgraph};
 use super::{About, Model, bail, operators};
 use crate::graph::{Builder, Literal, Result, Value, ensure};
@@ -11,16 +12,23 @@ use crate::import::ImportOptions;
 use crate::interpret::Folder;
 use crate::tensor::Tensor;
 
+/// How deep calls of subgraphs may nest, and how many there may be. Each call is imported anew.
+const MAX_DEPTH: usize = 16;
+const MAX_CALLS: usize = 1 << 14;
+
 /// Imports one model into one function.
 pub(super) struct Importer<'a> {
     pub builder: &'a Builder,
     pub model: &'a Model,
+    pub resources: &'a Resources,
     options: &'a ImportOptions,
     /// The values of the model's inputs.
     inputs: &'a [Value],
     folder: RefCell<Folder>,
     /// The constants that have been read, by subgraph and tensor.
     weights: RefCell<BTreeMap<(usize, usize), Tensor>>,
+    depth: Cell<usize>,
+    calls: Cell<usize>,
 }
 
 /// One run of a subgraph, with the value that each of its tensors has so far.
@@ -37,8 +45,24 @@ impl Scope<'_> {
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(builder: &'a Builder, model: &'a Model, options: &'a ImportOptions, inputs: &'a [Value]) -> Self {
-        Self { builder, model, options, inputs, folder: RefCell::default(), weights: RefCell::default() }
+    pub fn new(
+        builder: &'a Builder,
+        model: &'a Model,
+        options: &'a ImportOptions,
+        inputs: &'a [Value],
+        resources: &'a Resources,
+    ) -> Self {
+        Self {
+            builder,
+            resources,
+            model,
+            options,
+            inputs,
+            folder: RefCell::default(),
+            weights: RefCell::default(),
+            depth: Cell::new(0),
+            calls: Cell::new(0),
+        }
     }
 
     /// The outputs of a subgraph for these inputs.
@@ -59,12 +83,26 @@ impl<'a> Importer<'a> {
         graph.outputs.iter().map(|&tensor| self.resolve(tensor, &scope)).collect()
     }
 
+    /// [`Self::subgraph`] on behalf of an operation.
+    pub fn call(&self, index: usize, inputs: &[Value]) -> Result<Vec<Value>> {
+        let (depth, origin) = (self.depth.get(), self.builder.origin());
+        ensure!(depth < MAX_DEPTH, "subgraph {index} calls itself, or lies more than {MAX_DEPTH} calls deep");
+        ensure!(self.calls.replace(self.calls.get() + 1) < MAX_CALLS, "subgraphs are called over {MAX_CALLS} times");
+        self.depth.set(depth + 1);
+        let results = self.subgraph(index, inputs);
+        self.depth.set(depth);
+        self.builder.set_origin(origin);
+        results
+    }
+
     fn operation(&self, operation: &Operation, scope: &Scope) -> Result<()> {
         let Some(operator) = operators::find(&operation.code) else { bail!("the operator is not supported") };
         let results = operator.import(self.builder, &Node { importer: self, scope, operation })?;
-        let (named, given) = (operation.outputs.len(), results.len());
+        // A handle is no value: those who use it look up the operation that names its variable.
+        let outputs = operation.outputs.iter().filter(|&&tensor| !scope.graph.tensors[tensor].is_handle());
+        let (named, given) = (outputs.clone().count(), results.len());
         ensure!(named <= given, "it has {named} outputs, but the operator gives {given}");
-        for (&tensor, value) in operation.outputs.iter().zip(results) {
+        for (&tensor, value) in outputs.zip(results) {
             let info = &scope.graph.tensors[tensor];
             let (declared, found) = (info.element()?, self.builder.element(value));
             ensure!(declared == found, "its output {:?} holds {declared}, but its inputs give {found}", info.name);
@@ -80,6 +118,7 @@ impl<'a> Importer<'a> {
         }
         let info = &scope.graph.tensors[tensor];
         let name = info.name.as_str();
+        ensure!(!info.is_handle(), "the handle {name:?} can only be read from or assigned to, not passed on");
         ensure!(!info.is_variable, "the tensor {name:?} is a variable, which is not supported");
         let Some(stored) = info.constant()? else { bail!("the tensor {name:?} is read before anything writes it") };
         let data = self.options.params.get(name).cloned().unwrap_or(stored);

@@ -9,6 +9,7 @@ mod fixed_point;
 mod importer;
 mod node;
 mod operators;
+mod resources;
 mod schema;
 mod sparse;
 mod table;
@@ -17,6 +18,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use importer::Importer;
+use resources::Resources;
 use schema::{Subgraph, TensorInfo};
 
 use super::error::{About, bail};
@@ -89,7 +91,8 @@ impl Model {
             };
             inputs.push(value.about(|| format!("the input {:?}", info.name))?);
         }
-        let importer = Importer::new(&function, self, options, &inputs);
+        let resources = Resources::read(&mut function, self)?;
+        let importer = Importer::new(&function, self, options, &inputs, &resources);
         let results = importer.subgraph(0, &inputs)?;
         let weights = importer.into_weights();
         for (info, value) in self.tensors(&self.main().outputs).zip(results) {
@@ -97,12 +100,19 @@ impl Model {
             let output = placeholder(&mut function, info, ty);
             function.write(output, value)?;
         }
+        resources.write(&mut function)?;
         function.finish()?;
         Ok(weights)
     }
 
     fn main(&self) -> &Subgraph {
         &self.subgraphs[0]
+    }
+
+    /// Further subgraphs that nothing can call are other signatures, or data for tools.
+    fn reachable(&self) -> &[Subgraph] {
+        let calls = self.main().operations.iter().any(|operation| operators::calls_subgraphs(&operation.code));
+        if calls { &self.subgraphs } else { &self.subgraphs[..1] }
     }
 
     fn tensors(&self, indices: &[usize]) -> impl Iterator<Item = &TensorInfo> {
@@ -112,9 +122,7 @@ impl Model {
     /// Lists every operator that castnet lacks, so that a user learns of them all at once.
     fn check_operators(&self) -> Result<(), ImportError> {
         let mut lacking: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-        // Further subgraphs that nothing can call are other signatures, or data for tools.
-        let calls = self.main().operations.iter().any(|operation| operators::calls_subgraphs(&operation.code));
-        for graph in if calls { &self.subgraphs } else { &self.subgraphs[..1] } {
+        for graph in self.reachable() {
             for operation in graph.operations.iter().filter(|operation| operators::find(&operation.code).is_none()) {
                 lacking.entry(operation.code.to_string()).or_default().push(graph.label(operation));
             }

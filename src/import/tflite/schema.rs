@@ -149,6 +149,7 @@ fn read_tensor(table: Table, buffers: &[Bytes]) -> Result<TensorInfo> {
 }
 
 impl TensorInfo {
+    const RESOURCE: i8 = 13;
     const INT4: i8 = 17;
 
     /// The type of its values. Integers of 4 bits are unpacked to `i8`.
@@ -171,10 +172,15 @@ impl TensorInfo {
             18 => BF16,
             5 => return lacking("strings"),
             8 | 11 => return lacking("complex numbers"),
-            13 => return lacking("a resource"),
+            Self::RESOURCE => return lacking("a resource"),
             14 => return lacking("a variant"),
             code => return lacking(&format!("elements of type {code}")),
         })
+    }
+
+    /// Whether it stands for a resource variable.
+    pub fn is_handle(&self) -> bool {
+        self.type_code == Self::RESOURCE
     }
 
     /// The type as stored.

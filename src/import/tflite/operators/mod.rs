@@ -7,6 +7,7 @@ mod arguments;
 mod arithmetic;
 mod blocks;
 mod comparison;
+mod control;
 mod fused;
 mod gather;
 mod joining;
@@ -29,6 +30,7 @@ const FAMILIES: &[&[Operator]] = &[
     arithmetic::OPERATORS,
     blocks::OPERATORS,
     comparison::OPERATORS,
+    control::OPERATORS,
     gather::OPERATORS,
     joining::OPERATORS,
     layers::OPERATORS,

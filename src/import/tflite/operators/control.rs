@@ -1,0 +1,86 @@
+//! Operators that run other subgraphs, and the variables that subgraphs share. Every variable is carried through
+//! every branch and loop.
+
+use super::prelude::*;
+use crate::graph::Iteration;
+use crate::import::tflite::resources::{self, Key, Resources};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::multiple("ASSIGN_VARIABLE", assign_variable).limits("A variable keeps its shape"),
+    Operator::multiple("CALL_ONCE", call_once).limits("Not inside IF or WHILE"),
+    Operator::multiple("IF", branch).limits("Both sides give the same shapes"),
+    Operator::new("READ_VARIABLE", |_, n| variables(n).get(&key(n)?)),
+    Operator::multiple("VAR_HANDLE", |_, _| Ok(Vec::new())).limits("A handle is not passed to another subgraph"),
+    Operator::multiple("WHILE", repeat).limits("Every tensor keeps its shape from one pass to the next"),
+];
+
+fn variables<'a>(n: &Node<'a>) -> &'a Resources {
+    n.importer.resources
+}
+
+fn key(n: &Node) -> Result<Key> {
+    resources::key(n.importer.model, n.scope.graph, n.operation)
+}
+
+fn inputs(n: &Node) -> Result<Vec<Value>> {
+    (0..n.operation.inputs.len()).map(|index| n.input(index)).collect()
+}
+
+/// Runs the subgraph that the option in `slot` names.
+fn call(n: &Node, slot: u16, inputs: &[Value]) -> Result<Vec<Value>> {
+    n.importer.call(n.option(slot, 0u32)? as usize, inputs)
+}
+
+fn condition(b: &Builder, values: &[Value]) -> Result<Value> {
+    match values {
+        &[x] if b.element(x) == ElementType::Bool && b.ty(x).len() == 1 => b.reshape(x, &[]),
+        _ => bail!("its condition must be one bool"),
+    }
+}
+
+fn assign_variable(b: &Builder, n: &Node) -> Result<Vec<Value>> {
+    variables(n).set(b, &key(n)?, n.input(1)?)?;
+    Ok(Vec::new())
+}
+
+/// The subgraph can only assign to variables, and what it assigns is kept only in the first run.
+fn call_once(b: &Builder, n: &Node) -> Result<Vec<Value>> {
+    ensure!(!b.is_in_region(), "it must not be inside a branch or a loop");
+    let (variables, before) = (variables(n), variables(n).values());
+    call(n, 0, &[])?;
+    let Some(started) = variables.started() else { return Ok(Vec::new()) };
+    let kept = |(old, new)| if old == new { Ok(old) } else { b.select(started, old, new) };
+    Ok(variables.restore(&before.into_iter().zip(variables.values()).map(kept).collect::<Result<Vec<_>>>()?))
+}
+
+fn branch(b: &Builder, n: &Node) -> Result<Vec<Value>> {
+    let (condition, inputs) = (condition(b, &[n.input(0)?])?, inputs(n)?);
+    let (variables, before) = (variables(n), variables(n).values());
+    let side = |slot| {
+        variables.restore(&before);
+        call(n, slot, &inputs[1..]).map(|results| [variables.values(), results].concat())
+    };
+    let results = match n.importer.fold(condition)? {
+        Some(known) => side(u16::from(known.bytes() == [0]))?,
+        None => b.branch(condition, || side(0), || side(1))?,
+    };
+    Ok(variables.restore(&results))
+}
+
+fn repeat(b: &Builder, n: &Node) -> Result<Vec<Value>> {
+    let variables = variables(n);
+    let test = |values: Vec<Value>| -> Result<Iteration> {
+        let proceed = condition(b, &call(n, 0, &values)?)?;
+        Ok(Iteration { proceed, carried: [variables.values(), values].concat(), stacked: Vec::new() })
+    };
+    let first = test(inputs(n)?)?;
+    let pass = |_, carried: &[Value]| {
+        let before = variables.restore(carried);
+        let after = call(n, 1, &before)?;
+        for (before, after) in before.iter().zip(&after).map(|(&x, &y)| (b.ty(x), b.ty(y))) {
+            ensure!(before == after, "a tensor changes from {before} to {after} in a pass");
+        }
+        test(after)
+    };
+    Ok(variables.restore(&b.repeat(i64::MAX as usize, first.proceed, &first.carried, pass)?))
+}

@@ -155,6 +155,10 @@ class Model:
     def names(self, role: Literal["inputs", "outputs"]) -> list[str]:
         return [self.graph.tensors[index].name for index in getattr(self.graph, role)]
 
+    def initial_state(self) -> list[tuple[str, Array]]:
+        dtypes = {type_code(dtype): dtype for dtype in ("float32", "int8", "int16")}
+        return [(t.name, np.zeros(t.shape, dtypes[t.type])) for t in self.graph.tensors if t.isVariable]
+
     def serialize(self) -> bytes:
         builder = flatbuffers.Builder()
         builder.Finish(self.file.Pack(builder), file_identifier=b"TFL3")

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::node::Node;
 use super::resources::Resources;
 use super::schema::{Operation, Subgraph};
+use super::state::State;
 use super::{About, Model, bail, operators};
 use crate::graph::{Builder, Literal, Result, Value, ensure};
 use crate::import::ImportOptions;
@@ -24,6 +25,7 @@ pub(super) struct Importer<'a> {
     options: &'a ImportOptions,
     /// The values of the model's inputs.
     inputs: &'a [Value],
+    state: &'a State,
     folder: RefCell<Folder>,
     /// The constants that have been read, by subgraph and tensor.
     weights: RefCell<BTreeMap<(usize, usize), Tensor>>,
@@ -51,10 +53,12 @@ impl<'a> Importer<'a> {
         options: &'a ImportOptions,
         inputs: &'a [Value],
         resources: &'a Resources,
+        state: &'a State,
     ) -> Self {
         Self {
             builder,
             resources,
+            state,
             model,
             options,
             inputs,
@@ -119,13 +123,23 @@ impl<'a> Importer<'a> {
         let info = &scope.graph.tensors[tensor];
         let name = info.name.as_str();
         ensure!(!info.is_handle(), "the handle {name:?} can only be read from or assigned to, not passed on");
-        ensure!(!info.is_variable, "the tensor {name:?} is a variable, which is not supported");
+        if info.is_variable {
+            let variable = self.state.get(tensor).filter(|_| scope.index == 0);
+            let Some(value) = variable else { bail!("the variable {name:?} must be in the main subgraph") };
+            return Ok(value);
+        }
         let Some(stored) = info.constant()? else { bail!("the tensor {name:?} is read before anything writes it") };
         let data = self.options.params.get(name).cloned().unwrap_or(stored);
         let value = self.builder.literal(Literal { tensor: data.clone(), name: Some(name.into()) })?;
         self.weights.borrow_mut().insert((scope.index, tensor), data);
         scope.define(tensor, value);
         Ok(value)
+    }
+
+    /// Gives a variable tensor a new value.
+    pub fn update(&self, tensor: usize, scope: &Scope, value: Value) -> Result<()> {
+        ensure!(scope.index == 0, "state must be in the main subgraph");
+        self.state.set(self.builder, tensor, value)
     }
 
     /// The data of `value`, unless it is only known at run time.

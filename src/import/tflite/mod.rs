@@ -5,6 +5,7 @@
 //! tensor is a value of plain integers, whose scale stays in the file's description of it.
 
 mod builtin;
+mod fixed_math;
 mod fixed_point;
 mod importer;
 mod node;
@@ -12,6 +13,7 @@ mod operators;
 mod resources;
 mod schema;
 mod sparse;
+mod state;
 mod table;
 
 use std::collections::BTreeMap;
@@ -20,6 +22,7 @@ use bytes::Bytes;
 use importer::Importer;
 use resources::Resources;
 use schema::{Subgraph, TensorInfo};
+use state::State;
 
 use super::error::{About, bail};
 use super::{DeclaredTensor, Dimension, ImportError, ImportOptions};
@@ -50,7 +53,7 @@ impl Model {
     }
 
     pub fn inputs(&self) -> Vec<DeclaredTensor> {
-        self.tensors(&self.main().inputs).map(TensorInfo::declared).collect()
+        self.inputs_and_state().map(TensorInfo::declared).collect()
     }
 
     pub fn outputs(&self) -> Vec<DeclaredTensor> {
@@ -60,8 +63,7 @@ impl Model {
     pub fn import(&self, options: &ImportOptions) -> Result<Module, ImportError> {
         self.check_operators()?;
         self.check_params(options)?;
-        let inputs: Vec<_> =
-            self.tensors(&self.main().inputs).map(|input| with_default_sizes(input, options)).collect();
+        let inputs: Vec<_> = self.inputs_and_state().map(|input| with_default_sizes(input, options)).collect();
         let mut module = Module::new();
         // The format has no symbolic dimensions, so there is one variant.
         for variant in options.variants(&inputs)? {
@@ -91,8 +93,9 @@ impl Model {
             };
             inputs.push(value.about(|| format!("the input {:?}", info.name))?);
         }
+        let state = State::read(&mut function, self.main(), options)?;
         let resources = Resources::read(&mut function, self)?;
-        let importer = Importer::new(&function, self, options, &inputs, &resources);
+        let importer = Importer::new(&function, self, options, &inputs, &resources, &state);
         let results = importer.subgraph(0, &inputs)?;
         let weights = importer.into_weights();
         for (info, value) in self.tensors(&self.main().outputs).zip(results) {
@@ -100,6 +103,7 @@ impl Model {
             let output = placeholder(&mut function, info, ty);
             function.write(output, value)?;
         }
+        state.write(&mut function)?;
         resources.write(&mut function)?;
         function.finish()?;
         Ok(weights)
@@ -113,6 +117,10 @@ impl Model {
     fn reachable(&self) -> &[Subgraph] {
         let calls = self.main().operations.iter().any(|operation| operators::calls_subgraphs(&operation.code));
         if calls { &self.subgraphs } else { &self.subgraphs[..1] }
+    }
+
+    fn inputs_and_state(&self) -> impl Iterator<Item = &TensorInfo> {
+        self.tensors(&self.main().inputs).chain(self.main().tensors.iter().filter(|info| info.is_variable))
     }
 
     fn tensors(&self, indices: &[usize]) -> impl Iterator<Item = &TensorInfo> {

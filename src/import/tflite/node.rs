@@ -33,6 +33,11 @@ impl Node<'_> {
         self.importer.resolve(self.input_tensor(index)?, self.scope)
     }
 
+    /// Gives an input that is a variable the elements of `value`.
+    pub fn update(&self, index: usize, value: Value) -> Result<()> {
+        self.importer.update(self.input_tensor(index)?, self.scope, value)
+    }
+
     pub fn optional_input(&self, index: usize) -> Result<Option<Value>> {
         self.has_input(index).then(|| self.input(index)).transpose()
     }

@@ -8,6 +8,7 @@ pub(super) enum Activation {
     Relu,
     ReluN1To1,
     Relu6,
+    Relu0To1,
 }
 
 impl Activation {
@@ -28,6 +29,7 @@ impl Activation {
             Self::None => [None, None],
             Self::Relu => [Some(0.0), None],
             Self::ReluN1To1 => [Some(-1.0), Some(1.0)],
+            Self::Relu0To1 => [Some(0.0), Some(1.0)],
             Self::Relu6 => [Some(0.0), Some(6.0)],
         }
     }

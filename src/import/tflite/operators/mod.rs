@@ -3,8 +3,11 @@
 //! An operator is one row, and one function over the builder, in the file of its family. On quantized tensors the
 //! function gives the very integers that the reference kernel of TensorFlow Lite Micro gives.
 
+mod activation;
 mod arguments;
 mod arithmetic;
+mod batch_matmul;
+mod binary;
 mod blocks;
 mod comparison;
 mod control;
@@ -13,13 +16,19 @@ mod gather;
 mod joining;
 mod layers;
 mod layout;
+mod normalization;
 mod padding;
 mod pooling;
 mod quantization;
+mod recurrent;
+mod reduction;
 mod reshape;
 mod resize;
+mod sigmoid;
 mod slicing;
 mod softmax;
+mod spread;
+mod unary;
 mod window;
 
 use super::node::Node;
@@ -27,7 +36,10 @@ use super::schema::Code;
 use crate::graph::{Builder, Result, Value};
 
 const FAMILIES: &[&[Operator]] = &[
+    activation::OPERATORS,
     arithmetic::OPERATORS,
+    batch_matmul::OPERATORS,
+    binary::OPERATORS,
     blocks::OPERATORS,
     comparison::OPERATORS,
     control::OPERATORS,
@@ -35,13 +47,20 @@ const FAMILIES: &[&[Operator]] = &[
     joining::OPERATORS,
     layers::OPERATORS,
     layout::OPERATORS,
+    normalization::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
     quantization::OPERATORS,
+    recurrent::OPERATORS,
+    reduction::OPERATORS,
     reshape::OPERATORS,
     resize::OPERATORS,
+    sigmoid::OPERATORS,
     slicing::OPERATORS,
     softmax::OPERATORS,
+    spread::OPERATORS,
+    unary::OPERATORS,
+    // Families are in alphabetical order.
 ];
 
 /// A row of the table.

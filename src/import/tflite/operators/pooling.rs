@@ -5,8 +5,11 @@ use super::window::{channels_second, space, window};
 use crate::graph::WindowAxis;
 use crate::tensor::ElementType::{F32, I8, I16, I32, U8};
 
-pub(super) const OPERATORS: &[Operator] =
-    &[Operator::new("AVERAGE_POOL_2D", average_pool), Operator::new("MAX_POOL_2D", max_pool)];
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("AVERAGE_POOL_2D", average_pool),
+    Operator::new("L2_POOL_2D", l2_pool).limits("Not quantized"),
+    Operator::new("MAX_POOL_2D", max_pool),
+];
 
 fn average_pool(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
@@ -24,6 +27,16 @@ fn average_pool(b: &Builder, n: &Node) -> Result<Value> {
     saturated(b, n, b.div(b.cast(away, element)?, b.cast(counts, element)?)?)
 }
 
+/// The root of the mean square.
+fn l2_pool(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    ensure!(b.element(x) == F32, "it does not support {}", b.ty(x));
+    let window = pool_window(b, n, x)?;
+    let sums = channels_second(b, b.mul(x, x)?, |squares| b.pool(ReduceOp::Sum, squares, &window))?;
+    let means = b.div(sums, b.cast(taps_inside(b, space(b, x)?, &window)?, F32)?)?;
+    Activation::of(n, 5)?.apply(b, b.unary(ScalarOp::Sqrt, means)?)
+}
+
 fn max_pool(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let window = pool_window(b, n, x)?;
@@ -35,14 +48,14 @@ fn max_pool(b: &Builder, n: &Node) -> Result<Value> {
     saturated(b, n, greatest(b.cast(b.cast(x, I32)?, F32)?)?)
 }
 
-pub(super) fn pool_window(b: &Builder, n: &Node, x: Value) -> Result<[WindowAxis; 2]> {
+fn pool_window(b: &Builder, n: &Node, x: Value) -> Result<[WindowAxis; 2]> {
     ensure!(b.element(x).is_float() || matches!(b.element(x), I8 | U8 | I16), "it does not support {}", b.ty(x));
     let taps = [n.size_option(4, "filter height", 0)?, n.size_option(3, "filter width", 0)?];
     window(n, space(b, x)?, taps, [1, 1])
 }
 
 /// How many taps of each window are not padding, as `i32` that broadcast to the result.
-pub(super) fn taps_inside(b: &Builder, space: [usize; 2], window: &[WindowAxis; 2]) -> Result<Value> {
+fn taps_inside(b: &Builder, space: [usize; 2], window: &[WindowAxis; 2]) -> Result<Value> {
     let along = |index: usize| {
         let (axis, extent) = (window[index], space[index]);
         if axis.padding == [0, 0] {

@@ -1,0 +1,29 @@
+//! Products of batches of matrices.
+
+use super::prelude::*;
+use super::unary::operand_type;
+use ElementType::*;
+
+pub(super) const OPERATORS: &[Operator] = &[Operator::new("BATCH_MATMUL", batch_matmul).limits("Not hybrid or uint8")];
+
+fn batch_matmul(b: &Builder, n: &Node) -> Result<Value> {
+    let element = operand_type(n, &[F32, I8, I16])?;
+    let operand = |index: usize| {
+        let x = n.input(index)?;
+        ensure!(b.element(x).is_float() == (element == F32), "it cannot multiply {element} by {}", b.ty(x));
+        ensure!(b.rank(x) >= 2, "{} is not a batch of matrices", b.ty(x));
+        let x = match element {
+            F32 => x,
+            I8 => n.centered_input(index)?,
+            _ => b.cast(n.centered_input(index)?, I64)?,
+        };
+        if n.flag(index as u16)? { b.move_axis(x, b.rank(x) - 1, b.rank(x) - 2) } else { Ok(x) }
+    };
+    let sums = b.matmul(operand(0)?, operand(1)?)?;
+    if element == F32 || n.output_element()? == I32 {
+        return Ok(sums);
+    }
+    let product = n.input_quantization(0)?.scale * n.input_quantization(1)?.scale;
+    let multiplier = Multiplier::new(f64::from(product) / f64::from(n.output_quantization()?.scale))?;
+    Activation::None.codes(n)?.requantize(b, sums, &[multiplier])
+}

@@ -1,0 +1,85 @@
+//! Operators that combine the elements along axes.
+
+use super::arguments;
+use super::binary::requantize_sum;
+use super::prelude::*;
+use super::unary::{NOT_QUANTIZED, operand_type, plain_input};
+use ElementType::*;
+
+const SAME_SCALE: &str = "The output is quantized as the input is";
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("CUMSUM", cumsum).limits("Not uint8 or int16"),
+    Operator::new("MEAN", mean),
+    Operator::new("REDUCE_ALL", |b, n| logical(b, n, ReduceOp::Min)),
+    Operator::new("REDUCE_ANY", |b, n| logical(b, n, ReduceOp::Max)),
+    Operator::new("REDUCE_MAX", |b, n| extreme(b, n, ReduceOp::Max)).limits(SAME_SCALE),
+    Operator::new("REDUCE_MIN", |b, n| extreme(b, n, ReduceOp::Min)).limits(SAME_SCALE),
+    Operator::new("REDUCE_PROD", |b, n| reduce(b, n, ReduceOp::Product, plain_input(n, 0)?)).limits(NOT_QUANTIZED),
+    Operator::new("SUM", sum),
+];
+
+/// The axes of the first input that the second lists, each once.
+fn axes(b: &Builder, n: &Node) -> Result<Vec<usize>> {
+    let rank = b.rank(n.input(0)?);
+    // A scalar is its own reduction, whatever is listed.
+    let listed = if rank == 0 { Vec::new() } else { arguments::axes(&n.ints(1)?, rank)? };
+    Ok((0..rank).filter(|axis| listed.contains(axis)).collect())
+}
+
+fn reduce(b: &Builder, n: &Node, op: ReduceOp, x: Value) -> Result<Value> {
+    if n.flag(0)? { b.reduce_keeping(op, x, &axes(b, n)?) } else { b.reduce(op, x, &axes(b, n)?) }
+}
+
+fn logical(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
+    operand_type(n, &[Bool])?;
+    reduce(b, n, op, n.input(0)?)
+}
+
+fn extreme(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
+    let is_alike = !n.input_info(0)?.is_quantized() || n.input_quantization(0)? == n.output_quantization()?;
+    ensure!(is_alike, "its output must have the scale and zero point of its input");
+    reduce(b, n, op, n.input(0)?)
+}
+
+fn sum(b: &Builder, n: &Node) -> Result<Value> {
+    match plain_input(n, 0) {
+        Ok(x) => reduce(b, n, ReduceOp::Sum, x),
+        Err(_) => quantized_sum(b, n, 1),
+    }
+}
+
+fn mean(b: &Builder, n: &Node) -> Result<Value> {
+    let shape = b.shape(n.input(0)?);
+    let count = axes(b, n)?.iter().fold(1i64, |count, &axis| count.saturating_mul(shape[axis] as i64)).max(1);
+    match plain_input(n, 0) {
+        Ok(x) => b.div(reduce(b, n, ReduceOp::Sum, x)?, count),
+        Err(_) => quantized_sum(b, n, count),
+    }
+}
+
+/// The sum divided by `divisor`. The division is part of the multiplier, which is truncated for it.
+fn quantized_sum(b: &Builder, n: &Node, divisor: i64) -> Result<Value> {
+    operand_type(n, &[I8, U8, I16])?;
+    let factor = f64::from(n.input_quantization(0)?.scale) / f64::from(n.output_quantization()?.scale);
+    let Multiplier { fraction, exponent } = Multiplier::new(factor)?;
+    let shift = (divisor.ilog2() as i32).min(32).min(31 + exponent);
+    let fraction = ((i64::from(fraction) << shift) / divisor) as i32;
+    let total = reduce(b, n, ReduceOp::Sum, n.centered_input(0)?)?;
+    Activation::None.codes(n)?.requantize(b, total, &[Multiplier { fraction, exponent: exponent - shift }])
+}
+
+fn cumsum(b: &Builder, n: &Node) -> Result<Value> {
+    let axis = arguments::axis_input(n, 1, b.rank(n.input(0)?))?;
+    let (is_exclusive, is_reversed) = (n.flag(0)?, n.flag(1)?);
+    let ordered = |x: Value| if is_reversed { b.reverse(x, axis) } else { Ok(x) };
+    let sums = |x: Value| {
+        let mut delay = vec![[0, 0]; b.rank(x)];
+        delay[axis] = if is_exclusive { [1, -1] } else { [0, 0] };
+        ordered(b.cumulate(ReduceOp::Sum, b.pad(ordered(x)?, &delay, 0)?, axis)?)
+    };
+    if operand_type(n, &[F32, I8, I32, I64])? != I8 {
+        return sums(n.input(0)?);
+    }
+    requantize_sum(b, n, sums(n.centered_input(0)?)?)
+}

@@ -1,0 +1,69 @@
+//! Transposed convolution.
+
+use super::prelude::*;
+use super::unary::operand_type;
+use crate::graph::{Spread, WindowAxis};
+use ElementType::*;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("Convolution2DTransposeBias", mediapipe).custom().limits("MediaPipe's. float32"),
+    Operator::new("TRANSPOSE_CONV", transpose_conv).limits("The output's shape is a constant"),
+];
+
+/// Spreads the images `x` by the filters `[m, height, width, c]` to `size`. As much is cut as a convolution of the
+/// result with this padding would add.
+fn spread(b: &Builder, x: Value, filter: Value, strides: [usize; 2], size: [usize; 2], is_same: bool) -> Result<Value> {
+    let taps = b.shape(filter);
+    let spreads = [0, 1].map(|i| {
+        let (size, stride, extent) = (taps[1 + i], strides[i], size[i]);
+        let before = if is_same { size.saturating_sub(extent.saturating_sub(1) % stride + 1) / 2 } else { 0 };
+        Spread { window: WindowAxis { stride, padding: [before, 0], ..WindowAxis::new(size) }, extent }
+    });
+    b.move_axis(b.conv_transpose(b.move_axis(x, 3, 1)?, b.move_axis(filter, 3, 0)?, &spreads, 1)?, 1, 3)
+}
+
+fn images(b: &Builder, x: Value) -> Result<[usize; 4]> {
+    let Ok(shape) = b.shape(x).try_into() else { bail!("{} must have four axes", b.ty(x)) };
+    Ok(shape)
+}
+
+fn transpose_conv(b: &Builder, n: &Node) -> Result<Value> {
+    let (x, filter) = (n.input(2)?, n.input(1)?);
+    images(b, x).and(images(b, filter))?;
+    let [_, height @ 0..=0x7fff_ffff, width @ 0..=0x7fff_ffff, _] = n.ints(0)?[..] else {
+        bail!("its first input must be the shape of a batch of images");
+    };
+    let strides = [n.size_option(2, "stride", 0)?, n.size_option(1, "stride", 0)?];
+    let (is_same, activation) = (n.option(0, 0i8)? == 0, Activation::of(n, 3)?);
+    let sums = |x: Value, filter: Value| {
+        let sums = spread(b, x, filter, strides, [height as usize, width as usize], is_same)?;
+        let Some(bias) = n.optional_input(3)? else { return Ok(sums) };
+        b.add(sums, b.broadcast_along(b.cast(bias, b.element(sums))?, 3, &b.shape(sums))?)
+    };
+    let wide = match b.element(x) {
+        F32 => return activation.apply(b, sums(x, n.real_input(1)?)?),
+        I8 | U8 => I32,
+        I16 => I64,
+        element => bail!("it does not support {element}"),
+    };
+    let sums = sums(b.cast(n.centered_input(2)?, wide)?, b.cast(n.centered_input(1)?, wide)?)?;
+    let weights = n.input_info(1)?;
+    ensure!(weights.scales.len() == 1 || weights.quantized_axis() == 0, "its filters must each have one scale");
+    let [from, to] = [n.input_quantization(2)?, n.output_quantization()?].map(|q| f64::from(q.scale));
+    let multipliers = weights.channels()?.into_iter().map(|q| Multiplier::new(from * f64::from(q.scale) / to));
+    activation.codes(n)?.requantize(b, sums, &multipliers.collect::<Result<Vec<_>>>()?)
+}
+
+/// Its options are a C struct that starts with the padding, where 1 is "same", and the strides across and down.
+fn mediapipe(b: &Builder, n: &Node) -> Result<Value> {
+    operand_type(n, &[F32])?;
+    let fields: Vec<i32> = n.operation.custom_options.chunks_exact(4).map(bytemuck::pod_read_unaligned).collect();
+    let [padding @ (1 | 2), across @ (1..), down @ (1..), ..] = fields[..] else { bail!("its options are not valid") };
+    let (x, filter, strides) = (n.input(0)?, n.real_input(1)?, [down as usize, across as usize]);
+    let (input, taps, is_same) = (images(b, x)?, images(b, filter)?, padding == 1);
+    let size = [1, 2].map(|axis| {
+        let stride = strides[axis - 1];
+        input[axis].saturating_sub(1).saturating_mul(stride).saturating_add(if is_same { stride } else { taps[axis] })
+    });
+    b.add(spread(b, x, filter, strides, size, is_same)?, n.real_input(2)?)
+}

@@ -62,7 +62,7 @@ pub(super) fn per_channel<T: Element + PartialEq>(b: &Builder, numbers: impl Ite
 
 /// `x` times one multiplier, or times one for each entry of its last axis, as `i32`. `x` is `i32` or `i64`.
 pub(super) fn rescale(b: &Builder, x: Value, multipliers: &[Multiplier]) -> Result<Value> {
-    rescale_and_add(b, x, multipliers, 0, Negatives::Exact)
+    Rescaling { multipliers, trailing_axes: 0 }.apply(b, x, 0, Negatives::Exact)
 }
 
 /// The integers of a quantized result.
@@ -82,9 +82,25 @@ impl Codes {
 
     /// `x` [rescaled](rescale), moved by the zero point and saturated.
     pub fn requantize(&self, b: &Builder, x: Value, multipliers: &[Multiplier]) -> Result<Value> {
+        self.requantize_along(b, x, multipliers, b.rank(x).saturating_sub(1))
+    }
+
+    /// The same, with the multipliers along `axis`.
+    pub fn requantize_along(&self, b: &Builder, x: Value, multipliers: &[Multiplier], axis: usize) -> Result<Value> {
+        let rescaling = Rescaling { multipliers, trailing_axes: b.rank(x).saturating_sub(axis + 1) };
         let is_rectified = *self.range.start() >= self.zero_point.into();
         let negatives = if is_rectified { Negatives::Discarded } else { Negatives::Exact };
-        self.saturate(b, rescale_and_add(b, x, multipliers, self.zero_point, negatives)?)
+        self.saturate(b, rescaling.apply(b, x, self.zero_point, negatives)?)
+    }
+
+    /// The `f32` or `f64` values `steps`, rounded with ties away from zero, moved by the zero point and saturated.
+    pub fn round(&self, b: &Builder, steps: Value) -> Result<Value> {
+        // Adding a whole half would also carry the float just below a half.
+        let half = if b.element(steps) == ElementType::F32 { 0.5f32.next_down().into() } else { 0.5f64.next_down() };
+        let away = b.add(steps, b.select(b.less(steps, 0.0)?, -half, b.scalar(b.element(steps), half)?)?)?;
+        let bound = |code: &i64| (code - i64::from(self.zero_point)).clamp(i32::MIN.into(), i32::MAX.into());
+        let whole = b.clamp(b.cast(away, ElementType::I32)?, bound(self.range.start()), bound(self.range.end()))?;
+        b.cast(b.add(whole, self.zero_point)?, self.element)
     }
 }
 
@@ -95,44 +111,57 @@ enum Negatives {
     Discarded,
 }
 
-fn rescale_and_add(
-    b: &Builder,
-    x: Value,
-    multipliers: &[Multiplier],
-    offset: i32,
-    negatives: Negatives,
-) -> Result<Value> {
-    if b.element(x) == ElementType::I64 {
-        return b.add(rescale_wide(b, x, multipliers)?, offset);
-    }
-    // A step that would change nothing in any channel is left out.
-    let step = |op: ScalarOp, x: Value, identity: i32, operand: &dyn Fn(Multiplier) -> i32| {
-        if multipliers.iter().all(|&m| operand(m) == identity) {
-            return Ok(x);
-        }
-        b.map(op, &[x.into(), per_channel(b, multipliers.iter().map(|&m| operand(m)))?.into()])
-    };
-    let x = step(ScalarOp::Shl, x, 0, &|m| m.exponent.max(0))?;
-    let mut x =
-        b.map(ScalarOp::MulFixed, &[x.into(), per_channel(b, multipliers.iter().map(|m| m.fraction))?.into()])?;
-    let last_bit = |m: Multiplier| m.right_shift().min(1);
-    if negatives == Negatives::Exact && multipliers.iter().any(|&m| last_bit(m) == 1) {
-        let sign = b.map(ScalarOp::Shr, &[x.into(), 31.into()])?;
-        x = b.add(x, step(ScalarOp::And, sign, -1, &|m| -last_bit(m))?)?;
-    }
-    // Half is added just before the last bit is shifted out, where it cannot overflow and the offset can join it.
-    let x = step(ScalarOp::Shr, x, 0, &|m| m.right_shift() - last_bit(m))?;
-    let x = step(ScalarOp::Add, x, 0, &|m| (offset << last_bit(m)) + last_bit(m))?;
-    step(ScalarOp::Shr, x, 0, &last_bit)
+struct Rescaling<'a> {
+    multipliers: &'a [Multiplier],
+    /// How many axes follow the one that the multipliers run along.
+    trailing_axes: usize,
 }
 
-/// The sums of 16-bit products are multiplied by only 15 bits of the fraction, and rounded once.
-fn rescale_wide(b: &Builder, x: Value, multipliers: &[Multiplier]) -> Result<Value> {
-    ensure!(multipliers.iter().all(|m| m.exponent < 15), "its scales give a factor that is out of range");
-    let each = |number: fn(&Multiplier) -> i64| per_channel(b, multipliers.iter().map(number));
-    let product = b.mul(x, each(|m| ((i64::from(m.fraction) + (1 << 15)) >> 16).min(0x7fff))?)?;
-    let rounded = b.add(product, each(|m| 1 << (14 - m.exponent))?)?;
-    b.cast(b.map(ScalarOp::Shr, &[rounded.into(), each(|m| (15 - m.exponent).into())?.into()])?, ElementType::I32)
+impl Rescaling<'_> {
+    /// `x` times the multipliers, plus `offset`.
+    fn apply(&self, b: &Builder, x: Value, offset: i32, negatives: Negatives) -> Result<Value> {
+        if b.element(x) == ElementType::I64 {
+            return b.add(self.apply_wide(b, x)?, offset);
+        }
+        // A step that would change nothing in any channel is left out.
+        let step = |op: ScalarOp, x: Value, identity: i32, operand: &dyn Fn(Multiplier) -> i32| {
+            if self.multipliers.iter().all(|&m| operand(m) == identity) { Ok(x) } else { self.map(b, op, x, operand) }
+        };
+        let x = step(ScalarOp::Shl, x, 0, &|m| m.exponent.max(0))?;
+        let mut x = self.map(b, ScalarOp::MulFixed, x, |m| m.fraction)?;
+        let last_bit = |m: Multiplier| m.right_shift().min(1);
+        if negatives == Negatives::Exact && self.multipliers.iter().any(|&m| last_bit(m) == 1) {
+            let sign = b.map(ScalarOp::Shr, &[x.into(), 31.into()])?;
+            x = b.add(x, step(ScalarOp::And, sign, -1, &|m| -last_bit(m))?)?;
+        }
+        // Half is added just before the last bit is shifted out, where it cannot overflow and the offset can join it.
+        let x = step(ScalarOp::Shr, x, 0, &|m| m.right_shift() - last_bit(m))?;
+        let x = step(ScalarOp::Add, x, 0, &|m| (offset << last_bit(m)) + last_bit(m))?;
+        step(ScalarOp::Shr, x, 0, &last_bit)
+    }
+
+    /// The sums of 16-bit products are multiplied by only 15 bits of the fraction, and rounded once.
+    fn apply_wide(&self, b: &Builder, x: Value) -> Result<Value> {
+        ensure!(self.multipliers.iter().all(|m| m.exponent < 15), "its scales give a factor that is out of range");
+        let x = self.map(b, ScalarOp::Mul, x, |m| ((i64::from(m.fraction) + (1 << 15)) >> 16).min(0x7fff))?;
+        let x = self.map(b, ScalarOp::Add, x, |m| 1i64 << (14 - m.exponent))?;
+        b.cast(self.map(b, ScalarOp::Shr, x, |m| i64::from(15 - m.exponent))?, ElementType::I32)
+    }
+
+    /// `op` of `x` and a number that each channel's multiplier gives.
+    fn map<T: Element + PartialEq>(
+        &self,
+        b: &Builder,
+        op: ScalarOp,
+        x: Value,
+        operand: impl Fn(Multiplier) -> T,
+    ) -> Result<Value> {
+        let mut numbers = per_channel(b, self.multipliers.iter().map(|&m| operand(m)))?;
+        if b.rank(numbers) == 1 {
+            numbers = b.reshape(numbers, &[b.shape(numbers), vec![1; self.trailing_axes]].concat())?;
+        }
+        b.map(op, &[x.into(), numbers.into()])
+    }
 }
 
 /// Any function of the integers `x`, of 8 or 16 bits, as a table whose entries are saturated to `element`.

@@ -15,6 +15,8 @@ mod schema;
 mod sparse;
 mod state;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

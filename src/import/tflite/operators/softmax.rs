@@ -4,6 +4,7 @@
 
 use super::prelude::*;
 use crate::import::tflite::fixed_point::{mul_fixed, shift_right_rounded};
+use crate::tensor::Element;
 use crate::tensor::ElementType::{F32, I8, I16, I32, I64, U8};
 
 pub(super) const OPERATORS: &[Operator] = &[Operator::new("SOFTMAX", softmax)];
@@ -26,7 +27,7 @@ fn softmax(b: &Builder, n: &Node) -> Result<Value> {
         (from, to) => bail!("it does not support {from} to {to}"),
     };
     let scale = 1.0 / (greatest + 1 - zero_point) as f32;
-    // The older converters that wrote `u8` were less exact about the scale, and the reference does not read it.
+    // The reference takes a scale that is only near this one.
     let fits = i64::from(output.zero_point) == zero_point && (output.scale / scale - 1.0).abs() < 0.01;
     ensure!(fits, "its output must have the scale {scale} and the zero point {zero_point}");
     b.cast(b.min(b.add(steps, zero_point)?, greatest)?, element)
@@ -108,7 +109,7 @@ fn interpolate(b: &Builder, x: Value, function: fn(f32) -> f32, [start, end]: [f
     b.add(base, shift_rounded(b, b.mul(b.sub(next, base)?, offset)?, seven)?)
 }
 
-fn pick<T: crate::tensor::Element>(b: &Builder, table: &[T], indices: Value) -> Result<Value> {
+fn pick<T: Element>(b: &Builder, table: &[T], indices: Value) -> Result<Value> {
     b.gather(b.constant(Tensor::vector(table))?, &[b.cast(indices, I64)?])
 }
 

@@ -6,6 +6,7 @@ pub mod graph;
 mod import;
 mod interpret;
 mod optimize;
+pub mod quantize;
 mod target;
 pub mod train;
 

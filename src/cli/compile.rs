@@ -57,6 +57,7 @@ impl Arguments {
         };
         ensure!(!is_stream || self.weights == Placement::Embed, Usage("a block stream always holds its weights"));
         ensure!(self.train || self.training == TrainingFlags::default(), Usage("the training flags need --train"));
+        ensure!(!self.train || !self.model.quantizes(), Usage("--train needs the float model: leave out --quantize"));
         self.training.options()?;
 
         let mut source = Source::open(&self.path, &self.model)?;

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use castnet::tensor_file::{self, Role};
-use castnet::{Scalar, Tensor, TensorType};
+use castnet::{DeclaredTensor, ElementType, Scalar, Tensor, TensorType};
 
+use super::images::{ImageFlags, is_image};
 use super::model::agreeing;
 use super::{Usage, extension, text};
 
@@ -24,9 +25,11 @@ pub struct InputFlags {
     /// An .npz file keyed by tensor name, or a folder of input_N.pb
     #[arg(long = "inputs", value_name = "SET")]
     set: Option<PathBuf>,
-    /// One input, from an .npy or a .pb file. A model with one input needs no NAME
+    /// One input, from an .npy, a .pb, a JPEG or a PNG file. A model with one input needs no NAME
     #[arg(long = "input", value_name = "NAME=FILE")]
     singles: Vec<String>,
+    #[command(flatten)]
+    pub images: ImageFlags,
 }
 
 /// What a model or a stream calls its tensors, in its own order.
@@ -36,6 +39,8 @@ pub struct Names {
     /// Those of them that are left for a run, after `--const`.
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
+    /// What is known of each declared input's type.
+    pub forms: BTreeMap<String, DeclaredTensor>,
 }
 
 impl InputFlags {
@@ -47,11 +52,22 @@ impl InputFlags {
         self.set.is_some()
     }
 
+    /// The set, unless `--input` adds to it.
+    pub fn only_set(&self) -> Option<&Path> {
+        self.set.as_deref().filter(|_| self.singles.is_empty())
+    }
+
     /// Reads the inputs that were given, which need not be all. `--input` overrides `--inputs`.
     pub fn read(&self, names: &Names) -> Result<Named> {
-        let mut singles = Vec::new();
-        for (name, path) in self.singles(names)? {
-            singles.push((name.to_owned(), tensor_file::read(path)?));
+        let (files, mut singles) = (self.singles(names)?, Vec::new());
+        ensure!(
+            self.images.is_empty() || files.iter().any(|(_, path)| is_image(path)),
+            Usage("--scale, --mean, --std and --bgr apply to images, and no input is one")
+        );
+        for (name, path) in files {
+            let tensor =
+                if is_image(path) { self.images.read(path, &names.forms[name])? } else { tensor_file::read(path)? };
+            singles.push((name.to_owned(), tensor));
         }
         let mut inputs = self.set.as_ref().map_or(Ok(Named::new()), |set| read_set(set, Role::Input, names))?;
         inputs.extend(agreeing("--input", singles)?);
@@ -86,7 +102,7 @@ pub fn split_assignment<'a>(flag: &str, text: &'a str, names: &'a [String]) -> R
 pub fn read_set(path: &Path, role: Role, names: &Names) -> Result<Named> {
     let is_folder = path.is_dir();
     ensure!(
-        is_folder || !matches!(extension(path).as_str(), "npy" | "pb"),
+        is_folder || !(is_image(path) || matches!(extension(path).as_str(), "npy" | "pb")),
         "{} is one tensor, not a set: pass it with --input",
         path.display()
     );
@@ -133,6 +149,25 @@ pub fn require_all(inputs: &Named, names: &Names) -> Result<()> {
     let missing: Vec<&String> = names.inputs.iter().filter(|name| !inputs.contains_key(*name)).collect();
     ensure!(missing.is_empty(), "no value was given for {missing:?}: pass --inputs SET or --input NAME=FILE");
     Ok(())
+}
+
+/// `samples` in the element type of `input`. Integers never become floats, because their scale would be a guess.
+pub fn fit_element(samples: &Tensor, input: &DeclaredTensor, path: &Path) -> Result<Tensor> {
+    let (name, ty) = (&input.name, samples.ty());
+    let Some(element) = input.element.filter(|&element| element != ty.element) else { return Ok(samples.clone()) };
+    ensure!(element.is_float() == ty.element.is_float(), "{name:?} is {ty}, but the model takes {element}: convert it");
+    let tensor = converted(samples, element, name, path)?;
+    let is_intact =
+        element.is_float() || tensor.scalars().zip(samples.scalars()).all(|(a, b)| a.to_f64() == b.to_f64());
+    ensure!(is_intact, "{name:?} holds values that do not fit in {element}, which the model takes");
+    Ok(tensor)
+}
+
+pub fn converted(tensor: &Tensor, element: ElementType, name: &str, path: &Path) -> Result<Tensor> {
+    if tensor.element() != element && tensor.element().is_float() {
+        text::note(&format!("note: {}: converting {name:?} from {} to {element}", path.display(), tensor.element()));
+    }
+    Ok(tensor.converted(element)?)
 }
 
 /// The same arbitrary values each time: floats from -1 to 1, and integers that can serve as indices or as a mask.

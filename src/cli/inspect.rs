@@ -4,8 +4,9 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use castnet::TensorType;
+use castnet::quantize::{self, Product, Quantizer};
 use castnet::stub::{Category, Description, Function, Image, Processor, RuntimeBundle, Symbol};
+use castnet::{Module, TensorType};
 use serde_json::{Value, json};
 
 use super::inputs::Named;
@@ -31,6 +32,8 @@ struct Report {
     functions: Vec<Function>,
     code_size: u64,
     weights_size: u64,
+    /// For each function of a model that has a quantized layer. A stream does not record them.
+    products: Vec<Vec<Product>>,
 }
 
 impl Arguments {
@@ -38,12 +41,15 @@ impl Arguments {
         let report = if is_stream(&self.path, &self.model)? {
             let Description { triple, processor, functions, code_size, weights_size, .. } =
                 Description::open(&self.path).with_context(|| self.path.display().to_string())?;
-            Report { triple, processor, functions, code_size, weights_size }
+            Report { triple, processor, functions, code_size, weights_size, products: Vec::new() }
         } else {
             let source = Source::open(&self.path, &self.model)?;
+            let (module, quantizer) = source.import_with_quantizer(&Named::new())?;
+            let products = products(&source, &module, quantizer.as_ref())?;
             let Image { triple, processor, functions, code, weights } =
-                source.compile(&source.import(&Named::new())?, Tracing::Off)?.into_image();
-            Report { triple, processor, functions, code_size: code.len() as u64, weights_size: weights.len() as u64 }
+                source.compile(&module, Tracing::Off)?.into_image();
+            let (code_size, weights_size) = (code.len() as u64, weights.len() as u64);
+            Report { triple, processor, functions, code_size, weights_size, products }
         };
         if self.json {
             *out += &text::json(&report.to_json());
@@ -58,12 +64,20 @@ impl Report {
         writeln!(out, "target     {} (extensions: {})", text::printable(&self.triple), self.processor.features)?;
         writeln!(out, "code       {}", text::bytes(self.code_size))?;
         writeln!(out, "weights    {}", text::bytes(self.weights_size))?;
-        self.functions.iter().try_for_each(|function| write_function(function, out))
+        for (position, function) in self.functions.iter().enumerate() {
+            write_function(function, out)?;
+            self.products.get(position).map_or(Ok(()), |products| write_products(products, out))?;
+        }
+        Ok(())
     }
 
     /// The sizes at the top are the largest over the functions, and so are enough for any of them.
     fn to_json(&self) -> Value {
         let most = |size: fn(&RuntimeBundle) -> u64| self.functions.iter().map(|each| size(&each.bundle)).max();
+        let mut functions: Vec<Value> = self.functions.iter().map(function_json).collect();
+        for (function, products) in functions.iter_mut().zip(&self.products) {
+            function["products"] = products.iter().map(product_json).collect();
+        }
         json!({
             "target": self.triple,
             "features": self.processor.features.to_string(),
@@ -73,7 +87,7 @@ impl Report {
             "thread_workspace_bytes": most(|bundle| bundle.thread_workspace_size),
             "peak_live_bytes": most(|bundle| bundle.peak_live_size),
             "stack_bytes": most(|bundle| bundle.stack_size),
-            "functions": self.functions.iter().map(function_json).collect::<Value>(),
+            "functions": functions,
         })
     }
 }
@@ -107,6 +121,36 @@ fn write_function(Function { name, bundle, kernels, .. }: &Function, out: &mut S
         write!(out, "\n{}", text::table([">offset", ">bytes", "type", "activation"], plan))?;
     }
     Ok(())
+}
+
+/// How the products of each function run, if any layer is quantized.
+fn products(source: &Source, module: &Module, quantizer: Option<&Quantizer>) -> Result<Vec<Vec<Product>>> {
+    if quantizer.is_none() && !module.functions().iter().any(quantize::is_quantized) {
+        return Ok(Vec::new());
+    }
+    let mut all = Vec::new();
+    for (position, function) in module.functions().iter().enumerate() {
+        let mut products = quantizer.map_or_else(|| quantize::products(function), |q| q.products(position))?;
+        if !source.compile_options().optimize {
+            products.iter_mut().for_each(|product| product.obstacle = Some("--no-optimize skips the integer kernels"));
+        }
+        all.push(products);
+    }
+    Ok(all)
+}
+
+fn write_products(products: &[Product], out: &mut String) -> Result<()> {
+    let integers = products.iter().filter(|product| product.obstacle.is_none()).count();
+    writeln!(out, "\nproducts   {integers} of {} in integers", products.len())?;
+    let row = |Product { layers, obstacle, .. }: &Product| {
+        let arithmetic = if obstacle.is_none() { "integers" } else { "float" };
+        [arithmetic.to_owned(), text::nodes(layers), obstacle.unwrap_or_default().to_owned()]
+    };
+    Ok(write!(out, "\n{}", text::table(["runs in", "nodes", "why"], products.iter().map(row)))?)
+}
+
+fn product_json(product: &Product) -> Value {
+    json!({ "nodes": product.layers, "integer": product.obstacle.is_none(), "reason": product.obstacle })
 }
 
 fn function_json(function: &Function) -> Value {

@@ -4,6 +4,7 @@
 //! change its status.
 
 mod bench;
+mod calibrate;
 mod compile;
 mod inspect;
 mod run;
@@ -11,8 +12,10 @@ mod train;
 mod verify;
 
 mod compare;
+mod images;
 mod inputs;
 mod model;
+mod quantization;
 mod runner;
 mod staged;
 mod subject;
@@ -41,6 +44,8 @@ enum Command {
     Bench(bench::Arguments),
     /// Show inputs, outputs, sizes, kernels and the memory plan
     Inspect(inspect::Arguments),
+    /// Record the ranges of a model's tensors on samples, for --quantize
+    Calibrate(calibrate::Arguments),
     /// Train a model's weights on labelled samples
     Train(train::Arguments),
 }
@@ -73,6 +78,7 @@ fn execute(command: &Command) -> Result<()> {
         Command::Verify(arguments) => arguments.execute(&mut out),
         Command::Bench(arguments) => arguments.execute(&mut out),
         Command::Inspect(arguments) => arguments.execute(&mut out),
+        Command::Calibrate(arguments) => arguments.execute(&mut out),
         Command::Train(arguments) => arguments.execute(&mut out),
     };
     let printed = match io::stdout().write_all(out.as_bytes()).and_then(|()| io::stdout().flush()) {

@@ -6,12 +6,15 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
+use castnet::quantize::{Identity, Profile, QuantizeOptions, Quantizer};
 use castnet::{
-    CompileOptions, Compiled, Dimension, Dump, ImportOptions, ModelFile, Module, Target, Tensor, tensor_file,
+    CompileOptions, Compiled, DeclaredTensor, Dimension, Dump, ImportOptions, ModelFile, Module, Target, Tensor,
+    tensor_file,
 };
 use clap::builder::PossibleValuesParser;
 
 use super::inputs::{Names, Shapes, split_assignment};
+use super::quantization::QuantizationFlags;
 use super::staged::{Staged, cannot_write};
 use super::text;
 
@@ -46,6 +49,14 @@ pub struct ModelFlags {
     /// Write the stages into this folder instead; without --dump, all of them
     #[arg(long, value_name = "FOLDER")]
     dump_dir: Option<PathBuf>,
+    #[command(flatten)]
+    quantization: QuantizationFlags,
+}
+
+impl ModelFlags {
+    pub fn quantizes(&self) -> bool {
+        self.quantization.profile.is_some()
+    }
 }
 
 /// Whether compiled code can report its kernels as they run.
@@ -68,11 +79,13 @@ pub struct Source<'a> {
     pub file: ModelFile,
     pub options: ImportOptions,
     target: Target,
+    quantization: Option<(Profile, QuantizeOptions)>,
 }
 
 impl<'a> Source<'a> {
     pub fn open(path: &'a Path, flags: &'a ModelFlags) -> Result<Self> {
         let target = Target::new(flags.target.as_deref(), flags.cpu.as_deref())?;
+        let quantization = flags.quantization.read()?;
         let file = ModelFile::open(path)?;
         let names: Vec<String> = file.inputs().iter().map(|input| input.name.clone()).collect();
         let mut constants = Vec::new();
@@ -86,24 +99,58 @@ impl<'a> Source<'a> {
         options.constants = agreeing("--const", constants)?;
         options.params =
             flags.params.as_ref().map(tensor_file::read_archive).transpose()?.into_iter().flatten().collect();
-        Ok(Self { path, flags, file, options, target })
+        Ok(Self { path, flags, file, options, target, quantization })
     }
 
     pub fn names(&self) -> Names {
         let declared: Vec<String> = self.file.inputs().iter().map(|input| input.name.clone()).collect();
         let inputs = declared.iter().filter(|name| !self.options.constants.contains_key(*name));
         let outputs = self.file.outputs().iter().map(|output| output.name.clone()).collect();
-        Names { inputs: inputs.cloned().collect(), declared, outputs }
+        let forms = self.file.inputs().iter().map(|input| (input.name.clone(), self.form(input))).collect();
+        Names { inputs: inputs.cloned().collect(), declared, outputs, forms }
     }
 
-    /// Imports the model, with the shapes of `inputs` fixing what the flags leave open.
+    /// An input with the extents that the flags fix. Of several sizes, it has the first.
+    fn form(&self, input: &DeclaredTensor) -> DeclaredTensor {
+        let settled = |axis: &Dimension| match axis {
+            Dimension::Named(name) if let Some(sizes) = self.options.dims.get(name) => Dimension::Fixed(sizes[0]),
+            open => open.clone(),
+        };
+        let shape = match self.options.shapes.get(&input.name) {
+            Some(shape) => Some(shape.iter().copied().map(Dimension::Fixed).collect()),
+            None => input.shape.as_ref().map(|axes| axes.iter().map(settled).collect()),
+        };
+        DeclaredTensor { shape, ..input.clone() }
+    }
+
+    /// Imports the model, with the shapes of `inputs` fixing what the flags leave open, and applies `--quantize`.
     pub fn import(&self, inputs: &BTreeMap<String, Tensor>) -> Result<Module> {
+        Ok(self.import_with_quantizer(inputs)?.0)
+    }
+
+    /// The same, with what quantized it if anything did.
+    pub fn import_with_quantizer(&self, inputs: &BTreeMap<String, Tensor>) -> Result<(Module, Option<Quantizer>)> {
         let mut shapes: Shapes = inputs.iter().map(|(name, tensor)| (name.clone(), tensor.shape().to_vec())).collect();
         shapes.extend(self.options.shapes.clone());
-        self.import_shaped(&shapes)
+        let module = self.import_shaped(&shapes)?;
+        let Some((profile, options)) = &self.quantization else { return Ok((module, None)) };
+        let context = || format!("cannot quantize {}", self.path.display());
+        let quantizer = Quantizer::new(&module, &self.identity(&module)?, profile, options).with_context(context)?;
+        Ok((quantizer.module().with_context(context)?, Some(quantizer)))
     }
 
-    /// Imports the model with inputs of these shapes, in place of any that `--shape` gives them.
+    /// What ties a profile to this model, of which `module` is an import.
+    pub fn identity(&self, module: &Module) -> Result<Identity> {
+        // Floats from `--const` are weights too. They may change with the sizes, so their type is part of the name.
+        let mut module = module.clone();
+        for (name, tensor) in self.options.constants.iter().filter(|(_, tensor)| tensor.element().is_float()) {
+            module.add_constant(&format!("{name}: {}", tensor.ty()), tensor.clone());
+        }
+        let file = fs::read(self.path).with_context(|| format!("cannot read {}", self.path.display()))?;
+        Ok(Identity::new(&module, &file))
+    }
+
+    /// Imports the float model with inputs of these shapes, in place of any that `--shape` gives them.
     pub fn import_shaped(&self, shapes: &Shapes) -> Result<Module> {
         let mut options = self.options.clone();
         for declared in self.file.inputs() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use castnet::runtime::{CompiledFunction, ExecutionContext, TraceContext};
 use castnet::stub::{Category, RuntimeBundle, Symbol};
-use castnet::{Tensor, TensorType};
+use castnet::{DeclaredTensor, Dimension, Tensor, TensorType};
 
 use super::inputs::{Named, Names, seeded};
 
@@ -70,7 +70,13 @@ impl Runner {
 /// What a function calls its tensors. State is both an input and an output.
 pub fn names(bundle: &RuntimeBundle) -> Names {
     let inputs: Vec<String> = bundle.inputs().iter().map(|symbol| symbol.name.clone()).collect();
-    Names { declared: inputs.clone(), inputs, outputs: shown(bundle).map(|symbol| symbol.name.clone()).collect() }
+    let form = |symbol: &Symbol| {
+        let (name, ty) = (symbol.name.clone(), TensorType::from(symbol));
+        let shape = Some(ty.shape.into_iter().map(Dimension::Fixed).collect());
+        (name.clone(), DeclaredTensor { name, element: Some(ty.element), shape })
+    };
+    let outputs = shown(bundle).map(|symbol| symbol.name.clone()).collect();
+    Names { declared: inputs.clone(), inputs, outputs, forms: bundle.inputs().iter().map(form).collect() }
 }
 
 /// The model's own outputs: all that is written, but for the counts of bounded axes.

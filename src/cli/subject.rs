@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use castnet::Module;
 use castnet::runtime::{Backend as _, CpuBackend, InterpreterBackend, TraceContext, TraceLevel};
 use castnet::stub::{Model, ThreadPool};
@@ -21,6 +21,9 @@ pub struct SubjectFlags {
     /// A model, which is compiled in memory, or a .cnb stream
     #[arg(value_name = "SUBJECT")]
     pub path: PathBuf,
+    /// Which of a stream's functions to run [default: the first that fits the inputs]
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
     /// What runs a model
     #[arg(long, value_enum, default_value_t = Backend::Cpu)]
     pub backend: Backend,
@@ -31,7 +34,7 @@ pub struct SubjectFlags {
     #[arg(long, value_name = "FILE.json")]
     trace: Option<PathBuf>,
     #[command(flatten)]
-    model: ModelFlags,
+    pub model: ModelFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -75,6 +78,11 @@ pub fn is_stream(path: &Path, flags: &ModelFlags) -> Result<bool> {
 }
 
 impl SubjectFlags {
+    /// Whether `--function` allows the function with this name.
+    fn allows(&self, name: &str) -> bool {
+        self.function.as_ref().is_none_or(|chosen| chosen == name)
+    }
+
     pub fn open(&self) -> Result<Subject<'_>> {
         if let Some(path) = &self.trace {
             ensure!(extension(path) == "json", Usage("the file of --trace must end in .json"));
@@ -87,8 +95,14 @@ impl SubjectFlags {
         let start = Instant::now();
         let content = if is_stream(&self.path, &self.model)? {
             ensure!(self.backend == Backend::Cpu, Usage("the interpreter needs a model; a stream holds only code"));
-            Content::Stream(Model::open(&self.path).with_context(|| self.path.display().to_string())?)
+            let model = Model::open(&self.path).with_context(|| self.path.display().to_string())?;
+            let names: Vec<&String> = model.functions().iter().map(|function| &function.name).collect();
+            if let Some(name) = self.function.as_ref().filter(|name| !names.contains(name)) {
+                bail!("{} has no function {name:?}: it has {names:?}", self.path.display());
+            }
+            Content::Stream(model)
         } else {
+            ensure!(self.function.is_none(), Usage("--function is for a stream: choose a model's size with --dim"));
             Content::Model(Box::new(Source::open(&self.path, &self.model)?))
         };
         Ok(Subject { flags: self, content, trace, opening: start.elapsed() })
@@ -99,7 +113,10 @@ impl Subject<'_> {
     pub fn names(&self) -> Names {
         match &self.content {
             Content::Model(source) => source.names(),
-            Content::Stream(model) => runner::names(&model.functions()[0].bundle),
+            Content::Stream(model) => {
+                let function = model.functions().iter().find(|function| self.flags.allows(&function.name));
+                runner::names(&function.expect("a stream has a function, and `open` found the chosen one").bundle)
+            }
         }
     }
 
@@ -146,7 +163,9 @@ impl Subject<'_> {
     pub fn native(&self, model: &Model, inputs: &Named) -> Result<Runner> {
         let threads = self.flags.threads.get();
         let pool = ThreadPool::new(threads).with_context(|| format!("cannot start {threads} threads"))?;
-        Runner::choose(CpuBackend::host()?.with_pool(Arc::new(pool)).load(model)?, inputs)
+        let mut functions = CpuBackend::host()?.with_pool(Arc::new(pool)).load(model)?;
+        functions.retain(|function| self.flags.allows(function.name()));
+        Runner::choose(functions, inputs)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use comfy_table::{CellAlignment, Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// `text` on one line, with escapes for the characters that could command a terminal or reorder what it shows.
 pub fn printable(text: &str) -> String {
@@ -32,6 +33,17 @@ pub fn note(message: &str) {
     let lines: String = message.lines().map(|line| printable(line) + "\n").collect();
     // There is nowhere left to report a failure to.
     let _ = io::stderr().write_all(lines.as_bytes());
+}
+
+/// A bar on standard error, which hides itself unless that is a terminal, and goes when it is dropped.
+pub fn progress_bar(length: u64, units: &str) -> anyhow::Result<ProgressBar> {
+    let style = ProgressStyle::with_template(&format!("{{msg}}  {{wide_bar}} {{pos}}/{{len}} {units}, {{eta}} left"))?;
+    Ok(ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear))
+}
+
+/// As in `1 sample` and `2 samples`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Aligned columns, each line ended. A heading that begins with `>` is aligned to the right, with its column.

@@ -1,4 +1,4 @@
-//! `castnet verify`: outputs against expected ones, or native code against the interpreter.
+//! `castnet verify`: outputs against expected ones, native code against the interpreter, or int8 against float.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,8 @@ use castnet::tensor_file::Role;
 use castnet::{Tensor, TensorType};
 
 use super::compare::Tolerance;
-use super::inputs::{InputFlags, read_set, require_all};
+use super::inputs::{InputFlags, Named, read_set, require_all};
+use super::model::Source;
 use super::runner::Runner;
 use super::subject::{Backend, Content, Subject, SubjectFlags, interpreted};
 use super::{Usage, text};
@@ -39,7 +40,12 @@ impl Arguments {
             failed += usize::from(!self.against_set(&subject, set, &mut prepared, out)?);
         }
         subject.stage_trace()?.commit()?;
-        ensure!(failed == 0, "the outputs differ from the expected ones in {failed} of {} sets", self.data.len());
+        let advice = if self.subject.model.quantizes() { ": for int8, say with --atol how far they may" } else { "" };
+        ensure!(
+            failed == 0,
+            "the outputs differ from the expected ones in {failed} of {} sets{advice}",
+            self.data.len()
+        );
         Ok(())
     }
 
@@ -64,6 +70,11 @@ impl Arguments {
         let found = runner.run(&runner.arguments(&inputs)?, subject.trace.clone()).context(title.clone())?;
         *prepared = Some((types, runner));
         writeln!(out, "{}", text::printable(&title))?;
+        if let Content::Model(source) = &subject.content
+            && self.subject.model.quantizes()
+        {
+            against_float(source, &inputs, out)?;
+        }
         self.report(found.iter().map(|(name, tensor)| (name, expected.get(name), tensor)), out)
     }
 
@@ -72,6 +83,13 @@ impl Arguments {
             bail!(Usage("without DATA, verify needs a model and the cpu backend, to compare with the interpreter"));
         };
         let inputs = self.inputs.read(&subject.names())?;
+        if self.subject.model.quantizes() {
+            ensure!(subject.trace.is_none(), Usage("with --quantize, --trace needs DATA"));
+            if require_all(&inputs, &subject.names()).is_err() {
+                text::note("warning: seeded inputs need not fit the profile's ranges: pass real ones with --inputs");
+            }
+            return against_float(source, &inputs, out);
+        }
         let module = source.import(&inputs)?;
         let model = Model::from_image(source.compile(&module, subject.tracing())?.into_image())?;
         let reference = interpreted(&module, &inputs)?;
@@ -116,4 +134,23 @@ impl Arguments {
         }
         Ok(all_agree)
     }
+}
+
+/// Lists the error of each layer that `--quantize` changes, worst first, and then of each output.
+fn against_float(source: &Source, inputs: &Named, out: &mut String) -> Result<()> {
+    let (module, Some(quantizer)) = source.import_with_quantizer(inputs)? else { return Ok(()) };
+    source.dump(&module)?;
+    let runner = interpreted(&module, inputs)?;
+    let position = module.functions().iter().position(|function| function.name() == runner.function.name());
+    let position = position.expect("the runner was made from this module");
+    let (layers, outputs) = quantizer.errors(position, &runner.arguments(inputs)?, &source.compile_options())?;
+
+    let shown = |error: f64| format!("{error:.4}");
+    let rows = layers.iter().map(|layer| [shown(layer.own), shown(layer.accumulated), text::nodes(&layer.layers)]);
+    writeln!(out, "relative rms error against float, worst first")?;
+    write!(out, "{}", text::table([">own", ">accumulated", "layer"], rows))?;
+    for (&output, error) in module.functions()[position].outputs().iter().zip(outputs) {
+        writeln!(out, "output {}: {}", text::printable(&module.placeholder(output).name), shown(error))?;
+    }
+    Ok(())
 }

@@ -4,6 +4,8 @@ mod bytes;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]
+mod cli_quantize;
+#[cfg(feature = "cli")]
 mod cli_train;
 mod composites;
 mod differential;
@@ -14,6 +16,7 @@ mod object;
 mod optimizer;
 mod planner;
 mod pytorch;
+mod quantizer;
 mod runtime;
 mod stored_types;
 mod stress;

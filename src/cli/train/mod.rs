@@ -66,6 +66,10 @@ pub struct Arguments {
 impl Arguments {
     pub fn execute(&self, out: &mut String) -> Result<()> {
         ensure!(extension(&self.output) == "safetensors", Usage("the output must end in .safetensors"));
+        ensure!(
+            !self.model.quantizes(),
+            Usage("a quantized model cannot be trained: train first, and calibrate after")
+        );
         let options = self.training.options()?;
         // A trial, so that no training is spent on a file that cannot be written.
         Staged::default().add(&self.output, |_| io::Result::Ok(()))?;
@@ -106,7 +110,7 @@ impl Arguments {
         staged.add(&self.output, |out| tensor_file::write_safetensors(&weights, out))?;
         staged.commit()?;
         let name = text::printable(&self.output.to_string_lossy());
-        Ok(writeln!(out, "{name}: {}, {scores}", progress::counted(weights.len(), "tensor"))?)
+        Ok(writeln!(out, "{name}: {}, {scores}", text::counted(weights.len(), "tensor"))?)
     }
 }
 

@@ -12,11 +12,10 @@ use castnet::stub::ThreadPool;
 use castnet::train::{TrainOptions, Training};
 use castnet::{Dimension, Tensor, TensorType};
 
-use super::progress::counted;
 use super::samples::Samples;
 use crate::cli::inputs::Named;
 use crate::cli::model::Source;
-use crate::cli::text;
+use crate::cli::text::{self, counted};
 use crate::cli::training::TrainingFlags;
 
 const USUAL_BATCH_SIZE: usize = 32;

@@ -1,21 +1,18 @@
 //! What standard error shows during training: a line for each epoch, and on a terminal a bar below them.
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 
 use crate::cli::text;
 
 pub struct Progress {
-    /// It hides itself unless standard error is a terminal.
     bar: ProgressBar,
     epochs: u32,
 }
 
 impl Progress {
     pub fn new(epochs: u32, steps_per_epoch: usize) -> Result<Self> {
-        let style = ProgressStyle::with_template("{msg}  {wide_bar} {pos}/{len} steps, {eta} left")?;
-        let bar = ProgressBar::new(u64::from(epochs).saturating_mul(steps_per_epoch as u64));
-        Ok(Self { bar: bar.with_style(style).with_finish(ProgressFinish::AndClear), epochs })
+        Ok(Self { bar: text::progress_bar(u64::from(epochs).saturating_mul(steps_per_epoch as u64), "steps")?, epochs })
     }
 
     pub fn end_step(&self, epoch: u32, mean_loss: f64) {
@@ -35,9 +32,4 @@ impl Progress {
 /// A loss, with about four digits.
 pub fn number(x: f64) -> String {
     if x == 0.0 || (0.01..1e4).contains(&x) { format!("{x:.4}") } else { format!("{x:.3e}") }
-}
-
-/// As in `1 sample` and `2 samples`.
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -7,7 +7,7 @@ use castnet::tensor_file::{self, Role};
 use castnet::train::Loss;
 use castnet::{DeclaredTensor, Dimension, ElementType, Tensor, TensorType};
 
-use crate::cli::inputs::{Named, Shapes, assign};
+use crate::cli::inputs::{Named, Shapes, assign, converted, fit_element};
 use crate::cli::model::Source;
 use crate::cli::text;
 
@@ -123,7 +123,7 @@ pub fn classes(output: &TensorType) -> usize {
     output.shape.last().copied().unwrap_or(1)
 }
 
-/// `samples` in the type of `input`. Integers never become floats, because their scale would be a guess.
+/// `samples` in the type of `input`, whose shape they must have but for the first axis.
 fn fit_input(samples: &Tensor, input: &DeclaredTensor, path: &Path) -> Result<Tensor> {
     let (name, ty) = (&input.name, samples.ty());
     if let Some(axes) = &input.shape {
@@ -134,20 +134,7 @@ fn fit_input(samples: &Tensor, input: &DeclaredTensor, path: &Path) -> Result<Te
             axes.iter().map(Dimension::to_string).collect::<Vec<_>>().join(", ")
         );
     }
-    let Some(element) = input.element.filter(|&element| element != ty.element) else { return Ok(samples.clone()) };
-    ensure!(element.is_float() == ty.element.is_float(), "{name:?} is {ty}, but the model takes {element}: convert it");
-    let tensor = converted(samples, element, name, path)?;
-    let is_intact =
-        element.is_float() || tensor.scalars().zip(samples.scalars()).all(|(a, b)| a.to_f64() == b.to_f64());
-    ensure!(is_intact, "{name:?} holds values that do not fit in {element}, which the model takes");
-    Ok(tensor)
-}
-
-fn converted(tensor: &Tensor, element: ElementType, name: &str, path: &Path) -> Result<Tensor> {
-    if tensor.element() != element && tensor.element().is_float() {
-        text::note(&format!("note: {}: converting {name:?} from {} to {element}", path.display(), tensor.element()));
-    }
-    Ok(tensor.converted(element)?)
+    fit_element(samples, input, path)
 }
 
 /// The first sample that holds a faulty value, and that value.

@@ -1,0 +1,162 @@
+//! JPEG and PNG files as tensors, in the shape and the type of a model's input.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use castnet::{DeclaredTensor, Dimension, ElementType, Tensor, TensorType};
+use image::imageops::FilterType;
+use image::{DynamicImage, ImageDecoder, ImageReader, RgbaImage};
+
+use super::extension;
+
+/// The longest side that an image is resized to.
+const MAX_SIDE: usize = 1 << 14;
+
+/// A pixel from 0 to 255 becomes `(pixel * scale - mean) / std`.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Images")]
+pub struct ImageFlags {
+    /// Multiply pixels, which run from 0 to 255, by this [default: 1/255 for floats, and 1 for integers]
+    #[arg(long, value_name = "X[,X,X]", value_delimiter = ',', value_parser = parse_number)]
+    scale: Vec<f64>,
+    /// Then subtract this, for all channels or for each [default: 0, and 128 for i8]
+    #[arg(long, value_name = "X[,X,X]", value_delimiter = ',', value_parser = parse_number, allow_hyphen_values = true)]
+    mean: Vec<f64>,
+    /// Then divide by this [default: 1]
+    #[arg(long, value_name = "X[,X,X]", value_delimiter = ',', value_parser = parse_divisor)]
+    std: Vec<f64>,
+    /// Order the channels blue, green, red
+    #[arg(long)]
+    bgr: bool,
+}
+
+/// How an input holds one image.
+struct Layout {
+    channels: usize,
+    channels_last: bool,
+    /// The height and the width, where the input fixes them.
+    size: [Option<usize>; 2],
+    has_batch: bool,
+}
+
+pub fn is_image(path: &Path) -> bool {
+    matches!(extension(path).as_str(), "jpg" | "jpeg" | "png")
+}
+
+/// The images in a folder and the folders below it, in the order of their names. Hidden files are left out.
+pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut images = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        match entry? {
+            entry if entry.file_name().as_encoded_bytes().starts_with(b".") => {}
+            entry if entry.file_type()?.is_dir() => images.extend(list(&entry.path())?),
+            entry => images.extend(Some(entry.path()).filter(|path| is_image(path))),
+        }
+    }
+    images.sort();
+    Ok(images)
+}
+
+impl ImageFlags {
+    pub fn is_empty(&self) -> bool {
+        self.scale.is_empty() && self.mean.is_empty() && self.std.is_empty() && !self.bgr
+    }
+
+    /// The image at `path` as a value for `input`, with a batch of one if it has that axis.
+    pub fn read(&self, path: &Path, input: &DeclaredTensor) -> Result<Tensor> {
+        let convert = || {
+            let layout = Layout::of(input)?;
+            self.tensor(&fitted(decode(path)?, layout.size)?, &layout, input.element.unwrap_or(ElementType::F32))
+        };
+        convert().with_context(|| format!("cannot use the image {}", path.display()))
+    }
+
+    fn tensor(&self, image: &RgbaImage, layout: &Layout, element: ElementType) -> Result<Tensor> {
+        let &Layout { channels, channels_last, has_batch, .. } = layout;
+        let for_each = |flag: &str, given: &[f64], usual: f64| match given {
+            [] => Ok(vec![usual; channels]),
+            &[all] => Ok(vec![all; channels]),
+            each if each.len() == channels => Ok(each.to_vec()),
+            _ => bail!("{flag} has {} numbers, but the input's channel count is {channels}", given.len()),
+        };
+        let scale = for_each("--scale", &self.scale, if element.is_float() { 1.0 / 255.0 } else { 1.0 })?;
+        let mean = for_each("--mean", &self.mean, if element == ElementType::I8 { 128.0 } else { 0.0 })?;
+        let std = for_each("--std", &self.std, 1.0)?;
+
+        let (height, width) = (image.height() as usize, image.width() as usize);
+        let shape = if channels_last { [1, height, width, channels] } else { [1, channels, height, width] };
+        let (pixels, area) = (image.as_raw().as_chunks::<4>().0, height * width);
+        let value = |at: usize| {
+            let (pixel, channel) = if channels_last { (at / channels, at % channels) } else { (at % area, at / area) };
+            let [red, green, blue, alpha] = pixels[pixel].map(f64::from);
+            let level = match channels {
+                // The weights of ITU-R BT.601, which JPEG uses too.
+                1 => (0.299 * red + 0.587 * green + 0.114 * blue).round(),
+                _ if self.bgr => [blue, green, red, alpha][channel],
+                _ => [red, green, blue, alpha][channel],
+            };
+            let value = (level * scale[channel] - mean[channel]) / std[channel];
+            if element.is_float() { value } else { value.round() }.into()
+        };
+        Ok(Tensor::from_fn(TensorType::new(element, &shape[usize::from(!has_batch)..]), value)?)
+    }
+}
+
+impl Layout {
+    fn of(input: &DeclaredTensor) -> Result<Self> {
+        let fixed = |axis: &Dimension| if let Dimension::Fixed(extent) = *axis { Some(extent) } else { None };
+        let extents: Vec<Option<usize>> = input.shape.iter().flatten().map(fixed).collect();
+        if let [_, first, middle, last] | [first, middle, last] = extents[..] {
+            let has_batch = extents.len() == 4;
+            for channels in [3, 1, 4] {
+                if first == Some(channels) {
+                    return Ok(Self { channels, channels_last: false, size: [middle, last], has_batch });
+                } else if last == Some(channels) {
+                    return Ok(Self { channels, channels_last: true, size: [first, middle], has_batch });
+                }
+            }
+        }
+        bail!(
+            "the input {:?} is not known to be NCHW or NHWC with 1, 3 or 4 channels: fix its shape with --shape, or \
+             give it a tensor",
+            input.name
+        )
+    }
+}
+
+/// The image, upright.
+fn decode(path: &Path) -> Result<DynamicImage> {
+    let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
+    image::Limits::default().reserve(decoder.total_bytes())?;
+    let orientation = decoder.orientation()?;
+    let mut image = DynamicImage::from_decoder(decoder)?;
+    image.apply_orientation(orientation);
+    Ok(image)
+}
+
+/// The middle of `image`, cropped to the proportions of `size` and then resized. An open side keeps its length.
+fn fitted(image: DynamicImage, size: [Option<usize>; 2]) -> Result<RgbaImage> {
+    let (rows, columns) = (image.height() as usize, image.width() as usize);
+    let (height, width) = (size[0].unwrap_or(rows), size[1].unwrap_or(columns));
+    ensure!(
+        [height, width].iter().all(|side| (1..=MAX_SIDE).contains(side)) && rows * columns > 0,
+        "it cannot be resized to {width} by {height}: a side must be from 1 to {MAX_SIDE}"
+    );
+    let (kept_rows, kept_columns) =
+        ((columns * height / width).clamp(1, rows), (rows * width / height).clamp(1, columns));
+    let [x, y] = [columns - kept_columns, rows - kept_rows].map(|excess| (excess / 2) as u32);
+    let middle = image.crop_imm(x, y, kept_columns as u32, kept_rows as u32);
+    Ok(middle.resize_exact(width as u32, height as u32, FilterType::CatmullRom).into_rgba8())
+}
+
+/// A number, or a fraction such as `1/255`.
+fn parse_number(text: &str) -> Result<f64, &'static str> {
+    let (above, below) = text.split_once('/').unwrap_or((text, "1"));
+    let quotient = above.parse::<f64>().ok().zip(below.parse::<f64>().ok()).map(|(above, below)| above / below);
+    quotient.filter(|x| x.is_finite()).ok_or("expected a finite number, such as 0.5 or 1/255")
+}
+
+fn parse_divisor(text: &str) -> Result<f64, &'static str> {
+    parse_number(text).ok().filter(|&x| x != 0.0).ok_or("expected a finite number other than 0")
+}

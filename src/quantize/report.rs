@@ -1,0 +1,129 @@
+//! What quantization did: which products run in integers, and what each costs in accuracy.
+
+use super::{Quantizer, Result, load, run};
+use crate::compile::CompileOptions;
+use crate::graph::{Function, Graph, Op, Origin, ScalarOp};
+use crate::optimize::integer::explain;
+use crate::tensor::ElementType::{self, Bool, I32};
+use crate::tensor::Tensor;
+
+/// A convolution or a matrix product.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Product {
+    /// The model nodes that it comes from.
+    pub layers: Vec<String>,
+    /// Why it runs in float, or `None` if it runs in integers.
+    pub obstacle: Option<&'static str>,
+}
+
+/// How far a quantized product's result is from the float one: the root mean square of their difference, relative to
+/// that of the float result.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LayerError {
+    /// The model nodes that it comes from.
+    pub layers: Vec<String>,
+    /// When only its own input and weights are quantized.
+    pub own: f64,
+    /// When the whole model is.
+    pub accumulated: f64,
+}
+
+/// The products of a function that depend on its inputs, as the compiler's passes will treat them.
+pub fn products(function: &Function) -> Result<Vec<Product>> {
+    let verdicts = explain(&function.graph)?.into_iter();
+    Ok(verdicts.map(|(origin, obstacle)| Product { layers: names(&origin), obstacle }).collect())
+}
+
+/// Whether a function reads any tensor as quantized: as narrow numbers less a zero point.
+pub fn is_quantized(function: &Function) -> bool {
+    dequantizes(&function.graph)
+}
+
+fn dequantizes(graph: &Graph) -> bool {
+    let is_code = |from: ElementType, to| if from.is_float() { from.bits() <= 8 } else { from != Bool && to == I32 };
+    graph.nodes().any(|(value, node)| match graph.as_map(value, ScalarOp::Sub) {
+        Some([codes, _]) => {
+            let (codes, to) = (graph.viewed(codes), node.ty.element);
+            let from = graph.as_map(codes, ScalarOp::Cast(to)).map(|[narrow]| graph[narrow].ty.element);
+            from.is_some_and(|from| from.bits() <= 16 && is_code(from, to))
+        }
+        // A product of bytes may have no zero points at all.
+        None if matches!(node.op, Op::Dot | Op::Conv { .. }) && node.ty.element == I32 => {
+            let weights = &graph[graph.viewed(node.inputs[1])];
+            node.inputs.iter().chain(&weights.inputs).any(|&x| graph[x].ty.element.bits() <= 8)
+        }
+        None => node.op.regions().into_iter().any(|region| dequantizes(region)),
+    })
+}
+
+impl Quantizer {
+    /// The [`products`] of the quantized function at this position, with the quantizer's own reasons for those that it
+    /// left in float.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such function.
+    pub fn products(&self, function: usize) -> Result<Vec<Product>> {
+        let (choices, mut function) = (&self.choices[function], self.optimized.functions()[function].clone());
+        let mut reasons: Vec<_> = (choices.products.iter())
+            .filter_map(|(&product, &obstacle)| Some((names(&function.graph[product].origin), obstacle?)))
+            .collect();
+        function.graph = choices.apply(&function.graph)?;
+        let mut products = products(&function)?;
+        for product in products.iter_mut().filter(|product| product.obstacle.is_some()) {
+            if let Some(position) = reasons.iter().position(|(layers, _)| *layers == product.layers) {
+                product.obstacle = Some(reasons.remove(position).1);
+            }
+        }
+        Ok(products)
+    }
+
+    /// Runs the function at this position on `inputs`, in float and quantized. Returns the error of each quantized
+    /// product, with the greatest own error first, and the error of each output.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such function.
+    pub fn errors(
+        &self,
+        function: usize,
+        inputs: &[Tensor],
+        options: &CompileOptions,
+    ) -> Result<(Vec<LayerError>, Vec<f64>)> {
+        let (choices, function) = (&self.choices[function], &self.optimized.functions()[function]);
+        let (products, mut graph) = (choices.quantized(), function.graph.clone());
+        graph.results.splice(..0, products.iter().copied());
+        let evaluate = |graph: Graph| {
+            let mut function = function.clone();
+            function.graph = graph;
+            run(&load(&self.optimized.probe(&function, &function.graph.results)?, options)?, inputs)
+        };
+        let exact = evaluate(graph.clone())?;
+        let errors = |graph| -> Result<Vec<f64>> {
+            Ok(exact.iter().zip(evaluate(graph)?).map(|(exact, found)| relative_error(exact, &found)).collect())
+        };
+        let (own, mut accumulated) = (errors(choices.apply_to_each(&graph)?)?, errors(choices.apply(&graph)?)?);
+        let outputs = accumulated.split_off(products.len());
+        let layer =
+            |((&product, own), accumulated)| LayerError { layers: names(&graph[product].origin), own, accumulated };
+        let mut layers: Vec<_> = products.iter().zip(own).zip(accumulated).map(layer).collect();
+        layers.sort_by(|a, b| b.own.total_cmp(&a.own));
+        Ok((layers, outputs))
+    }
+}
+
+/// It is never negative, so that a NaN sorts as the worst.
+fn relative_error(exact: &Tensor, found: &Tensor) -> f64 {
+    let (mut error, mut size) = (0.0, 0.0);
+    for (exact, found) in exact.scalars().zip(found.scalars()).map(|(x, y)| (x.to_f64(), y.to_f64())) {
+        error += if exact == found { 0.0 } else { (exact - found).powi(2) };
+        size += if exact.is_finite() { exact * exact } else { 0.0 };
+    }
+    if error == 0.0 { 0.0 } else { (error / size).sqrt().abs() }
+}
+
+fn names(origin: &Origin) -> Vec<String> {
+    origin.iter().map(ToString::to_string).collect()
+}

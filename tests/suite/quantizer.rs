@@ -1,0 +1,115 @@
+//! Calibration and quantization, on graphs that are built here.
+
+use castnet::graph::{FunctionBuilder, GraphError, ReduceOp, Value, WindowAxis};
+use castnet::quantize::{Calibrator, Identity, Profile, QuantizeOptions, Quantizer, Ranges, Scheme};
+use castnet::quantize::{is_quantized, products};
+use castnet::stub::Category;
+use castnet::{CompileOptions, ElementType, Module, Target, Tensor, TensorType};
+
+use crate::support::{floats, jit, mismatch, module, noise, run};
+
+fn host() -> CompileOptions {
+    CompileOptions::new(Target::host().unwrap())
+}
+
+fn conv(f: &FunctionBuilder, name: &str, x: Value, size: usize, seed: u64) -> Result<Value, GraphError> {
+    f.set_layer(name);
+    let window = [WindowAxis { padding: [size / 2; 2], ..WindowAxis::new(size) }; 2];
+    let y = f.conv(x, f.constant(noise(&[8, f.shape(x)[1], size, size], seed))?, &window, 1)?;
+    f.add(f.mul(y, 0.25)?, f.constant(noise(&[8, 1, 1], seed + 100))?)
+}
+
+/// A stem, a max pool, a block with a projection, a block without, a concatenation, and a linear layer.
+fn resnet(batch: usize) -> Module {
+    module(&[floats(&[batch, 4, 8, 8])], |f, x| {
+        let stem = f.max(conv(f, "stem", x[0], 3, 1)?, 0.0)?;
+        let pooled = f.pool(ReduceOp::Max, stem, &[WindowAxis { stride: 2, ..WindowAxis::new(2) }; 2])?;
+        let first = f.max(f.add(conv(f, "a", pooled, 3, 2)?, conv(f, "projection", pooled, 1, 3)?)?, 0.0)?;
+        let second = f.max(f.add(conv(f, "b", first, 3, 4)?, first)?, 0.0)?;
+        let joined = f.concat(&[conv(f, "left", second, 1, 5)?, conv(f, "right", second, 3, 6)?], 1)?;
+        let last = f.reshape(conv(f, "last", joined, 1, 7)?, &[batch, 128])?;
+        f.set_layer("head");
+        Ok(vec![f.matmul(last, f.constant(noise(&[128, 10], 8))?)?])
+    })
+}
+
+fn calibrate(module: &Module, input: Tensor) -> Profile {
+    let mut calibrator = Calibrator::new(module, &module.functions()[0], &host()).unwrap();
+    calibrator.observe(&[input]).unwrap();
+    calibrator.finish(Identity::new(module, &[]))
+}
+
+fn quantizer(module: &Module, profile: &Profile, options: &QuantizeOptions) -> Quantizer {
+    Quantizer::new(module, &Identity::new(module, &[]), profile, options).unwrap()
+}
+
+#[test]
+fn no_floats_are_stored_between_layers() {
+    let (float, profile) = (resnet(1), calibrate(&resnet(16), noise(&[16, 4, 8, 8], 0)));
+    let quantized = quantizer(&float, &profile, &QuantizeOptions::default()).module().unwrap();
+    assert!(is_quantized(&quantized.functions()[0]) && !is_quantized(&float.functions()[0]));
+    let obstacles: Vec<_> = products(&quantized.functions()[0]).unwrap().iter().map(|p| p.obstacle).collect();
+    assert_eq!(obstacles, [None; 8]);
+    let model = jit(&quantized, &host());
+    let stored = model.functions()[0].bundle.symbols.iter().filter(|symbol| symbol.category == Category::Activation);
+    let elements: Vec<_> = stored.map(|symbol| TensorType::from(symbol).element).collect();
+    // Where two products are added, fusion stores the sums of the first and quantizes them in the second's epilogue.
+    let wide: Vec<_> = elements.iter().filter(|&&element| element != ElementType::U8).collect();
+    assert!(elements.len() >= 7 && matches!(wide[..], [] | [ElementType::I32]), "{elements:?}");
+}
+
+#[test]
+fn every_scheme_and_range_stays_close_to_float() {
+    let (float, profile) = (resnet(2), calibrate(&resnet(16), noise(&[16, 4, 8, 8], 0)));
+    let input = [noise(&[2, 4, 8, 8], 0)];
+    let expected = castnet::interpret(&float.functions()[0], &input).unwrap();
+    let schemes = [Scheme::Asymmetric, Scheme::Symmetric, Scheme::PowerOfTwo];
+    for (scheme, ranges) in schemes.into_iter().zip([Ranges::Kl, Ranges::Percentile(99.99), Ranges::MinMax]) {
+        let mut options = QuantizeOptions::default();
+        (options.scheme, options.ranges) = (scheme, ranges);
+        let found = run(&jit(&quantizer(&float, &profile, &options).module().unwrap(), &host()), &input, None).unwrap();
+        assert_eq!(mismatch(&found[0], &expected[0], 0.05), None, "{options:?}");
+        assert!(mismatch(&found[0], &expected[0], 1e-5).is_some());
+    }
+}
+
+#[test]
+fn the_worst_layer_comes_first_and_can_stay_in_float() {
+    // One huge feature, which has no weight, leaves the others of "coarse" no steps.
+    let float = module(&[floats(&[4, 16])], |f, x| {
+        let with_first = |first: f32| f.constant(Tensor::vector(&[&[first][..], &[1.0; 15]].concat()));
+        f.set_layer("fine");
+        let y = f.matmul(x[0], f.constant(noise(&[16, 16], 1))?)?;
+        f.set_layer("outlier");
+        let spread = f.mul(f.max(y, 0.0)?, with_first(1000.0)?)?;
+        f.set_layer("coarse");
+        let z = f.matmul(spread, f.mul(f.constant(noise(&[16, 16], 2))?, f.unsqueeze(with_first(0.0)?, 1)?)?)?;
+        f.set_layer("tiny");
+        Ok(vec![f.matmul(z, f.constant(noise(&[16, 2], 3))?)?])
+    });
+    let input = noise(&[4, 16], 4);
+    let (profile, mut options) = (calibrate(&float, input.clone()), QuantizeOptions::default());
+    let errors = |options: &_| quantizer(&float, &profile, options).errors(0, std::slice::from_ref(&input), &host());
+    let (layers, outputs) = errors(&options).unwrap();
+    assert_eq!(layers.iter().map(|layer| layer.layers.concat()).collect::<Vec<_>>(), ["coarse", "fine"]);
+    assert!(layers[0].own > 0.2 && layers[1].own < 0.02 && outputs[0] > 0.2, "{layers:?} {outputs:?}");
+
+    options.keep_float = vec!["co*".into()];
+    assert!(errors(&options).unwrap().1[0] < 0.02);
+    let reasons: Vec<_> =
+        quantizer(&float, &profile, &options).products(0).unwrap().iter().map(|p| p.obstacle).collect();
+    assert_eq!(reasons, [None, Some("it was asked to stay in float"), Some("it is too small to gain from bytes")]);
+}
+
+#[test]
+fn outputs_and_other_readers_of_an_input_are_not_rounded() {
+    let float = module(&[floats(&[2, 16])], |f, x| {
+        let hidden = f.max(x[0], 0.0)?;
+        let product = |x| f.matmul(x, f.constant(noise(&[16, 16], 1))?);
+        Ok(vec![hidden, f.add(x[0], hidden)?, product(x[0])?, product(hidden)?])
+    });
+    let input = [noise(&[2, 16], 2)];
+    let quantized = quantizer(&float, &calibrate(&float, input[0].clone()), &QuantizeOptions::default());
+    let found = run(&jit(&quantized.module().unwrap(), &host()), &input, None).unwrap();
+    assert_eq!(found[..2], castnet::interpret(&float.functions()[0], &input).unwrap()[..2]);
+}

@@ -11,7 +11,7 @@ use crate::codegen::{CodegenError, Generator, Tracing};
 use crate::emit::{self, EmitError, Weights};
 use crate::graph::{Function, Graph, GraphError, Module};
 use crate::optimize::PASSES;
-use crate::program::{Library, legalize, lower};
+use crate::program::{Library, LowerOptions, legalize, lower};
 use crate::target::Target;
 
 /// How to compile.
@@ -22,6 +22,9 @@ pub struct CompileOptions {
     pub target: Target,
     /// Whether to run the graph passes. On by default.
     pub optimize: bool,
+    /// Whether 3 by 3 convolutions may use Winograd's method. It is up to three times as fast, but makes their weights
+    /// up to four times as large. On by default, except for a target without an operating system.
+    pub winograd: bool,
     /// Whether each function gets a second entry point, which reports its kernels to a tracer.
     pub instrument: bool,
     /// The stages whose text is kept for [`Compiled::dumps`].
@@ -31,7 +34,7 @@ pub struct CompileOptions {
 impl CompileOptions {
     /// The defaults for a target.
     pub fn new(target: Target) -> Self {
-        Self { target, optimize: true, instrument: false, dumps: Vec::new() }
+        Self { winograd: !target.is_frugal(), target, optimize: true, instrument: false, dumps: Vec::new() }
     }
 }
 
@@ -77,7 +80,9 @@ pub fn compile(module: &Module, options: &CompileOptions) -> Result<Compiled, Co
     let (mut library, mut programs) = (Library::default(), Vec::new());
     for function in module.functions() {
         let graph = transform(function, options, &mut dumps)?;
-        let program = lower(module, function, &graph, target, &mut library).map_err(in_stage("program"))?;
+        let program =
+            lower(module, function, &graph, target, LowerOptions { winograd: options.winograd }, &mut library)
+                .map_err(in_stage("program"))?;
         dumps.record("program", || format!("function {:?}: {program}", function.name()));
         programs.push(program);
     }

@@ -94,6 +94,11 @@ impl Target {
         self.processor.features.contains(features)
     }
 
+    /// Whether small code and little memory count for more than speed, as they do without an operating system.
+    pub(crate) fn is_frugal(&self) -> bool {
+        matches!(self.triple.operating_system, OperatingSystem::None_ | OperatingSystem::Unknown)
+    }
+
     /// The 32-bit lanes in a vector.
     pub(crate) fn lanes(&self) -> usize {
         match self.processor.architecture {

@@ -5,6 +5,7 @@ use super::bytes::{ByteProduct, WORD};
 use super::index::Index;
 use super::ir::{Reg, Type};
 use super::matmul::Panel;
+use crate::target::Target;
 use crate::tensor::ElementType;
 
 /// What a product multiplies.
@@ -32,8 +33,9 @@ impl Arithmetic {
     }
 
     /// The steps to write out in each pass of a loop, which is either the usual one or one at the border.
-    pub(super) fn unroll(self, is_usual: bool) -> usize {
+    pub(super) fn unroll(self, target: &Target, is_usual: bool) -> usize {
         match self {
+            _ if target.is_frugal() => 1,
             Self::Bytes(product) if product.parts() > 1 => 1,
             _ if is_usual => 4,
             _ => 2,

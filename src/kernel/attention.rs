@@ -1,12 +1,12 @@
 //! Attention, a block of queries at a time. A block's scores stay in scratch memory, and so in the cache, from the
 //! first product through the softmax to the second.
 
-use super::accumulators::{Accumulators, Arithmetic, Factor};
 use super::builder::Builder;
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::index::{Index, Var};
-use super::ir::{Reg, SCRATCH, Type};
-use super::matmul::{Matrix, Panel};
+use super::ir::{SCRATCH, Type};
+use super::matmul::Matrix;
+use super::product::Product;
 use super::rows::Row;
 use super::tiling::Tiling;
 use crate::graph::NanWeights;
@@ -81,8 +81,11 @@ impl Attention {
             row_step: self.query_step,
             right: Matrix { start: block.point.locate(&self.keys.start), ..self.keys },
             sizes: [block.rows, self.key.extent, self.depth],
+            is_streamed: false,
         };
-        product.emit(b, |row, column, count, sum| b.store(SCRATCH, F32, &(block.row(&row) + column), count, sum));
+        product.emit(b, Tiling::choose(b.target, product.sizes, 0), |row, column, count, sum| {
+            b.store(SCRATCH, F32, &(block.row(&row) + column), count, sum)
+        });
     }
 
     fn exponentiate(&self, b: &Builder, block: &Block, row: &Index) {
@@ -113,49 +116,12 @@ impl Attention {
             row_step: block.row_step,
             right: Matrix { start: block.point.locate(&self.values.start), ..self.values },
             sizes: [block.rows, self.feature.extent, self.key.extent],
+            is_streamed: false,
         };
-        product.emit(b, |row, column, count, sum| {
+        product.emit(b, Tiling::choose(b.target, product.sizes, 0), |row, column, count, sum| {
             let value = b.mul(sum, b.load(SCRATCH, F32, &(row.clone() + block.factors), 1, 0));
             let point = block.point.moved(self.query, row).moved(self.feature, column);
             self.formula.write(b, &self.output, &point, Lanes { axis: self.feature, count }, Some(value));
-        });
-    }
-}
-
-/// A product of two matrices that are read where they are.
-struct Product {
-    left: Matrix,
-    row_step: i64,
-    right: Matrix,
-    /// Rows, columns and depth.
-    sizes: [usize; 3],
-}
-
-impl Product {
-    /// Calls `finish(row, first column, columns, sums)` for each register of the result.
-    fn emit(&self, b: &Builder, finish: impl Fn(Index, Index, usize, Reg)) {
-        let [rows, columns, depth] = self.sizes;
-        let tiling = Tiling::choose(b.target, self.sizes, 0);
-        b.for_each_piece(columns, tiling.width(), |column, columns| {
-            let right = Matrix { start: self.right.start.clone() + column.clone(), ..self.right };
-            let panel = Panel { right, columns, readable: columns };
-            b.for_each_piece(rows, tiling.rows, |first, rows| {
-                let row = |row: usize| first.clone() + row as i64;
-                let starts: Vec<_> = (0..rows).map(|i| self.left.start.clone() + &row(i) * self.row_step).collect();
-                b.vectorized(|| {
-                    let sums = Accumulators::new(b, Arithmetic::Float, rows, columns);
-                    b.for_each_piece(depth, 4, |k, steps| {
-                        for k in (0..steps as i64).map(|step| k.clone() + step) {
-                            let factor =
-                                |start: &Index| Factor::At(self.left.buffer, start.clone() + &k * self.left.depth_step);
-                            sums.step(b, &starts.iter().map(factor).enumerate().collect::<Vec<_>>(), &panel, &k);
-                        }
-                    });
-                    for (i, (offset, count, sum)) in (0..rows).flat_map(|i| sums.row(b, i).map(move |sum| (i, sum))) {
-                        finish(row(i), column.clone() + offset, count, sum);
-                    }
-                });
-            });
         });
     }
 }

@@ -111,11 +111,8 @@ impl Matmul {
     /// wait for all of it. So each of a block's tiles fetches its share of the next panel.
     fn lookahead(&self, b: &Builder, panel: &Panel, rank: &Index, tiles: usize) -> Option<Lookahead> {
         let is_large = 4 * self.total_depth() as usize * self.column.extent > b.target.cache_size() / 2;
-        (self.panels != Panels::InPlace && is_large && tiles > 1).then(|| {
-            let step = (4 * panel.readable).div_ceil(tiles) as i64;
-            let next = &(panel.right.start.clone() + self.total_depth() * panel.right.depth_step) * 4;
-            Lookahead { start: next + rank * (step * self.total_depth()), step }
-        })
+        (self.panels != Panels::InPlace && is_large && tiles > 1)
+            .then(|| Lookahead::new(panel, self.total_depth(), rank, tiles))
     }
 
     fn emit_tile(
@@ -156,7 +153,7 @@ impl Matmul {
                         };
                         let first =
                             &y * (horizontal.window.size * self.depth / unit) as i64 + &x * (self.depth / unit) as i64;
-                        let unroll = self.arithmetic.unroll(inside.len() == pixels.len());
+                        let unroll = self.arithmetic.unroll(b.target, inside.len() == pixels.len());
                         b.for_each_piece(joined * self.depth / unit, unroll, |k, steps| {
                             if let Some(ahead) = ahead {
                                 ahead.fetch(b, panel.right.buffer, &(first.clone() + k.clone()), steps);
@@ -181,7 +178,14 @@ impl Matmul {
 }
 
 impl Lookahead {
-    fn fetch(&self, b: &Builder, buffer: usize, k: &Index, steps: usize) {
+    /// The share of the tile `rank`, among `tiles`, of what follows a panel of `depth` rows.
+    pub fn new(panel: &Panel, depth: i64, rank: &Index, tiles: usize) -> Self {
+        let step = (4 * panel.readable).div_ceil(tiles) as i64;
+        let next = &(panel.right.start.clone() + depth * panel.right.depth_step) * 4;
+        Self { start: next + rank * (step * depth), step }
+    }
+
+    pub fn fetch(&self, b: &Builder, buffer: usize, k: &Index, steps: usize) {
         for line in (0..self.step * steps as i64).step_by(CACHE_LINE as usize) {
             b.prefetch(buffer, self.start.clone() + k * self.step + line);
         }

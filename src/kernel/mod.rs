@@ -15,12 +15,14 @@ pub(crate) mod ir;
 mod math;
 mod matmul;
 mod plane;
+mod product;
 mod reduction;
 mod rows;
 mod scalar;
 mod sort;
 mod stencil;
 mod tiling;
+mod winograd;
 
 pub(crate) use accumulators::Arithmetic;
 pub(crate) use attention::Attention;
@@ -36,6 +38,7 @@ pub(crate) use rows::{RowOp, Rows};
 pub(crate) use sort::Sort;
 pub(crate) use stencil::{Pixels, Stencil, Taps};
 pub(crate) use tiling::Tiling;
+pub(crate) use winograd::{Patch, Winograd};
 
 use crate::target::Target;
 use crate::tensor::Dims;
@@ -50,6 +53,7 @@ pub(crate) enum Descriptor {
     Matmul(Matmul),
     Stencil(Stencil),
     Attention(Attention),
+    Winograd(Winograd),
 }
 
 /// The size of a kernel's job.
@@ -74,6 +78,7 @@ impl Descriptor {
             Self::Matmul(kernel) => kernel.emit(&b),
             Self::Stencil(kernel) => kernel.emit(&b),
             Self::Attention(kernel) => kernel.emit(&b),
+            Self::Winograd(kernel) => kernel.emit(&b),
         }
         b.finish()
     }
@@ -102,6 +107,7 @@ impl Descriptor {
                     Taps::Weighted { .. } => (["depthwise", "depthwise_int8"][is_of_bytes], sizes, 2),
                 }
             }
+            Self::Winograd(k) => ("winograd", vec![k.image.extent, k.plane.pixels(), k.column.extent, 9, k.depth], 2),
             Self::Attention(k) => {
                 ("attention", extents(&[&k.batch, &[k.query, k.key]]), 2 * (k.depth + k.feature.extent))
             }

@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use castnet_runtime_stub::KernelInfo;
 use castnet_runtime_stub::abi::Status;
 pub(crate) use legalize::legalize;
-pub(crate) use lower::lower;
+pub(crate) use lower::{LowerOptions, lower};
 use weights::Weights;
 
 use crate::kernel::Descriptor;

@@ -10,6 +10,7 @@ mod draft;
 mod loops;
 mod panels;
 mod product;
+mod winograd;
 
 use std::collections::HashMap;
 
@@ -23,16 +24,24 @@ use crate::kernel::{Index, Var};
 use crate::target::Target;
 use crate::tensor::{Tensor, TensorType};
 
+/// Which kernels may be chosen.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LowerOptions {
+    pub winograd: bool,
+}
+
 /// Lowers and plans `function`, whose legal graph is `graph`. Its kernels and weights are added to `library`.
 pub(crate) fn lower(
     module: &Module,
     function: &Function,
     graph: &Graph,
     target: &Target,
+    options: LowerOptions,
     library: &mut Library,
 ) -> Result<Program> {
     let shares_weights = module.functions().len() > 1;
-    let mut state = State { target, library, shares_weights, program: Program::default(), constants: HashMap::new() };
+    let mut state =
+        State { target, options, library, shares_weights, program: Program::default(), constants: HashMap::new() };
     let mut places = HashMap::new();
     for (position, placeholder) in function.io().into_iter().enumerate() {
         let info = module.placeholder(placeholder);
@@ -52,6 +61,7 @@ pub(crate) fn lower(
 /// What the graphs of one function share.
 struct State<'a> {
     target: &'a Target,
+    options: LowerOptions,
     library: &'a mut Library,
     /// Whether other functions of the image may use the same weights, and so must pack them alike.
     shares_weights: bool,

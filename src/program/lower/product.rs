@@ -68,6 +68,9 @@ impl Lowering<'_, '_> {
             }
             false => place.step(1) == 1 || depth <= FEW_CHANNELS,
         });
+        if let Some(patch) = self.winograd_patch(&draft, window, &left).filter(|_| groups == 1) {
+            return self.launch_winograd(draft, window, &left, patch);
+        }
         let fresh = |n: usize, extent| Var { id: (node.ty.rank() + n) as u32, extent };
         let (group, column) = (fresh(1, groups), fresh(2, columns));
         let (mut image, mut plane, mut index) = self.plane(draft.host(), window, &left);
@@ -104,7 +107,7 @@ impl Lowering<'_, '_> {
     }
 
     /// The image axis and the plane of a window over `input`, and the index of the node's result.
-    fn plane(&self, host: Value, window: &[WindowAxis], input: &Place) -> (Var, Plane, Vec<Index>) {
+    pub(super) fn plane(&self, host: Value, window: &[WindowAxis], input: &Place) -> (Var, Plane, Vec<Index>) {
         let node = &self.graph[host];
         let (axes, source) = (axes(&node.ty.shape), self.shape(node.inputs[0]));
         let unit = Slide::pointwise(Var { id: axes.len() as u32, extent: 1 }, 0);

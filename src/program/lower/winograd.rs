@@ -1,0 +1,99 @@
+//! Lowers a convolution to Winograd's method, and transforms its filters.
+
+use super::draft::Draft;
+use super::{Lowering, indices};
+use crate::graph::{Result, WindowAxis};
+use crate::kernel::{Descriptor, Matrix, Patch, Tiling, Var, Winograd};
+use crate::program::Storage;
+use crate::program::layout::Place;
+use crate::tensor::{ElementType, Tensor, TensorType};
+
+impl Lowering<'_, '_> {
+    /// The patch for a convolution in one group that reads `input`, if the method is allowed and pays.
+    pub(super) fn winograd_patch(&self, draft: &Draft, window: &[WindowAxis], input: &Place) -> Option<Patch> {
+        let node = &self.graph[draft.host()];
+        let [columns, depth, ..] = *self.shape(node.inputs[1]) else { unreachable!("a filter has these axes") };
+        let is_constant =
+            self.locate(node.inputs[1]).is_some_and(|place| self.state.constants.contains_key(&place.buffer));
+        // Each function could choose another patch, and then the weights would be stored more than once.
+        let is_allowed =
+            self.state.options.winograd && !self.state.shares_weights && node.ty.element == ElementType::F32;
+        let (_, plane, _) = self.plane(draft.host(), window, input);
+        Patch::choose(self.state.target, &plane, depth, columns)
+            .filter(|_| is_allowed && is_constant && input.step(1) == 1)
+    }
+
+    /// Returns false, having launched nothing, if the draft's epilogue cannot run in a tile.
+    pub(super) fn launch_winograd(
+        &mut self,
+        mut draft: Draft,
+        window: &[WindowAxis],
+        input: &Place,
+        patch: Patch,
+    ) -> Result<bool> {
+        let (filter, target) = (self.graph[draft.host()].inputs[1], self.state.target);
+        let (image, plane, index) = self.plane(draft.host(), window, input);
+        let (column, depth) = (Var { id: 1, extent: self.shape(filter)[0] }, self.shape(filter)[1]);
+        let output = self.epilogue(&mut draft, &index);
+        if !draft.formula.suits_tile(target, &output, column) {
+            return Ok(false);
+        }
+        let tiling = Tiling::choose(target, [patch.block(target, &plane, depth), column.extent, depth], 0);
+        let place = self.locate(filter).expect("the filter is a constant");
+        let packed = transformed(&self.state.constants[&place.buffer], &place, [depth, column.extent], patch, tiling)?;
+        let storage = Storage::Weights(self.state.library.weights.add(packed.bytes()));
+        let name = self.state.program[place.buffer].name.clone();
+        let weights = draft.stream(self.state.buffer(&name, packed.ty().clone(), storage));
+        let input = Matrix { buffer: draft.stream(input.buffer), start: input.at(&indices(&[image])), depth_step: 1 };
+        self.launch(draft, output, |formula, output| {
+            Descriptor::Winograd(Winograd {
+                image,
+                plane,
+                column,
+                depth,
+                patch,
+                input,
+                weights,
+                tiling,
+                formula,
+                output,
+            })
+        });
+        Ok(true)
+    }
+}
+
+/// The filters at `place` in `source`, transformed and packed as one matrix whose rows are points and then channels.
+fn transformed(
+    source: &Tensor,
+    place: &Place,
+    [depth, columns]: [usize; 2],
+    patch: Patch,
+    tiling: Tiling,
+) -> Result<Tensor> {
+    let (taps, rows) = (source.as_slice::<f32>().expect("it is of f32"), patch.points() * depth);
+    let mut packed = Tensor::zeros(TensorType::new(ElementType::F32, [rows, tiling.padded(columns)]))?;
+    let panels = packed.as_slice_mut::<f32>().expect("it is of f32").chunks_mut(rows * tiling.width());
+    for (panel, first) in panels.zip((0..columns).step_by(tiling.width())) {
+        let (count, width) = (tiling.width().min(columns - first), panel.len() / rows);
+        // The lines of one channel's points lie a power of two apart, so they are put together elsewhere.
+        let mut lines = vec![0.0; patch.points() * width];
+        for channel in 0..depth {
+            for column in 0..count {
+                let start =
+                    place.position.offset + (first + column) as i64 * place.step(0) + channel as i64 * place.step(1);
+                let filter = std::array::from_fn(|tap| {
+                    taps[(start + tap as i64 / 3 * place.step(2) + tap as i64 % 3 * place.step(3)) as usize]
+                });
+                patch
+                    .transform_filter(filter)
+                    .enumerate()
+                    .for_each(|(point, value)| lines[point * width + column] = value);
+            }
+            for (point, line) in lines.chunks(width).enumerate() {
+                panel[(point * depth + channel) * width..][..width].copy_from_slice(line);
+            }
+        }
+    }
+    Ok(packed)
+}

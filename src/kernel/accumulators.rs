@@ -95,12 +95,26 @@ impl Accumulators {
         }
     }
 
-    /// The registers of a row, each with its first column and its number of columns.
-    pub fn row(&self, b: &Builder, row: usize) -> impl Iterator<Item = (i64, usize, Reg)> {
-        let lanes = b.lanes();
-        (0..)
-            .step_by(lanes)
-            .zip(&self.rows[row])
-            .map(move |(first, &sum)| (first as i64, lanes.min(self.columns - first), sum))
+    /// Every register. Those of one column, which share their bias, come together.
+    pub fn by_column(&self, b: &Builder) -> Vec<Sum> {
+        let vectors = (0..self.columns).step_by(b.lanes()).enumerate();
+        let column = |(vector, first): (usize, usize)| {
+            let count = b.lanes().min(self.columns - first);
+            self.rows.iter().enumerate().map(move |(row, sums)| Sum {
+                row,
+                column: first as i64,
+                count,
+                reg: sums[vector],
+            })
+        };
+        vectors.flat_map(column).collect()
     }
+}
+
+/// The sums of `count` columns of a tile's row, from `column` on.
+pub(super) struct Sum {
+    pub row: usize,
+    pub column: i64,
+    pub count: usize,
+    pub reg: Reg,
 }

@@ -331,11 +331,11 @@ impl<'t> Builder<'t> {
         self.next_id.replace(self.next_id.get() + 1)
     }
 
-    fn push(&self, statement: Statement) {
+    pub(super) fn push(&self, statement: Statement) {
         self.block.borrow_mut().push(statement);
     }
 
-    fn nested(&self, body: impl FnOnce()) -> Vec<Statement> {
+    pub(super) fn nested(&self, body: impl FnOnce()) -> Vec<Statement> {
         let outer = self.block.take();
         body();
         self.block.replace(outer)

@@ -4,7 +4,7 @@
 //! buffer of patches. A `Dot` is the case of one tap. The left side is only ever read one element at a time, so it can
 //! have any layout. The epilogue runs on the accumulators.
 
-use super::accumulators::{Accumulators, Arithmetic, Factor};
+use super::accumulators::{Accumulators, Arithmetic, Factor, Sum};
 use super::builder::Builder;
 use super::bytes;
 use super::formula::{Formula, Lanes, Output, Point, TermId};
@@ -167,13 +167,10 @@ impl Matmul {
                 }
             });
         }
-        for (row, pixel) in pixels.iter().enumerate() {
-            let point = self.plane.place(point, spot, pixel);
-            for (first, count, sum) in sums.row(b, row) {
-                let lanes = Lanes { axis: self.column, count };
-                self.formula.write(b, &self.output, &point.moved(self.column, first.into()), lanes, Some(sum));
-            }
-        }
+        b.independently(sums.by_column(b), |Sum { row, column, count, reg }| {
+            let point = self.plane.place(point, spot, &pixels[row]).moved(self.column, column.into());
+            self.formula.write(b, &self.output, &point, Lanes { axis: self.column, count }, Some(reg));
+        });
     }
 }
 

@@ -11,6 +11,7 @@ mod domain;
 mod elementwise;
 mod formula;
 mod index;
+mod interleave;
 pub(crate) mod ir;
 mod math;
 mod matmul;

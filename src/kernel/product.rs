@@ -35,13 +35,10 @@ impl Product {
                         .is_streamed
                         .then(|| Lookahead::new(&panel, depth as i64, &(tile.clone() + first_tile as i64), tiles));
                     let first = &tile * height as i64 + first_row as i64;
-                    let finish = |row: usize, offset: i64, count, sum| {
-                        finish(first.clone() + row as i64, column.clone() + offset, count, sum)
-                    };
                     b.vectorized(|| {
                         let sums = self.sums(b, &panel, &first, height, ahead.as_ref());
-                        (0..height).for_each(|row| {
-                            sums.row(b, row).for_each(|(offset, count, sum)| finish(row, offset, count, sum))
+                        b.independently(sums.by_column(b), |sum| {
+                            finish(first.clone() + sum.row as i64, column.clone() + sum.column, sum.count, sum.reg)
                         });
                     });
                 });

@@ -4,7 +4,7 @@ use super::builder::Builder;
 use super::domain::{GRAIN, Simplifier};
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::index::{Index, Var};
-use super::ir::{Reg, Unary};
+use super::ir::{Binary, Reg, Unary};
 use crate::graph::ReduceOp;
 use crate::tensor::ElementType;
 
@@ -110,11 +110,18 @@ pub(super) struct Total {
     op: ReduceOp,
     element: ElementType,
     pub reg: Reg,
+    /// The instruction that combines, if a plain one will do.
+    instruction: Option<Binary>,
 }
 
 impl Total {
     pub fn new(b: &Builder, op: ReduceOp, element: ElementType) -> Self {
-        Self { op, element, reg: b.variable(b.element(element, op.identity(element))) }
+        Self { op, element, reg: b.variable(b.element(element, op.identity(element))), instruction: None }
+    }
+
+    /// The same maximum of floats, but cheaper: where there is a NaN it is any of the values.
+    pub fn ignoring_nan(self) -> Self {
+        Self { instruction: Some(Binary::Max), ..self }
     }
 
     pub fn add(&self, b: &Builder, value: Reg) {
@@ -126,11 +133,11 @@ impl Total {
         let (lanes, stride) = (b.lanes(), CHAINS * b.lanes());
         let rounds = if length >= 2 * stride { length / stride } else { 0 };
         if rounds > 0 {
-            let chains = [(); CHAINS].map(|()| Self::new(b, self.op, self.element));
+            let chains = [(); CHAINS].map(|()| Self { reg: Self::new(b, self.op, self.element).reg, ..*self });
             b.for_each(rounds, |round| {
-                for (chain, total) in chains.iter().enumerate() {
+                b.independently(chains.iter().enumerate(), |(chain, total)| {
                     total.add(b, read(&round * stride as i64 + (chain * lanes) as i64, lanes));
-                }
+                });
             });
             chains.iter().for_each(|chain| self.add(b, chain.reg));
         }
@@ -148,6 +155,7 @@ impl Total {
     }
 
     fn combine(&self, b: &Builder, x: Reg, y: Reg) -> Reg {
-        b.apply(self.op.scalar_op(), self.element, &[x.into(), y.into()])
+        self.instruction
+            .map_or_else(|| b.apply(self.op.scalar_op(), self.element, &[x.into(), y.into()]), |op| b.binary(op, x, y))
     }
 }

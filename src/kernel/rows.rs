@@ -85,7 +85,10 @@ impl Row {
 
     /// Fills the row so that, times the result, it is the softmax of what `read` gives.
     pub fn exponentiate(&self, b: &Builder, read: impl Fn(Index, usize) -> Reg) -> Reg {
-        let greatest = self.reduce(b, ReduceOp::Max, |at, count| self.keep(b, &at, count, read(at.clone(), count)));
+        // A NaN need not survive the maximum, because its own weight carries it into the sum.
+        let total = Total::new(b, ReduceOp::Max, self.element).ignoring_nan();
+        total.add_line(b, self.length, |at, count| self.keep(b, &at, count, read(at.clone(), count)));
+        let greatest = total.of_all_lanes(b);
         let weight = |at: Index, count| {
             self.keep(b, &at, count, math::exp_of_negative(b, b.sub(self.load(b, &at, count), greatest)))
         };

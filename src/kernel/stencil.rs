@@ -126,8 +126,8 @@ impl Stencil {
                 b.for_each(taps.len(), |shift| apply(&y, shift, taps.start..taps.start + 1, &inside));
             }
         });
-        for (pixel, total) in pixels.iter().zip(totals) {
+        b.independently(pixels.iter().zip(totals), |(pixel, total)| {
             self.formula.write(b, &self.output, &self.plane.place(point, spot, pixel), lanes, Some(total.reg));
-        }
+        });
     }
 }

@@ -248,13 +248,13 @@ impl Winograd {
             let lines: Vec<Vec<Reg>> = (0..side).map(line).collect();
             for y in 0..height {
                 let row = self.patch.transform_sums(b, &lines.iter().map(|line| line[y]).collect::<Vec<_>>());
-                for (x, &sum) in row[..width].iter().enumerate() {
+                b.independently(row[..width].iter().enumerate(), |(x, &sum)| {
                     let moves = self.plane.0.iter().zip([y, x]);
                     let pixel =
                         moves.fold(corner.clone(), |point, (slide, by)| point.moved(slide.axis, (by as i64).into()));
                     let lanes = Lanes { axis: self.column, count };
                     self.formula.write(b, &self.output, &pixel.moved(self.column, column.clone()), lanes, Some(sum));
-                }
+                });
             }
         };
         b.vectorized(|| b.for_each_piece(columns, b.lanes(), transform));

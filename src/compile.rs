@@ -23,7 +23,7 @@ pub struct CompileOptions {
     /// Whether to run the graph passes. On by default.
     pub optimize: bool,
     /// Whether 3 by 3 convolutions may use Winograd's method. It is up to three times as fast, but makes their weights
-    /// up to four times as large. On by default, except for a target without an operating system.
+    /// up to four times as large. On by default, unless the target's goal is [size](crate::Goal::Size).
     pub winograd: bool,
     /// Whether each function gets a second entry point, which reports its kernels to a tracer.
     pub instrument: bool,

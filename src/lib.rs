@@ -32,6 +32,6 @@ pub use execute::{ExecuteError, execute};
 pub use graph::{Function, Module};
 pub use import::{DeclaredTensor, Dimension, ImportError, ImportOptions, ModelFile};
 pub use interpret::{InterpretError, interpret};
-pub use target::{Target, TargetError};
+pub use target::{Goal, Target, TargetError};
 pub use tensor::file as tensor_file;
 pub use tensor::{Element, ElementType, Scalar, Tensor, TensorError, TensorType};

@@ -48,6 +48,17 @@ pub(crate) enum ByteDot {
 pub struct Target {
     triple: Triple,
     processor: Processor,
+    goal: Goal,
+}
+
+/// What kernels are chosen for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Goal {
+    /// The least time. It is the default with an operating system.
+    Speed,
+    /// Little code and memory. It is the default without one.
+    Size,
 }
 
 impl Target {
@@ -78,7 +89,14 @@ impl Target {
         }
         let is_windows = triple.operating_system == OperatingSystem::Windows;
         let convention = if is_windows { Convention::Windows } else { Convention::Standard };
-        Ok(Self { triple, processor: Processor { architecture, convention, features } })
+        let is_bare = matches!(triple.operating_system, OperatingSystem::None_ | OperatingSystem::Unknown);
+        let goal = if is_bare { Goal::Size } else { Goal::Speed };
+        Ok(Self { triple, processor: Processor { architecture, convention, features }, goal })
+    }
+
+    /// The same machine, with kernels chosen for `goal`.
+    pub fn with_goal(self, goal: Goal) -> Self {
+        Self { goal, ..self }
     }
 
     /// What a processor needs in order to run this target's code.
@@ -94,9 +112,8 @@ impl Target {
         self.processor.features.contains(features)
     }
 
-    /// Whether small code and little memory count for more than speed, as they do without an operating system.
     pub(crate) fn is_frugal(&self) -> bool {
-        matches!(self.triple.operating_system, OperatingSystem::None_ | OperatingSystem::Unknown)
+        self.goal == Goal::Size
     }
 
     /// The 32-bit lanes in a vector.

@@ -80,10 +80,9 @@ impl Accumulators {
             for (row, factor) in factors {
                 let left = match (factor, bytes) {
                     (Factor::At(buffer, at), None) => b.load(*buffer, ElementType::F32, at, 1, 0),
-                    (Factor::At(buffer, at), Some(_)) => b.load_word(*buffer, at.clone()),
-                    (Factor::Fill(word), _) => *word,
+                    (Factor::At(buffer, at), Some(product)) => product.load_left(b, *buffer, at, part),
+                    (Factor::Fill(word), _) => bytes.map_or(*word, |product| product.left(b, *word, part)),
                 };
-                let left = bytes.map_or(left, |product| product.left(b, left, part));
                 for (vector, &sum) in self.rows[*row].iter().enumerate() {
                     let right = shared.get(vector).copied().unwrap_or_else(|| weights(vector));
                     match bytes {

@@ -208,9 +208,14 @@ impl<'t> Builder<'t> {
         self.push(Statement::Store(Access { address, element, lanes, step }, value));
     }
 
-    /// Loads the four bytes from `byte` on into every lane.
-    pub fn load_word(&self, buffer: usize, byte: Index) -> Reg {
-        let access = Access { address: Address { buffer, offset: byte }, element: ElementType::I32, lanes: 1, step: 0 };
+    /// Loads four bytes into each of `lanes` lanes, from `byte` on. One lane's are repeated in all the others.
+    pub fn load_words(&self, buffer: usize, byte: Index, lanes: usize) -> Reg {
+        let access = Access {
+            address: Address { buffer, offset: byte },
+            element: ElementType::I32,
+            lanes,
+            step: (lanes > 1).into(),
+        };
         self.define(Type::I32, Instruction::Load(access))
     }
 

@@ -3,6 +3,7 @@
 //! Every form is exact. x86's `pmaddubsw` would be faster than the form with pairs, but it saturates.
 
 use super::builder::Builder;
+use super::index::Index;
 use super::ir::{Binary, Reg, Sign, Unary};
 use crate::target::{ByteDot, Target};
 use crate::tensor::ElementType;
@@ -46,6 +47,19 @@ impl ByteProduct {
         }
     }
 
+    /// The type of the left side.
+    pub(super) fn element(self) -> ElementType {
+        if self.sign == Sign::Signed { ElementType::I8 } else { ElementType::U8 }
+    }
+
+    /// A part of the word at `at`. Scalar code takes it byte by byte, because the word need not be aligned.
+    pub(super) fn load_left(self, b: &Builder, buffer: usize, at: &Index, part: u32) -> Reg {
+        match self.form {
+            ByteDot::Single => b.load(buffer, self.element(), &(at.clone() + i64::from(part)), 1, 0),
+            _ => self.left(b, b.load_words(buffer, at.clone(), 1), part),
+        }
+    }
+
     pub(super) fn left(self, b: &Builder, word: Reg, part: u32) -> Reg {
         if self.offset() == 0 { self.part(b, word, part, self.sign) } else { b.xor(word, 0x8080_8080) }
     }
@@ -60,7 +74,7 @@ impl ByteProduct {
             ByteDot::Pairs => b.unary(if part == 0 { Unary::LowBytes(sign) } else { Unary::HighBytes(sign) }, word),
             ByteDot::Single => {
                 let down = if sign == Sign::Signed { Unary::ShiftRightSigned(24) } else { Unary::ShiftRight(24) };
-                b.unary(down, b.unary(Unary::ShiftLeft(8 * part), word))
+                b.unary(down, b.unary(Unary::ShiftLeft(24 - 8 * part), word))
             }
         }
     }

@@ -13,7 +13,11 @@ impl Builder<'_> {
         let is_straight =
             chains.iter().flatten().all(|statement| matches!(statement, Statement::Set(..) | Statement::Store(..)));
         // Each chain holds a few registers at a time.
-        let width = if is_straight && self.lanes() > 1 { self.target.vector_registers() / 8 } else { 1 };
+        let width = if is_straight && self.lanes() > 1 && !self.target.is_frugal() {
+            self.target.vector_registers() / 8
+        } else {
+            1
+        };
         for group in chains.chunks(width) {
             if let [alone] = group {
                 alone.iter().cloned().for_each(|statement| self.push(statement))

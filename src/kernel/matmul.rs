@@ -5,12 +5,15 @@
 //! have any layout. The epilogue runs on the accumulators.
 
 use super::accumulators::{Accumulators, Arithmetic, Factor, Sum};
+use super::band::Image;
 use super::builder::Builder;
 use super::bytes;
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::index::{Index, Var};
+use super::ir::SCRATCH;
 use super::plane::{self, Pixel, Plane, Slide, Spot};
 use super::tiling::Tiling;
+use crate::tensor::{ElementType, Scalar};
 
 /// At each point of `batch`, `plane` and `column`, the sum over taps and depth of left times right is the subject of
 /// `output`.
@@ -71,6 +74,9 @@ const CACHE_LINE: i64 = 64;
 
 impl Matmul {
     pub(super) fn emit(self, b: &Builder) {
+        if b.target.is_frugal() {
+            return self.emit_small(b);
+        }
         let (columns, width) = (self.column.extent, self.tiling.width());
         let sizes =
             self.tiling.block_and_strip(b.target, &self.plane, columns, self.depth.div_ceil(self.arithmetic.unit()));
@@ -84,10 +90,84 @@ impl Matmul {
             plane::in_block(b, &blocks, block, |block, spot| {
                 block.for_each_tile(b, spot, &|pixels, spot| {
                     let lookahead = self.lookahead(b, &panel, &spot.rank, block.tiles());
-                    b.vectorized(|| self.emit_tile(b, &point, &panel, pixels, spot, lookahead.as_ref()));
+                    b.vectorized(|| {
+                        self.finish(
+                            b,
+                            &point,
+                            &self.sums(b, &point, &panel, pixels, spot, lookahead.as_ref()),
+                            pixels,
+                            spot,
+                        )
+                    });
                 });
             });
         });
+    }
+
+    /// The form with the least code: a row of output at a time, from a band if there is padding, and with the epilogue
+    /// as a loop over the sums in scratch memory.
+    fn emit_small(&self, b: &Builder) {
+        let (Plane([vertical, horizontal]), element) = (&self.plane, self.arithmetic.element());
+        let (width, Tiling { rows, .. }) = (horizontal.axis.extent, self.tiling);
+        let share = if self.plane.is_padded() { width } else { rows };
+        let grid = self.batch.iter().map(|axis| axis.extent).chain([vertical.axis.extent, width.div_ceil(share)]);
+        let item = b.work_grid(&grid.collect::<Vec<_>>());
+        let [.., y, piece] = &item[..] else { unreachable!("the grid ends with these") };
+        let point = self.formula.hoist(b, &Point::new(&self.batch, &item), &[]);
+        let (source, top) = match self.plane.is_padded() {
+            true => (self.staged(b, &point, y), Index::default()),
+            false => (self.clone(), y.clone()),
+        };
+        let (kept, line) = (b.scratch(element, rows * self.tiling.width()), self.tiling.width() as i64);
+        let tile = |x: Index, pixels: usize, first: Index, columns: usize| {
+            let (panel, spot) =
+                (self.panel(&point, &first, columns), Spot { corner: [top.clone(), x.clone()], ..Spot::default() });
+            b.vectorized(|| {
+                for sum in source.sums(b, &point, &panel, &source.plane.inner_pixels(pixels), &spot, None).by_column(b)
+                {
+                    b.store(SCRATCH, element, &(kept + sum.row as i64 * line + sum.column).into(), b.lanes(), sum.reg);
+                }
+            });
+            let finish = |row: Index| {
+                b.for_each_piece(columns, b.lanes(), |column, count| {
+                    let sum = b.load(SCRATCH, element, &(&row * line + column.clone() + kept), b.lanes(), 1);
+                    let pixel = point.moved(vertical.axis, y.clone()).moved(horizontal.axis, x.clone() + row.clone());
+                    let lanes = Lanes { axis: self.column, count };
+                    self.formula.write(
+                        b,
+                        &self.output,
+                        &pixel.moved(self.column, first.clone() + column),
+                        lanes,
+                        Some(sum),
+                    );
+                });
+            };
+            b.vectorized(|| b.for_each(pixels, finish));
+        };
+        b.in_piece(piece, width, share, |start, count| {
+            b.for_each_piece(count, rows, |x, pixels| {
+                let tile = |first, columns| tile(start.clone() + x.clone(), pixels, first, columns);
+                b.for_each_piece(self.column.extent, self.tiling.width(), tile);
+            });
+        });
+    }
+
+    /// The same product for the output row `y` alone, with its left side in a band.
+    fn staged(&self, b: &Builder, point: &Point, y: &Index) -> Self {
+        let (element, neutral) = match self.arithmetic {
+            Arithmetic::Float => (ElementType::F32, 0),
+            Arithmetic::Bytes(product) => (product.element(), -product.offset()),
+        };
+        let image = Image {
+            pixels: Matrix { start: point.locate(&self.left.start), ..self.left },
+            element,
+            channels: self.depth,
+        };
+        let (left, plane) = self.plane.stage(b, &image, y, || match self.fill {
+            Some(fill) => self.formula.emit(b, fill, point, Lanes { axis: self.column, count: 1 }, None),
+            None => b.element(element, Scalar::from(neutral).cast(element)),
+        });
+        Self { left, plane, ..self.clone() }
     }
 
     /// The rows of a panel.
@@ -115,7 +195,14 @@ impl Matmul {
             .then(|| Lookahead::new(panel, self.total_depth(), rank, tiles))
     }
 
-    fn emit_tile(
+    fn finish(&self, b: &Builder, point: &Point, sums: &Accumulators, pixels: &[Pixel], spot: &Spot) {
+        b.independently(sums.by_column(b), |Sum { row, column, count, reg }| {
+            let point = self.plane.place(point, spot, &pixels[row]).moved(self.column, column.into());
+            self.formula.write(b, &self.output, &point, Lanes { axis: self.column, count }, Some(reg));
+        });
+    }
+
+    fn sums(
         &self,
         b: &Builder,
         point: &Point,
@@ -123,7 +210,7 @@ impl Matmul {
         pixels: &[Pixel],
         spot: &Spot,
         ahead: Option<&Lookahead>,
-    ) {
+    ) -> Accumulators {
         let Plane([vertical, horizontal]) = &self.plane;
         let (sums, unit) = (Accumulators::new(b, self.arithmetic, pixels.len(), panel.columns), self.arithmetic.unit());
         let (start, all) = (point.locate(&self.left.start), (0..pixels.len()).collect::<Vec<_>>());
@@ -167,10 +254,7 @@ impl Matmul {
                 }
             });
         }
-        b.independently(sums.by_column(b), |Sum { row, column, count, reg }| {
-            let point = self.plane.place(point, spot, &pixels[row]).moved(self.column, column.into());
-            self.formula.write(b, &self.output, &point, Lanes { axis: self.column, count }, Some(reg));
-        });
+        sums
     }
 }
 

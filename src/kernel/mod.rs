@@ -5,6 +5,7 @@
 
 mod accumulators;
 mod attention;
+mod band;
 mod builder;
 mod bytes;
 mod domain;

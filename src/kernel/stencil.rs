@@ -6,14 +6,17 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::band::Image;
 use super::builder::Builder;
 use super::formula::{Formula, Lanes, Output, Point};
 use super::index::{Index, Var};
 use super::ir::{Reg, Type};
+use super::matmul::Matrix;
 use super::plane::{self, Pixel, Plane, Spot};
 use super::reduction::Total;
 use crate::graph::ReduceOp;
 use crate::tensor::ElementType::{self, F32};
+use crate::tensor::Scalar;
 
 /// The widest window whose row of taps is written out, rather than looped over.
 const MAX_UNROLLED: usize = 7;
@@ -44,6 +47,11 @@ pub(crate) struct Pixels {
 }
 
 impl Pixels {
+    /// The stored value that stands for 0.
+    fn zero(&self) -> Scalar {
+        if self.element.is_float() { Scalar::Float(0.0) } else { self.zero.into() }
+    }
+
     fn widened(&self, b: &Builder, x: Reg) -> Reg {
         b.convert(if self.zero == 0 { x } else { b.sub(x, self.zero) }, Type::F32)
     }
@@ -63,9 +71,15 @@ pub(crate) enum Taps {
 
 impl Stencil {
     pub(super) fn emit(self, b: &Builder) {
+        let is_frugal = b.target.is_frugal();
+        let is_byte =
+            (Scalar::lowest(self.input.element)..=Scalar::highest(self.input.element)).contains(&self.input.zero());
+        if is_frugal && self.plane.is_padded() && matches!(self.taps, Taps::Weighted { .. }) && is_byte {
+            return self.emit_from_band(b);
+        }
         // Beside the sums, registers hold a row of weights, an input and a product.
         let weights = self.plane.0[1].window.size.min(MAX_UNROLLED);
-        let tile = (b.target.vector_registers() - weights - 2).min(8);
+        let tile = if is_frugal { 1 } else { (b.target.vector_registers() - weights - 2).min(8) };
         let width = self.plane.width();
         let block = if width == self.plane.pixels() { width.min(MAX_BLOCK) } else { width };
         let blocks = self.plane.cut(&[block], tile);
@@ -73,13 +87,37 @@ impl Stencil {
         let point = Point::new(&[self.image], &item);
         plane::in_block(b, &blocks, &item[1], |block, spot| {
             block.for_each_tile(b, spot, &|pixels, spot| {
-                let tile = |point: &Point, lanes| self.emit_tile(b, point, lanes, pixels, spot);
+                let tile = |point: &Point, lanes| self.emit_tile(b, point, lanes, pixels, spot, spot);
                 b.vectorized(|| b.for_each_vector(&point, self.channel, self.channel.extent, tile));
             });
         });
     }
 
-    fn emit_tile(&self, b: &Builder, point: &Point, lanes: Lanes, pixels: &[Pixel], spot: &Spot) {
+    /// The form with the least code.
+    fn emit_from_band(&self, b: &Builder) {
+        let item = b.work_grid(&[self.image.extent, self.plane.0[0].axis.extent]);
+        let (point, Pixels { buffer, element, .. }) = (Point::new(&[self.image], &item), &self.input);
+        let start = point.moved(self.channel, Index::default()).locate(&self.input.start);
+        let image = Image {
+            pixels: Matrix { buffer: *buffer, start, depth_step: 1 },
+            element: *element,
+            channels: self.channel.extent,
+        };
+        let (band, plane) = self.plane.stage(b, &image, &item[1], || b.element(*element, self.input.zero()));
+        let input = Pixels { buffer: band.buffer, start: band.start + Index::from(self.channel), ..self.input };
+        let staged = Self { plane, input, ..self.clone() };
+        b.vectorized(|| {
+            b.for_each(plane.width(), |x| {
+                let [from, to] =
+                    [Index::default(), item[1].clone()].map(|y| Spot { corner: [y, x.clone()], ..Spot::default() });
+                let tile = |point: &Point, lanes| staged.emit_tile(b, point, lanes, &plane.inner_pixels(1), &from, &to);
+                b.for_each_vector(&point, self.channel, self.channel.extent, tile);
+            });
+        });
+    }
+
+    /// Reads the windows of the pixels at `spot`, and writes their results at `to`.
+    fn emit_tile(&self, b: &Builder, point: &Point, lanes: Lanes, pixels: &[Pixel], spot: &Spot, to: &Spot) {
         let Plane([vertical, horizontal]) = &self.plane;
         let load = |buffer: usize, element: ElementType, start: &Index, offset: Index| {
             let step = start.stride(self.channel).expect("a strided tensor is affine");
@@ -127,7 +165,7 @@ impl Stencil {
             }
         });
         b.independently(pixels.iter().zip(totals), |(pixel, total)| {
-            self.formula.write(b, &self.output, &self.plane.place(point, spot, pixel), lanes, Some(total.reg));
+            self.formula.write(b, &self.output, &self.plane.place(point, to, pixel), lanes, Some(total.reg));
         });
     }
 }

@@ -28,6 +28,15 @@ impl Tiling {
         Self::cheapest(target, vectors..=vectors, [rows, columns, depth], spare)
     }
 
+    /// A small tiling that divides the `rows` of one line and the `columns` evenly if it can, so that it is one tile.
+    pub fn small(target: &Target, rows: usize, columns: usize) -> Self {
+        let lanes = target.lanes();
+        let even = |count: usize, sizes: &[usize]| {
+            sizes.iter().copied().find(|&size| count.is_multiple_of(size)).unwrap_or(sizes[0].min(count))
+        };
+        Self { rows: even(rows, &[4, 5, 3]), vectors: even(columns.div_ceil(lanes), &[2]), lanes }
+    }
+
     fn cheapest(
         target: &Target,
         widths: RangeInclusive<usize>,

@@ -6,7 +6,8 @@ use castnet::graph::{FunctionBuilder, GraphError, Value};
 use castnet::stub::{Model, Processor, ThreadPool};
 use castnet::{CompileOptions, Dump, ElementType, ExecuteError, Module, Target, Tensor, TensorType, compile, execute};
 
-/// A target for each processor level that this machine can run, lowest first.
+/// A target for each processor level that this machine can run, lowest first, and then the lowest and the
+/// highest again with small kernels.
 pub fn levels() -> Vec<Target> {
     let host = Processor::host().unwrap();
     let named = [
@@ -20,9 +21,10 @@ pub fn levels() -> Vec<Target> {
         "rv64gc",
     ]
     .map(|cpu| Target::new(None, Some(cpu)));
-    let levels: Vec<_> =
+    let mut levels: Vec<_> =
         named.into_iter().flatten().filter(|level| host.features.contains(level.processor().features)).collect();
-    assert!(!levels.is_empty());
+    let ends = [levels[0].clone(), levels[levels.len() - 1].clone()];
+    levels.extend(ends.map(|level| level.with_goal(castnet::Goal::Size)));
     levels
 }
 

@@ -177,7 +177,10 @@ impl Lowering<'_, '_> {
         let depth = shape[rank - 2];
         let choose = if self.state.shares_weights { Tiling::choose_shared } else { Tiling::choose };
         let sizes = [plane.pixels(), column.extent, plane.taps() * depth / arithmetic.unit()];
-        let tiling = choose(target, sizes, arithmetic.temporaries());
+        let tiling = match target.is_frugal() {
+            true => Tiling::small(target, plane.0[1].axis.extent, column.extent),
+            false => choose(target, sizes, arithmetic.temporaries()),
+        };
         let (place, panels) = self.panels(&right, plane.pixels(), arithmetic, tiling)?;
         let left = Matrix { buffer: draft.stream(left.buffer), start, depth_step };
         let row_step = (batch.len()..rank - 1).rev().find(|&axis| shape[axis] > 1).map_or(0, |axis| place.step(axis));

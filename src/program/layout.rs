@@ -82,6 +82,7 @@ fn feeds_window(graph: &Graph) -> Vec<bool> {
     for (value, node) in graph.nodes().rev() {
         let operands = match node.op {
             Op::Conv { .. } | Op::Pool { .. } if graph[node.inputs[0]].ty.shape[1] > FEW_CHANNELS => &node.inputs[..1],
+            Op::Conv { .. } if node.ty.element.is_integer() => &node.inputs[..1],
             Op::Map(_) | Op::Concat { .. } if feeds[value.index()] => &node.inputs,
             _ => &[],
         };

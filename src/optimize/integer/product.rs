@@ -74,16 +74,18 @@ fn byte_conv(
 ) -> Result<Value> {
     let (mut window, shape, nothing) = (window.to_vec(), b.shape(x), b.scalar(I8, 0)?);
     let (depth, across) = (shape[1] / groups, window[window.len() - 1]);
+    let missing = depth.next_multiple_of(WORD) - depth;
     let wider = (across.size..).find(|taps| (taps * depth).is_multiple_of(WORD)).expect("one of four is");
-    if groups == 1 && across.dilation == 1 && wider * depth < across.size * depth.next_multiple_of(WORD) {
+    if groups == 1 && across.dilation == 1 && missing > 0 && wider * depth <= across.size * (depth + missing) {
         // A word may then hold several taps, so the padding must be in memory.
         let mut padding = vec![[0, 0]; 2];
         padding.extend(window.iter_mut().map(|axis| std::mem::take(&mut axis.padding).map(|amount| amount as i64)));
         padding[shape.len() - 1][1] += (wider - across.size) as i64;
         window[shape.len() - 3].size = wider;
         (x, filter) = (b.pad(x, &padding, fill)?, extended(b, filter, shape.len() - 1, wider - across.size, nothing)?);
-    } else if !depth.is_multiple_of(WORD) {
-        let missing = depth.next_multiple_of(WORD) - depth;
+    } else if groups == 1 {
+        (x, filter) = (extended(b, x, 1, missing, fill)?, extended(b, filter, 1, missing, nothing)?);
+    } else if missing > 0 {
         let grouped =
             extended(b, b.reshape(x, &[&[shape[0], groups, depth], &shape[2..]].concat())?, 2, missing, fill)?;
         x = b.reshape(grouped, &[&[shape[0], groups * (depth + missing)], &shape[2..]].concat())?;

@@ -4,7 +4,7 @@
 use crate::graph::{Graph, Op, Result, Rewrite, Value};
 
 /// How far back to look for the heavy node. Epilogues are shorter than this.
-const MAX_DEPTH: usize = 8;
+const MAX_DEPTH: usize = 48;
 
 pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
     if !matches!(node.op, Op::Map(_)) || node.ty.is_empty() {

@@ -1,5 +1,8 @@
 //! The pipeline, from a module to an image.
 
+mod archive;
+pub(crate) mod ram;
+
 use std::fmt;
 use std::io::Write;
 use std::ops::Range;

@@ -24,6 +24,7 @@ pub mod runtime;
 
 pub use castnet_runtime_stub as stub;
 pub use castnet_runtime_stub::abi::Status;
+pub use compile::ram::{RamError, compile_within};
 pub use compile::{CompileError, CompileOptions, Compiled, Dump, compile, optimize};
 pub use describe::describe;
 pub use diagnose::{DiagnoseError, Difference, first_difference};

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use castnet::quantize::{Identity, Profile, QuantizeOptions, Quantizer};
 use castnet::{
-    CompileOptions, Compiled, DeclaredTensor, Dimension, Dump, ImportOptions, ModelFile, Module, Target, Tensor,
+    CompileOptions, Compiled, DeclaredTensor, Dimension, Dump, Goal, ImportOptions, ModelFile, Module, Target, Tensor,
     tensor_file,
 };
 use clap::builder::PossibleValuesParser;
@@ -40,6 +40,12 @@ pub struct ModelFlags {
     /// --target its baseline]
     #[arg(long)]
     cpu: Option<String>,
+    /// What to choose kernels for [default: speed, or size for a target without an operating system]
+    #[arg(long, value_name = "GOAL", value_enum)]
+    optimize: Option<Preference>,
+    /// Convolve directly, which is slower than Winograd's method but keeps the weights small
+    #[arg(long)]
+    no_winograd: bool,
     /// Skip the graph optimizer
     #[arg(long)]
     no_optimize: bool,
@@ -53,7 +59,24 @@ pub struct ModelFlags {
     quantization: QuantizationFlags,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Preference {
+    /// The least time
+    Speed,
+    /// Little code and memory
+    Size,
+}
+
 impl ModelFlags {
+    fn target(&self) -> Result<Target> {
+        let target = Target::new(self.target.as_deref(), self.cpu.as_deref())?;
+        Ok(match self.optimize {
+            Some(Preference::Speed) => target.with_goal(Goal::Speed),
+            Some(Preference::Size) => target.with_goal(Goal::Size),
+            None => target,
+        })
+    }
+
     pub fn quantizes(&self) -> bool {
         self.quantization.profile.is_some()
     }
@@ -84,7 +107,7 @@ pub struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn open(path: &'a Path, flags: &'a ModelFlags) -> Result<Self> {
-        let target = Target::new(flags.target.as_deref(), flags.cpu.as_deref())?;
+        let target = flags.target()?;
         let quantization = flags.quantization.read()?;
         let file = ModelFile::open(path)?;
         let names: Vec<String> = file.inputs().iter().map(|input| input.name.clone()).collect();
@@ -172,6 +195,7 @@ impl<'a> Source<'a> {
     pub fn compile_options(&self) -> CompileOptions {
         let mut options = CompileOptions::new(self.target.clone());
         options.optimize = !self.flags.no_optimize;
+        options.winograd &= !self.flags.no_winograd;
         options
     }
 
@@ -185,12 +209,18 @@ impl<'a> Source<'a> {
 
     /// Compiles the module, and writes the dumps that the flags ask for.
     pub fn compile(&self, module: &Module, tracing: Tracing) -> Result<Compiled> {
+        self.compile_within(module, tracing, u64::MAX)
+    }
+
+    /// The same, but fails if a run would need more than `max_ram` bytes.
+    pub fn compile_within(&self, module: &Module, tracing: Tracing, max_ram: u64) -> Result<Compiled> {
         let ModelFlags { dump, dump_dir, .. } = self.flags;
         let is_wanted = |stage: &Dump| dump.contains(&stage.to_string()) || (dump.is_empty() && dump_dir.is_some());
         let mut options = self.compile_options();
         options.instrument = tracing == Tracing::On;
         options.dumps = Dump::all().into_iter().filter(is_wanted).collect();
-        let compiled = castnet::compile(module, &options).with_context(|| self.path.display().to_string())?;
+        let compiled =
+            castnet::compile_within(module, &options, max_ram).with_context(|| self.path.display().to_string())?;
         match dump_dir {
             Some(folder) => write_dumps(compiled.dumps(), folder)?,
             None => compiled.dumps().iter().for_each(|(stage, dump)| text::note(&format!("=== {stage} ===\n{dump}"))),

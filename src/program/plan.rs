@@ -1,5 +1,7 @@
 //! The memory planner: gives every buffer an offset in the workspace, so that buffers that are live together are apart.
 
+mod peak;
+
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 

@@ -21,5 +21,6 @@ mod runtime;
 mod stored_types;
 mod stress;
 mod support;
+mod targets;
 mod tensor_files;
 mod training;

@@ -191,3 +191,29 @@ fn instruction(code: Code, operands: &[Operand]) -> Instruction {
     }
     instruction
 }
+
+#[cfg(test)]
+mod tests {
+    use iced_x86::{Decoder, DecoderOptions};
+
+    use super::*;
+
+    #[test]
+    fn a_frame_cannot_skip_a_guard_page() {
+        for frame_size in [64, 4032, 4096, 4160, 8192, 20_000] {
+            let mut assembler = Assembler::new(16);
+            assembler.stack_slot(frame_size);
+            let encoded = assembler.finish(&[]).unwrap();
+            let (mut depth, mut touched) = (0, 0);
+            for instruction in Decoder::new(64, &encoded.code, DecoderOptions::NONE) {
+                if instruction.code() == Code::Sub_rm64_imm32 {
+                    depth += instruction.immediate32to64();
+                    assert!(depth - touched <= PAGE_SIZE, "{frame_size}");
+                } else if instruction.memory_base() == Register::RSP {
+                    touched = depth;
+                }
+            }
+            assert_eq!(depth, frame_size as i64);
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! Static libraries for each system: linked by its tools, run where that is possible, and held to their stated sizes.
+
+use std::fs::{self, File};
+use std::io::Cursor;
+use std::path::Path;
+use std::process::Command;
+
+use castnet::ElementType::{I8, I32};
+use castnet::graph::WindowAxis;
+use castnet::stub::Processor;
+use castnet::{
+    CompileOptions, Compiled, Goal, ImportOptions, ModelFile, Module, RamError, Target, Tensor, TensorType, Weights,
+    compile_within, interpret,
+};
+use tempfile::{TempDir, tempdir};
+
+use crate::support::{floats, levels, mismatch, module, noise};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const PADDED: [WindowAxis; 2] = [WindowAxis { padding: [1, 1], ..WindowAxis::new(3) }; 2];
+
+/// A model, its inputs, and the interpreter's outputs.
+struct Case {
+    name: &'static str,
+    module: Module,
+    inputs: Vec<Tensor>,
+    expected: Vec<Tensor>,
+}
+
+fn cases() -> Vec<Case> {
+    let fixture = |name| {
+        let file = ModelFile::open(format!("{ROOT}/tests/fixtures/{name}.onnx")).unwrap();
+        (name, file.import(&ImportOptions::default()).unwrap())
+    };
+    let case = |(name, module): (&'static str, Module)| {
+        let function = &module.functions()[0];
+        let compiled = compile(&module, Target::host().unwrap());
+        let types = compiled.image().functions[0].bundle.inputs().iter().map(TensorType::from);
+        let inputs: Vec<Tensor> = types.map(sample).collect();
+        Case { name, expected: interpret(function, &inputs).unwrap(), inputs, module }
+    };
+    let fixtures = ["cnn", "lstm", "transformer"].map(fixture);
+    fixtures.into_iter().chain([("convolutions", convolutions())]).map(case).collect()
+}
+
+/// Integers are small and not negative, so they are valid indices too.
+fn sample(ty: TensorType) -> Tensor {
+    if ty.element.is_float() {
+        return noise(&ty.shape, 1);
+    }
+    Tensor::from_fn(ty, |at| (at as i64 % 7).into()).unwrap()
+}
+
+/// Large enough to fill every register and to be shared among threads, in floats and in bytes.
+fn convolutions() -> Module {
+    let (image, filter) = ([1, 32, 12, 12], [32, 32, 3, 3]);
+    module(&[floats(&image), TensorType::new(I8, image)], |f, x| {
+        let float = f.conv(x[0], f.constant(noise(&filter, 2))?, &PADDED, 1)?;
+        let codes = f.constant(sample(TensorType::new(I8, filter)))?;
+        Ok(vec![f.softmax(float, 1)?, f.conv(f.cast(x[1], I32)?, f.cast(codes, I32)?, &PADDED, 1)?])
+    })
+}
+
+fn compile(module: &Module, target: Target) -> Compiled {
+    castnet::compile(module, &CompileOptions::new(target)).unwrap()
+}
+
+fn archive(compiled: &Compiled, name: &str) -> Vec<u8> {
+    let mut out = Cursor::new(Vec::new());
+    compiled.write_archive(name, Weights::Embedded, &mut out).unwrap();
+    out.into_inner()
+}
+
+/// Runs a command in `folder`, and returns what it printed. That goes by way of a file, because Wine's server would
+/// hold a pipe open.
+fn succeed(command: &mut Command, folder: &Path) -> String {
+    let log = File::create(folder.join("log")).unwrap();
+    let status = command.current_dir(folder).stdout(log.try_clone().unwrap()).stderr(log).status();
+    let printed = fs::read_to_string(folder.join("log")).unwrap();
+    assert!(status.as_ref().is_ok_and(|status| status.success()), "{command:?}: {status:?}\n{printed}");
+    printed
+}
+
+/// For each target, links the cases into `targets.c` with `cc`, starts it with `launch`, and checks its outputs.
+fn exercise(targets: impl IntoIterator<Item = Target>, cc: &[&str], launch: impl Fn(&Path) -> Command) {
+    let cases = cases();
+    for target in targets {
+        let folder = tempdir().unwrap();
+        let write = |name: String, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
+        let (mut headers, mut list) = (String::new(), "#define MODELS(X)".to_owned());
+        for Case { name, module, inputs, .. } in &cases {
+            let compiled = compile(module, target.clone());
+            write(format!("{name}.a"), &archive(&compiled, name));
+            write(format!("{name}.in"), &inputs.iter().map(Tensor::bytes).collect::<Vec<_>>().concat());
+            headers += &compiled.header(name, Weights::Embedded).unwrap();
+            list += &format!(" X({name})");
+        }
+        write("models.h".to_owned(), format!("{headers}{list}\n").as_bytes());
+
+        let mut build = Command::new(cc[0]);
+        build.args(&cc[1..]).args(["-O1", "-I.", "-o", "main.exe"]).arg(format!("{ROOT}/tests/suite/targets.c"));
+        assert_eq!(succeed(build.args(cases.iter().map(|case| format!("{}.a", case.name))), folder.path()), "");
+        println!("{target} {:?}", target.processor());
+        println!("{}", succeed(&mut launch(&folder.path().join("main.exe")), folder.path()));
+        for case in &cases {
+            assert_outputs(case, &fs::read(folder.path().join(case.name).with_extension("out")).unwrap());
+        }
+    }
+}
+
+/// `written` holds the outputs of one run or more, which must all be the same.
+fn assert_outputs(case: &Case, written: &[u8]) {
+    let mut rest = written;
+    for expected in &case.expected {
+        let found = Tensor::from_bytes(expected.ty().clone(), rest.split_off(..expected.bytes().len()).unwrap());
+        assert_eq!(mismatch(&found.unwrap(), expected, 1e-4), None, "{}", case.name);
+    }
+    let first = &written[..written.len() - rest.len()];
+    assert!(rest.chunks(first.len()).all(|run| run == first), "{}: the runs differ", case.name);
+}
+
+fn with_each_goal(triple: &str, cpus: &[&str]) -> Vec<Target> {
+    let targets = cpus.iter().map(|cpu| Target::new(Some(triple), Some(cpu)).unwrap());
+    targets.flat_map(|target| [Goal::Speed, Goal::Size].map(|goal| target.clone().with_goal(goal))).collect()
+}
+
+fn under_qemu(architecture: &str, targets: Vec<Target>) {
+    exercise(targets, &[&format!("{architecture}-linux-gnu-gcc"), "-static"], |program| {
+        let mut qemu = Command::new(format!("qemu-{architecture}"));
+        qemu.arg(program);
+        qemu
+    });
+}
+
+#[test]
+fn the_stated_stack_is_enough() {
+    let mut targets = levels();
+    targets.retain(|level| *level == level.clone().with_goal(Goal::Speed));
+    let small: Vec<Target> = targets.iter().map(|level| level.clone().with_goal(Goal::Size)).collect();
+    exercise([targets, small].concat(), &["cc"], |program| Command::new(program));
+}
+
+#[test]
+#[ignore = "needs qemu-user and gcc-aarch64-linux-gnu"]
+fn the_stated_stack_is_enough_on_aarch64() {
+    under_qemu("aarch64", with_each_goal("aarch64-unknown-linux-gnu", &["armv8-a", "armv8-a+dotprod"]));
+}
+
+#[test]
+#[ignore = "needs qemu-user and gcc-riscv64-linux-gnu"]
+fn the_stated_stack_is_enough_on_riscv64() {
+    under_qemu("riscv64", with_each_goal("riscv64gc-unknown-linux-gnu", &["rv64gc"]));
+}
+
+/// A Windows installation in a temporary folder.
+struct Wine(TempDir);
+
+impl Wine {
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env("HOME", self.0.path()).env("WINEPREFIX", self.0.path().join("prefix")).env("WINEDEBUG", "-all");
+        // Without these, a new prefix offers to download Mono and Gecko, and adds entries to the desktop's menus.
+        command.env("WINEDLLOVERRIDES", "mscoree,mshtml,winemenubuilder.exe=").env_remove("DISPLAY");
+        command
+    }
+}
+
+impl Drop for Wine {
+    fn drop(&mut self) {
+        for flag in ["--kill", "--wait"] {
+            _ = self.command("wineserver").arg(flag).status();
+        }
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs wine, wine64 and gcc-mingw-w64-x86-64"]
+fn windows_code_keeps_its_convention_with_and_without_threads() {
+    let cpus = ["x86-64-v2", "x86-64-v3", "x86-64-v3+avxvnni", "x86-64-v4", "x86-64-v4+vnni"];
+    let mut targets = with_each_goal("x86_64-pc-windows-gnu", &cpus);
+    targets.retain(|target| Processor::host().unwrap().features.contains(target.processor().features));
+    let wine = Wine(tempdir().unwrap());
+    exercise(targets, &["x86_64-w64-mingw32-gcc"], |program| {
+        let mut command = wine.command("wine");
+        command.arg(program);
+        command
+    });
+}
+
+/// Only the entry point and the weights are asked for, so a linker that cut the code apart would drop the kernels.
+#[test]
+#[ignore = "needs lld"]
+fn lld_links_objects_and_libraries_for_macos_and_msvc() {
+    let darwin = "-flavor darwin -platform_version macos 11.0 11.0 -dead_strip -e _m_run -u _m_weights -o linked";
+    let msvc = "-flavor link /subsystem:console /opt:ref /entry:m_run /include:m_weights /out:linked";
+    for (triple, cpu, flags) in [
+        ("aarch64-apple-darwin", "armv8-a+dotprod", format!("{darwin} -arch arm64")),
+        ("x86_64-apple-darwin", "x86-64-v3", format!("{darwin} -arch x86_64")),
+        ("x86_64-pc-windows-msvc", "x86-64-v3", format!("{msvc} /machine:x64")),
+    ] {
+        let compiled = compile(&convolutions(), Target::new(Some(triple), Some(cpu)).unwrap());
+        let folder = tempdir().unwrap();
+        compiled.write_object("m", Weights::Embedded, File::create(folder.path().join("m.o")).unwrap()).unwrap();
+        fs::write(folder.path().join("m.a"), archive(&compiled, "m")).unwrap();
+        for input in ["m.o", "m.a"] {
+            assert_eq!(succeed(Command::new("ld.lld").args(flags.split(' ')).arg(input), folder.path()), "");
+            let linked = fs::read(folder.path().join("linked")).unwrap();
+            for part in [&compiled.image().code, &compiled.image().weights] {
+                let is_whole = (0..linked.len()).step_by(64).any(|at| linked[at..].starts_with(part));
+                assert!(is_whole, "{triple} {input}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_library_begins_with_an_index_and_is_the_same_each_time() {
+    for (triple, index) in
+        [("aarch64-unknown-none", "/ "), ("x86_64-pc-windows-msvc", "/ "), ("aarch64-apple-darwin", "#1/")]
+    {
+        let build = || archive(&compile(&convolutions(), Target::new(Some(triple), None).unwrap()), "m");
+        let library = build();
+        assert!(library.starts_with(format!("!<arch>\n{index}").as_bytes()) && library == build(), "{triple}");
+        assert!(String::from_utf8_lossy(&library[..160]).contains("m_run\0"), "{triple}");
+        assert_eq!(library[24..36].trim_ascii(), b"0", "{triple}: the date");
+    }
+}
+
+#[test]
+fn a_ram_limit_is_exact_and_names_the_layers_at_the_peak() {
+    let module = module(&[floats(&[16, 8])], |f, x| {
+        let mut x = x[0];
+        for (name, width) in [("narrow", 16), ("wide", 256), ("wider", 512), ("thin", 16), ("last", 4)] {
+            f.set_layer(name);
+            x = f.matmul(x, f.constant(noise(&[f.shape(x)[1], width], 3))?)?;
+        }
+        Ok(vec![x])
+    });
+    let options = CompileOptions::new(Target::new(Some("aarch64-unknown-none"), None).unwrap());
+    let image = castnet::compile(&module, &options).unwrap().into_image();
+    let bundle = &image.functions[0].bundle;
+    let needed = bundle.workspace_size + 16 * (8 + 4) * 4 + bundle.stack_size;
+    assert!(compile_within(&module, &options, needed).is_ok());
+    let Err(RamError::Exceeded { mut peak, .. }) = compile_within(&module, &options, needed - 1) else {
+        panic!("it fits")
+    };
+    // How much scratch memory a kernel takes is its own affair.
+    peak.retain(|(name, _)| name != "scratch");
+    assert_eq!(peak, [("wider".to_owned(), 16 * 512 * 4), ("wide".to_owned(), 16 * 256 * 4)]);
+}
+
+#[test]
+#[cfg(feature = "cli")]
+fn the_command_takes_a_goal_and_writes_nothing_that_does_not_fit() {
+    let folder = tempdir().unwrap();
+    let castnet = |flags: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_castnet"));
+        command.args(["compile", &format!("{ROOT}/examples/digits/digits.onnx"), "-o", "m.a"]);
+        command.args(["--dim", "batch=1", "--target", "aarch64-unknown-none"]).args(flags.split(' '));
+        command.current_dir(&folder).output().unwrap()
+    };
+    let refusal = castnet("--max-ram 0.5K");
+    let message = String::from_utf8_lossy(&refusal.stderr);
+    assert!(message.contains("the limit is 512") && message.contains("Live at the peak"), "{message}");
+    assert_eq!((refusal.status.code(), castnet("--max-ram much").status.code()), (Some(1), Some(2)));
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+
+    let library = |flags| {
+        assert!(castnet(flags).status.success() && folder.path().join("m.h").exists(), "{flags}");
+        fs::read(folder.path().join("m.a")).unwrap()
+    };
+    let small = library("--optimize size");
+    assert!(small == library("--max-ram 1.5MiB") && small.len() < library("--optimize speed --no-winograd").len());
+}

@@ -13,7 +13,7 @@ use castnet_runtime_stub::Image;
 use crate::codegen::{CodegenError, Generator, Tracing};
 use crate::emit::{self, EmitError, Weights};
 use crate::graph::{Function, Graph, GraphError, Module};
-use crate::optimize::PASSES;
+use crate::optimize::{FRUGAL_PASSES, PASSES};
 use crate::program::{Library, LowerOptions, legalize, lower};
 use crate::target::Target;
 
@@ -126,10 +126,11 @@ fn transform(function: &Function, options: &CompileOptions, dumps: &mut Dumps) -
         Ok::<_, CompileError>(graph)
     };
     let mut graph = finish("import", Ok(function.graph.clone()))?;
-    for pass in PASSES.iter().filter(|_| options.optimize) {
+    let for_size = FRUGAL_PASSES.iter().filter(|_| options.target.is_frugal());
+    for pass in PASSES.iter().chain(for_size).filter(|_| options.optimize) {
         graph = finish(pass.name, pass.run(&graph))?;
     }
-    finish("legalize", legalize(&graph))
+    finish("legalize", legalize(&graph, &options.target))
 }
 
 /// Runs the graph passes alone, for a module that will be interpreted. [`compile`] runs them by itself.
@@ -188,7 +189,7 @@ impl Dump {
     /// Every stage, in order: the graph as it came, after each pass and as it is lowered, then the program,
     /// Cranelift's IR and the machine code.
     pub fn all() -> Vec<Self> {
-        let passes = PASSES.iter().map(|pass| pass.name);
+        let passes = PASSES.iter().chain(FRUGAL_PASSES).map(|pass| pass.name);
         ["import"].into_iter().chain(passes).chain(["legalize", "program", "clif", "asm"]).map(Self).collect()
     }
 }

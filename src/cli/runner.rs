@@ -32,8 +32,10 @@ impl Runner {
 
     /// The inputs in the function's order, with seeded values for those that `given` lacks.
     pub fn arguments(&self, given: &Named) -> Result<Vec<Tensor>> {
-        let argument = |(seed, symbol): (u64, &Symbol)| {
-            given.get(&symbol.name).cloned().map_or_else(|| seeded(&symbol.into(), seed), Ok)
+        let argument = |(seed, symbol): (u64, &Symbol)| match given.get(&symbol.name) {
+            Some(tensor) => Ok(tensor.clone()),
+            None if symbol.category == Category::State => Ok(Tensor::zeros(symbol.into())?),
+            None => seeded(&symbol.into(), seed),
         };
         (0..).zip(self.function.bundle().inputs()).map(argument).collect()
     }

@@ -34,6 +34,9 @@ pub(crate) const PASSES: &[Pass] = &[
     Pass { name: "fold-weights", rule: fold::rule },
 ];
 
+/// What follows those when memory counts for more than speed.
+pub(crate) const FRUGAL_PASSES: &[Pass] = &[Pass { name: "fold-byte-padding", rule: padding::rule_for_bytes }];
+
 impl Pass {
     pub fn run(&self, graph: &Graph) -> Result<Graph> {
         rewrite(graph, &self.rule)

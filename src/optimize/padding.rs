@@ -1,18 +1,32 @@
 //! Moves explicit padding into the window that reads it, if the padding holds what the window would have used.
 
 use crate::graph::{Affine, Op, ReduceOp, Result, Rewrite, Value};
+use crate::tensor::Scalar;
 
-pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
+pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
+    let element = rewrite.node.ty.element;
+    match rewrite.node.op {
+        Op::Conv { .. } if element.is_float() => absorb(rewrite, ReduceOp::Sum.identity(element)),
+        Op::Pool { op, .. } => absorb(rewrite, op.identity(element)),
+        _ => Ok(None),
+    }
+}
+
+/// The same for a convolution of bytes, whose padding the fast kernel needs in memory and the small one does not.
+pub(super) fn rule_for_bytes(rewrite: &Rewrite) -> Result<Option<Value>> {
+    match (&rewrite.node.op, rewrite.inputs) {
+        (Op::Conv { .. }, &[_, _, fill]) if let Some(fill) = rewrite.builder.uniform(fill) => absorb(rewrite, fill),
+        _ => Ok(None),
+    }
+}
+
+fn absorb(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, neutral: Scalar) -> Result<Option<Value>> {
     let mut op = node.op.clone();
-    let (window, combine) = match &mut op {
-        Op::Conv { window, .. } if node.ty.element.is_float() => (window, ReduceOp::Sum),
-        Op::Pool { window, op } => (window, *op),
-        _ => return Ok(None),
-    };
+    let (Op::Conv { window, .. } | Op::Pool { window, .. }) = &mut op else { unreachable!("it has a window") };
     let padded = b.node(inputs[0]);
     let (Op::View(view), &[x, fill]) = (&padded.op, &padded.inputs[..]) else { return Ok(None) };
     let (source, rank) = (b.shape(x), view.shape.len());
-    if source.len() != rank || b.uniform(fill) != Some(combine.identity(node.ty.element)) {
+    if source.len() != rank || b.uniform(fill) != Some(neutral) {
         return Ok(None);
     }
     for (axis, coordinate) in view.coordinates.iter().enumerate() {

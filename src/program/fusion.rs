@@ -124,7 +124,11 @@ impl Fusion {
             if is_movement(node) {
                 owners[v] = (roles[v] == Role::Inlined && readers.len() == 1).then_some(owner);
             } else if matches!(node.op, Op::Map(_) | Op::Gather) {
-                if sizes[root] < MAX_INLINED && (owner.is_direct || !follows_product[v]) {
+                // A kernel has one host. What comes from another product is stored, at best where it has become bytes.
+                let is_narrowed =
+                    node.ty.element.size() < graph[node.inputs[0]].ty.element.size() && node.ty.element.is_integer();
+                let is_misplaced = follows_product[v] && (!owner.is_direct || (is_narrowed && hosts[root].is_some()));
+                if sizes[root] < MAX_INLINED && !is_misplaced {
                     (roles[v], owners[v]) = (Role::Inlined, Some(owner));
                     sizes[root] += 1;
                 }

@@ -7,17 +7,19 @@ use std::cell::Cell;
 
 use crate::graph::{Builder, Graph, Op, ReduceOp, Result, Rewrite, Value, View, rewrite};
 use crate::kernel::WORD;
+use crate::target::Target;
 use crate::tensor::{ElementType, TensorType};
 
-pub(crate) fn legalize(graph: &Graph) -> Result<Graph> {
+pub(crate) fn legalize(graph: &Graph, target: &Target) -> Result<Graph> {
     // An expansion can itself hold nodes that need rewriting.
     let changed = Cell::new(false);
-    let graph =
-        rewrite(graph, &|node| rule(node).inspect(|replacement| changed.set(changed.get() || replacement.is_some())))?;
-    if changed.get() { legalize(&graph) } else { Ok(graph) }
+    let graph = rewrite(graph, &|node| {
+        rule(node, target).inspect(|replacement| changed.set(changed.get() || replacement.is_some()))
+    })?;
+    if changed.get() { legalize(&graph, target) } else { Ok(graph) }
 }
 
-fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
+fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, target: &Target) -> Result<Option<Value>> {
     let is_f32 = node.ty.element == ElementType::F32;
     let is_empty = |operand: usize| b.ty(inputs[operand]).is_empty();
     Ok(Some(match &node.op {
@@ -35,7 +37,7 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Va
             let cropping: Vec<[i64; 2]> = padding.iter().map(|pair| pair.map(|amount| -(amount as i64))).collect();
             b.pad(b.unview(inputs[0], inner, &larger)?, &cropping, 0)?
         }
-        Op::Dot | Op::Conv { .. } if suits_byte_kernel(b, &node.op, inputs) => return Ok(None),
+        Op::Dot | Op::Conv { .. } if suits_byte_kernel(b, &node.op, inputs, target) => return Ok(None),
         Op::Pool { op: ReduceOp::Min | ReduceOp::Max, window } if node.ty.element.bits() == 8 && window.len() <= 2 => {
             b.cast(b.apply(node.op.clone(), &[b.cast(inputs[0], ElementType::F32)?])?, node.ty.element)?
         }
@@ -53,12 +55,13 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Va
 }
 
 /// Whether a product is of bytes by constant weights, and sums whole words.
-fn suits_byte_kernel(b: &Builder, op: &Op, inputs: &[Value]) -> bool {
+fn suits_byte_kernel(b: &Builder, op: &Op, inputs: &[Value], target: &Target) -> bool {
     let (graph, shape) = (b.graph(), b.shape(inputs[1]));
     let has_words = match op {
         Op::Conv { window, groups } if (1..=2).contains(&window.len()) => {
             let across = window[window.len() - 1];
-            let is_one_run = *groups == 1 && across.dilation == 1 && window.iter().all(|axis| axis.padding == [0, 0]);
+            let is_in_memory = target.is_frugal() || window.iter().all(|axis| axis.padding == [0, 0]);
+            let is_one_run = *groups == 1 && across.dilation == 1 && is_in_memory;
             shape[1].is_multiple_of(WORD) || (is_one_run && (across.size * shape[1]).is_multiple_of(WORD))
         }
         _ => *op == Op::Dot && shape[shape.len() - 2].is_multiple_of(WORD),

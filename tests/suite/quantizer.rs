@@ -53,9 +53,7 @@ fn no_floats_are_stored_between_layers() {
     let model = jit(&quantized, &host());
     let stored = model.functions()[0].bundle.symbols.iter().filter(|symbol| symbol.category == Category::Activation);
     let elements: Vec<_> = stored.map(|symbol| TensorType::from(symbol).element).collect();
-    // Where two products are added, fusion stores the sums of the first and quantizes them in the second's epilogue.
-    let wide: Vec<_> = elements.iter().filter(|&&element| element != ElementType::U8).collect();
-    assert!(elements.len() >= 7 && matches!(wide[..], [] | [ElementType::I32]), "{elements:?}");
+    assert!(elements.len() >= 7 && elements.iter().all(|&element| element == ElementType::U8), "{elements:?}");
 }
 
 #[test]

@@ -24,8 +24,6 @@ pub(super) struct Operation {
     /// `None` stands for an optional input that is left out.
     pub inputs: Vec<Option<usize>>,
     pub outputs: Vec<usize>,
-    /// Tensors that only give the scales of values inside the operator.
-    pub intermediates: Vec<usize>,
     /// The position of its table of options.
     pub options: Option<usize>,
     pub custom_options: Bytes,
@@ -116,7 +114,6 @@ fn read_operation(file: &Bytes, table: Table, codes: &[Code], tensors: usize) ->
         code: code.clone(),
         inputs: table.numbers(1)?.into_iter().map(input).collect::<Result<_>>()?,
         outputs: read_indices(table, 2, tensors)?,
-        intermediates: read_indices(table, 8, tensors)?,
         options: table.table(4)?.or(table.table(12)?).map(|options| options.position),
         custom_options: read_bytes(file, table, [5, 9, 10])?,
     })

@@ -134,7 +134,7 @@ mod prelude {
     pub(super) use crate::import::error::bail;
     pub(super) use crate::import::tflite::fixed_point::{self, Codes, Multiplier, rescale};
     pub(super) use crate::import::tflite::node::Node;
-    pub(super) use crate::tensor::{ElementType, Tensor, TensorType};
+    pub(super) use crate::tensor::{ElementType, Tensor};
 }
 
 #[cfg(test)]

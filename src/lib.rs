@@ -20,6 +20,7 @@ mod describe;
 mod diagnose;
 mod execute;
 
+pub mod build_script;
 pub mod runtime;
 
 pub use castnet_runtime_stub as stub;

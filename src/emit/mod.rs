@@ -5,10 +5,12 @@
 mod header;
 mod names;
 mod object;
+mod rust;
 
 pub(crate) use header::header;
 pub use names::symbol_prefix;
 pub(crate) use object::object;
+pub(crate) use rust::rust;
 
 /// Where an object's weights go.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,11 +2,16 @@
 
 use std::ops::RangeInclusive;
 
+use castnet_runtime_stub::Architecture;
+
 use super::plane::Plane;
 use crate::target::Target;
 
 /// Enough rows that a tiling is not chosen for how well it divides them.
 const MANY_ROWS: usize = 840;
+
+/// Enough accumulators to keep four pipes busy, and few enough to leave a requantizing epilogue its registers.
+const MOST_ARM_SUMS: usize = 20;
 
 /// The shape of a matmul's tiles: `rows` by `vectors` accumulators stay in registers through the whole sum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -105,7 +110,10 @@ fn most_rows(target: &Target, vectors: usize, spare: usize) -> usize {
     // Cranelift's allocator needs slack, and without a multiply-add so does each product.
     let slack = if target.lanes() > 4 { spare } else { 2 + spare.max(usize::from(!target.has_fma())) };
     // Beside the accumulators there is a row of the panel and one element of the left side.
-    ((target.vector_registers() - slack - 1).saturating_sub(vectors) / vectors).clamp(1, 14)
+    let sums = (target.vector_registers() - slack - 1).saturating_sub(vectors);
+    // A sum that Cranelift spills to make room for the epilogue is spilled in the inner loop too.
+    let is_arm = target.processor().architecture == Architecture::Aarch64;
+    (if is_arm { sums.min(MOST_ARM_SUMS) } else { sums } / vectors).clamp(1, 14)
 }
 
 /// The cycles that one step of the sum takes in an average tile, on a core that starts two multiply-adds and two

@@ -40,8 +40,14 @@ fn kernel_kinds(module: &Module, target: Target) -> Vec<String> {
         .collect()
 }
 
-/// Checks `layer` on bytes of this shape, whose zero point is a constant or an input. It must run on a byte kernel.
-fn check(seed: u64, shape: &[usize], layer: impl FnOnce(&FunctionBuilder, &mut Rng, Value) -> Outcome) {
+pub struct Problem {
+    pub module: Module,
+    pub inputs: [Tensor; 2],
+    has_constant_zero: bool,
+}
+
+/// `layer` on bytes of this shape, whose zero point is a constant or an input.
+fn problem(seed: u64, shape: &[usize], layer: impl FnOnce(&FunctionBuilder, &mut Rng, Value) -> Outcome) -> Problem {
     let rng = &mut Rng::with_seed(seed);
     let element = pick(rng, &[U8, I8]);
     let (inputs, is_known) = ([codes(rng, element, shape), codes(rng, element, &[])], rng.u8(..4) > 0);
@@ -49,9 +55,16 @@ fn check(seed: u64, shape: &[usize], layer: impl FnOnce(&FunctionBuilder, &mut R
         let zero = if is_known { f.constant(inputs[1].clone())? } else { x[1] };
         Ok(vec![layer(f, rng, centered(f, x[0], zero)?)?])
     });
-    assert_agrees(&module, &inputs);
-    let kinds = kernel_kinds(&module, Target::host().unwrap());
-    assert!(!is_known || kinds.iter().any(|kind| kind.ends_with("_int8")), "seed {seed}: {kinds:?}");
+    Problem { module, inputs, has_constant_zero: is_known }
+}
+
+/// With a constant zero point, the layer must also run on a byte kernel.
+fn check(problems: impl Iterator<Item = Problem>) {
+    for (seed, Problem { module, inputs, has_constant_zero }) in problems.enumerate() {
+        assert_agrees(&module, &inputs);
+        let kinds = kernel_kinds(&module, Target::host().unwrap());
+        assert!(!has_constant_zero || kinds.iter().any(|kind| kind.ends_with("_int8")), "seed {seed}: {kinds:?}");
+    }
 }
 
 fn window(rng: &mut Rng, rank: usize) -> Vec<WindowAxis> {
@@ -64,21 +77,24 @@ fn window(rng: &mut Rng, rank: usize) -> Vec<WindowAxis> {
     (0..rank).map(axis).collect()
 }
 
-#[test]
-fn matrix_products_are_exact() {
-    for seed in 0..40 {
+pub fn matrix_products() -> impl Iterator<Item = Problem> {
+    (0..40).map(|seed| {
         let rng = &mut Rng::with_seed(seed);
         let [rows, depth, columns] = [&[1, 5, 29][..], &[1, 3, 8, 67], &[1, 7, 16, 83]].map(|sizes| pick(rng, sizes));
         let batch = vec![2; rng.usize(..2)];
-        check(seed, &[2, rows, depth], |f, rng, x| {
+        problem(seed, &[2, rows, depth], |f, rng, x| {
             f.matmul(x, weights(f, rng, &[&batch[..], &[depth, columns]].concat(), &[columns])?)
-        });
-    }
+        })
+    })
 }
 
 #[test]
-fn convolutions_are_exact_at_their_borders_and_for_any_depth() {
-    for seed in 0..90 {
+fn matrix_products_are_exact() {
+    check(matrix_products());
+}
+
+pub fn convolutions() -> impl Iterator<Item = Problem> {
+    (0..90).map(|seed| {
         let rng = &mut Rng::with_seed(seed);
         let (rank, groups) = (pick(rng, &[1, 2, 2]), pick(rng, &[1, 1, 1, 2, 19]));
         let [depth, columns] = if groups == 19 {
@@ -91,15 +107,22 @@ fn convolutions_are_exact_at_their_borders_and_for_any_depth() {
         let filter: Vec<usize> =
             [groups * columns, depth].into_iter().chain(window.iter().map(|axis| axis.size)).collect();
         let zeros = [&filter[..1], &vec![1; rank + 1][..]].concat();
-        check(seed, &shape, |f, rng, x| f.conv(x, weights(f, rng, &filter, &zeros)?, &window, groups));
-    }
+        problem(seed, &shape, |f, rng, x| f.conv(x, weights(f, rng, &filter, &zeros)?, &window, groups))
+    })
+}
+
+#[test]
+fn convolutions_are_exact_at_their_borders_and_for_any_depth() {
+    check(convolutions());
+}
+
+pub fn window_sums() -> impl Iterator<Item = Problem> {
+    (0..12).map(|seed| problem(seed, &[1, 21, 7, 9], |f, rng, x| f.pool(ReduceOp::Sum, x, &window(rng, 2))))
 }
 
 #[test]
 fn sums_of_windows_are_exact() {
-    for seed in 0..12 {
-        check(seed, &[1, 21, 7, 9], |f, rng, x| f.pool(ReduceOp::Sum, x, &window(rng, 2)));
-    }
+    check(window_sums());
 }
 
 /// The scales are powers of two, so floats and integers agree exactly.

@@ -1,5 +1,7 @@
 //! The integration tests. They share one binary, because each binary links Cranelift.
 
+#[cfg(feature = "cli")]
+mod build_systems;
 mod bytes;
 #[cfg(feature = "cli")]
 mod cli;
@@ -8,6 +10,7 @@ mod cli_quantize;
 #[cfg(feature = "cli")]
 mod cli_train;
 mod composites;
+mod cross;
 mod differential;
 #[cfg(feature = "cli")]
 mod examples;

@@ -6,6 +6,7 @@
 mod generate;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -38,11 +39,16 @@ fn check(seed: u64, case: &Case, pool: &Arc<ThreadPool>) {
     }
 }
 
+/// The seeds that `CASTNET_SEEDS` names, or else the `usual` ones.
+pub fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(seeds) = std::env::var("CASTNET_SEEDS") else { return usual };
+    let (first, end) = seeds.split_once("..").unwrap();
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
 #[test]
 fn random_graphs_give_one_answer() {
-    let seeds = std::env::var("CASTNET_SEEDS").unwrap_or("0..600".to_owned());
-    let (first, end) = seeds.split_once("..").unwrap();
-    let (first, end) = (first.parse::<u64>().unwrap(), end.parse().unwrap());
+    let Range { start: first, end } = seeds(0..600);
     let pool = Arc::new(ThreadPool::new(3).unwrap());
     let (mut made, mut discarded, mut failed) = (BTreeMap::new(), 0, Vec::new());
     for seed in first..end {

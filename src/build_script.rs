@@ -1,0 +1,164 @@
+//! Compiles a model from a Cargo build script, and links it into the crate.
+//!
+//! ```no_run
+//! // build.rs
+//! use castnet::{CompileOptions, ImportOptions, build_script};
+//!
+//! let module = build_script::import("model.onnx", &ImportOptions::default())?;
+//! let compiled = castnet::compile(&module, &CompileOptions::new(build_script::target(None)?))?;
+//! build_script::link(&compiled, "model")?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The crate then has `mod model { include!(concat!(env!("OUT_DIR"), "/model.rs")); }`, which [`bindings`] describes.
+//! It needs castnet only as a build dependency.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use crate::{Compiled, EmitError, ImportError, ImportOptions, ModelFile, Module, Target, TargetError, Weights, emit};
+
+/// Why a step of a build script failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// A variable that Cargo gives to build scripts is missing.
+    #[error("{0} is not set: call this from a build script")]
+    Variable(&'static str),
+    /// Code for the target may not use the registers that a model needs.
+    #[error("{0} leaves the vector registers off: if your program switches them on, name its processor")]
+    SoftFloat(String),
+    /// castnet cannot compile for the target.
+    #[error(transparent)]
+    Target(#[from] TargetError),
+    /// The object or the bindings could not be made.
+    #[error(transparent)]
+    Emit(#[from] EmitError),
+    /// A file could not be written.
+    #[error("cannot write {}: {cause}", path.display())]
+    Write {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+}
+
+/// Imports a model, and has Cargo run the script again when it changes.
+///
+/// The files beside it whose names begin with its own, such as `model.onnx.data`, are watched too. For external data
+/// under another name, print `cargo::rerun-if-changed` yourself.
+pub fn import(path: impl AsRef<Path>, options: &ImportOptions) -> Result<Module, ImportError> {
+    let path = path.as_ref();
+    let model = ModelFile::open(path)?;
+    for file in namesakes(path).map_err(|cause| ImportError::Read { path: path.to_owned(), cause })? {
+        println!("cargo::rerun-if-changed={}", file.display());
+    }
+    model.import(options)
+}
+
+/// The file, and those beside it whose names begin with its own.
+fn namesakes(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let (folder, name) = (Path::new(".").join(path).with_file_name(""), path.file_name().unwrap_or_default());
+    let mut files = vec![path.to_owned()];
+    for entry in fs::read_dir(folder)? {
+        let other = entry?.file_name();
+        if other != name && other.as_encoded_bytes().starts_with(name.as_encoded_bytes()) {
+            files.push(path.with_file_name(other));
+        }
+    }
+    Ok(files)
+}
+
+/// The target that Cargo is building for, with a processor as [`Target::new`] takes it.
+///
+/// Without `cpu` it is the architecture's baseline, which on x86-64 is `x86-64-v2`, or a later processor if
+/// `-C target-cpu` or `-C target-feature` promises all of that one's extensions.
+pub fn target(cpu: Option<&str>) -> Result<Target, BuildError> {
+    let triple = variable("TARGET")?;
+    let features = std::env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
+    let cpu = match cpu {
+        Some(cpu) => Some(cpu),
+        None => promised_processor(&triple, &features)?,
+    };
+    Ok(Target::new(Some(&triple), cpu)?)
+}
+
+/// The best processor whose extensions are all among rustc's `features`, if it is better than the baseline.
+fn promised_processor(triple: &str, features: &str) -> Result<Option<&'static str>, BuildError> {
+    const V3: &str = "avx2,bmi1,bmi2,f16c,fma,lzcnt,popcnt";
+    const V4: &str = "avx512bw,avx512cd,avx512dq,avx512f,avx512vl";
+    const PROCESSORS: &[(&str, &[&str])] = &[
+        ("x86-64-v4+vnni", &[V3, V4, "avx512vnni"]),
+        ("x86-64-v4", &[V3, V4]),
+        ("x86-64-v3+avxvnni", &[V3, "avxvnni"]),
+        ("x86-64-v3", &[V3]),
+        ("armv8-a+dotprod", &["dotprod"]),
+    ];
+    let has = |wanted: &str| wanted.split(',').all(|wanted| features.split(',').any(|feature| feature == wanted));
+    if (triple.starts_with("x86_64") && !has("sse2")) || (triple.starts_with("aarch64") && !has("neon")) {
+        return Err(BuildError::SoftFloat(triple.to_owned()));
+    }
+    Ok(PROCESSORS.iter().find(|(_, needs)| needs.iter().copied().all(has)).map(|&(name, _)| name))
+}
+
+/// Has Cargo link the model with symbols that begin with `name`, and writes its [`bindings`] to `OUT_DIR/NAME.rs`.
+pub fn link(compiled: &Compiled, name: &str) -> Result<(), BuildError> {
+    let (folder, source) = (PathBuf::from(variable("OUT_DIR")?), bindings(compiled, name)?);
+    write(&folder.join(format!("{name}.rs")), |out| out.write_all(source.as_bytes()))?;
+    let file = format!("libcastnet_{name}.a");
+    write(&folder.join(&file), |out| compiled.write_archive(name, Weights::Embedded, out).map_err(io::Error::other))?;
+    println!("cargo::rustc-link-search=native={}", folder.display());
+    println!("cargo::rustc-link-lib=static=castnet_{name}");
+    Ok(())
+}
+
+/// The `no_std` Rust source that calls the object with this name and [embedded](Weights::Embedded) weights.
+///
+/// | Item | Meaning |
+/// | --- | --- |
+/// | `infer(in_x, .., out_y, .., workspace)` | Runs the model on the calling thread. Each tensor is a flat array, with the element types of the C header |
+/// | `Workspace` | Aligned memory for one run at a time. `Workspace::new()` is `const`, so a large one can be a `static` |
+/// | `Error` | The [`Status`](crate::Status) of a run that stopped |
+/// | `IN_X_NAME`, `_SHAPE`, `_LENGTH`, `_SCALE`, `_ZERO_POINT` | For the input `x`. Outputs have `OUT` |
+/// | `STACK_SIZE` | Bytes |
+///
+/// Several functions share `Error`, and each has the rest in a module such as `function_encode`.
+pub fn bindings(compiled: &Compiled, name: &str) -> Result<String, EmitError> {
+    emit::rust(compiled.image(), name)
+}
+
+fn variable(name: &'static str) -> Result<String, BuildError> {
+    std::env::var(name).map_err(|_| BuildError::Variable(name))
+}
+
+fn write(path: &Path, contents: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<(), BuildError> {
+    let written =
+        File::create(path).map(BufWriter::new).and_then(|mut out| contents(&mut out).and_then(|()| out.flush()));
+    written.map_err(|cause| BuildError::Write { path: path.to_owned(), cause })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_processor_is_chosen_only_if_all_its_extensions_are_promised() {
+        let x86 = |features: &str| promised_processor("x86_64-unknown-linux-gnu", features).unwrap();
+        assert_eq!(x86("fxsr,sse,sse2"), None);
+        assert_eq!(x86("avx,avx2,avx512f,sse2"), None);
+        assert_eq!(x86("avx2,avx512f,bmi1,bmi2,f16c,fma,lzcnt,popcnt,sse2"), Some("x86-64-v3"));
+        assert_eq!(promised_processor("aarch64-apple-darwin", "dotprod,neon").unwrap(), Some("armv8-a+dotprod"));
+        assert!(promised_processor("aarch64-unknown-none-softfloat", "").is_err());
+    }
+
+    #[test]
+    fn external_data_is_watched_with_its_model() {
+        let folder = tempfile::tempdir().unwrap();
+        let files = ["a.onnx", "a.onnx.data", "b.onnx"].map(|name| folder.path().join(name));
+        files.iter().for_each(|file| fs::write(file, "").unwrap());
+        assert_eq!(namesakes(&files[0]).unwrap(), files[..2]);
+        assert_eq!(namesakes(Path::new("Cargo.toml")).unwrap(), [Path::new("Cargo.toml")]);
+    }
+}

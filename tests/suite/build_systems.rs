@@ -1,0 +1,136 @@
+//! Models that Cargo and CMake compile, and the Rust bindings.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use castnet::ElementType::{F32, I64};
+use castnet::{CompileOptions, Module, Target, TensorType, Weights, build_script, compile};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const MODEL: &str = "examples/digits/digits.onnx";
+const SEVEN: &str = "The digit is 7.\n";
+
+fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+const NAMES: [&str; 6] = ["", "in.1", "IN_1", "self", "*/ \"{}\"\\\n\u{202e}", "größe"];
+
+/// Two functions whose names differ only in case: a sum of the scalars `NAMES`, and a look-up that can fail.
+fn awkward_module() -> Module {
+    let mut module = Module::new();
+    let mut f = module.function("type");
+    let terms = NAMES.map(|name| f.input(name, TensorType::new(F32, [])).unwrap());
+    let sum = terms.into_iter().reduce(|sum, term| f.add(f.mul(sum, 2.0).unwrap(), term).unwrap());
+    f.output("workspace", sum.unwrap()).unwrap();
+    f.finish().unwrap();
+
+    let mut f = module.function("Type");
+    let index = f.input("index", TensorType::new(I64, [2])).unwrap();
+    f.output("checked", f.checked_index(index, 3).unwrap()).unwrap();
+    f.finish().unwrap();
+    module
+}
+
+#[test]
+fn bindings_take_any_names_and_return_a_status_as_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let compiled = compile(&awkward_module(), &CompileOptions::new(Target::host().unwrap())).unwrap();
+    compiled.write_object("fn", Weights::Embedded, File::create(path("model.o")).unwrap()).unwrap();
+    fs::write(path("model.rs"), build_script::bindings(&compiled, "fn").unwrap()).unwrap();
+    let main = r#"
+        mod model;
+        use model::{function_type as sum, function_type_2 as look_up};
+
+        fn main() {
+            let (mut total, mut checked) = ([0.0], [0; 2]);
+            sum::infer(&[1.0], &[0.0], &[1.0], &[1.0], &[0.0], &[0.0], &mut total, &mut sum::Workspace::new()).unwrap();
+            assert_eq!((total, align_of::<sum::Workspace>()), ([44.0], 64));
+            let mut workspace = look_up::Workspace::new();
+            assert_eq!(look_up::infer(&[2, 1], &mut checked, &mut workspace), Ok(()));
+            assert_eq!((checked, look_up::OUT_CHECKED_SHAPE), ([2i64, 1], [2]));
+            assert_eq!(look_up::infer(&[2, 3], &mut checked, &mut workspace), Err(model::Error::IndexOutOfRange));
+            print!("{}", sum::IN_2_NAME);
+        }"#;
+    fs::write(path("main.rs"), main).unwrap();
+    output(Command::new("rustc").current_dir(&folder).args([
+        "--edition=2024",
+        "-Dwarnings",
+        "-Clink-arg=model.o",
+        "main.rs",
+    ]));
+    assert_eq!(output(&mut Command::new(path("main"))), NAMES[4]);
+}
+
+/// Copies the digits model and these files of the project into `root`.
+fn copy_example(root: &Path, files: &[&str]) {
+    for file in files.iter().chain(&[MODEL, "examples/digits/seven.txt"]) {
+        fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
+        fs::write(root.join(file), fs::read(Path::new(ROOT).join(file)).unwrap()).unwrap();
+    }
+}
+
+fn assert_rebuilds_only_after_a_change(root: &Path, mut builds: impl FnMut() -> bool) {
+    assert_eq!([builds(), builds()], [true, false]);
+    copy_example(root, &[]);
+    assert_eq!([builds(), builds()], [true, false]);
+}
+
+#[test]
+#[ignore = "builds castnet again, as a build dependency"]
+fn cargo_compiles_the_model_again_only_when_it_changes() {
+    // The folder stays, so that the dependencies are built once.
+    let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cargo");
+    let files =
+        ["Cargo.toml", "build.rs", "src/lib.rs", "src/main.rs"].map(|file| format!("examples/build-script/{file}"));
+    copy_example(&root, &files.each_ref().map(String::as_str));
+    let (manifest, folder) = (root.join(&files[0]), root.join("examples/build-script"));
+    fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace("\"../..\"", &format!("{ROOT:?}"))).unwrap();
+    fs::copy(Path::new(ROOT).join("Cargo.lock"), folder.join("Cargo.lock")).unwrap();
+    assert_rebuilds_only_after_a_change(&root, || {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.current_dir(&folder).env("CARGO_PROFILE_DEV_DEBUG", "false");
+        let printed = output(cargo.args(["run", "--offline", "--target-dir=target", "--message-format=json"]));
+        assert!(printed.ends_with(SEVEN));
+        printed.contains("\"fresh\":false")
+    });
+}
+
+/// Configures a copy of the CMake example in `root`, and gives the command that builds it in `root/build`.
+fn configure(root: &Path, flags: &[&str]) -> Command {
+    copy_example(
+        root,
+        &[
+            "cmake/Castnet.cmake",
+            "examples/cmake/CMakeLists.txt",
+            "examples/cmake/aarch64-linux.cmake",
+            "examples/digits/main.c",
+        ],
+    );
+    let castnet = concat!("-DCASTNET_EXECUTABLE=", env!("CARGO_BIN_EXE_castnet"));
+    output(Command::new("cmake").current_dir(root).args(["-S", "examples/cmake", "-B", "build", castnet]).args(flags));
+    let mut build = Command::new("cmake");
+    build.current_dir(root).args(["--build", "build"]);
+    build
+}
+
+#[test]
+#[ignore = "needs cmake and make"]
+fn cmake_compiles_the_model_again_only_when_it_changes() {
+    let root = tempfile::Builder::new().prefix("with space").tempdir().unwrap();
+    let mut build = configure(root.path(), &[]);
+    assert_rebuilds_only_after_a_change(root.path(), || output(&mut build).contains("Compiling the model digits"));
+    assert_eq!(output(&mut Command::new(root.path().join("build/classify"))), SEVEN);
+}
+
+#[test]
+#[ignore = "needs cmake, make, qemu-user and gcc-aarch64-linux-gnu"]
+fn cmake_compiles_the_model_for_the_toolchain() {
+    let root = tempfile::tempdir().unwrap();
+    output(&mut configure(root.path(), &["--toolchain", "aarch64-linux.cmake"]));
+    assert_eq!(output(Command::new("qemu-aarch64").arg(root.path().join("build/classify"))), SEVEN);
+}

@@ -1,0 +1,238 @@
+//! Code for Arm and RISC-V: it agrees with the interpreter under QEMU, and Arm's tiles stay in registers.
+
+use std::fmt::Write as _;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use castnet::ElementType::{I8, I32};
+use castnet::graph::{ScalarOp, WindowAxis};
+use castnet::stub::abi::ALIGNMENT;
+use castnet::{CompileOptions, Compiled, Goal, Module, Target, Tensor, TensorType, Weights, compile, interpret};
+
+use crate::support::{floats, mismatch, module, noise};
+use crate::{bytes, differential};
+
+#[derive(Clone, Copy)]
+struct Machine {
+    triple: &'static str,
+    cpu: &'static str,
+    /// As the cross compiler and QEMU spell it.
+    architecture: &'static str,
+    /// A core that has no more than `cpu` promises.
+    core: &'static str,
+}
+
+const ARM: Machine =
+    Machine { triple: "aarch64-unknown-linux-gnu", cpu: "armv8-a", architecture: "aarch64", core: "cortex-a53" };
+const ARM_DOTPROD: Machine = Machine { cpu: "armv8-a+dotprod", core: "cortex-a76", ..ARM };
+const RISCV: Machine =
+    Machine { triple: "riscv64gc-unknown-linux-gnu", cpu: "rv64gc", architecture: "riscv64", core: "sifive-u54" };
+
+impl Machine {
+    fn options(self, goal: Goal) -> CompileOptions {
+        CompileOptions::new(Target::new(Some(self.triple), Some(self.cpu)).unwrap().with_goal(goal))
+    }
+
+    fn tool(self, name: &str, folder: &Path) -> Command {
+        let mut command = Command::new(format!("{}-linux-gnu-{name}", self.architecture));
+        command.current_dir(folder);
+        command
+    }
+}
+
+fn output(command: &mut Command) -> Vec<u8> {
+    let output = command.output().unwrap();
+    let complaints = String::from_utf8_lossy(&output.stderr);
+    let last: Vec<&str> = complaints.lines().rev().take(4).collect();
+    assert!(output.status.success(), "{:?}: {}: {last:?}", command.get_program(), output.status);
+    output.stdout
+}
+
+fn write_object(compiled: &Compiled, name: &str, folder: &Path) -> String {
+    let file = format!("{name}.o");
+    compiled.write_object(name, Weights::Embedded, File::create(folder.join(&file)).unwrap()).unwrap();
+    file
+}
+
+struct Problem {
+    title: String,
+    module: Module,
+    optimize: bool,
+    inputs: Vec<Tensor>,
+    expected: Vec<Tensor>,
+    tolerances: Vec<f64>,
+}
+
+fn problems() -> Vec<Problem> {
+    let problem = |title, module: Module, optimize, inputs: Vec<Tensor>, tolerances| {
+        let expected = interpret(&module.functions()[0], &inputs).unwrap();
+        Problem { title, module, optimize, inputs, expected, tolerances }
+    };
+    let graphs = differential::seeds(0..150).map(|seed| {
+        let case = differential::generate(seed);
+        problem(format!("seed {seed}"), case.module, !seed.is_multiple_of(5), case.inputs, case.tolerances)
+    });
+    let layers = bytes::matrix_products().chain(bytes::convolutions()).chain(bytes::window_sums()).enumerate();
+    let layers = layers.map(|(i, it)| problem(format!("byte layer {i}"), it.module, true, it.inputs.into(), vec![0.0]));
+    graphs.chain(layers).collect()
+}
+
+/// Links all the problems into one program, and gives what it writes: their outputs, one after another.
+fn emulate(machine: Machine, goal: Goal, problems: &[Problem]) -> Vec<u8> {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let (mut declarations, mut rows, mut objects) = (String::new(), String::new(), Vec::new());
+    for (number, Problem { title, module, optimize, .. }) in problems.iter().enumerate() {
+        let mut options = machine.options(goal);
+        options.optimize = *optimize;
+        let compiled = compile(module, &options).unwrap_or_else(|error| panic!("{goal:?}, {title}: {error}"));
+        let (name, bundle) = (format!("m{number}"), &compiled.image().functions[0].bundle);
+        objects.push(write_object(&compiled, &name, folder));
+        let sizes = bundle.io().iter().map(|symbol| symbol.size.to_string()).collect::<Vec<_>>().join(", ");
+        let workspace = bundle.workspace_size.next_multiple_of(ALIGNMENT as u64);
+        let (inputs, io) = (bundle.inputs().len(), bundle.io().len());
+        _ = writeln!(declarations, "extern __typeof__(*((struct model *)0)->run) {name}_run;");
+        _ = writeln!(declarations, "extern const char {name}_weights[];\nconst size_t {name}_sizes[] = {{{sizes}}};");
+        _ = writeln!(rows, "{{{title:?}, {name}_run, {name}_weights, {workspace}, {inputs}, {io}, {name}_sizes}},");
+    }
+    fs::write(folder.join("models.h"), format!("{declarations}struct model models[] = {{\n{rows}{{0}}}};\n")).unwrap();
+    fs::write(folder.join("driver.c"), include_str!("differential/driver.c")).unwrap();
+    output(machine.tool("gcc", folder).args(["-static", "-o", "driver", "driver.c"]).args(objects));
+
+    let inputs: Vec<&[u8]> = problems.iter().flat_map(|problem| &problem.inputs).map(Tensor::bytes).collect();
+    fs::write(folder.join("inputs"), inputs.concat()).unwrap();
+    let mut qemu = Command::new(format!("qemu-{}", machine.architecture));
+    qemu.current_dir(folder).args(["-cpu", machine.core, "./driver"]);
+    output(qemu.stdin(File::open(folder.join("inputs")).unwrap()))
+}
+
+fn assert_agrees_with_the_interpreter(machine: Machine) {
+    let (problems, mut failures) = (problems(), Vec::new());
+    for goal in [Goal::Speed, Goal::Size] {
+        let outputs = emulate(machine, goal, &problems);
+        let mut rest = &outputs[..];
+        for Problem { title, expected, tolerances, .. } in &problems {
+            assert_eq!(expected.len(), tolerances.len());
+            for (expected, &tolerance) in expected.iter().zip(tolerances) {
+                let found = rest.split_off(..expected.bytes().len()).unwrap();
+                let found = Tensor::from_bytes(expected.ty().clone(), found).unwrap();
+                failures.extend(mismatch(&found, expected, tolerance).map(|how| format!("{goal:?}, {title}: {how}")));
+            }
+        }
+        assert!(rest.is_empty());
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+#[ignore = "needs qemu-user and gcc-aarch64-linux-gnu"]
+fn arm_agrees_with_the_interpreter() {
+    assert_agrees_with_the_interpreter(ARM);
+}
+
+#[test]
+#[ignore = "needs qemu-user and gcc-aarch64-linux-gnu"]
+fn arm_with_dot_products_agrees_with_the_interpreter() {
+    assert_agrees_with_the_interpreter(ARM_DOTPROD);
+}
+
+#[test]
+#[ignore = "needs qemu-user and gcc-riscv64-linux-gnu"]
+fn riscv_agrees_with_the_interpreter() {
+    assert_agrees_with_the_interpreter(RISCV);
+}
+
+/// The instructions of each loop that is in a tile and has no loop inside it.
+fn inner_loops(machine: Machine, goal: Goal, module: &Module) -> Vec<Vec<String>> {
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = machine.options(goal);
+    // Winograd's transforms are not products, and hold more values than there are registers.
+    options.winograd = false;
+    let object = write_object(&compile(module, &options).unwrap(), "m", folder.path());
+    let listing = output(machine.tool("objdump", folder.path()).args(["-d", "--no-show-raw-insn", &object]));
+    let (listing, mut loops) = (String::from_utf8(listing).unwrap(), Vec::new());
+    let address = |text: &str| u64::from_str_radix(text.trim(), 16).ok();
+    for tile in listing.split("\n\n").filter(|text| text.lines().next().is_some_and(|name| name.contains("_tile_"))) {
+        let lines = tile.lines().filter_map(|line| line.split_once(":\t"));
+        let code: Vec<(u64, &str)> = lines.map(|(at, text)| (address(at).unwrap(), text)).collect();
+        let mut last_branch = None;
+        for &(at, text) in code.iter().filter(|(_, text)| !text.starts_with("ldr")) {
+            let target = text.split_once(" <").and_then(|(text, _)| address(text.rsplit([' ', '\t']).next()?));
+            let Some(start) = target.filter(|&target| target <= at) else { continue };
+            if last_branch.replace(at).is_none_or(|last| last < start) {
+                loops.push(code.iter().filter(|it| (start..=at).contains(&it.0)).map(|it| it.1.to_owned()).collect());
+            }
+        }
+    }
+    loops
+}
+
+/// Whether an instruction moves a vector register to or from the stack.
+fn is_spill(instruction: &str) -> bool {
+    let (_, operands) = instruction.split_once('\t').unwrap_or_default();
+    (operands.contains("[sp") || operands.contains("[x29")) && !operands.starts_with(['x', 'w'])
+}
+
+/// Products and convolutions whose sizes call for tiles of many shapes, on floats or on bytes.
+fn layers(input: fn(&[usize]) -> TensorType) -> impl Iterator<Item = (String, Module)> {
+    let products = [1, 14, 52]
+        .into_iter()
+        .flat_map(|rows| [4, 8, 12, 20, 64].map(|columns| (vec![rows, 256], vec![256, columns])));
+    let convolutions = [8, 24].map(|columns| (vec![1, 64, 4, 13], vec![columns, 64, 3, 3]));
+    products.chain(convolutions).map(move |(left, right)| {
+        let module = module(&[input(&left)], |f, x| {
+            let same = [WindowAxis { padding: [1, 1], ..WindowAxis::new(3) }; 2];
+            let product = |x, w| if left.len() == 2 { f.matmul(x, w) } else { f.conv(x, w, &same, 1) };
+            let per_column = if left.len() == 2 { vec![right[1]] } else { vec![right[0], 1, 1] };
+            if input(&left).element != I8 {
+                let sums = product(x[0], f.constant(noise(&right, 0))?)?;
+                return Ok(vec![f.max(f.add(sums, f.constant(noise(&per_column, 1))?)?, 0.0)?]);
+            }
+            let series = |ty, first: i32, period: usize| {
+                f.constant(Tensor::from_fn(ty, |at| (first + (at % period) as i32).into()).unwrap())
+            };
+            let centered = |x, zero: i32| f.sub(f.cast(x, I32)?, f.cast(f.scalar(I8, zero)?, I32)?);
+            let mut y = product(centered(x[0], 3)?, centered(series(input(&right), -125, 251)?, 0)?)?;
+            // Requantization, the epilogue that needs the most registers.
+            for (op, first) in [(ScalarOp::Add, 100), (ScalarOp::MulFixed, 1 << 30), (ScalarOp::Shr, 7)] {
+                y = f.map(op, &[y.into(), series(TensorType::new(I32, &per_column[..]), first, 3)?.into()])?;
+            }
+            Ok(vec![f.cast(f.min(f.max(y, -128)?, 127)?, I8)?])
+        });
+        (format!("{left:?} by {right:?}"), module)
+    })
+}
+
+fn assert_no_spill(machine: Machine, input: fn(&[usize]) -> TensorType, multiply: &str) {
+    let mut failures = Vec::new();
+    for (title, module) in layers(input) {
+        for goal in [Goal::Speed, Goal::Size] {
+            let mut loops = inner_loops(machine, goal, &module);
+            loops.retain(|body| body.iter().any(|instruction| instruction.starts_with(multiply)));
+            failures.extend(loops.is_empty().then(|| format!("{goal:?}, {title}: no inner loop has {multiply}")));
+            let spills = loops.iter().flatten().filter(|instruction| is_spill(instruction)).count();
+            failures.extend((spills > 0).then(|| format!("{goal:?}, {title}: {spills} spills")));
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+#[ignore = "needs binutils-aarch64-linux-gnu"]
+fn arm_float_tiles_do_not_spill() {
+    assert_no_spill(ARM, floats, "fmla");
+}
+
+/// Without `sdot`, products of 16 bits are added in pairs. The multiplication alone would match an epilogue too.
+#[test]
+#[ignore = "needs binutils-aarch64-linux-gnu"]
+fn arm_byte_tiles_do_not_spill() {
+    assert_no_spill(ARM, |shape| TensorType::new(I8, shape), "addp");
+}
+
+#[test]
+#[ignore = "needs binutils-aarch64-linux-gnu"]
+fn arm_dot_product_tiles_do_not_spill() {
+    assert_no_spill(ARM_DOTPROD, |shape| TensorType::new(I8, shape), "sdot");
+}

@@ -1,4 +1,4 @@
-//! The processor that this program runs on: what it has, and how it is made to see new code.
+//! The processor that this program runs on: what it has, and whether it can run some code.
 
 use crate::{Architecture, Convention, Features, Processor, StreamError};
 
@@ -8,15 +8,18 @@ impl Processor {
         if cfg!(not(all(target_pointer_width = "64", target_endian = "little"))) {
             return None;
         }
-        let architecture = cfg_select! {
-            target_arch = "x86_64" => { Some(Architecture::X86_64) }
-            target_arch = "aarch64" => { Some(Architecture::Aarch64) }
-            target_arch = "riscv64" => { Some(Architecture::Riscv64) }
-            _ => { None }
+        let architecture = if cfg!(target_arch = "x86_64") {
+            Architecture::X86_64
+        } else if cfg!(target_arch = "aarch64") {
+            Architecture::Aarch64
+        } else if cfg!(target_arch = "riscv64") {
+            Architecture::Riscv64
+        } else {
+            return None;
         };
         let windows = cfg!(any(windows, target_os = "uefi", target_os = "cygwin"));
         let convention = if windows { Convention::Windows } else { Convention::Standard };
-        architecture.map(|architecture| Self { architecture, convention, features: features() })
+        Some(Self { architecture, convention, features: features() })
     }
 
     /// Checks that code with these needs can run on this processor.
@@ -41,10 +44,10 @@ impl Processor {
 /// Only an operating system may read Arm's feature registers. Without one, what the program was built for counts.
 #[cfg(not(target_arch = "x86_64"))]
 fn features() -> Features {
-    let has_dotprod = cfg_select! {
-        all(target_arch = "aarch64", feature = "std") => { std::arch::is_aarch64_feature_detected!("dotprod") }
-        _ => { cfg!(target_feature = "dotprod") }
-    };
+    #[cfg(all(target_arch = "aarch64", feature = "std"))]
+    let has_dotprod = std::arch::is_aarch64_feature_detected!("dotprod");
+    #[cfg(not(all(target_arch = "aarch64", feature = "std")))]
+    let has_dotprod = cfg!(target_feature = "dotprod");
     if has_dotprod { Features::DOTPROD } else { Features::NONE }
 }
 
@@ -104,72 +107,4 @@ fn features() -> Features {
         features = features.union(Features::AVX_VNNI);
     }
     features
-}
-
-/// Makes instruction fetch see `code`, which was written as data.
-pub(crate) fn flush_instruction_cache(code: &[u8]) {
-    cfg_select! {
-        all(target_arch = "aarch64", target_vendor = "apple") => {
-            unsafe extern "C" {
-                fn sys_icache_invalidate(start: *const u8, length: usize);
-            }
-            // SAFETY: the range is mapped, and its contents do not change.
-            unsafe { sys_icache_invalidate(code.as_ptr(), code.len()) };
-        }
-        all(target_arch = "aarch64", windows) => {
-            #[link(name = "kernel32")]
-            unsafe extern "system" {
-                fn FlushInstructionCache(process: isize, start: *const u8, length: usize) -> i32;
-            }
-            const THIS_PROCESS: isize = -1;
-            // SAFETY: the range is mapped, and its contents do not change.
-            unsafe { FlushInstructionCache(THIS_PROCESS, code.as_ptr(), code.len()) };
-        }
-        target_arch = "aarch64" => {
-            use core::arch::asm;
-            let core::ops::Range { start, end } = code.as_ptr_range();
-            let lines = |log2_words: usize| {
-                let size = 4 << (log2_words & 15);
-                (start.addr() & !(size - 1)..end.addr()).step_by(size)
-            };
-            // SAFETY: these instructions change no memory, and every line that they name holds part of `code`.
-            unsafe {
-                let cache_type: usize;
-                asm!("mrs {}, ctr_el0", out(reg) cache_type, options(nomem, nostack));
-                for line in lines(cache_type >> 16) {
-                    asm!("dc cvau, {}", in(reg) line, options(nostack));
-                }
-                asm!("dsb ish", options(nostack));
-                for line in lines(cache_type) {
-                    asm!("ic ivau, {}", in(reg) line, options(nostack));
-                }
-                asm!("dsb ish", "isb", options(nostack));
-            }
-        }
-        all(target_arch = "riscv64", target_os = "linux") => {
-            // `fence.i` reaches only this hart, and Linux may move the thread to another.
-            const RISCV_FLUSH_ICACHE: usize = 259;
-            let core::ops::Range { start, end } = code.as_ptr_range();
-            // SAFETY: this system call changes no memory, and no register but a0.
-            unsafe {
-                core::arch::asm!(
-                    "ecall",
-                    inlateout("a0") start => _,
-                    in("a1") end,
-                    in("a2") 0usize,
-                    in("a7") RISCV_FLUSH_ICACHE,
-                    options(nostack),
-                );
-            }
-        }
-        target_arch = "riscv64" => {
-            let _ = code;
-            // SAFETY: a fence changes no memory and no register.
-            unsafe { core::arch::asm!("fence.i", options(nostack)) };
-        }
-        _ => {
-            // x86 keeps its caches coherent.
-            let _ = code;
-        }
-    }
 }

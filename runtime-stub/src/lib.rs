@@ -53,6 +53,7 @@ mod execute;
 mod host;
 #[cfg(feature = "std")]
 mod hosted;
+mod instruction_cache;
 mod processor;
 mod record;
 mod symbol;

@@ -107,7 +107,7 @@ impl Rehearsal<'_> {
 #[cfg(test)]
 mod tests {
     use crate::graph::{Iteration, Module, Result};
-    use crate::program::{Library, Program, Storage, legalize, lower};
+    use crate::program::{Library, LowerOptions, Program, Storage, legalize, lower};
     use crate::{ElementType, Target, TensorType};
 
     /// A loop whose body reads a value from before it, and then needs buffers of its own.
@@ -123,7 +123,8 @@ mod tests {
         f.output("y", results.unwrap()[0]).unwrap();
         f.finish().unwrap();
         let (function, target) = (&module.functions()[0], Target::host().unwrap());
-        lower(&module, function, &legalize(&function.graph).unwrap(), &target, &mut Library::default()).unwrap()
+        let (graph, options) = (legalize(&function.graph, &target).unwrap(), LowerOptions { winograd: true });
+        lower(&module, function, &graph, &target, options, &mut Library::default()).unwrap()
     }
 
     #[test]

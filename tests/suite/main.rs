@@ -27,3 +27,4 @@ mod support;
 mod targets;
 mod tensor_files;
 mod training;
+mod winograd;

@@ -45,30 +45,14 @@ pub enum BuildError {
     },
 }
 
-/// Imports a model, and has Cargo run the script again when it changes.
-///
-/// The files beside it whose names begin with its own, such as `model.onnx.data`, are watched too. For external data
-/// under another name, print `cargo::rerun-if-changed` yourself.
+/// Imports a model, and has Cargo run the script again when it or its external data changes.
 pub fn import(path: impl AsRef<Path>, options: &ImportOptions) -> Result<Module, ImportError> {
-    let path = path.as_ref();
-    let model = ModelFile::open(path)?;
-    for file in namesakes(path).map_err(|cause| ImportError::Read { path: path.to_owned(), cause })? {
+    let model = ModelFile::open(&path)?;
+    let module = model.import(options)?;
+    for file in [path.as_ref().to_owned()].into_iter().chain(model.external_files()) {
         println!("cargo::rerun-if-changed={}", file.display());
     }
-    model.import(options)
-}
-
-/// The file, and those beside it whose names begin with its own.
-fn namesakes(path: &Path) -> io::Result<Vec<PathBuf>> {
-    let (folder, name) = (Path::new(".").join(path).with_file_name(""), path.file_name().unwrap_or_default());
-    let mut files = vec![path.to_owned()];
-    for entry in fs::read_dir(folder)? {
-        let other = entry?.file_name();
-        if other != name && other.as_encoded_bytes().starts_with(name.as_encoded_bytes()) {
-            files.push(path.with_file_name(other));
-        }
-    }
-    Ok(files)
+    Ok(module)
 }
 
 /// The target that Cargo is building for, with a processor as [`Target::new`] takes it.
@@ -151,14 +135,5 @@ mod tests {
         assert_eq!(x86("avx2,avx512f,bmi1,bmi2,f16c,fma,lzcnt,popcnt,sse2"), Some("x86-64-v3"));
         assert_eq!(promised_processor("aarch64-apple-darwin", "dotprod,neon").unwrap(), Some("armv8-a+dotprod"));
         assert!(promised_processor("aarch64-unknown-none-softfloat", "").is_err());
-    }
-
-    #[test]
-    fn external_data_is_watched_with_its_model() {
-        let folder = tempfile::tempdir().unwrap();
-        let files = ["a.onnx", "a.onnx.data", "b.onnx"].map(|name| folder.path().join(name));
-        files.iter().for_each(|file| fs::write(file, "").unwrap());
-        assert_eq!(namesakes(&files[0]).unwrap(), files[..2]);
-        assert_eq!(namesakes(Path::new("Cargo.toml")).unwrap(), [Path::new("Cargo.toml")]);
     }
 }

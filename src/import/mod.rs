@@ -136,6 +136,14 @@ impl ModelFile {
             Model::Tflite(model) => model.import(options),
         }
     }
+
+    /// The files of external data that [`import`](Self::import) has read.
+    pub(crate) fn external_files(&self) -> Vec<PathBuf> {
+        match &self.model {
+            Model::Onnx(model) => model.external_files(),
+            Model::Tflite(_) => Vec::new(),
+        }
+    }
 }
 
 impl fmt::Debug for ModelFile {

@@ -21,7 +21,7 @@ mod weights;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use functions::Functions;
@@ -72,6 +72,10 @@ impl Model {
             true => format!("cut short or corrupt, if it is an ONNX model: download or export it again ({fault})"),
             false => "not an ONNX model".to_owned(),
         })
+    }
+
+    pub fn external_files(&self) -> Vec<PathBuf> {
+        self.weights.files()
     }
 
     pub fn inputs(&self) -> Vec<DeclaredTensor> {

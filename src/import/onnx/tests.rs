@@ -134,8 +134,10 @@ fn a_model_and_its_data_may_be_links_as_in_the_hugging_face_cache() {
         std::fs::write(blobs.join(blob), bytes).unwrap();
         std::os::unix::fs::symlink(format!("../../blobs/{blob}"), snapshot.join(name)).unwrap();
     }
-    let module = ModelFile::open(snapshot.join("model.onnx")).unwrap().import(&ImportOptions::default()).unwrap();
+    let file = ModelFile::open(snapshot.join("model.onnx")).unwrap();
+    let module = file.import(&ImportOptions::default()).unwrap();
     assert_eq!(interpret(&module.functions()[0], &[]).unwrap(), [counting(&[2])]);
+    assert_eq!(file.external_files(), [snapshot.join("model.onnx_data")]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! A model may only name files in its own folder or below. That is judged by the name alone, and symbolic links are
 //! followed, because every file in the Hugging Face cache is a link that leaves its folder.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -23,7 +23,7 @@ const MAX_DENSE_BYTES: usize = 1 << 30;
 pub(super) struct Weights {
     /// `None` for a model that did not come from a file.
     folder: Option<PathBuf>,
-    mapped: Mutex<HashMap<PathBuf, Bytes>>,
+    mapped: Mutex<BTreeMap<PathBuf, Bytes>>,
 }
 
 impl Weights {
@@ -79,6 +79,11 @@ impl Weights {
             bytes[position * size..][..size].copy_from_slice(value);
         }
         Ok(dense)
+    }
+
+    /// The files that tensors have been loaded from, in order of name.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.mapped.lock().unwrap_or_else(PoisonError::into_inner).keys().cloned().collect()
     }
 
     fn file(&self, location: &str) -> Result<Bytes> {

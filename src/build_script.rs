@@ -13,7 +13,7 @@
 //! The crate then has `mod model { include!(concat!(env!("OUT_DIR"), "/model.rs")); }`, which [`bindings`] describes.
 //! It needs castnet only as a build dependency.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 

@@ -64,15 +64,15 @@ pub(super) fn is_movement(node: &Node) -> bool {
 impl Fusion {
     pub fn new(graph: &Graph) -> Self {
         let mut roles = vec![Role::Stored; graph.len()];
-        // Whether a node could be part of the epilogue of a product, where it costs no pass over memory.
-        let mut follows_product = vec![false; graph.len()];
+        // The last product of whose epilogue a node could be part, where it costs no pass over memory.
+        let mut products: Vec<Option<usize>> = vec![None; graph.len()];
         let mut movements = vec![0; graph.len()];
         for (value, node) in graph.nodes() {
             let v = value.index();
-            follows_product[v] = match node.op {
-                Op::Dot | Op::Conv { .. } => true,
-                Op::Map(_) => node.inputs.iter().any(|input| follows_product[input.index()]),
-                _ => false,
+            products[v] = match node.op {
+                Op::Dot | Op::Conv { .. } => Some(v),
+                Op::Map(_) => node.inputs.iter().filter_map(|input| products[input.index()]).max(),
+                _ => None,
             };
             if matches!(node.op, Op::Iota(_)) {
                 roles[v] = Role::Inlined;
@@ -98,6 +98,8 @@ impl Fusion {
         let mut hosts = vec![None; graph.len()];
         let mut owners: Vec<Option<Owner>> = vec![None; graph.len()];
         let mut sizes = vec![0; graph.len()];
+        // For each root, the product whose sums its kernel narrows.
+        let mut narrowed = vec![None; graph.len()];
         for (value, node) in graph.nodes().rev() {
             let (v, readers) = (value.index(), &users[value.index()]);
             let through = |user: Value| {
@@ -127,7 +129,9 @@ impl Fusion {
                 // A kernel has one host. What comes from another product is stored, at best where it has become bytes.
                 let is_narrowed =
                     node.ty.element.size() < graph[node.inputs[0]].ty.element.size() && node.ty.element.is_integer();
-                let is_misplaced = follows_product[v] && (!owner.is_direct || (is_narrowed && hosts[root].is_some()));
+                let is_second = |product| hosts[root].is_some() || *narrowed[root].get_or_insert(product) != product;
+                let is_misplaced = products[v].is_some() && !owner.is_direct
+                    || products[v].filter(|_| is_narrowed).is_some_and(is_second);
                 if sizes[root] < MAX_INLINED && !is_misplaced {
                     (roles[v], owners[v]) = (Role::Inlined, Some(owner));
                     sizes[root] += 1;

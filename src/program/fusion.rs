@@ -98,8 +98,6 @@ impl Fusion {
         let mut hosts = vec![None; graph.len()];
         let mut owners: Vec<Option<Owner>> = vec![None; graph.len()];
         let mut sizes = vec![0; graph.len()];
-        // For each root, the product whose sums its kernel narrows.
-        let mut narrowed = vec![None; graph.len()];
         for (value, node) in graph.nodes().rev() {
             let (v, readers) = (value.index(), &users[value.index()]);
             let through = |user: Value| {
@@ -129,9 +127,8 @@ impl Fusion {
                 // A kernel has one host. What comes from another product is stored, at best where it has become bytes.
                 let is_narrowed =
                     node.ty.element.size() < graph[node.inputs[0]].ty.element.size() && node.ty.element.is_integer();
-                let is_second = |product| hosts[root].is_some() || *narrowed[root].get_or_insert(product) != product;
-                let is_misplaced = products[v].is_some() && !owner.is_direct
-                    || products[v].filter(|_| is_narrowed).is_some_and(is_second);
+                let is_foreign = is_narrowed && products[v] != products[root];
+                let is_misplaced = products[v].is_some() && (!owner.is_direct || is_foreign);
                 if sizes[root] < MAX_INLINED && !is_misplaced {
                     (roles[v], owners[v]) = (Role::Inlined, Some(owner));
                     sizes[root] += 1;

@@ -33,6 +33,11 @@ impl ByteProduct {
         }
     }
 
+    /// The product of bytes that have the offset added already, which flips their top bit.
+    pub fn flipped(self) -> Self {
+        Self { sign: if self.sign == Sign::Signed { Sign::Unsigned } else { Sign::Signed }, ..self }
+    }
+
     /// The registers that a step needs besides its operands and sums.
     pub fn temporaries(self) -> usize {
         usize::from(matches!(self.form, ByteDot::Pairs | ByteDot::Single))

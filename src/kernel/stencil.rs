@@ -124,7 +124,11 @@ impl Stencil {
             b.load(buffer, element, &(point.locate(start) + offset), lanes.count, step)
         };
         let op = if let Taps::Pooled(op) = self.taps { op } else { ReduceOp::Sum };
-        let totals: Vec<Total> = pixels.iter().map(|_| Total::new(b, op, F32)).collect();
+        let total = || match Total::new(b, op, F32) {
+            total if op == ReduceOp::Max && self.input.element.is_integer() => total.ignoring_nan(),
+            total => total,
+        };
+        let totals: Vec<Total> = pixels.iter().map(|_| total()).collect();
         // Applies the taps `unrolled` of row `y`, moved along by `shift`, to the pixels `among` that have them.
         let apply = |y: &Index, shift: Index, unrolled: Range<usize>, among: &[usize]| {
             let weights: Vec<Reg> = match &self.taps {

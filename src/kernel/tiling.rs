@@ -96,7 +96,7 @@ impl Tiling {
     }
 
     /// Writes a matrix as panels, one after another: each is the matrix's rows cut down to the panel's columns.
-    pub fn pack(&self, read: impl Fn(usize, usize) -> u32, [rows, columns]: [usize; 2], packed: &mut [u32]) {
+    pub fn pack(&self, read: impl Fn(usize, usize) -> [u8; 4], [rows, columns]: [usize; 2], packed: &mut [[u8; 4]]) {
         for (panel, first) in packed.chunks_mut(rows * self.width()).zip((0..columns).step_by(self.width())) {
             let count = self.width().min(columns - first);
             for (row, line) in panel.chunks_mut(self.padded(count)).enumerate() {

@@ -9,7 +9,7 @@ const MAX_GROWTH: usize = 1 << 20;
 /// It is also left if it would take more steps than this, and than a few for each element of its constants.
 const MAX_WORK: usize = 1 << 28;
 
-pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
+pub(super) fn rule(&Rewrite { builder: b, graph, value, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
     if let Op::Check(_) = node.op {
         return Ok(b.uniform(inputs[0]).filter(|ok| ok.to_i64() != 0).map(|_| inputs[1]));
     }
@@ -19,6 +19,17 @@ pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Resul
     let (given, shape) = (sizes.iter().sum::<usize>(), &node.ty.shape);
     // A view of an iota stays symbolic, so that a gather can see which of its indices are plain coordinates.
     if inputs.is_empty() || node.ty.is_empty() || (matches!(node.op, Op::View(_)) && given == 0) {
+        return Ok(None);
+    }
+    // A product packs its weights through any view, so a rearranged copy of large ones would only cost memory.
+    let is_packed =
+        || graph.users()[value.index()].iter().all(|&user| graph[user].op == Op::Dot && graph[user].inputs[0] != value);
+    if matches!(node.op, Op::View(_))
+        && inputs.len() == 1
+        && given > MAX_GROWTH
+        && node.ty.len() == given
+        && is_packed()
+    {
         return Ok(None);
     }
 

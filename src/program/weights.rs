@@ -14,13 +14,21 @@ pub(crate) struct Weights {
 impl Weights {
     /// The offset of `data`, which is stored once however often it is added.
     pub(super) fn add(&mut self, data: &[u8]) -> usize {
-        let alike = self.entries.entry((data.len(), data[..data.len().min(256)].to_vec())).or_default();
-        if let Some(&offset) = alike.iter().find(|&&offset| self.bytes[offset..].starts_with(data)) {
-            return offset;
+        self.add_with(data.len(), |entry| entry.copy_from_slice(data))
+    }
+
+    /// The same for `size` bytes that start as zeros and that `fill` writes in place.
+    pub(super) fn add_with(&mut self, size: usize, fill: impl FnOnce(&mut [u8])) -> usize {
+        let end = self.bytes.len();
+        let offset = end.next_multiple_of(size.next_power_of_two().min(ALIGNMENT));
+        self.bytes.resize(offset + size, 0);
+        let (earlier, entry) = self.bytes.split_at_mut(offset);
+        fill(entry);
+        let alike = self.entries.entry((size, entry[..size.min(256)].to_vec())).or_default();
+        if let Some(&known) = alike.iter().find(|&&known| earlier[known..].starts_with(entry)) {
+            self.bytes.truncate(end);
+            return known;
         }
-        let offset = self.bytes.len().next_multiple_of(data.len().next_power_of_two().min(ALIGNMENT));
-        self.bytes.resize(offset, 0);
-        self.bytes.extend_from_slice(data);
         alike.push(offset);
         offset
     }

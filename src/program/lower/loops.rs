@@ -4,9 +4,11 @@ use super::draft::Draft;
 use super::{Lowering, axes, indices};
 use crate::graph::{Op, ReduceOp, ScalarOp, Value, View};
 use crate::kernel::{
-    Cumulation, Descriptor, Elementwise, Index, Output, Reduction, RowOp, Rows, Sort, Term, TermId, Var, Writes,
+    Cumulation, Descriptor, Elementwise, Index, Output, Reduction, RowOp, Rows, Sort, Term, TermId, Var, WORD, Writes,
 };
 use crate::program::layout::Place;
+use crate::program::{BufferId, Storage};
+use crate::tensor::ElementType::I32;
 use crate::tensor::TensorType;
 
 impl Lowering<'_, '_> {
@@ -33,6 +35,20 @@ impl Lowering<'_, '_> {
             let output = draft.output(term, &indices(&axes));
             self.launch_elementwise(draft, axes, output, Writes::Distinct);
         }
+    }
+
+    /// A copy of a buffer of bytes with the top bit of each flipped, on behalf of the node `value`. There is none if
+    /// the buffer is not of whole words or is larger than `limit`.
+    pub(super) fn flipped(&mut self, value: Value, source: BufferId, limit: usize) -> Option<BufferId> {
+        let ty = Some(self.state.program[source].ty.clone()).filter(|ty| ty.len() <= limit && ty.len() % WORD == 0)?;
+        let (shape, buffer) = ([ty.len() / WORD], self.state.buffer(self.name(value), ty, Storage::Unplaced));
+        let (mut draft, axes) = (Draft::new(&Place::row_major(buffer, &shape)).crediting(value), axes(&shape));
+        let words = draft.load(I32, &Place::row_major(source, &shape), &indices(&axes));
+        let top_bits = draft.formula.add(I32, Term::Constant(0x8080_8080));
+        let flipped = draft.formula.add(I32, Term::Map(ScalarOp::Xor, vec![words, top_bits]));
+        let output = draft.output(flipped, &indices(&axes));
+        self.launch_elementwise(draft, axes, output, Writes::Distinct);
+        Some(buffer)
     }
 
     /// Fills a tensor with zeros, on behalf of the node `value`.

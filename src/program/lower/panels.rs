@@ -24,18 +24,18 @@ impl Lowering<'_, '_> {
         rows: usize,
         arithmetic: Arithmetic,
         tiling: Tiling,
-    ) -> Result<(Place, Panels)> {
+    ) -> (Place, Panels) {
         let &Right { value, ref matrices, batch } = right;
         let shape = &matrices.shape;
-        Ok(match self.locate(value).map(|place| place.viewed(matrices.clone())) {
+        match self.locate(value).map(|place| place.viewed(matrices.clone())) {
             Some(place) if self.state.constants.contains_key(&place.buffer) => {
-                (self.pack(&place, shape, batch, arithmetic, tiling)?, Panels::Packed)
+                (self.pack(&place, shape, batch, arithmetic, tiling), Panels::Packed)
             }
             Some(place) if is_worth_gathering(&place, shape, batch, rows, tiling) => {
                 (self.gather_panels(value, &place, shape, batch, tiling), Panels::Gathered)
             }
             _ => (self.in_rows(value, matrices, batch), Panels::InPlace),
-        })
+        }
     }
 
     /// A constant that holds `factor` times the sum of each column of the constant `right`, and its position over the
@@ -99,38 +99,29 @@ impl Lowering<'_, '_> {
     }
 
     /// Packs the constant matrices at `place` into the weights.
-    fn pack(
-        &mut self,
-        place: &Place,
-        shape: &[usize],
-        batch: usize,
-        arithmetic: Arithmetic,
-        tiling: Tiling,
-    ) -> Result<Place> {
+    fn pack(&mut self, place: &Place, shape: &[usize], batch: usize, arithmetic: Arithmetic, tiling: Tiling) -> Place {
         let (Affine { offset, steps }, last) = (&place.position, shape.len() - 1);
         let source = self.state.constants[&place.buffer].clone();
         let (distinct, ty, packed_steps) = packed_layout(place, shape, batch, arithmetic, tiling);
-        let mut packed = Tensor::zeros(ty.clone())?;
-        let mut targets =
-            bytemuck::cast_slice_mut::<u8, u32>(packed.bytes_mut()).chunks_mut(ty.shape[batch] * ty.shape[batch + 1]);
-        for_each_offset(&distinct, &steps[..batch], *offset, &mut |start| {
-            let (mut rows, target) = (Vec::new(), targets.next().expect("there is room for each"));
-            for_each_offset(&shape[batch..last], &steps[batch..last], start, &mut |row| rows.push(row));
-            if arithmetic == Arithmetic::Float {
-                let floats: &[u32] = bytemuck::cast_slice(source.bytes());
-                let read = |row: usize, column: usize| floats[(rows[row] + column as i64 * steps[last]) as usize];
-                return tiling.pack(read, [rows.len(), shape[last]], target);
-            }
-            let (bytes, words) = (source.bytes(), rows.as_chunks::<WORD>().0);
-            let read = |row: usize, column: usize| {
-                u32::from_le_bytes(words[row].map(|start| bytes[(start + column as i64 * steps[last]) as usize]))
-            };
-            tiling.pack(read, [words.len(), shape[last]], target);
-        });
-
-        let storage = Storage::Weights(self.state.library.weights.add(packed.bytes()));
+        let storage = Storage::Weights(self.state.library.weights.add_with(ty.byte_size(), |packed| {
+            let mut targets = packed.as_chunks_mut().0.chunks_mut(ty.shape[batch] * ty.shape[batch + 1]);
+            for_each_offset(&distinct, &steps[..batch], *offset, &mut |start| {
+                let (mut rows, target) = (Vec::new(), targets.next().expect("there is room for each"));
+                for_each_offset(&shape[batch..last], &steps[batch..last], start, &mut |row| rows.push(row));
+                if arithmetic == Arithmetic::Float {
+                    let floats = source.bytes().as_chunks().0;
+                    let read = |row: usize, column: usize| floats[(rows[row] + column as i64 * steps[last]) as usize];
+                    return tiling.pack(read, [rows.len(), shape[last]], target);
+                }
+                let (bytes, words) = (source.bytes(), rows.as_chunks::<WORD>().0);
+                let read = |row: usize, column: usize| {
+                    words[row].map(|start| bytes[(start + column as i64 * steps[last]) as usize])
+                };
+                tiling.pack(read, [words.len(), shape[last]], target);
+            });
+        }));
         let name = self.state.program[place.buffer].name.clone();
-        Ok(Place { buffer: self.state.buffer(&name, ty, storage), position: Affine { offset: 0, steps: packed_steps } })
+        Place { buffer: self.state.buffer(&name, ty, storage), position: Affine { offset: 0, steps: packed_steps } }
     }
 }
 

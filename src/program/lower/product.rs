@@ -5,13 +5,16 @@
 use super::draft::Draft;
 use super::panels::Right;
 use super::{Lowering, axes, indices};
-use crate::graph::{Affine, Op, ReduceOp, Result, Value, View, WindowAxis};
+use crate::graph::{Affine, Op, ReduceOp, Result, ScalarOp, Value, View, WindowAxis};
 use crate::interpret::evaluate;
 use crate::kernel::{Arithmetic, ByteProduct, Descriptor, Index, Matmul, Matrix, Pixels, Plane, Slide, Stencil, Taps};
 use crate::kernel::{Term, Tiling, Var, WORD};
 use crate::program::fusion::is_stencil;
 use crate::program::layout::{FEW_CHANNELS, Place, axis_order};
 use crate::tensor::{ElementType, Scalar, TensorType};
+
+/// About how often a kernel can flip a byte in the time that a flipped copy of it takes.
+const FLIPS_PER_COPY: usize = 2;
 
 /// A product in the terms of the matmul kernel.
 struct Product {
@@ -181,8 +184,21 @@ impl Lowering<'_, '_> {
             true => Tiling::small(target, plane.0[1].axis.extent, column.extent),
             false => choose(target, sizes, arithmetic.temporaries()),
         };
-        let (place, panels) = self.panels(&right, plane.pixels(), arithmetic, tiling)?;
-        let left = Matrix { buffer: draft.stream(left.buffer), start, depth_step };
+        let (place, panels) = self.panels(&right, plane.pixels(), arithmetic, tiling);
+        let mut left = left.buffer;
+        // The kernel would flip each byte as often as it reads it.
+        let reads = plane.pixels() * plane.taps() * depth * column.extent.div_ceil(tiling.width());
+        if let Arithmetic::Bytes(bytes) = arithmetic
+            && bytes.offset() != 0
+            && !target.is_frugal()
+            && let Some(flipped) = self.flipped(draft.host(), left, reads / FLIPS_PER_COPY)
+        {
+            let element = self.graph[inputs[0]].ty.element;
+            let top_bit = draft.formula.add(element, Term::Constant(0x80));
+            fill = fill.map(|fill| draft.formula.add(element, Term::Map(ScalarOp::Xor, vec![fill, top_bit])));
+            (left, arithmetic) = (flipped, Arithmetic::Bytes(bytes.flipped()));
+        }
+        let left = Matrix { buffer: draft.stream(left), start, depth_step };
         let row_step = (batch.len()..rank - 1).rev().find(|&axis| shape[axis] > 1).map_or(0, |axis| place.step(axis));
         let right =
             Matrix { buffer: draft.stream(place.buffer), start: place.at(&indices(&batch)), depth_step: row_step };

@@ -9,7 +9,7 @@ use super::formula::{Formula, Lanes, Output, Point};
 use super::index::{Index, Var};
 use super::ir::{Reg, SCRATCH, Type};
 use super::matmul::Matrix;
-use super::plane::{self, Piece, Pixel, Plane, Slide, Spot};
+use super::plane::{self, Pixel, Plane, Slide, Spot};
 use super::product::Product;
 use super::tiling::Tiling;
 use crate::graph::WindowAxis;
@@ -25,10 +25,12 @@ pub(crate) enum Patch {
 
 /// About the bytes that a core reads from beyond its own cache in a cycle.
 const STREAMED_BYTES: f64 = 7.0;
+/// The patches that a block holds even if they overflow the cache.
+const FEWEST_PATCHES: usize = 16;
 
 impl Patch {
     /// The patch that makes a convolution over `plane` clearly faster, if any does.
-    pub fn choose(target: &Target, plane: &Plane, depth: usize, columns: usize) -> Option<Self> {
+    pub fn choose(target: &Target, images: usize, plane: &Plane, depth: usize, columns: usize) -> Option<Self> {
         let suits = |slide: &Slide| {
             let WindowAxis { size, stride, dilation, padding } = slide.window;
             (size, stride, dilation) == (3, 1, 1) && padding[0].max(padding[1]) <= 1
@@ -45,8 +47,8 @@ impl Patch {
             (products * rows as f64 / 2.0).hypot(waiting)
         };
         let cost = |patch: Self| {
-            let patches = patch.grid(plane).pixels();
-            1.15 * cycles(patches, patch.points())
+            let (patches, together) = (patch.grid(plane).pixels(), patch.images(images, plane));
+            1.15 * cycles(together * patches, patch.points()) / together as f64
                 + 3.0 * (patches * patch.points()) as f64 * (vectors(depth) + vectors(columns))
         };
         let best = [Self::Two, Self::Four].into_iter().min_by(|&a, &b| cost(a).total_cmp(&cost(b)))?;
@@ -73,8 +75,18 @@ impl Patch {
     /// The patches in a block: whole rows of them if that leaves room in the cache for their transformed inputs.
     pub fn block(self, target: &Target, plane: &Plane, depth: usize) -> usize {
         let (grid, room) = (self.grid(plane), target.cache_size() / 3 / (4 * self.points() * depth));
-        let (most, width, height) = (room.clamp(16, 64), grid.width(), grid.pixels() / grid.width());
+        let (most, width, height) = (room.clamp(FEWEST_PATCHES, 64), grid.width(), grid.pixels() / grid.width());
         if width > most { most } else { height.div_ceil(height.div_ceil(most / width)) * width }
+    }
+
+    /// How many of the `images` share a block, and with it one pass over the weights.
+    pub fn images(self, images: usize, plane: &Plane) -> usize {
+        let most = if self.grid(plane).pixels() <= FEWEST_PATCHES {
+            2 * FEWEST_PATCHES / self.grid(plane).pixels()
+        } else {
+            1
+        };
+        (1..=most).rfind(|&count| images.is_multiple_of(count)).unwrap_or(1)
     }
 
     /// A filter's value at each point, from its taps in row-major order.
@@ -169,24 +181,31 @@ impl Winograd {
         let (size, columns, width) =
             (self.patch.block(b.target, &self.plane, self.depth), self.column.extent, self.tiling.width());
         let blocks = self.patch.grid(&self.plane).cut(&[size], 1);
+        let together = self.patch.images(self.image.extent, &self.plane);
+        let groups = self.image.extent / together;
         let [inputs, sums] =
-            [self.depth, width.min(columns)].map(|each| Stack::new(b, self.patch.points(), size, each));
+            [self.depth, width.min(columns)].map(|each| Stack::new(b, self.patch.points(), together * size, each));
         // Where blocks are too few to share among threads, the columns are shared too, and the input is transformed again.
-        let share = if self.image.extent * plane::count(&blocks) >= 4 {
-            columns
-        } else {
-            columns.div_ceil(2).next_multiple_of(width)
-        };
-        let item = b.work_grid(&[self.image.extent, columns.div_ceil(share), plane::count(&blocks)]);
-        let point = self.formula.hoist(b, &Point::new(&[self.image], &item), &[]);
+        let share =
+            if groups * plane::count(&blocks) >= 4 { columns } else { columns.div_ceil(2).next_multiple_of(width) };
+        let item = b.work_grid(&[groups, columns.div_ceil(share), plane::count(&blocks)]);
         plane::in_block(b, &blocks, &item[2], |block, spot| {
-            block.for_each_tile(b, spot, &|patch, spot| self.transform_input(b, &point, &patch[0], spot, &inputs));
+            let for_each_patch = |body: &dyn Fn(&Point, &Pixel, &Spot)| {
+                b.for_each(together, |image| {
+                    let spot = Spot { rank: &image * block.tiles() as i64, ..spot.clone() };
+                    let point = Point::new(&[self.image], &[&item[0] * together as i64 + image]);
+                    let point = self.formula.hoist(b, &point, &[]);
+                    block.for_each_tile(b, &spot, &|patch, spot| body(&point, &patch[0], spot));
+                });
+            };
+            for_each_patch(&|point, patch, spot| self.transform_input(b, point, patch, spot, &inputs));
             b.in_piece(&item[1], columns, share, |start, count| {
                 b.for_each_piece(count, width, |first, count| {
                     let first = first + start.clone();
-                    self.multiply(b, block, [&inputs, &sums], &first, count);
-                    let point = point.moved(self.column, first);
-                    block.for_each_tile(b, spot, &|patch, spot| self.finish(b, &point, count, &patch[0], spot, &sums));
+                    self.multiply(b, together * block.tiles(), [&inputs, &sums], &first, count);
+                    for_each_patch(&|point, patch, spot| {
+                        self.finish(b, &point.moved(self.column, first.clone()), count, patch, spot, &sums);
+                    });
                 });
             });
         });
@@ -216,7 +235,7 @@ impl Winograd {
         b.vectorized(|| b.for_each_piece(self.depth, b.lanes(), transform));
     }
 
-    fn multiply(&self, b: &Builder, block: &Piece, [inputs, sums]: [&Stack; 2], first: &Index, columns: usize) {
+    fn multiply(&self, b: &Builder, rows: usize, [inputs, sums]: [&Stack; 2], first: &Index, columns: usize) {
         let (depth, padded) = (self.depth as i64, self.tiling.padded(columns) as i64);
         b.for_each(self.patch.points(), |point| {
             let start = first * (depth * self.patch.points() as i64) + &point * (depth * padded);
@@ -224,7 +243,7 @@ impl Winograd {
                 left: Matrix { buffer: SCRATCH, start: inputs.at(&point, &0.into()), depth_step: 1 },
                 row_step: inputs.row_step,
                 right: Matrix { buffer: self.weights, start, depth_step: padded },
-                sizes: [block.tiles(), padded as usize, self.depth],
+                sizes: [rows, padded as usize, self.depth],
                 is_streamed: 4 * self.patch.points() * self.depth * self.column.extent > b.target.cache_size() / 2,
             };
             let store =

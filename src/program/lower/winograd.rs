@@ -18,8 +18,8 @@ impl Lowering<'_, '_> {
         // Each function could choose another patch, and then the weights would be stored more than once.
         let is_allowed =
             self.state.options.winograd && !self.state.shares_weights && node.ty.element == ElementType::F32;
-        let (_, plane, _) = self.plane(draft.host(), window, input);
-        Patch::choose(self.state.target, &plane, depth, columns)
+        let (image, plane, _) = self.plane(draft.host(), window, input);
+        Patch::choose(self.state.target, image.extent, &plane, depth, columns)
             .filter(|_| is_allowed && is_constant && input.step(1) == 1)
     }
 
@@ -38,7 +38,8 @@ impl Lowering<'_, '_> {
         if !draft.formula.suits_tile(target, &output, column) {
             return Ok(false);
         }
-        let tiling = Tiling::choose(target, [patch.block(target, &plane, depth), column.extent, depth], 0);
+        let rows = patch.images(image.extent, &plane) * patch.block(target, &plane, depth);
+        let tiling = Tiling::choose(target, [rows, column.extent, depth], 0);
         let place = self.locate(filter).expect("the filter is a constant");
         let packed = transformed(&self.state.constants[&place.buffer], &place, [depth, column.extent], patch, tiling)?;
         let storage = Storage::Weights(self.state.library.weights.add(packed.bytes()));

@@ -17,6 +17,9 @@ struct Block {
     last: usize,
 }
 
+/// How often each order of the blocks is mended and tried again.
+const ATTEMPTS: usize = 8;
+
 type Priority = fn(&Block) -> (usize, usize);
 
 /// When each buffer is live, in steps.
@@ -64,9 +67,18 @@ impl Program {
             |block| (usize::MAX - block.first, block.size),
         ];
         let (bound, mut best) = (peak(&blocks, |size| size.next_multiple_of(ALIGNMENT)), (usize::MAX, Vec::new()));
-        for order in orders {
-            if best.0 > bound {
-                best = best.min(pack(&blocks, order));
+        for priority in orders {
+            let mut order: Vec<usize> = (0..blocks.len()).collect();
+            order.sort_by_key(|&block| Reverse(priority(&blocks[block])));
+            for _ in 0..ATTEMPTS {
+                if best.0 <= bound {
+                    break;
+                }
+                let (total, offsets) = pack(&blocks, &order);
+                // The block that ended up highest gets the first choice next time.
+                let highest = (0..order.len()).max_by_key(|&place| offsets[order[place]] + blocks[order[place]].size);
+                highest.inspect(|&place| order[..=place].rotate_right(1));
+                best = best.min((total, offsets));
             }
         }
         for (buffer, block) in self.buffers.iter_mut().zip(block_of) {
@@ -115,16 +127,27 @@ fn peak(blocks: &[Block], rounded: impl Fn(usize) -> usize) -> usize {
     changes.iter().fold((0, 0), |(live, peak), (_, change)| (live + change, peak.max(live + change))).1 as usize
 }
 
-/// Puts each block, from the highest priority down, as low as it fits. Returns the total size and the offsets.
-fn pack(blocks: &[Block], priority: Priority) -> (usize, Vec<usize>) {
-    let mut order: Vec<usize> = (0..blocks.len()).collect();
-    order.sort_by_key(|&block| Reverse(priority(&blocks[block])));
+/// Puts each block in turn as low as it fits. Returns the total size and the offsets.
+fn pack(blocks: &[Block], order: &[usize]) -> (usize, Vec<usize>) {
+    // The blocks so far that are live in each period of time, so that a new one need not be held against them all.
+    let end = blocks.iter().map(|block| block.last).max().unwrap_or(0);
+    let period = end.isqrt() + 1;
+    let mut periods = vec![Vec::<usize>::new(); end / period + 1];
     let (mut total, mut offsets) = (0, vec![0; blocks.len()]);
-    for (placed, &new) in order.iter().enumerate() {
+    for &new in order {
         let Block { size, first, last } = blocks[new];
-        let rivals = order[..placed].iter().filter(|&&old| blocks[old].first <= last && first <= blocks[old].last);
-        let mut taken: Vec<(usize, usize)> =
-            rivals.map(|&old| (offsets[old], offsets[old] + blocks[old].size)).collect();
+        let (mut taken, own) = (Vec::new(), first / period..=last / period);
+        for number in own.clone() {
+            // Each rival is found in the period in which the two meet.
+            let meets = |old: &&usize| {
+                let start = blocks[**old].first.max(first);
+                start <= blocks[**old].last.min(last) && start / period == number
+            };
+            taken.extend(
+                periods[number].iter().filter(meets).map(|&old| (offsets[old], offsets[old] + blocks[old].size)),
+            );
+        }
+        periods[own].iter_mut().for_each(|live| live.push(new));
         taken.sort_unstable();
         for (start, end) in taken {
             if offsets[new] + size <= start {

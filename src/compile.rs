@@ -14,7 +14,7 @@ use crate::codegen::{CodegenError, Generator, Tracing};
 use crate::emit::{self, EmitError, Weights};
 use crate::graph::{Function, Graph, GraphError, Module};
 use crate::optimize::{FRUGAL_PASSES, PASSES};
-use crate::program::{Library, LowerOptions, legalize, lower};
+use crate::program::{Library, LowerOptions, block, legalize, lower};
 use crate::target::Target;
 
 /// How to compile.
@@ -130,6 +130,9 @@ fn transform(function: &Function, options: &CompileOptions, dumps: &mut Dumps) -
     for pass in PASSES.iter().chain(for_size).filter(|_| options.optimize) {
         graph = finish(pass.name, pass.run(&graph))?;
     }
+    if options.optimize && !options.target.is_frugal() {
+        graph = finish("block", block(&graph, &options.target))?;
+    }
     finish("legalize", legalize(&graph, &options.target))
 }
 
@@ -190,7 +193,7 @@ impl Dump {
     /// Cranelift's IR and the machine code.
     pub fn all() -> Vec<Self> {
         let passes = PASSES.iter().chain(FRUGAL_PASSES).map(|pass| pass.name);
-        ["import"].into_iter().chain(passes).chain(["legalize", "program", "clif", "asm"]).map(Self).collect()
+        ["import"].into_iter().chain(passes).chain(["block", "legalize", "program", "clif", "asm"]).map(Self).collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Kernels over buffers: what a graph becomes once fusion, layout and memory are decided.
 
+mod blocking;
 mod bundle;
 mod coalesce;
 mod fusion;
@@ -13,6 +14,7 @@ mod weights;
 
 use std::collections::HashMap;
 
+pub(crate) use blocking::block;
 use castnet_runtime_stub::KernelInfo;
 use castnet_runtime_stub::abi::Status;
 pub(crate) use legalize::legalize;

@@ -1,0 +1,31 @@
+//! Cuts a deep product into a sum of shallower ones, each of which adds to the last in its epilogue.
+//!
+//! Every panel of weights is multiplied by the same rows of the left side. If those do not stay in the cache beside two
+//! panels, they come from memory again for each panel.
+
+use crate::graph::{Op, Result, Rewrite, Value};
+use crate::target::Target;
+use crate::tensor::ElementType;
+
+/// With fewer rows than this, a product waits for its weights whatever the left side does.
+const FEW_ROWS: usize = 32;
+/// About the bytes of cache that each step of depth takes: a column of some 200 rows, and a row of two panels.
+const STEP_SIZE: usize = 1024;
+
+pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, target: &Target) -> Result<Option<Value>> {
+    if node.op != Op::Dot || node.ty.element != ElementType::F32 || !b.is_static(inputs[1]) {
+        return Ok(None);
+    }
+    let (shape, rank) = (b.shape(inputs[0]), node.ty.rank());
+    let (rows, depth) = (shape[rank - 2], shape[rank - 1]);
+    let most = target.cache_size() / STEP_SIZE;
+    if rows < FEW_ROWS || depth <= most * 3 / 2 {
+        return Ok(None);
+    }
+    let size = depth.div_ceil(depth.div_ceil(most)).next_multiple_of(16);
+    let part = |start: usize| {
+        let range = start..depth.min(start + size);
+        b.apply(Op::Dot, &[b.slice(inputs[0], rank - 1, range.clone())?, b.slice(inputs[1], rank - 2, range)?])
+    };
+    (size..depth).step_by(size).try_fold(part(0)?, |sum, start| b.add(sum, part(start)?)).map(Some)
+}

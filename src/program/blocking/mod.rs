@@ -1,0 +1,19 @@
+//! Cache blocking between kernels. Work that would pass over more memory than the cache holds is cut into pieces.
+//!
+//! This is a graph pass: a slice is a view and a concatenation is placement, so the pieces need no kernels of their own.
+
+mod bands;
+mod depth;
+
+use bands::Bands;
+
+use crate::graph::{Graph, Result, rewrite};
+use crate::target::Target;
+
+pub(crate) fn block(graph: &Graph, target: &Target) -> Result<Graph> {
+    let bands = Bands::find(graph, target);
+    rewrite(graph, &|node| match bands.rule(node)? {
+        None => depth::rule(node, target),
+        banded => Ok(banded),
+    })
+}

@@ -1,4 +1,4 @@
-"""Benchmarks against other engines; see docs/testing.md."""
+"""Benchmarks against other engines; see docs/performance.md."""
 
 import os
 import sys

@@ -11,7 +11,6 @@ import math
 import multiprocessing
 import statistics
 import sys
-import time
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
@@ -29,9 +28,6 @@ CASTNET = castnet("release")
 
 @dataclass
 class Result:
-    compile_s: float
-    workspace_over_peak: float | None
-    load_ms: float = math.inf
     run_ms: float = math.inf
     peers_ms: dict[Peer, float] = field(default_factory=dict)
 
@@ -40,18 +36,11 @@ class Result:
         return self.run_ms / min(self.peers_ms.values()) if self.peers_ms else None
 
 
-def compile_and_check(case: Case, stream: Path) -> Result:
-    start = time.perf_counter()
+def compile_and_check(case: Case, stream: Path) -> None:
     succeed(CASTNET, "compile", case.model, *case.compile_flags(), "-o", stream)
-    compile_s = time.perf_counter() - start
-
     data, outputs = case.data_sets[0], stream.with_name("outputs")
     succeed(CASTNET, "run", stream, "--inputs", data, "-o", outputs)
     compare([value for _, value in read_tensors(outputs, "output")], read_tensors(data, "output"), case.settings)
-
-    sizes = json.loads(succeed(CASTNET, "inspect", stream, "--json"))
-    peak = sizes["peak_live_bytes"]
-    return Result(compile_s, sizes["workspace_bytes"] / peak if peak else None)
 
 
 def time_peer(peer: Peer, case: Case, args: argparse.Namespace) -> float | None:
@@ -67,12 +56,11 @@ def time_peer(peer: Peer, case: Case, args: argparse.Namespace) -> float | None:
 def race(case: Case, peers: list[Peer], args: argparse.Namespace) -> Result:
     flags = ("--inputs", case.data_sets[0], "--threads", args.threads, "--seconds", args.seconds, "--json")
     with TemporaryDirectory() as scratch:
-        stream = Path(scratch, "model.cnb")
-        result = compile_and_check(case, stream)
+        stream, result = Path(scratch, "model.cnb"), Result()
+        compile_and_check(case, stream)
         for _ in range(args.rounds):
             report = json.loads(succeed(CASTNET, "bench", stream, *flags))
             result.run_ms = min(result.run_ms, report["median_us"] / 1e3)
-            result.load_ms = min(result.load_ms, report["load_us"] / 1e3)
             for peer in peers:
                 if peer.suffix == case.model.suffix and (ms := time_peer(peer, case, args)):
                     result.peers_ms[peer] = min(ms, result.peers_ms.get(peer, ms))
@@ -85,7 +73,7 @@ def print_row(cells: Iterable[str]) -> None:
 
 def print_header(peers: list[Peer]) -> None:
     engines = [f"{title}, ms" for title in ("castnet", *(peer.title for peer in peers))]
-    titles = [*engines, "Ratio", "Compile, s", "Load, ms", "Workspace / peak"]
+    titles = [*engines, "Ratio"]
     print_row(["Model", *titles])
     print_row(["---", *["---:"] * len(titles)])
 
@@ -95,8 +83,7 @@ def print_result(name: str, result: Result, peers: list[Peer]) -> None:
         return "" if value is None else format(value, style)
 
     times = [result.run_ms, *map(result.peers_ms.get, peers)]
-    others = [result.ratio, result.compile_s, result.load_ms, result.workspace_over_peak]
-    print_row([name, *(cell(ms, ".4g") for ms in times), *(cell(value, ".2f") for value in others)])
+    print_row([name, *(cell(ms, ".4g") for ms in times), cell(result.ratio, ".2f")])
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -14,8 +14,8 @@ use crate::codegen::{CodegenError, Generator, Tracing};
 use crate::emit::{self, EmitError, Weights};
 use crate::graph::{Function, Graph, GraphError, Module};
 use crate::optimize::{FRUGAL_PASSES, PASSES};
-use crate::program::{Library, LowerOptions, block, legalize, lower};
-use crate::target::Target;
+use crate::program::{Library, LowerOptions, Schedule, block, legalize, lower};
+use crate::target::{Target, TargetError};
 
 /// How to compile.
 #[derive(Clone, Debug)]
@@ -91,7 +91,7 @@ pub fn compile(module: &Module, options: &CompileOptions) -> Result<Compiled, Co
     }
 
     let mut generator = Generator::new(target, &library, options.dumps.contains(&Dump("clif")).then(String::new))?;
-    let mut functions = Vec::new();
+    let (mut functions, schedules) = (Vec::new(), programs.iter().map(|program| program.schedule()).collect());
     for (number, (function, program)) in module.functions().iter().zip(programs).enumerate() {
         let entry = generator.entry(&format!("entry_{number}"), &program, Tracing::Off)?;
         let traced = options.instrument.then(|| generator.entry(&format!("traced_{number}"), &program, Tracing::On));
@@ -115,7 +115,7 @@ pub fn compile(module: &Module, options: &CompileOptions) -> Result<Compiled, Co
 
     let (triple, processor) = (target.to_string(), target.processor());
     let image = Image { triple, processor, functions, code: code.bytes, weights: library.weights.bytes };
-    Ok(Compiled { image, labels: code.labels, target: target.clone(), dumps: dumps.0 })
+    Ok(Compiled { image, labels: code.labels, target: target.clone(), schedules, dumps: dumps.0 })
 }
 
 /// The legal graph of a function, after the passes. Each stage's result is verified.
@@ -154,10 +154,23 @@ pub struct Compiled {
     image: Image,
     labels: Vec<(String, Range<usize>)>,
     target: Target,
+    schedules: Vec<Schedule>,
     dumps: Vec<(Dump, String)>,
 }
 
 impl Compiled {
+    /// What can be recovered from an image, such as one read from a stream. It has no schedules, and its object has no
+    /// symbols for the kernels.
+    pub fn from_image(image: Image) -> Result<Self, TargetError> {
+        let target = Target::new(Some(&image.triple), None)?;
+        Ok(Self { image, labels: Vec::new(), target, schedules: Vec::new(), dumps: Vec::new() })
+    }
+
+    /// The schedule of each function.
+    pub fn schedules(&self) -> &[Schedule] {
+        &self.schedules
+    }
+
     /// The image, which [`Image::write_to`] writes as a block stream.
     pub fn image(&self) -> &Image {
         &self.image

@@ -1,7 +1,5 @@
-//! The `castnet` command. It uses only the library's public API.
-
-mod cli;
+//! The `castnet` command.
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    castnet::cli::main(std::env::args_os()).into()
 }

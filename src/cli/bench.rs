@@ -3,20 +3,16 @@
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use castnet::runtime::{CompiledFunction, EventKind, ExecutionContext, TraceContext, TraceLevel};
-use castnet::stub::KernelInfo;
+use anyhow::{Result, ensure};
+use castnet::runtime::{CompiledFunction, ExecutionContext, TraceContext};
 use serde_json::json;
 
 use super::inputs::{InputFlags, require_all};
 use super::model::Tracing;
+use super::profile::{KernelTime, MOST_SAMPLES, Samples, measure, microseconds, profile, traced_run};
 use super::subject::{Backend, Prepared, SubjectFlags};
 use super::{Usage, text};
 
-/// Fewer runs give no median worth the name.
-const FEWEST_RUNS: usize = 5;
-/// Bounds the memory that the timings of a tiny model take.
-const MOST_SAMPLES: usize = 1 << 22;
 /// Enough to show how runs vary, in a file that a viewer still opens.
 const MOST_TRACED_RUNS: usize = 10;
 
@@ -37,44 +33,6 @@ pub struct Arguments {
     inputs: InputFlags,
 }
 
-/// Times in microseconds, in rising order. There is at least one.
-struct Samples(Vec<f64>);
-
-impl Samples {
-    fn new(times: impl IntoIterator<Item = Duration>) -> Self {
-        let mut times: Vec<f64> = times.into_iter().map(microseconds).collect();
-        times.sort_by(f64::total_cmp);
-        Self(times)
-    }
-
-    fn percentile(&self, percent: usize) -> f64 {
-        self.0[(self.0.len() * percent).div_ceil(100).saturating_sub(1)]
-    }
-}
-
-/// What one kernel did in one run. In a loop it is called many times, and in a branch perhaps never.
-#[derive(Clone, Copy, Default)]
-struct Spent {
-    time: Duration,
-    calls: u64,
-}
-
-/// One kernel's part in a run.
-struct KernelTime {
-    kernel: KernelInfo,
-    calls: u64,
-    median_us: f64,
-    /// Of the sum of all kernels' medians.
-    share: f64,
-}
-
-impl KernelTime {
-    fn gflops(&self) -> Option<f64> {
-        let operations = self.kernel.operations as f64 * self.calls as f64;
-        (operations > 0.0 && self.median_us > 0.0).then(|| operations / self.median_us / 1e3)
-    }
-}
-
 impl Arguments {
     pub fn execute(&self, out: &mut String) -> Result<()> {
         ensure!(!self.profile || self.subject.backend == Backend::Cpu, Usage("--profile needs the cpu backend"));
@@ -87,12 +45,17 @@ impl Arguments {
         let Prepared { runner, compiling, loading } = subject.prepare(&inputs, tracing)?;
         let (function, mut context) = (&*runner.function, runner.bind(&runner.arguments(&inputs)?)?);
 
-        let samples = Samples::new(self.measure(MOST_SAMPLES, || {
-            let start = Instant::now();
-            function.execute(&mut context)?;
-            Ok(start.elapsed())
+        let samples = Samples::new(text::busy("timing", || {
+            measure(self.duration, MOST_SAMPLES, || {
+                let start = Instant::now();
+                function.execute(&mut context)?;
+                Ok(start.elapsed())
+            })
         })?);
-        let profile = self.profile.then(|| self.profile(function, &mut context)).transpose()?;
+        let profile = self
+            .profile
+            .then(|| text::busy("timing the kernels", || profile(self.duration, function, &mut context)))
+            .transpose()?;
         if let Some(trace) = &subject.trace {
             self.trace(function, &mut context, trace)?;
             subject.stage_trace()?.commit()?;
@@ -122,59 +85,12 @@ impl Arguments {
         Ok(writeln!(out, "{}loaded in {load}", compile.unwrap_or_default())?)
     }
 
-    /// Warms up for a tenth of the time, and then collects what each run gives, up to `most` times.
-    fn measure<T>(&self, most: usize, mut run: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
-        let start = Instant::now();
-        run()?;
-        while start.elapsed() < self.duration / 10 {
-            run()?;
-        }
-        let (start, mut runs) = (Instant::now(), Vec::new());
-        while runs.len() < FEWEST_RUNS || (start.elapsed() < self.duration && runs.len() < most) {
-            runs.push(run()?);
-        }
-        Ok(runs)
-    }
-
-    fn profile(&self, function: &dyn CompiledFunction, context: &mut ExecutionContext) -> Result<Vec<KernelTime>> {
-        let kernels = function.kernels();
-        let runs = self.measure(MOST_SAMPLES / kernels.len().max(1), || {
-            spent_by_kernel(&traced_run(function, context)?, kernels.len()).context("a traced event names no kernel")
-        })?;
-        let median = |index: usize| Samples::new(runs.iter().map(|run| run[index].time)).percentile(50);
-        let medians: Vec<f64> = (0..kernels.len()).map(median).collect();
-        let total = medians.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-        let time = |((kernel, first), median_us): ((&KernelInfo, &Spent), f64)| KernelTime {
-            kernel: kernel.clone(),
-            calls: first.calls,
-            median_us,
-            share: median_us / total,
-        };
-        Ok(kernels.iter().zip(&runs[0]).zip(medians).map(time).collect())
-    }
-
     fn trace(&self, function: &dyn CompiledFunction, context: &mut ExecutionContext, all: &TraceContext) -> Result<()> {
-        self.measure(MOST_TRACED_RUNS, || traced_run(function, context))?.iter().for_each(|run| all.merge(run));
+        measure(self.duration, MOST_TRACED_RUNS, || traced_run(function, context))?
+            .iter()
+            .for_each(|run| all.merge(run));
         Ok(())
     }
-}
-
-fn traced_run(function: &dyn CompiledFunction, context: &mut ExecutionContext) -> Result<TraceContext> {
-    let trace = TraceContext::new(TraceLevel::OPERATOR);
-    context.set_trace(Some(trace.clone()));
-    function.execute(context)?;
-    Ok(trace)
-}
-
-fn spent_by_kernel(run: &TraceContext, kernels: usize) -> Option<Vec<Spent>> {
-    let mut spent = vec![Spent::default(); kernels];
-    for event in run.events() {
-        let EventKind::Complete(time) = event.kind else { continue };
-        let kernel = spent.get_mut(event.arguments.get("index")?.parse::<usize>().ok()?)?;
-        kernel.time += time;
-        kernel.calls += 1;
-    }
-    Some(spent)
 }
 
 fn kernel_table(profile: &[KernelTime]) -> String {
@@ -197,10 +113,6 @@ fn kernel_json(time: &KernelTime) -> serde_json::Value {
         "name": time.kernel.name, "nodes": time.kernel.nodes, "operations": time.kernel.operations,
         "calls": time.calls, "median_us": time.median_us, "share": time.share, "gflops": time.gflops(),
     })
-}
-
-fn microseconds(time: Duration) -> f64 {
-    time.as_nanos() as f64 / 1e3
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, &'static str> {

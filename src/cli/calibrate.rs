@@ -11,7 +11,7 @@ use castnet::tensor_file::Role;
 use castnet::{DeclaredTensor, Dimension, Tensor, TensorType};
 
 use super::images::{self, ImageFlags};
-use super::inputs::{InputFlags, Named, Names, Shapes, fit_element, require_all};
+use super::inputs::{InputFlags, Named, Names, Shapes, require_all};
 use super::model::{ModelFlags, Source};
 use super::staged::Staged;
 use super::{Usage, extension, text};
@@ -76,7 +76,7 @@ impl Arguments {
         }
         drop(bar);
 
-        let profile = calibrator.finish(source.identity(&module)?);
+        let profile = calibrator.finish(source.identity(&module));
         let mut staged = Staged::default();
         staged.add(&self.output, |out| out.write_all(profile.to_json().as_bytes()))?;
         staged.commit()?;
@@ -104,11 +104,10 @@ impl<'a> Samples<'a> {
     }
 
     fn arrays(flags: &InputFlags, names: &Names) -> Result<Self> {
-        let mut arrays = flags.read(names)?;
+        let arrays = flags.read(names)?;
         require_all(&arrays, names)?;
-        for (name, array) in &mut arrays {
+        for (name, array) in &arrays {
             ensure!(array.ty().rank() > 0, "{name:?} has no axis to count samples: fix its value with --const");
-            *array = fit_element(array, &names.forms[name], flags.paths(names)?[0])?;
         }
         let counts: Vec<(&String, usize)> = arrays.iter().map(|(name, array)| (name, array.shape()[0])).collect();
         ensure!(counts.iter().all(|(_, count)| *count == counts[0].1), "the arrays have unequal lengths: {counts:?}");

@@ -17,6 +17,10 @@ const MAX_SIDE: usize = 1 << 14;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Images")]
 pub struct ImageFlags {
+    /// crop: keep the largest middle part that has the input's proportions; stretch: keep all; N: scale the shorter
+    /// side to N pixels, and keep the middle [default: crop]
+    #[arg(long, value_name = "crop|stretch|N", value_parser = parse_resize)]
+    resize: Option<Resize>,
     /// Multiply pixels, which run from 0 to 255, by this [default: 1/255 for floats, and 1 for integers]
     #[arg(long, value_name = "X[,X,X]", value_delimiter = ',', value_parser = parse_number)]
     scale: Vec<f64>,
@@ -29,6 +33,14 @@ pub struct ImageFlags {
     /// Order the channels blue, green, red
     #[arg(long)]
     bgr: bool,
+}
+
+/// How an image comes to the input's size.
+#[derive(Clone, Copy)]
+enum Resize {
+    Crop,
+    Stretch,
+    ShorterSide(usize),
 }
 
 /// How an input holds one image.
@@ -60,14 +72,15 @@ pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 impl ImageFlags {
     pub fn is_empty(&self) -> bool {
-        self.scale.is_empty() && self.mean.is_empty() && self.std.is_empty() && !self.bgr
+        self.resize.is_none() && self.scale.is_empty() && self.mean.is_empty() && self.std.is_empty() && !self.bgr
     }
 
     /// The image at `path` as a value for `input`, with a batch of one if it has that axis.
     pub fn read(&self, path: &Path, input: &DeclaredTensor) -> Result<Tensor> {
         let convert = || {
             let layout = Layout::of(input)?;
-            self.tensor(&fitted(decode(path)?, layout.size)?, &layout, input.element.unwrap_or(ElementType::F32))
+            let image = fitted(decode(path)?, layout.size, self.resize.unwrap_or(Resize::Crop))?;
+            self.tensor(&image, &layout, input.element.unwrap_or(ElementType::F32))
         };
         convert().with_context(|| format!("cannot use the image {}", path.display()))
     }
@@ -135,19 +148,46 @@ fn decode(path: &Path) -> Result<DynamicImage> {
     Ok(image)
 }
 
-/// The middle of `image`, cropped to the proportions of `size` and then resized. An open side keeps its length.
-fn fitted(image: DynamicImage, size: [Option<usize>; 2]) -> Result<RgbaImage> {
-    let (rows, columns) = (image.height() as usize, image.width() as usize);
+/// `image` at `size`. A side that is open keeps its length, or takes the one that `resize` scales it to.
+fn fitted(mut image: DynamicImage, size: [Option<usize>; 2], resize: Resize) -> Result<RgbaImage> {
+    let sides = |image: &DynamicImage| [image.height(), image.width()].map(|side| side as usize);
+    let resized = |image: &DynamicImage, [height, width]: [usize; 2]| {
+        ensure!(
+            [[height, width], sides(image)].as_flattened().iter().all(|&side| side > 0)
+                && height.max(width) <= MAX_SIDE,
+            "it cannot be resized to {width} by {height}: a side must be from 1 to {MAX_SIDE}"
+        );
+        Ok(image.resize_exact(width as u32, height as u32, FilterType::CatmullRom))
+    };
+    if let Resize::ShorterSide(wanted) = resize {
+        let shorter = image.height().min(image.width()).max(1) as usize;
+        image = resized(&image, sides(&image).map(|side| side * wanted / shorter))?;
+    }
+    let [rows, columns] = sides(&image);
     let (height, width) = (size[0].unwrap_or(rows), size[1].unwrap_or(columns));
-    ensure!(
-        [height, width].iter().all(|side| (1..=MAX_SIDE).contains(side)) && rows * columns > 0,
-        "it cannot be resized to {width} by {height}: a side must be from 1 to {MAX_SIDE}"
-    );
-    let (kept_rows, kept_columns) =
-        ((columns * height / width).clamp(1, rows), (rows * width / height).clamp(1, columns));
+    let (kept_rows, kept_columns) = match resize {
+        Resize::Crop => (columns.saturating_mul(height) / width.max(1), rows.saturating_mul(width) / height.max(1)),
+        Resize::Stretch => (rows, columns),
+        Resize::ShorterSide(_) => {
+            ensure!(
+                height <= rows && width <= columns,
+                "--resize makes it {columns} by {rows}, but the input is {width} by {height}"
+            );
+            (height, width)
+        }
+    };
+    let (kept_rows, kept_columns) = (kept_rows.max(1).min(rows), kept_columns.max(1).min(columns));
     let [x, y] = [columns - kept_columns, rows - kept_rows].map(|excess| (excess / 2) as u32);
-    let middle = image.crop_imm(x, y, kept_columns as u32, kept_rows as u32);
-    Ok(middle.resize_exact(width as u32, height as u32, FilterType::CatmullRom).into_rgba8())
+    Ok(resized(&image.crop_imm(x, y, kept_columns as u32, kept_rows as u32), [height, width])?.into_rgba8())
+}
+
+fn parse_resize(text: &str) -> Result<Resize, &'static str> {
+    match (text, text.parse()) {
+        ("crop", _) => Ok(Resize::Crop),
+        ("stretch", _) => Ok(Resize::Stretch),
+        (_, Ok(side @ 1..=MAX_SIDE)) => Ok(Resize::ShorterSide(side)),
+        _ => Err("expected crop, stretch, or the pixels of the shorter side, such as 256"),
+    }
 }
 
 /// A number, or a fraction such as `1/255`.
@@ -159,4 +199,24 @@ fn parse_number(text: &str) -> Result<f64, &'static str> {
 
 fn parse_divisor(text: &str) -> Result<f64, &'static str> {
     parse_number(text).ok().filter(|&x| x != 0.0).ok_or("expected a finite number other than 0")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_way_to_resize_keeps_its_part_of_the_image() {
+        // Red rises from left to right, over 240 columns of 120 rows.
+        let ramp = RgbaImage::from_fn(240, 120, |x, _| [x as u8, 0, 0, 255].into());
+        let ends = |size, resize| {
+            let image = fitted(ramp.clone().into(), size, resize).map_err(|error| error.to_string())?;
+            Ok::<_, String>((image.dimensions(), [0, image.width() - 1].map(|x| (image[(x, 0)][0] + 5) / 10 * 10)))
+        };
+        assert_eq!(ends([Some(40); 2], Resize::Crop), Ok(((40, 40), [60, 180])));
+        assert_eq!(ends([Some(40); 2], Resize::Stretch), Ok(((40, 40), [0, 240])));
+        assert_eq!(ends([Some(40); 2], Resize::ShorterSide(60)), Ok(((40, 40), [80, 160])));
+        assert_eq!(ends([None; 2], Resize::ShorterSide(60)), Ok(((120, 60), [0, 240])));
+        assert!(ends([Some(40); 2], Resize::ShorterSide(30)).unwrap_err().contains("60 by 30"));
+    }
 }

@@ -12,6 +12,7 @@ use castnet::{DeclaredTensor, ElementType, Scalar, Tensor, TensorType};
 use super::images::{ImageFlags, is_image};
 use super::model::agreeing;
 use super::{Usage, extension, text};
+use crate::import::suggestion;
 
 /// Tensors by the model's names for them.
 pub type Named = BTreeMap<String, Tensor>;
@@ -62,11 +63,15 @@ impl InputFlags {
         let (files, mut singles) = (self.singles(names)?, Vec::new());
         ensure!(
             self.images.is_empty() || files.iter().any(|(_, path)| is_image(path)),
-            Usage("--scale, --mean, --std and --bgr apply to images, and no input is one")
+            Usage("--resize, --scale, --mean, --std and --bgr apply to images, and no input is one")
         );
         for (name, path) in files {
-            let tensor =
-                if is_image(path) { self.images.read(path, &names.forms[name])? } else { tensor_file::read(path)? };
+            let form = &names.forms[name];
+            let tensor = if is_image(path) {
+                self.images.read(path, form)?
+            } else {
+                fit_element(&tensor_file::read(path)?, form, path)?
+            };
             singles.push((name.to_owned(), tensor));
         }
         let mut inputs = self.set.as_ref().map_or(Ok(Named::new()), |set| read_set(set, Role::Input, names))?;
@@ -93,7 +98,9 @@ pub fn split_assignment<'a>(flag: &str, text: &'a str, names: &'a [String]) -> R
     let split = |name: &'a String| Some((name.as_str(), Path::new(text.strip_prefix(name)?.strip_prefix('=')?)));
     match names.iter().filter_map(split).max_by_key(|(name, _)| name.len()) {
         Some(assignment) => Ok(assignment),
-        None if text.contains('=') => bail!("{flag} {text:?} names no input; the inputs are {names:?}"),
+        None if let Some((name, _)) = text.split_once('=') => {
+            bail!("{flag} {text:?} names no input; the inputs are {names:?}{}", suggestion(name, names))
+        }
         None => Err(anyhow::Error::new(Usage("expected NAME=FILE")).context(format!("{flag} {text:?}"))),
     }
 }
@@ -107,7 +114,11 @@ pub fn read_set(path: &Path, role: Role, names: &Names) -> Result<Named> {
         path.display()
     );
     let entries = if is_folder { tensor_file::read_folder(path, role)? } else { tensor_file::read_archive(path)? };
-    assign(entries, path, role, names)
+    let mut set = assign(entries, path, role, names)?;
+    for (name, tensor) in set.iter_mut().filter(|_| role == Role::Input) {
+        *tensor = fit_element(tensor, &names.forms[name], path)?;
+    }
+    Ok(set)
 }
 
 /// Gives the model's names to the `entries` of the set at `path`, and drops those that it has no use for.
@@ -139,7 +150,10 @@ pub fn assign(mut entries: Vec<(String, Tensor)>, path: &Path, role: Role, names
     let is_known = |name: &&String| names.declared.contains(name) || names.outputs.contains(name);
     let unknown: Vec<&String> = entries.iter().map(|(name, _)| name).filter(|name| !is_known(name)).collect();
     if !unknown.is_empty() && (is_folder || role == Role::Input) {
-        text::note(&format!("warning: {} has {unknown:?}, which the model does not use", path.display()));
+        let absent = || wanted.iter().filter(|name| entries.iter().all(|(given, _)| given != *name));
+        let nearest = unknown.iter().map(|name| suggestion(name, absent())).find(|hint| !hint.is_empty());
+        let (path, nearest) = (path.display(), nearest.unwrap_or_default());
+        text::note(&format!("warning: {path} has {unknown:?}, which the model does not use{nearest}"));
     }
     Ok(entries.into_iter().filter(|(name, _)| wanted.contains(name)).collect())
 }
@@ -151,23 +165,26 @@ pub fn require_all(inputs: &Named, names: &Names) -> Result<()> {
     Ok(())
 }
 
-/// `samples` in the element type of `input`. Integers never become floats, because their scale would be a guess.
-pub fn fit_element(samples: &Tensor, input: &DeclaredTensor, path: &Path) -> Result<Tensor> {
-    let (name, ty) = (&input.name, samples.ty());
-    let Some(element) = input.element.filter(|&element| element != ty.element) else { return Ok(samples.clone()) };
-    ensure!(element.is_float() == ty.element.is_float(), "{name:?} is {ty}, but the model takes {element}: convert it");
-    let tensor = converted(samples, element, name, path)?;
-    let is_intact =
-        element.is_float() || tensor.scalars().zip(samples.scalars()).all(|(a, b)| a.to_f64() == b.to_f64());
-    ensure!(is_intact, "{name:?} holds values that do not fit in {element}, which the model takes");
-    Ok(tensor)
+/// `tensor` in the element type of `input`. Integers never become floats, because their scale would be a guess.
+pub fn fit_element(tensor: &Tensor, input: &DeclaredTensor, path: &Path) -> Result<Tensor> {
+    let (name, ty, file) = (&input.name, tensor.ty(), path.display());
+    let Some(element) = input.element.filter(|&element| element != ty.element) else { return Ok(tensor.clone()) };
+    let is_same_kind = element.is_float() == ty.element.is_float();
+    ensure!(is_same_kind, "{file}: {name:?} is {ty}, but the model takes {element}: convert it");
+    let fitted = tensor.converted(element)?;
+    let is_lost = |&(new, old): &(Scalar, Scalar)| match element.is_float() {
+        true => old.to_f64().is_finite() && !new.to_f64().is_finite(),
+        false => new != old,
+    };
+    if let Some((_, value)) = fitted.scalars().zip(tensor.scalars()).find(is_lost) {
+        bail!("{file}: {name:?} holds values that do not fit in {element}, which the model takes, such as {value}");
+    }
+    note_conversion(name, ty.element, element, path);
+    Ok(fitted)
 }
 
-pub fn converted(tensor: &Tensor, element: ElementType, name: &str, path: &Path) -> Result<Tensor> {
-    if tensor.element() != element && tensor.element().is_float() {
-        text::note(&format!("note: {}: converting {name:?} from {} to {element}", path.display(), tensor.element()));
-    }
-    Ok(tensor.converted(element)?)
+pub fn note_conversion(name: &str, from: ElementType, to: ElementType, path: &Path) {
+    text::note(&format!("note: {}: converting {name:?} from {from} to {to}", path.display()));
 }
 
 /// The same arbitrary values each time: floats from -1 to 1, and integers that can serve as indices or as a mask.

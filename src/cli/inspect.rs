@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::inputs::Named;
 use super::model::{ModelFlags, Source, Tracing};
+use super::report::PictureFlags;
 use super::subject::is_stream;
 use super::text;
 
@@ -22,6 +23,8 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    pictures: PictureFlags,
     #[command(flatten)]
     model: ModelFlags,
 }
@@ -38,7 +41,9 @@ struct Report {
 
 impl Arguments {
     pub fn execute(&self, out: &mut String) -> Result<()> {
-        let report = if is_stream(&self.path, &self.model)? {
+        let is_stream = is_stream(&self.path, &self.model)?;
+        self.pictures.check(is_stream)?;
+        let report = if is_stream {
             let Description { triple, processor, functions, code_size, weights_size, .. } =
                 Description::open(&self.path).with_context(|| self.path.display().to_string())?;
             Report { triple, processor, functions, code_size, weights_size, products: Vec::new() }
@@ -46,8 +51,9 @@ impl Arguments {
             let source = Source::open(&self.path, &self.model)?;
             let (module, quantizer) = source.import_with_quantizer(&Named::new())?;
             let products = products(&source, &module, quantizer.as_ref())?;
-            let Image { triple, processor, functions, code, weights } =
-                source.compile(&module, Tracing::Off)?.into_image();
+            let compiled = source.compile(&module, Tracing::Off)?;
+            self.pictures.write(&source, &module, &compiled)?;
+            let Image { triple, processor, functions, code, weights } = compiled.into_image();
             let (code_size, weights_size) = (code.len() as u64, weights.len() as u64);
             Report { triple, processor, functions, code_size, weights_size, products }
         };
@@ -55,7 +61,11 @@ impl Arguments {
             *out += &text::json(&report.to_json());
             return Ok(());
         }
-        report.write(out)
+        // With a picture to look at, the tables would only scroll away the word of where it is.
+        self.pictures
+            .paths()
+            .try_for_each(|path| writeln!(out, "wrote {}", text::printable(&path.to_string_lossy())))?;
+        if out.is_empty() { report.write(out) } else { Ok(()) }
     }
 }
 

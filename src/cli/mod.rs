@@ -12,42 +12,61 @@ mod train;
 mod verify;
 
 mod compare;
+pub mod embedded;
+mod examples;
 mod images;
 mod inputs;
+mod labels;
 mod model;
+mod output;
+mod profile;
 mod quantization;
+mod report;
 mod runner;
 mod staged;
 mod subject;
 mod text;
 mod training;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::panic;
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Compiles neural networks to native code that needs no runtime.
 #[derive(Parser)]
-#[command(name = "castnet", version)]
+#[command(name = "castnet", bin_name = "castnet", version, after_help = examples::OVERVIEW)]
 enum Command {
     /// Compile a model to an object and a header, or to a block stream
+    #[command(after_help = examples::COMPILE)]
     Compile(compile::Arguments),
     /// Run a model or a stream once
+    #[command(after_help = examples::RUN)]
     Run(run::Arguments),
     /// Compare outputs with expected ones, or native code with the interpreter
+    #[command(after_help = examples::VERIFY)]
     Verify(verify::Arguments),
     /// Time a model or a stream
+    #[command(after_help = examples::BENCH)]
     Bench(bench::Arguments),
     /// Show inputs, outputs, sizes, kernels and the memory plan
+    #[command(after_help = examples::INSPECT)]
     Inspect(inspect::Arguments),
     /// Record the ranges of a model's tensors on samples, for --quantize
+    #[command(after_help = examples::CALIBRATE)]
     Calibrate(calibrate::Arguments),
     /// Train a model's weights on labelled samples
+    #[command(after_help = examples::TRAIN)]
     Train(train::Arguments),
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Arguments that are each well formed, but cannot be used together.
@@ -55,18 +74,19 @@ enum Command {
 #[error("{0}")]
 struct Usage(&'static str);
 
-pub fn main() -> ExitCode {
-    let command = Command::parse();
+/// Runs a command line, whose first word is the program's name, and returns its exit status.
+pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = Command::parse_from(words);
     panic::set_hook(Box::new(|panic| {
         text::note(&format!("internal error: castnet {panic}\nThis is a fault in castnet. Please report it."));
     }));
     match panic::catch_unwind(|| execute(&command)) {
-        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Ok(())) => 0,
         Ok(Err(error)) => {
             text::note(&format!("error: {error:#}"));
-            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+            if error.is::<Usage>() { 2 } else { 1 }
         }
-        Err(_) => ExitCode::FAILURE,
+        Err(_) => 1,
     }
 }
 
@@ -80,12 +100,19 @@ fn execute(command: &Command) -> Result<()> {
         Command::Inspect(arguments) => arguments.execute(&mut out),
         Command::Calibrate(arguments) => arguments.execute(&mut out),
         Command::Train(arguments) => arguments.execute(&mut out),
+        Command::Completions { shell } => completions(*shell).map(|script| out = script),
     };
     let printed = match io::stdout().write_all(out.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         printed => printed.context("cannot write to standard output"),
     };
     outcome.and(printed)
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<String> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "castnet", &mut script);
+    Ok(String::from_utf8(script)?)
 }
 
 /// A path's extension in lower case, which is what decides the kind of a file.

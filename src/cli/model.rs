@@ -13,7 +13,7 @@ use castnet::{
 };
 use clap::builder::PossibleValuesParser;
 
-use super::inputs::{Names, Shapes, split_assignment};
+use super::inputs::{Names, Shapes, fit_element, split_assignment};
 use super::quantization::QuantizationFlags;
 use super::staged::{Staged, cannot_write};
 use super::text;
@@ -101,28 +101,36 @@ pub struct Source<'a> {
     flags: &'a ModelFlags,
     pub file: ModelFile,
     pub options: ImportOptions,
+    /// Whether to show no progress, even on a terminal.
+    pub is_quiet: bool,
     target: Target,
     quantization: Option<(Profile, QuantizeOptions)>,
 }
 
 impl<'a> Source<'a> {
     pub fn open(path: &'a Path, flags: &'a ModelFlags) -> Result<Self> {
+        Self::new(path, ModelFile::open(path)?, flags)
+    }
+
+    /// `path` is only what messages call the model.
+    pub fn new(path: &'a Path, file: ModelFile, flags: &'a ModelFlags) -> Result<Self> {
         let target = flags.target()?;
         let quantization = flags.quantization.read()?;
-        let file = ModelFile::open(path)?;
         let names: Vec<String> = file.inputs().iter().map(|input| input.name.clone()).collect();
         let mut constants = Vec::new();
         for assignment in &flags.constants {
             let (name, path) = split_assignment("--const", assignment, &names)?;
-            constants.push((name.to_owned(), tensor_file::read(path)?));
+            let input = file.inputs().iter().find(|input| input.name == name).expect("the name is one of theirs");
+            constants.push((name.to_owned(), fit_element(&tensor_file::read(path)?, input, path)?));
         }
-        let mut options = ImportOptions::default();
-        options.dims = agreeing("--dim", flags.dims.clone())?;
-        options.shapes = agreeing("--shape", flags.shapes.clone())?;
-        options.constants = agreeing("--const", constants)?;
-        options.params =
-            flags.params.as_ref().map(tensor_file::read_archive).transpose()?.into_iter().flatten().collect();
-        Ok(Self { path, flags, file, options, target, quantization })
+        let options = ImportOptions {
+            dims: agreeing("--dim", flags.dims.clone())?,
+            shapes: agreeing("--shape", flags.shapes.clone())?,
+            constants: agreeing("--const", constants)?,
+            params: flags.params.as_ref().map(tensor_file::read_archive).transpose()?.into_iter().flatten().collect(),
+            training: false,
+        };
+        Ok(Self { path, flags, file, options, is_quiet: false, target, quantization })
     }
 
     pub fn names(&self) -> Names {
@@ -158,19 +166,18 @@ impl<'a> Source<'a> {
         let module = self.import_shaped(&shapes)?;
         let Some((profile, options)) = &self.quantization else { return Ok((module, None)) };
         let context = || format!("cannot quantize {}", self.path.display());
-        let quantizer = Quantizer::new(&module, &self.identity(&module)?, profile, options).with_context(context)?;
+        let quantizer = Quantizer::new(&module, &self.identity(&module), profile, options).with_context(context)?;
         Ok((quantizer.module().with_context(context)?, Some(quantizer)))
     }
 
     /// What ties a profile to this model, of which `module` is an import.
-    pub fn identity(&self, module: &Module) -> Result<Identity> {
+    pub fn identity(&self, module: &Module) -> Identity {
         // Floats from `--const` are weights too. They may change with the sizes, so their type is part of the name.
         let mut module = module.clone();
         for (name, tensor) in self.options.constants.iter().filter(|(_, tensor)| tensor.element().is_float()) {
             module.add_constant(&format!("{name}: {}", tensor.ty()), tensor.clone());
         }
-        let file = fs::read(self.path).with_context(|| format!("cannot read {}", self.path.display()))?;
-        Ok(Identity::new(&module, &file))
+        Identity::new(&module, self.file.contents())
     }
 
     /// Imports the float model with inputs of these shapes, in place of any that `--shape` gives them.
@@ -189,7 +196,14 @@ impl<'a> Source<'a> {
                 }
             }
         }
-        self.file.import(&options).with_context(|| self.path.display().to_string())
+        self.step("importing", || self.file.import(&options))
+    }
+
+    /// Does something to the model that may take a while, and may fail.
+    fn step<T, E: Into<anyhow::Error>>(&self, doing: &str, work: impl FnOnce() -> Result<T, E>) -> Result<T> {
+        let name = self.path.display().to_string();
+        let outcome = if self.is_quiet { work() } else { text::busy(&format!("{doing} {name}"), work) };
+        outcome.map_err(|error| error.into().context(name))
     }
 
     pub fn compile_options(&self) -> CompileOptions {
@@ -219,8 +233,7 @@ impl<'a> Source<'a> {
         let mut options = self.compile_options();
         options.instrument = tracing == Tracing::On;
         options.dumps = Dump::all().into_iter().filter(is_wanted).collect();
-        let compiled =
-            castnet::compile_within(module, &options, max_ram).with_context(|| self.path.display().to_string())?;
+        let compiled = self.step("compiling", || castnet::compile_within(module, &options, max_ram))?;
         match dump_dir {
             Some(folder) => write_dumps(compiled.dumps(), folder)?,
             None => compiled.dumps().iter().for_each(|(stage, dump)| text::note(&format!("=== {stage} ===\n{dump}"))),

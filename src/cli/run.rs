@@ -9,6 +9,7 @@ use castnet::tensor_file::{self, Role};
 use castnet::{Scalar, Tensor};
 
 use super::inputs::{InputFlags, require_all};
+use super::labels::Labels;
 use super::staged::{Staged, cannot_write};
 use super::subject::SubjectFlags;
 use super::{Usage, extension, text};
@@ -18,6 +19,9 @@ pub struct Arguments {
     /// Write the outputs to an .npz file or a folder of output_N.pb, or the only one to an .npy or a .pb file
     #[arg(short, long, value_name = "SET")]
     output: Option<PathBuf>,
+    /// Name the top classes, from a text file with one name on each line
+    #[arg(long, value_name = "FILE", conflicts_with = "output")]
+    labels: Option<PathBuf>,
     #[command(flatten)]
     subject: SubjectFlags,
     #[command(flatten)]
@@ -33,14 +37,18 @@ impl Arguments {
             let overwrites = self.inputs.paths(&names)?.into_iter().any(is_output);
             ensure!(!overwrites, Usage("the output would replace a file of inputs: give -o another name"));
         }
+        let labels = self.labels.as_deref().map(Labels::read).transpose()?;
         let inputs = self.inputs.read(&names)?;
         require_all(&inputs, &names)?;
         let runner = subject.prepare(&inputs, subject.tracing())?.runner;
         let outputs = runner.run(&runner.arguments(&inputs)?, subject.trace.clone())?;
+        if let Some(labels) = &labels {
+            labels.check(outputs.iter().filter(|(_, tensor)| is_scores(tensor)).map(|(_, tensor)| tensor.len()))?;
+        }
         let trace = subject.stage_trace()?;
         match &self.output {
             Some(path) => write_outputs(outputs, path)?,
-            None => outputs.iter().try_for_each(|(name, tensor)| summarize(name, tensor, out))?,
+            None => outputs.iter().try_for_each(|(name, tensor)| summarize(name, tensor, labels.as_ref(), out))?,
         }
         trace.commit()
     }
@@ -81,7 +89,12 @@ fn write_folder(outputs: &[(String, Tensor)], folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn summarize(name: &str, tensor: &Tensor, out: &mut String) -> fmt::Result {
+/// A classifier's scores are one row, of floats or of quantized bytes.
+fn is_scores(tensor: &Tensor) -> bool {
+    (tensor.element().is_float() || tensor.element().bits() == 8) && tensor.shape().contains(&tensor.len())
+}
+
+fn summarize(name: &str, tensor: &Tensor, labels: Option<&Labels>, out: &mut String) -> fmt::Result {
     const TOP: usize = 5;
     let show = |value| text::value(value, tensor.element());
     let is_number = |value: &Scalar| !value.to_f64().is_nan();
@@ -102,13 +115,15 @@ fn summarize(name: &str, tensor: &Tensor, out: &mut String) -> fmt::Result {
         writeln!(out, "  {} of {} values are NaN", tensor.len() - count, tensor.len())?;
     }
 
-    // A classifier's scores are one row, of floats or of quantized bytes.
-    let is_scores = tensor.element().is_float() || tensor.element().bits() == 8;
-    if is_scores && tensor.shape().contains(&tensor.len()) && count > 0 {
+    if is_scores(tensor) && count > 0 {
         let mut ranked: Vec<(usize, Scalar)> = tensor.scalars().enumerate().filter(|(_, x)| is_number(x)).collect();
         ranked.sort_by(|a, b| b.1.to_f64().total_cmp(&a.1.to_f64()));
-        let rows = ranked.into_iter().take(TOP).map(|(class, score)| [class.to_string(), show(score)]);
-        text::table([">class", "score"], rows).lines().try_for_each(|line| writeln!(out, "  {line}"))?;
+        let names = labels.and_then(|labels| labels.of(tensor.len()));
+        let label = |class: usize| names.map(|names| names[class].clone()).unwrap_or_default();
+        let rows = ranked.into_iter().take(TOP).map(|(class, score)| [class.to_string(), show(score), label(class)]);
+        text::table([">class", "score", if names.is_some() { "label" } else { "" }], rows)
+            .lines()
+            .try_for_each(|line| writeln!(out, "  {line}"))?;
     }
     Ok(())
 }

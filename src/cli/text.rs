@@ -1,8 +1,10 @@
 //! Text for a terminal. Names come from files, so nothing here lets a control character through.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use comfy_table::{CellAlignment, Table, presets};
+use console::{Color, style};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// `text` on one line, with escapes for the characters that could command a terminal or reorder what it shows.
@@ -28,9 +30,13 @@ fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
     safe
 }
 
-/// Writes lines to standard error.
+/// Writes lines to standard error. On a terminal, a first word that says how grave they are is coloured.
 pub fn note(message: &str) {
-    let lines: String = message.lines().map(|line| printable(line) + "\n").collect();
+    let mut lines: String = message.lines().map(|line| printable(line) + "\n").collect();
+    let grades = [("error:", Color::Red), ("warning:", Color::Yellow), ("note:", Color::Cyan)];
+    if let Some((word, colour)) = grades.into_iter().find(|(word, _)| lines.starts_with(word)) {
+        lines.replace_range(..word.len(), &style(word).for_stderr().fg(colour).bold().to_string());
+    }
     // There is nowhere left to report a failure to.
     let _ = io::stderr().write_all(lines.as_bytes());
 }
@@ -39,6 +45,26 @@ pub fn note(message: &str) {
 pub fn progress_bar(length: u64, units: &str) -> anyhow::Result<ProgressBar> {
     let style = ProgressStyle::with_template(&format!("{{msg}}  {{wide_bar}} {{pos}}/{{len}} {units}, {{eta}} left"))?;
     Ok(ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear))
+}
+
+/// Does work of unknown length. If it takes a while, a terminal shows what it is and for how long it has gone on.
+pub fn busy<T>(doing: &str, work: impl FnOnce() -> T) -> T {
+    const PATIENCE: Duration = Duration::from_millis(300);
+    let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})").expect("the template is well formed");
+    let spinner = ProgressBar::new_spinner().with_style(style).with_message(printable(doing));
+    if spinner.is_hidden() {
+        return work();
+    }
+    std::thread::scope(|scope| {
+        let (_working, ended) = std::sync::mpsc::channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(PATIENCE) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+                spinner.tick();
+            }
+            spinner.finish_and_clear();
+        });
+        work()
+    })
 }
 
 /// As in `1 sample` and `2 samples`.

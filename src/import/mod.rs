@@ -15,6 +15,8 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 pub use options::ImportOptions;
+#[cfg(feature = "cli")]
+pub(crate) use options::suggestion;
 
 use crate::graph::{GraphError, Module};
 use crate::tensor::ElementType;
@@ -30,6 +32,7 @@ use crate::tensor::ElementType;
 /// # Ok::<(), castnet::ImportError>(())
 /// ```
 pub struct ModelFile {
+    contents: Bytes,
     model: Model,
     inputs: Vec<DeclaredTensor>,
     outputs: Vec<DeclaredTensor>,
@@ -110,12 +113,27 @@ impl ModelFile {
     fn parse(bytes: Bytes, path: Option<&Path>) -> Result<Self, ImportError> {
         let refusal = |found| ImportError::NotAModel { path: path.map(Path::to_owned), found };
         if tflite::is_model(&bytes) {
-            let model = tflite::Model::parse(bytes).map_err(refusal)?;
-            return Ok(Self { inputs: model.inputs(), outputs: model.outputs(), model: Model::Tflite(model) });
+            let model = tflite::Model::parse(bytes.clone()).map_err(refusal)?;
+            return Ok(Self {
+                contents: bytes,
+                inputs: model.inputs(),
+                outputs: model.outputs(),
+                model: Model::Tflite(model),
+            });
         }
         let model = onnx::Model::parse(bytes.clone(), path.and_then(Path::parent))
             .map_err(|fault| refusal(file::identify(&bytes).map_or(fault, str::to_owned)))?;
-        Ok(Self { inputs: model.inputs(), outputs: model.outputs(), model: Model::Onnx(Box::new(model)) })
+        Ok(Self {
+            contents: bytes,
+            inputs: model.inputs(),
+            outputs: model.outputs(),
+            model: Model::Onnx(Box::new(model)),
+        })
+    }
+
+    /// The bytes of the file, without its external data.
+    pub fn contents(&self) -> &[u8] {
+        &self.contents
     }
 
     /// The tensors that a run takes, in order. Weights that the model also lists as inputs are left out.

@@ -99,7 +99,7 @@ impl ImportOptions {
     fn check_names(&self, inputs: &[DeclaredTensor]) -> Result<(), ImportError> {
         let names: BTreeSet<&String> = inputs.iter().map(|input| &input.name).collect();
         if let Some(name) = self.shapes.keys().chain(self.constants.keys()).find(|name| !names.contains(name)) {
-            refuse!("the model has no input {name:?}: it has {}", list(&names));
+            refuse!("the model has no input {name:?}: it has {}{}", list(&names), suggestion(name, &names));
         }
         let dimensions = inputs.iter().flat_map(|input| input.shape.iter().flatten());
         let symbols = dimensions.filter_map(|dimension| match dimension {
@@ -108,7 +108,8 @@ impl ImportOptions {
         });
         let symbols: BTreeSet<&String> = symbols.collect();
         if let Some(symbol) = self.dims.keys().find(|symbol| !symbols.contains(symbol)) {
-            refuse!("the model's inputs have no symbolic dimension {symbol:?}: they have {}", list(&symbols));
+            let (known, nearest) = (list(&symbols), suggestion(symbol, &symbols));
+            refuse!("the model's inputs have no symbolic dimension {symbol:?}: they have {known}{nearest}");
         }
         Ok(())
     }
@@ -169,4 +170,13 @@ fn declared_shape(input: &DeclaredTensor, symbols: &Symbols) -> Result<Vec<usize
 fn list(names: &BTreeSet<&String>) -> String {
     let names: Vec<String> = names.iter().map(|name| format!("{name:?}")).collect();
     if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+}
+
+/// The end of a message about the unknown name `given`: the one of `known` that was probably meant, or nothing.
+pub(crate) fn suggestion(given: &str, known: impl IntoIterator<Item: AsRef<str>>) -> String {
+    const ALIKE: f64 = 0.8;
+    let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), &name.to_lowercase());
+    let nearest = known.into_iter().map(|name| (likeness(name.as_ref()), name)).max_by(|a, b| a.0.total_cmp(&b.0));
+    let nearest = nearest.filter(|&(likeness, _)| likeness >= ALIKE);
+    nearest.map(|(_, name)| format!("; did you mean {:?}?", name.as_ref())).unwrap_or_default()
 }

@@ -19,6 +19,7 @@ use castnet_runtime_stub::KernelInfo;
 use castnet_runtime_stub::abi::Status;
 pub(crate) use legalize::legalize;
 pub(crate) use lower::{LowerOptions, lower};
+pub use plan::Schedule;
 use weights::Weights;
 
 use crate::kernel::Descriptor;
@@ -36,6 +37,7 @@ pub(crate) struct Program {
     pub launches: Vec<KernelInfo>,
     pub workspace_size: usize,
     peak_live_size: usize,
+    peak_time: usize,
 }
 
 /// What the functions of an image share.

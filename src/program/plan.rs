@@ -1,13 +1,15 @@
 //! The memory planner: gives every buffer an offset in the workspace, so that buffers that are live together are apart.
 
 mod peak;
+mod schedule;
 
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
 use castnet_runtime_stub::abi::ALIGNMENT;
+pub use schedule::Schedule;
 
-use super::{BufferId, Program, Step, Storage};
+use super::{BufferId, Launch, Program, Step, Storage};
 
 /// A stretch of the workspace for a stretch of time: one buffer, or several that replace each other in place.
 #[derive(Clone, Debug)]
@@ -23,19 +25,25 @@ const ATTEMPTS: usize = 8;
 type Priority = fn(&Block) -> (usize, usize);
 
 /// When each buffer is live, in steps.
-struct Timeline {
+struct Timeline<'a> {
     now: usize,
     lives: Vec<Option<RangeInclusive<usize>>>,
-    /// Each launch that could work in place: its time, its result and the operands that it could overwrite.
-    chances: Vec<(usize, BufferId, Vec<BufferId>)>,
+    /// Each launch, with its time.
+    launches: Vec<(usize, &'a Launch)>,
 }
 
-impl Timeline {
-    fn walk(&mut self, steps: &[Step]) {
+impl<'a> Timeline<'a> {
+    fn of(program: &'a Program) -> Self {
+        let mut timeline = Self { now: 0, lives: vec![None; program.buffers.len()], launches: Vec::new() };
+        timeline.walk(&program.steps);
+        timeline
+    }
+
+    fn walk(&mut self, steps: &'a [Step]) {
         for step in steps {
             self.touch(step.buffers());
             match step {
-                Step::Launch(launch) => self.chances.push((self.now, launch.buffers[0], launch.overwritable.clone())),
+                Step::Launch(launch) => self.launches.push((self.now, launch)),
                 Step::Check(..) => {}
                 Step::If { then, otherwise, .. } => [then, otherwise].into_iter().for_each(|side| self.walk(side)),
                 Step::Loop { body, .. } => {
@@ -66,7 +74,7 @@ impl Program {
             |block| (block.size.saturating_mul(block.last - block.first + 1), block.size),
             |block| (usize::MAX - block.first, block.size),
         ];
-        let (bound, mut best) = (peak(&blocks, |size| size.next_multiple_of(ALIGNMENT)), (usize::MAX, Vec::new()));
+        let (bound, mut best) = (peak(&blocks, |size| size.next_multiple_of(ALIGNMENT)).0, (usize::MAX, Vec::new()));
         for priority in orders {
             let mut order: Vec<usize> = (0..blocks.len()).collect();
             order.sort_by_key(|&block| Reverse(priority(&blocks[block])));
@@ -84,17 +92,17 @@ impl Program {
         for (buffer, block) in self.buffers.iter_mut().zip(block_of) {
             buffer.storage = block.map_or(buffer.storage, |block| Storage::Workspace(best.1[block]));
         }
-        (self.workspace_size, self.peak_live_size) = (best.0, peak(&blocks, |size| size));
+        (self.workspace_size, (self.peak_live_size, self.peak_time)) = (best.0, peak(&blocks, |size| size));
     }
 
     /// The blocks, and the one that each buffer of the workspace is in.
     fn blocks(&self) -> (Vec<Block>, Vec<Option<usize>>) {
-        let mut timeline = Timeline { now: 0, lives: vec![None; self.buffers.len()], chances: Vec::new() };
-        timeline.walk(&self.steps);
+        let timeline = Timeline::of(self);
         let life = |id: BufferId| timeline.lives[id.0].clone().filter(|_| self[id].storage == Storage::Unplaced);
 
         let mut replaces = vec![None; self.buffers.len()];
-        for (now, result, candidates) in &timeline.chances {
+        for (now, Launch { buffers, overwritable: candidates, .. }) in &timeline.launches {
+            let result = &buffers[0];
             let size = self[*result].ty.byte_size();
             let dies =
                 |&&id: &&BufferId| self[id].ty.byte_size() == size && life(id).is_some_and(|life| life.end() == now);
@@ -117,14 +125,18 @@ impl Program {
     }
 }
 
-/// The greatest total of the `rounded` sizes of blocks that are live together.
-fn peak(blocks: &[Block], rounded: impl Fn(usize) -> usize) -> usize {
+/// The greatest total of the `rounded` sizes of blocks that are live together, and when it is first reached.
+fn peak(blocks: &[Block], rounded: impl Fn(usize) -> usize) -> (usize, usize) {
     let changes = |block: &Block| {
         [(block.first, rounded(block.size) as isize), (block.last + 1, -(rounded(block.size) as isize))]
     };
     let mut changes: Vec<(usize, isize)> = blocks.iter().flat_map(changes).collect();
     changes.sort_unstable();
-    changes.iter().fold((0, 0), |(live, peak), (_, change)| (live + change, peak.max(live + change))).1 as usize
+    let totals = changes.into_iter().scan(0, |live, (time, change)| {
+        *live += change;
+        Some((*live as usize, time))
+    });
+    totals.min_by_key(|&(live, _)| Reverse(live)).unwrap_or_default()
 }
 
 /// Puts each block in turn as low as it fits. Returns the total size and the offsets.

@@ -163,6 +163,17 @@ fn a_summary_ranks_the_classes() {
 }
 
 #[test]
+fn labels_name_the_classes_however_the_file_was_saved() {
+    let desk = Desk::new();
+    for labels in ["cat\nsea lion\nélan", "\u{feff}cat\r\nsea lion \r\nélan\r\n\r\n"] {
+        fs::write(desk.path("labels.txt"), labels).unwrap();
+        let summary = desk.expect(0, "run m.onnx --inputs in.npz --labels labels.txt");
+        let words = summary.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(words.ends_with("label 1 12.0 sea lion 0 4.0 cat 2 3.0 élan"), "{summary}");
+    }
+}
+
+#[test]
 fn an_output_folder_loses_stale_outputs_and_nothing_else() {
     let desk = Desk::new();
     desk.folder("set", Role::Input, &inputs());
@@ -216,7 +227,10 @@ fn a_failure_names_its_cause_and_leaves_no_file() {
     fs::create_dir(desk.path("folder.o")).unwrap();
     desk.expect(0, "compile m.onnx --dim batch=1 -o m.cnb");
     fs::write(desk.path("cut.cnb"), &fs::read(desk.path("m.cnb")).unwrap()[..100]).unwrap();
-    desk.archive("f64.npz", &named([("x", x), (K, Tensor::vector(&[0.0f64; 3]))]));
+    desk.archive("i32.npz", &named([("x", x.clone()), (K, Tensor::vector(&[0i32; 3]))]));
+    desk.archive("typo.npz", &named([("x", x), ("X=K", k.clone())]));
+    fs::write(desk.path("two.txt"), "cat\ndog\n").unwrap();
+    fs::write(desk.path("wide.txt"), b"\xff\xfec\0\n\0").unwrap();
     desk.folder("swapped", Role::Input, &named([("", k.clone()), ("x", k)]));
     let before = desk.files();
     for (status, line, cause) in [
@@ -229,7 +243,14 @@ fn a_failure_names_its_cause_and_leaves_no_file() {
         (1, "run m.onnx --input x=x.npy -o out", "no value was given for [\"x=k\"]"),
         (1, "run m.onnx --input q=x.npy", "names no input"),
         (1, "run m.onnx --inputs in.npz --dim batch=2", "batch"),
-        (1, "run m.onnx --inputs f64.npz -o out", "must be f32[3], but the tensor given is f64[3]"),
+        (1, "run m.onnx --input X=x.npy", "did you mean \"x\"?"),
+        (1, "run m.onnx --inputs typo.npz", "did you mean \"x=k\"?"),
+        (1, "compile m.onnx --dim bacth=1 -o out.o", "did you mean \"batch\"?"),
+        (1, "run m.onnx --inputs in.npz --labels two.txt", "has 2 lines, but the model has 3"),
+        (1, "run m.onnx --inputs in.npz --labels wide.txt", "UTF-8"),
+        (2, "inspect m.cnb --report m.html", "need the model"),
+        (2, "inspect m.onnx --dim batch=1 --report m.onnx", ".html"),
+        (1, "run m.onnx --inputs i32.npz -o out", "is i32[3], but the model takes f32"),
         (1, "run m.onnx --inputs swapped", "has \"x\" as input 1"),
         (1, "run m.onnx --inputs in.npz -o out.npy", "2 outputs"),
         (1, "run cut.cnb --inputs in.npz", "cut.cnb"),

@@ -1,7 +1,7 @@
 //! The integration tests. They share one binary, because each binary links Cranelift.
 
-#[cfg(feature = "cli")]
 mod blocking;
+#[cfg(feature = "cli")]
 mod build_systems;
 mod bytes;
 #[cfg(feature = "cli")]

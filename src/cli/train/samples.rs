@@ -7,7 +7,7 @@ use castnet::tensor_file::{self, Role};
 use castnet::train::Loss;
 use castnet::{DeclaredTensor, Dimension, ElementType, Tensor, TensorType};
 
-use crate::cli::inputs::{Named, Shapes, assign, converted, fit_element};
+use crate::cli::inputs::{Named, Shapes, assign, fit_element, note_conversion};
 use crate::cli::model::Source;
 use crate::cli::text;
 
@@ -141,4 +141,11 @@ fn fit_input(samples: &Tensor, input: &DeclaredTensor, path: &Path) -> Result<Te
 fn find(tensor: &Tensor, is_faulty: impl Fn(f64) -> bool) -> Option<(usize, String)> {
     let (position, value) = tensor.scalars().enumerate().find(|(_, x)| is_faulty(x.to_f64()))?;
     Some((position / (tensor.len() / tensor.shape()[0]), text::value(value, tensor.element())))
+}
+
+fn converted(labels: &Tensor, element: ElementType, name: &str, path: &Path) -> Result<Tensor> {
+    if labels.element() != element && labels.element().is_float() {
+        note_conversion(name, labels.element(), element, path);
+    }
+    Ok(labels.converted(element)?)
 }

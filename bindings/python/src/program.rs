@@ -1,0 +1,177 @@
+//! A stream in this process.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use castnet::Compiled;
+use castnet::cli::embedded;
+use castnet::stub::{self, Category, Description, Image, LoadError, Model, Session, ThreadPool};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict};
+
+use crate::arrays::{Array, Fresh, Slot};
+use crate::{Error, ProcessorError, RunError, StreamError, explained};
+
+/// A stream, which is loaded if this processor can run it.
+#[pyclass(frozen, module = "castnet._native")]
+pub struct Program {
+    description: Description,
+    code: Code,
+}
+
+enum Code {
+    Loaded {
+        model: Model,
+        functions: Vec<Function>,
+        pool: Arc<ThreadPool>,
+    },
+    /// It can still be saved, or sent on.
+    Foreign {
+        stream: Vec<u8>,
+        reason: String,
+    },
+}
+
+struct Function {
+    slots: Vec<(Category, Slot)>,
+    /// The sessions that no thread is using. There are as many in all as have ever run at once.
+    idle: Mutex<Vec<Session>>,
+}
+
+impl Program {
+    pub fn from_image(py: Python, image: Image, threads: usize) -> PyResult<Self> {
+        let mut stream = Vec::new();
+        image.write_to(&mut stream)?;
+        drop(image);
+        Self::new(py, &stream, threads)
+    }
+
+    /// `stream` gives the bytes again, if they turn out not to be for this processor.
+    fn load(
+        py: Python,
+        loaded: Result<Model, LoadError>,
+        stream: impl FnOnce() -> std::io::Result<Vec<u8>>,
+        threads: usize,
+    ) -> PyResult<Self> {
+        let model = match loaded {
+            Ok(model) => model,
+            Err(LoadError::Stream(refusal)) => {
+                let stream = stream()?;
+                let description =
+                    Description::from_stream(&stream).map_err(|error| StreamError::new_err(error.to_string()))?;
+                return Ok(Self { description, code: Code::Foreign { stream, reason: refusal.to_string() } });
+            }
+            Err(LoadError::Read(error) | LoadError::Memory(error)) => return Err(error.into()),
+            Err(error) => return Err(StreamError::new_err(error.to_string())),
+        };
+        let function = |function: &stub::Function| {
+            let slots = function.bundle.io().iter().map(|symbol| Ok((symbol.category, Slot::new(py, symbol)?)));
+            Ok(Function { slots: slots.collect::<PyResult<_>>()?, idle: Mutex::default() })
+        };
+        let functions = model.functions().iter().map(function).collect::<PyResult<_>>()?;
+        let pool = Arc::new(ThreadPool::new(threads)?);
+        Ok(Self { description: model.description().clone(), code: Code::Loaded { model, functions, pool } })
+    }
+
+    fn write_to(&self, mut out: impl std::io::Write) -> std::io::Result<()> {
+        match &self.code {
+            Code::Loaded { model, .. } => model.write_to(out),
+            Code::Foreign { stream, .. } => out.write_all(stream),
+        }
+    }
+}
+
+#[pymethods]
+impl Program {
+    #[new]
+    fn new(py: Python, stream: &[u8], threads: usize) -> PyResult<Self> {
+        Self::load(py, py.detach(|| Model::from_bytes(stream)), || Ok(stream.to_vec()), threads)
+    }
+
+    #[staticmethod]
+    fn open(py: Python, path: PathBuf, threads: usize) -> PyResult<Self> {
+        Self::load(py, py.detach(|| Model::open(&path)), || std::fs::read(&path), threads)
+    }
+
+    /// The target triple, the processor's features, the bytes of code, and each function as JSON.
+    fn describe(&self) -> (&str, String, u64, Vec<String>) {
+        let Description { triple, processor, functions, code_size, .. } = &self.description;
+        (triple, processor.features.to_string(), *code_size, functions.iter().map(castnet::describe).collect())
+    }
+
+    fn stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        PyBytes::new_with_writer(py, 0, |out| Ok(self.write_to(out)?))
+    }
+
+    fn save(&self, py: Python, flags: Vec<OsString>) -> PyResult<()> {
+        py.detach(|| {
+            let mut stream = Vec::new();
+            self.write_to(&mut stream)?;
+            let image = Image::from_stream(&stream).map_err(|error| StreamError::new_err(error.to_string()))?;
+            drop(stream);
+            let compiled = Compiled::from_image(image).map_err(|error| StreamError::new_err(error.to_string()))?;
+            embedded::save(&compiled, flags).map_err(|error| Error::new_err(explained(error)))
+        })
+    }
+
+    /// Runs the function with this number, or else the first that fits, and returns its number and what it wrote.
+    /// State is copied first. It returns `None` unless `feeds` holds exactly the arrays that a function can use in place.
+    #[pyo3(signature = (feeds, number))]
+    fn run<'py>(&self, feeds: &Bound<'py, PyAny>, number: Option<usize>) -> PyResult<Option<(usize, Vec<Array<'py>>)>> {
+        let (model, functions, pool) = match &self.code {
+            Code::Loaded { model, functions, pool } => (model, functions, pool),
+            Code::Foreign { reason, .. } => return Err(ProcessorError::new_err(reason.clone())),
+        };
+        let Ok(feeds) = feeds.cast_exact::<PyDict>() else { return Ok(None) };
+        for (position, function) in
+            functions.iter().enumerate().filter(|(position, _)| number.is_none_or(|n| n == *position))
+        {
+            let session = || model.session_with_pool(&model.functions()[position], Arc::clone(pool));
+            if let Some(written) = function.run(feeds, session)? {
+                return Ok(Some((position, written)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Function {
+    fn run<'py>(
+        &self,
+        feeds: &Bound<'py, PyDict>,
+        new_session: impl FnOnce() -> Result<Session, stub::RunError> + Send,
+    ) -> PyResult<Option<Vec<Array<'py>>>> {
+        let (py, mut given) = (feeds.py(), Vec::new());
+        for (category, slot) in self.slots.iter().filter(|(category, _)| *category != Category::Output) {
+            // A subclass, such as a masked array, may mean something else by its memory.
+            let array = feeds.get_item(&slot.name)?.and_then(|value| value.cast_into_exact().ok());
+            let Some(array) = array.filter(|array| slot.input(array).is_some()) else { return Ok(None) };
+            given.push((*category, slot, array));
+        }
+        if given.len() != feeds.len() {
+            return Ok(None);
+        }
+
+        let written = self.slots.iter().filter(|(category, _)| *category != Category::Input);
+        let mut written = written.map(|(_, slot)| slot.allocate(py)).collect::<PyResult<Vec<_>>>()?;
+        for (fresh, (.., state)) in
+            written.iter().zip(given.iter().filter(|(category, ..)| *category == Category::State))
+        {
+            fresh.array.set_item(py.Ellipsis(), state)?;
+        }
+        let inputs = given.iter().filter(|(category, ..)| *category == Category::Input);
+        let inputs: Vec<_> = inputs.filter_map(|(_, slot, array)| slot.input(array)).collect();
+        let mut outputs: Vec<_> = written.iter_mut().map(Fresh::output).collect();
+        let outcome = py.detach(|| {
+            let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+            let session = idle().pop();
+            let mut session = session.map_or_else(new_session, Ok)?;
+            let outcome = session.run(&inputs, &mut outputs);
+            idle().push(session);
+            outcome
+        });
+        outcome.map_err(|error| RunError::new_err(error.to_string()))?;
+        Ok(Some(written.into_iter().map(|fresh| fresh.array).collect()))
+    }
+}

@@ -1,0 +1,57 @@
+//! The parts of `castnet compile`, for a binding to another language. It spells its options as flags, so that they
+//! mean the same everywhere.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use castnet::{Compiled, ModelFile, Tensor};
+use clap::{Args, FromArgMatches};
+
+use super::compile::parse_size;
+use super::inputs::Named;
+use super::model::{ModelFlags, Source};
+use super::output::OutputFlags;
+
+#[derive(clap::Args)]
+struct Flags {
+    #[arg(long, value_parser = parse_size)]
+    max_ram: Option<u64>,
+    #[arg(long)]
+    instrument: bool,
+    #[command(flatten)]
+    model: ModelFlags,
+}
+
+/// Tensors that the flags would have to name files for.
+pub struct Tensors {
+    /// As for `--const`.
+    pub constants: BTreeMap<String, Tensor>,
+    /// As for `--params`.
+    pub params: BTreeMap<String, Tensor>,
+}
+
+/// Compiles `file`, which messages call `name`.
+pub fn compile(name: &Path, file: ModelFile, flags: Vec<OsString>, tensors: Tensors) -> Result<Compiled> {
+    let Flags { max_ram, instrument, model } = parse(flags)?;
+    let mut source = Source::new(name, file, &model)?;
+    source.is_quiet = true;
+    source.options.constants.extend(tensors.constants);
+    source.options.params.extend(tensors.params);
+    source.compile_within(&source.import(&Named::new())?, instrument.into(), max_ram.unwrap_or(u64::MAX))
+}
+
+/// Writes the files that `--output`, `--name` and `--weights` ask for.
+pub fn save(compiled: &Compiled, flags: Vec<OsString>) -> Result<()> {
+    parse::<OutputFlags>(flags)?.save(compiled)
+}
+
+fn parse<T: Args + FromArgMatches>(flags: Vec<OsString>) -> Result<T> {
+    let matches = T::augment_args(clap::Command::new("castnet").no_binary_name(true)).try_get_matches_from(flags);
+    matches.and_then(|matches| T::from_arg_matches(&matches)).map_err(|error| {
+        // What follows the first paragraph is advice for a shell.
+        let message = error.to_string();
+        anyhow!("{}", message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default())
+    })
+}

@@ -1,0 +1,126 @@
+"""`compile`. Its options become the command line's flags, so that they mean the same in both."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from castnet import _native
+from castnet._errors import CompileError
+from castnet._model import Model, Path, check_threads
+from castnet._types import name_of, native
+
+# The flags that a message may advise, as keyword arguments.
+_KEYWORDS = {"--dim": "dims={NAME: N}", "--shape": "shapes={INPUT: (N, ...)}", "--const": "constants={INPUT: array}"}
+
+
+class Message(Protocol):
+    """An `onnx.ModelProto`."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+def compile(
+    model: Path | bytes | Message,
+    dims: Mapping[str, int | Iterable[int]] | None = None,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
+    params: Path | Mapping[str, ArrayLike] | None = None,
+    quantize: Path | None = None,
+    scheme: Literal["asymmetric", "symmetric", "power-of-two"] | None = None,
+    ranges: Literal["min-max", "percentile", "kl"] | None = None,
+    percentile: float | None = None,
+    keep_float: str | Iterable[str] = (),
+    target: str | None = None,
+    cpu: str | None = None,
+    optimize: Literal["speed", "size"] | bool = True,
+    winograd: bool = True,
+    max_ram: int | str | None = None,
+    instrument: bool = False,
+    dump_dir: Path | None = None,
+    threads: int = 1,
+) -> Model:
+    """Compile an ONNX or TFLite model: a path, the bytes of a file, or an `onnx.ModelProto`.
+
+    Args:
+        dims: The size of each symbolic dimension. Several sizes give a function for each.
+        shapes: The shapes of inputs.
+        constants: The values of inputs, which then stop being inputs.
+        params: Replacements for the model's weights, by name or as a `.safetensors` or `.npz` file.
+        quantize: A profile from `castnet calibrate`, to compile to int8 with. `scheme`, `ranges`, `percentile` and
+            `keep_float` say how.
+        target: The triple of the machine to compile for, by default this one.
+        cpu: Such as `x86-64-v3`. By default this machine's, or with `target` its baseline.
+        optimize: What to choose kernels for, or `False` to skip the graph passes.
+        winograd: Whether convolutions may use Winograd's method, which is faster but enlarges their weights.
+        max_ram: Fail if a run would need more bytes than this, such as `"64K"`.
+        instrument: Add an entry point that reports each kernel, for `castnet bench --profile`.
+        dump_dir: A folder to write each stage of the compiler to.
+        threads: The threads that share each kernel of a run.
+    """
+    check_threads(threads)
+    tensors, file = (params, None) if isinstance(params, Mapping) else ({}, params)
+    flags = _flags(
+        dim=[f"{name}={_joined(sizes, ',')}" for name, sizes in (dims or {}).items()],
+        shape=[f"{name}={_joined(shape, 'x')}" for name, shape in (shapes or {}).items()],
+        params=file,
+        quantize=quantize,
+        scheme=scheme,
+        ranges=ranges,
+        percentile=percentile,
+        keep_float=keep_float if isinstance(keep_float, str) else list(keep_float),
+        target=target,
+        cpu=cpu,
+        optimize=None if isinstance(optimize, bool) else optimize,
+        no_optimize=optimize is False,
+        no_winograd=not winograd,
+        max_ram=max_ram,
+        instrument=bool(instrument),
+        dump_dir=dump_dir,
+    )
+    try:
+        program = _native.compile(_source(model), list(flags), _packed(constants or {}), _packed(tensors), threads)
+    except CompileError as error:
+        advice = [f"{flag} is {form}" for flag, form in _KEYWORDS.items() if re.search(rf"{flag}\b", str(error))]
+        raise CompileError(f"{error}\nIn Python, {' and '.join(advice)}." if advice else str(error)) from None
+    return Model(program, threads)
+
+
+def _source(model: Path | bytes | Message) -> str | bytes:
+    if isinstance(model, str | os.PathLike):
+        return os.fsdecode(model)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if not hasattr(model, "SerializeToString"):
+        raise TypeError(
+            f"the model must be a path, bytes or an onnx.ModelProto, not {type(model).__name__}: export it to ONNX"
+        )
+    return model.SerializeToString()
+
+
+def _joined(sizes: int | Iterable[int], separator: str) -> str:
+    return separator.join(map(str, sizes)) if isinstance(sizes, Iterable) else str(sizes)
+
+
+def _flags(**options: object) -> Iterator[str]:
+    for keyword, given in options.items():
+        flag = "--" + keyword.replace("_", "-")
+        for value in given if isinstance(given, list) else [given]:
+            if value is True:
+                yield flag
+            elif value is not None and value is not False:
+                yield f"{flag}={os.fspath(value) if isinstance(value, os.PathLike) else value}"
+
+
+def _packed(tensors: Mapping[str, ArrayLike]) -> dict[str, tuple[str, tuple[int, ...], bytes]]:
+    packed = {}
+    for name, value in tensors.items():
+        array = native(np.asarray(value))
+        if (element := name_of(array.dtype)) is None:
+            raise CompileError(f"{name!r} is of {array.dtype}, which castnet has no element type for")
+        packed[name] = (element, array.shape, array.tobytes())
+    return packed

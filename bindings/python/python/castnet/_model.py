@@ -1,0 +1,132 @@
+"""A compiled model."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from numpy.typing import ArrayLike
+
+from castnet._description import Function, Tensor, read_function
+from castnet._errors import InputError, StreamError
+from castnet._inputs import conform
+from castnet._native import Program
+from castnet._types import Array
+
+Path = str | os.PathLike[str]
+MOST_THREADS = 1024
+
+
+class Model:
+    """Native code with its weights, from `compile` or `load`. Any number of threads may run it at once.
+
+    It pickles as its stream. One for another processor can be described, saved and pickled, but raises
+    `ProcessorError` when it is run.
+    """
+
+    functions: tuple[Function, ...]
+    """One for each combination of the sizes that were compiled."""
+    target: str
+    features: str
+    """The instruction-set extensions that the code needs."""
+    code_bytes: int
+    weights_bytes: int
+    threads: int
+
+    def __init__(self, program: Program, threads: int) -> None:
+        self._program, self.threads = program, threads
+        self.target, self.features, self.code_bytes, texts = program.describe()
+        descriptions = [json.loads(text) for text in texts]
+        self.functions = tuple(map(read_function, descriptions))
+        self.weights_bytes = descriptions[0]["weights_bytes"]
+        self._written = [description["outputs"] for description in descriptions]
+        self._plain_names = [
+            None if any("bounds" in output for output in outputs) else [output["name"] for output in outputs]
+            for outputs in self._written
+        ]
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """Those of the first function."""
+        return self.functions[0].inputs
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        """Those of the first function."""
+        return self.functions[0].outputs
+
+    def run(self, inputs: Mapping[str, ArrayLike], *, function: str | None = None) -> dict[str, Array]:
+        """Run the first function that fits `inputs`, or the one that is named, and return new arrays by name.
+
+        A contiguous array is read where it is. The global interpreter lock is released meanwhile.
+        """
+        chosen = None if function is None else self._number(function)
+        done = self._program.run(inputs, chosen)
+        if done is None:
+            done = self._program.run(
+                conform(inputs, self.functions if chosen is None else [self.functions[chosen]]), chosen
+            )
+            assert done is not None, "conforming inputs fit a function"
+        number, written = done
+        if (names := self._plain_names[number]) is not None:
+            return dict(zip(names, written))  # noqa: B905 (the keyword takes longer than the rest)
+        return _trimmed(self._written[number], written)
+
+    def save(self, path: Path, *, name: str | None = None, weights: Literal["embed", "file"] = "embed") -> None:
+        """Write a stream to a `.cnb` file, or an object or a static library to `.o` or `.a`, with a header beside it.
+
+        `name` is what the object's symbols begin with, by default the file's stem. With `weights="file"` the weights
+        go to a `.weights` file.
+        """
+        named = [] if name is None else [f"--name={name}"]
+        self._program.save([f"--output={os.fspath(path)}", f"--weights={weights}", *named])
+
+    def to_bytes(self) -> bytes:
+        """The stream, which `load` takes."""
+        return self._program.stream()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load, (self.to_bytes(), self.threads)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, tensors)) for tensors in (self.inputs, self.outputs))
+        return f"<castnet.Model ({inputs}) -> ({outputs}) for {self.target}>"
+
+    def _number(self, function: str) -> int:
+        names = [each.name for each in self.functions]
+        if function not in names:
+            raise InputError(f"the model has no function {function!r}: it has {names}")
+        return names.index(function)
+
+
+def load(stream: Path | bytes, threads: int = 1) -> Model:
+    """Open a `.cnb` file, or the bytes of one. `threads` share each kernel of a run.
+
+    A stream is native code: load only one that you would trust as a shared library. A file is mapped, so while the
+    model lives it may be deleted or replaced, but not rewritten in place.
+    """
+    check_threads(threads)
+    if isinstance(stream, bytes | bytearray | memoryview):
+        return Model(Program(bytes(stream), threads), threads)
+    try:
+        return Model(Program.open(stream, threads), threads)
+    except (StreamError, OSError) as error:
+        raise type(error)(f"{os.fspath(stream)}: {error}") from None
+
+
+def check_threads(threads: int) -> None:
+    if not 1 <= threads <= MOST_THREADS:
+        raise ValueError(f"threads must be from 1 to {MOST_THREADS}, not {threads}")
+
+
+def _trimmed(outputs: list[dict[str, Any]], written: list[Array]) -> dict[str, Array]:
+    """The model's own outputs, each cut to the entries that its counts say are meaningful."""
+    by_index = {output["index"]: array for output, array in zip(outputs, written, strict=True)}
+    counts = {bound["count"] for output in outputs for bound in output.get("bounds", [])}
+    results = {}
+    for output in (output for output in outputs if output["index"] not in counts):
+        lengths = {bound["axis"]: by_index[bound["count"]].item() for bound in output.get("bounds", [])}
+        array = by_index[output["index"]]
+        kept = tuple(slice(lengths.get(axis)) for axis in range(array.ndim))
+        results[output["name"]] = array[kept] if lengths else array
+    return results

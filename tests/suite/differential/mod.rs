@@ -1,20 +1,51 @@
 //! Random valid graphs give the same answer in the interpreter, after optimization, and as native code at each
 //! processor level, on one thread and on several.
 //!
-//! `CASTNET_SEEDS=1000..50000` runs other seeds than the usual ones.
+//! `CASTNET_SEEDS=1000..50000` runs other seeds than the usual ones. With `--nocapture` each is printed before it runs,
+//! which finds the one that touches a guard page.
 
 mod generate;
+mod guarded;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
 use castnet::stub::ThreadPool;
-use castnet::{CompileOptions, Tensor, interpret, optimize};
+use castnet::{CompileOptions, Tensor, compile, interpret, optimize};
 pub use generate::{Case, generate};
+use guarded::Side;
 
-use crate::support::{jit, levels, mismatch, run};
+use crate::support::{levels, mismatch};
+
+/// The processor levels that each graph is compiled for. They take turns.
+const LEVELS_EACH: usize = 2;
+/// The kinds of kernel that the usual seeds must reach.
+const KERNELS: &[&str] = &[
+    "attention",
+    "conv",
+    "conv_int8",
+    "copy",
+    "cumulate",
+    "depthwise",
+    "depthwise_int8",
+    "map",
+    "matmul",
+    "matmul_int8",
+    "normalize",
+    "pool",
+    "pool_int8",
+    "reduce",
+    "softmax",
+    "sort",
+    "winograd",
+];
+
+type Counts = BTreeMap<String, usize>;
+
+fn count<'a>(counts: &mut Counts, words: impl IntoIterator<Item = &'a str>) {
+    words.into_iter().for_each(|word| *counts.entry(word.to_owned()).or_default() += 1);
+}
 
 fn compare(what: &str, case: &Case, found: &[Tensor], expected: &[Tensor]) {
     assert_eq!(found.len(), expected.len());
@@ -25,17 +56,20 @@ fn compare(what: &str, case: &Case, found: &[Tensor], expected: &[Tensor]) {
     }
 }
 
-fn check(seed: u64, case: &Case, pool: &Arc<ThreadPool>) {
+fn check(seed: u64, case: &Case, pool: &ThreadPool, kernels: &mut Counts) {
     let expected = interpret(&case.module.functions()[0], &case.inputs).unwrap();
     let optimized = interpret(&optimize(&case.module).unwrap().functions()[0], &case.inputs).unwrap();
     compare("optimized", case, &optimized, &expected);
-    for target in levels() {
+    let mut levels = levels();
+    fastrand::Rng::with_seed(seed).shuffle(&mut levels);
+    for target in levels.into_iter().take(LEVELS_EACH) {
         let mut options = CompileOptions::new(target);
         options.optimize = !seed.is_multiple_of(5);
-        let model = jit(&case.module, &options);
-        let found = run(&model, &case.inputs, None).unwrap();
-        compare(&format!("{:?}", options.target.processor()), case, &found, &expected);
-        assert!(run(&model, &case.inputs, Some(pool)).unwrap() == found, "threads change the result");
+        let image = compile(&case.module, &options).unwrap().into_image();
+        count(kernels, image.functions[0].kernels.iter().filter_map(|kernel| kernel.name.split(' ').next()));
+        let found = guarded::run(&image, &case.inputs, None, Side::End);
+        compare(&format!("{:?}", options.target), case, &found, &expected);
+        assert!(guarded::run(&image, &case.inputs, Some(pool), Side::Start) == found, "threads change the result");
     }
 }
 
@@ -48,14 +82,16 @@ pub fn seeds(usual: Range<u64>) -> Range<u64> {
 
 #[test]
 fn random_graphs_give_one_answer() {
-    let Range { start: first, end } = seeds(0..600);
-    let pool = Arc::new(ThreadPool::new(3).unwrap());
-    let (mut made, mut discarded, mut failed) = (BTreeMap::new(), 0, Vec::new());
-    for seed in first..end {
+    let (seeds, pools) = (seeds(0..1500), [2, 3].map(|threads| ThreadPool::new(threads).unwrap()));
+    let (mut made, mut kernels, mut types) = (Counts::new(), Counts::new(), Counts::new());
+    let (mut discarded, mut failed) = (0, Vec::new());
+    for seed in seeds.clone() {
+        eprint!("{seed}\r");
         let case = generate(seed);
-        case.recipes.iter().for_each(|&recipe| *made.entry(recipe).or_insert(0) += 1);
+        count(&mut made, case.recipes.iter().copied());
+        count(&mut types, case.inputs.iter().map(|input| input.element().name()));
         discarded += case.discarded;
-        if catch_unwind(AssertUnwindSafe(|| check(seed, &case, &pool))).is_err() {
+        if catch_unwind(AssertUnwindSafe(|| check(seed, &case, &pools[seed as usize % 2], &mut kernels))).is_err() {
             if failed.is_empty() {
                 println!("{}", case.module);
             }
@@ -63,11 +99,12 @@ fn random_graphs_give_one_answer() {
             failed.push(seed);
         }
     }
-    println!("made {made:?}, discarded {discarded}");
+    println!("made {made:?}, discarded {discarded}\nkernels {kernels:?}\ninputs {types:?}");
     assert_eq!(failed, [0; 0]);
     // A generator that stops making some kind of node, or mostly fails to, would pass while testing nothing.
-    if end - first >= 100 {
-        assert_eq!(made.len(), generate::RECIPE_COUNT);
+    if seeds.count() >= 1000 {
+        assert_eq!((made.len(), types.len()), (generate::RECIPE_COUNT, castnet::ElementType::ALL.len()));
+        assert_eq!(kernels.keys().collect::<Vec<_>>(), KERNELS);
         assert!(discarded < made.values().sum::<usize>() / 2);
     }
 }

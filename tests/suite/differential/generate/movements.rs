@@ -1,0 +1,110 @@
+//! Recipes that move elements and compute none.
+
+use castnet::Status;
+use castnet::graph::{Order, ReduceOp};
+
+use super::{Generator, Item, Made};
+
+impl Generator<'_> {
+    pub fn movement(&self, x: Item) -> Made {
+        let (b, mut shape) = (self.b, self.b.shape(x.value));
+        let axis = self.below(shape.len());
+        let value = match self.below(6) {
+            0 | 1 => {
+                let mut order: Vec<usize> = (0..shape.len()).collect();
+                self.rng.borrow_mut().shuffle(&mut order);
+                b.transpose(x.value, &order)?
+            }
+            2 | 3 => {
+                let mut rest = b.ty(x.value).len();
+                let mut factor = || {
+                    let factor =
+                        self.pick(&(1..=rest.clamp(1, 64)).filter(|&n| rest.is_multiple_of(n)).collect::<Vec<_>>());
+                    rest /= factor;
+                    factor
+                };
+                let leading: Vec<usize> = (0..self.below(4)).map(|_| factor()).collect();
+                b.reshape(x.value, &[leading, vec![rest]].concat())?
+            }
+            4 => {
+                let (extent, step) = (b.extent(x.value, axis)?, self.pick(&[1usize, 1, 2, 3]));
+                let start = self.below(extent);
+                let value = b.strided_slice(
+                    x.value,
+                    axis,
+                    start,
+                    step as i64,
+                    1 + self.below((extent - start).div_ceil(step)),
+                )?;
+                if self.below(4) == 0 { b.reverse(value, axis)? } else { value }
+            }
+            _ => {
+                shape.insert(axis, self.pick(&[1, 2, 3, 9]));
+                b.broadcast(b.unsqueeze(x.value, axis)?, &shape)?
+            }
+        };
+        Ok(Item { value, ..x })
+    }
+
+    pub fn pad(&self, x: Item) -> Made {
+        let rank = self.b.rank(x.value);
+        let amount =
+            |axis: usize| if axis + 2 < rank && self.below(4) > 0 { 0 } else { self.pick(&[-1, 0, 0, 1, 1, 2]) };
+        let padding: Vec<[i64; 2]> = (0..rank).map(|axis| [amount(axis), amount(axis)]).collect();
+        Ok(Item { value: self.b.pad(x.value, &padding, self.pick(&[0, 0, 1]))?, ..x })
+    }
+
+    pub fn concat(&self, x: Item) -> Made {
+        let (b, axis) = (self.b, self.below(self.b.rank(x.value)));
+        let mut parts = vec![x];
+        for _ in 0..1 + self.below(2) {
+            let part = if self.below(2) == 0 { self.arithmetic(x)? } else { self.partner(x)? };
+            parts.insert(
+                self.below(parts.len() + 1),
+                Item { value: b.broadcast(part.value, &b.shape(x.value))?, ..part },
+            );
+        }
+        let is_exact = parts.iter().all(|part| part.is_exact);
+        let values =
+            parts.iter().map(|&part| self.beside(Item { is_exact, ..x }, part)).collect::<Result<Vec<_>, _>>()?;
+        Ok(Item { value: b.concat(&values, axis)?, is_exact })
+    }
+
+    pub fn index(&self, x: Item) -> Made {
+        let (b, shape) = (self.b, self.b.shape(x.value));
+        let axis = self.below(shape.len());
+        let value = match self.below(4) {
+            0 => b.take(x.value, axis, self.positions(self.pick(&[&[][..], &[5], &[2, 3]]))?)?,
+            1 => b.gather(x.value, &b.indices_along(axis, self.positions(&shape)?)?)?,
+            2 => {
+                let x = self.exact(x);
+                let axis = self.below(b.rank(x.value));
+                let order = b.argsort(x.value, axis, self.pick(&[Order::Ascending, Order::Descending]))?;
+                let value = if self.below(2) == 0 { order } else { b.gather(x.value, &b.indices_along(axis, order)?)? };
+                return Ok(Item { value, ..x });
+            }
+            _ => {
+                let op = self.pick(&[None, Some(ReduceOp::Sum), Some(ReduceOp::Max)]);
+                let x = if op == Some(ReduceOp::Sum) { self.summable(x)? } else { x };
+                let thinned: Vec<usize> =
+                    (0..shape.len()).map(|a| if a == axis || self.below(2) == 0 { shape[a] } else { 1 }).collect();
+                let indices = b.indices_along(axis, b.broadcast(self.positions(&thinned)?, &shape)?)?;
+                return Ok(Item { value: b.scatter(op, x.value, b.reverse(x.value, axis)?, &indices)?, ..x });
+            }
+        };
+        Ok(Item { value, ..x })
+    }
+
+    /// Each element's own coordinate joins it.
+    pub fn iota(&self, x: Item) -> Made {
+        let (b, shape) = (self.b, self.b.shape(x.value));
+        let coordinates = b.cast(b.iota(&shape, self.below(shape.len()))?, b.element(x.value))?;
+        Ok(Item { value: b.min(x.value, coordinates)?, ..x })
+    }
+
+    /// A check that passes, but only the run can know.
+    pub fn check(&self, x: Item) -> Made {
+        let positions = self.b.clamp(self.positions(&[3])?, 0, 5)?;
+        Ok(Item { value: self.b.check(self.b.less(positions, 6)?, Status::InvalidValue, x.value)?, ..x })
+    }
+}

@@ -1,0 +1,92 @@
+//! Recipes of several nodes, for which the optimizer has a kernel or a rewrite.
+
+use castnet::ElementType::*;
+use castnet::TensorType;
+use castnet::graph::{ReduceOp, ScalarOp, Value, WindowAxis};
+
+use super::{Generator, Item, Made, SIZES, Unfit};
+
+impl Generator<'_> {
+    /// Softmax and the normalizations, as exporters spell them out.
+    pub fn spelled(&self, x: Item) -> Made {
+        let (b, x) = (self.b, self.real(x)?);
+        let axes = [self.below(b.rank(x))];
+        let value = if self.below(3) == 0 {
+            let weights = b.unary(ScalarOp::Exp, b.sub(x, b.reduce_keeping(ReduceOp::Max, x, &axes)?)?)?;
+            b.div(weights, b.reduce_keeping(ReduceOp::Sum, weights, &axes)?)?
+        } else {
+            let centered = if self.below(2) == 0 { x } else { b.sub(x, b.mean_keeping(x, &axes)?)? };
+            let variance = b.mean_keeping(b.mul(centered, centered)?, &axes)?;
+            b.div(centered, b.unary(ScalarOp::Sqrt, b.add(variance, 0.1)?)?)?
+        };
+        Ok(Item { value, is_exact: false })
+    }
+
+    pub fn attention(&self, x: Item) -> Made {
+        let (b, x) = (self.b, Item { value: self.real(x)?, is_exact: false });
+        let [ref batch @ .., queries, depth] = b.shape(x.value)[..] else { return Err(Unfit) };
+        let (keys, features) = (self.pick(SIZES), self.pick(SIZES));
+        if batch.iter().product::<usize>() * queries * keys * (depth + features) > 1 << 19 {
+            return Err(Unfit);
+        }
+        let matrices = |shape: [usize; 2], depth| self.weights(x, &[batch, &shape].concat(), depth);
+        let columns = b.move_axis(matrices([keys, depth], depth)?, batch.len(), batch.len() + 1)?;
+        let mut scores = b.mul(b.matmul(x.value, columns)?, self.pick(&[1.0, 0.25]))?;
+        if self.below(2) == 0 {
+            scores = b.add(scores, self.weights(x, &[keys], 1)?)?;
+        }
+        if self.below(2) == 0 {
+            // In a wild graph, some rows are masked whole.
+            let kept = b.less(self.positions(&[queries, keys])?, 4)?;
+            scores = b.select(kept, scores, if self.is_wild { f64::NEG_INFINITY } else { -20.0 })?;
+        }
+        let mut weights = b.softmax(scores, batch.len() + 1)?;
+        if self.below(3) == 0 {
+            weights = b.select(b.equal(weights, weights)?, weights, 0.0)?;
+        }
+        Ok(Item { value: b.matmul(weights, matrices([keys, features], 1)?)?, ..x })
+    }
+
+    /// A convolution that is large enough for Winograd's method.
+    pub fn wide_conv(&self) -> Made {
+        let shape = [1 + self.below(2), self.pick(&[16, 31, 32]), 3 + self.below(6), 3 + self.below(8)];
+        let input = self.variable(&TensorType::new(F32, shape))?;
+        let window = [(); 2].map(|()| WindowAxis { padding: [self.below(2), self.below(2)], ..WindowAxis::new(3) });
+        let filter = self.constant(F32, &[self.pick(&[17, 32]), shape[1], 3, 3], 0.03)?.value;
+        // One NaN spreads over a whole patch.
+        let input = self.b.clamp(self.finite(input.value)?, -2, 2)?;
+        Ok(Item { value: self.b.conv(input, filter, &window, 1)?, is_exact: false })
+    }
+
+    /// A layer on bytes: in integers, which is exact, or on what they stand for.
+    pub fn quantized(&self, x: Item) -> Made {
+        let (b, is_exact) = (self.b, self.below(2) == 0);
+        let real = b.cast(self.exact(x).value, F32)?;
+        let scale = b.scalar(F32, self.pick(&[1.0 / 64.0, 0.03]))?;
+        let zero = b.scalar(self.pick(&[U8, I8]), self.pick(&[0, 3, 127]))?;
+        let widened = |codes: Value, scale: Value, zero: Value| match is_exact {
+            true => b.sub(b.cast(codes, I32)?, b.cast(zero, I32)?),
+            false => b.dequantize(codes, scale, zero),
+        };
+        let input = widened(b.quantize(real, scale, zero)?, scale, zero)?;
+        let weights = |shape: &[usize], depth: usize| -> Result<Value, Unfit> {
+            let scale = b.scalar(F32, 0.02 / (depth.max(1) as f64).sqrt())?;
+            Ok(widened(self.constant(I8, shape, 1.0)?.value, scale, b.scalar(I8, self.pick(&[0, 0, -2]))?)?)
+        };
+        let value = if self.below(3) == 0 {
+            let depth = *b.shape(input).last().ok_or(Unfit)?;
+            b.matmul(input, weights(&[depth, self.pick(SIZES)], depth)?)?
+        } else {
+            let (input, window) = self.windowed(input)?;
+            let channels = b.shape(input)[1];
+            let (groups, mut shape) = if self.below(3) == 0 {
+                (channels.max(1), vec![channels, 1])
+            } else {
+                (1, vec![self.pick(SIZES), channels])
+            };
+            shape.extend(window.iter().map(|axis| axis.size));
+            b.conv(input, weights(&shape, shape[1..].iter().product())?, &window, groups)?
+        };
+        Ok(Item { value, is_exact })
+    }
+}

@@ -1,0 +1,75 @@
+//! Runs code with each of its buffers against a page that it may not touch.
+
+use std::ptr;
+
+use castnet::stub::abi::{ALIGNMENT, Entry};
+use castnet::stub::{Image, Model, ThreadPool};
+use castnet::{Tensor, TensorType};
+use memmap2::MmapMut;
+
+/// At least a page on every system.
+const GUARD: usize = 1 << 16;
+
+/// Which end of each buffer meets a guard.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Start,
+    End,
+}
+
+struct Guarded {
+    pages: MmapMut,
+    start: usize,
+    size: usize,
+}
+
+impl Guarded {
+    /// A copy of `bytes`, which can be written only if `is_written`.
+    fn new(bytes: &[u8], alignment: usize, side: Side, is_written: bool) -> Self {
+        let (size, inside) = (bytes.len(), bytes.len().next_multiple_of(GUARD));
+        let mut pages = MmapMut::map_anon(inside + 2 * GUARD).unwrap();
+        let start = if let Side::Start = side { GUARD } else { GUARD + inside - size.next_multiple_of(alignment) };
+        pages[start..][..size].copy_from_slice(bytes);
+        let access = if is_written { libc::PROT_READ | libc::PROT_WRITE } else { libc::PROT_READ };
+        for (at, length, access) in [(0, pages.len(), libc::PROT_NONE), (GUARD, inside, access)] {
+            // SAFETY: the range is inside the mapping, to which there is no reference.
+            assert_eq!(unsafe { libc::mprotect(pages.as_mut_ptr().add(at).cast(), length, access) }, 0);
+        }
+        Self { pages, start, size }
+    }
+
+    fn pointer(&self) -> *mut u8 {
+        self.pages.as_ptr().wrapping_add(self.start).cast_mut()
+    }
+}
+
+/// The outputs of an image's first function. They and the workspace start as NaNs.
+pub fn run(image: &Image, inputs: &[Tensor], pool: Option<&ThreadPool>, side: Side) -> Vec<Tensor> {
+    let (model, function) = (Model::from_image(image.clone()).unwrap(), &image.functions[0]);
+    let types: Vec<TensorType> = function.bundle.outputs().iter().map(TensorType::from).collect();
+    let nans = |size: usize, alignment| Guarded::new(&vec![0xff; size], alignment, side, true);
+    let read = inputs.iter().map(|input| Guarded::new(input.bytes(), input.element().size(), side, false));
+    let io: Vec<Guarded> = read.chain(types.iter().map(|ty| nans(ty.byte_size(), ty.element.size()))).collect();
+    let weights = Guarded::new(&image.weights, ALIGNMENT, side, false);
+    let workspace = nans(function.bundle.workspace_size_for(pool.map_or(1, ThreadPool::threads)) as usize, ALIGNMENT);
+    let (pointers, pool) = (io.iter().map(Guarded::pointer).collect::<Vec<_>>(), pool.map(ThreadPool::as_abi));
+    // SAFETY: the model keeps the code mapped, and each buffer is as its bundle describes.
+    let status = unsafe {
+        let entry = std::mem::transmute::<*const u8, Entry>(model.code().as_ptr().add(function.entry as usize));
+        entry(
+            weights.pointer(),
+            pointers.as_ptr(),
+            workspace.pointer(),
+            pool.as_ref().map_or(ptr::null(), ptr::from_ref),
+        )
+    };
+    assert_eq!(status, 0);
+    let output = |(ty, buffer): (TensorType, &Guarded)| {
+        // SAFETY: these bytes lie between the guards.
+        let bytes = unsafe { std::slice::from_raw_parts(buffer.pointer(), buffer.size) };
+        let tensor = Tensor::from_bytes(ty, bytes).unwrap();
+        assert!(tensor.bytes() == bytes, "an output of {} has stray bits", tensor.ty());
+        tensor
+    };
+    types.into_iter().zip(&io[inputs.len()..]).map(output).collect()
+}

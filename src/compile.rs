@@ -96,25 +96,18 @@ pub fn compile(module: &Module, options: &CompileOptions) -> Result<Compiled, Co
         let entry = generator.entry(&format!("entry_{number}"), &program, Tracing::Off)?;
         let traced = options.instrument.then(|| generator.entry(&format!("traced_{number}"), &program, Tracing::On));
         let traced = traced.transpose()?;
-        functions.push(castnet_runtime_stub::Function {
-            name: function.name().to_owned(),
-            entry: entry.offset as u64,
-            traced_entry: traced.map(|traced| traced.offset as u64),
-            bundle: program.bundle(
-                module,
-                function,
-                &library,
-                entry.stack_size.max(traced.unwrap_or(entry).stack_size),
-            ),
-            kernels: program.launches,
-        });
+        let bundle =
+            program.bundle(module, function, &library, entry.stack_size.max(traced.unwrap_or(entry).stack_size));
+        let mut compiled = castnet_runtime_stub::Function::new(function.name(), entry.offset as u64, bundle);
+        (compiled.traced_entry, compiled.kernels) = (traced.map(|traced| traced.offset as u64), program.launches);
+        functions.push(compiled);
     }
     let Generator { code, clif, .. } = generator;
     dumps.record("clif", || clif.unwrap_or_default());
     dumps.record("asm", || code.disassembly(target.processor().architecture));
 
-    let (triple, processor) = (target.to_string(), target.processor());
-    let image = Image { triple, processor, functions, code: code.bytes, weights: library.weights.bytes };
+    let mut image = Image::new(target.to_string(), target.processor());
+    (image.functions, image.code, image.weights) = (functions, code.bytes, library.weights.bytes);
     Ok(Compiled { image, labels: code.labels, target: target.clone(), schedules, dumps: dumps.0 })
 }
 
@@ -161,13 +154,13 @@ pub struct Compiled {
 impl Compiled {
     /// What can be recovered from an image, such as one read from a stream. It has no schedules, and its object has no
     /// symbols for the kernels.
-    pub fn from_image(image: Image) -> Result<Self, TargetError> {
+    pub(crate) fn from_image(image: Image) -> Result<Self, TargetError> {
         let target = Target::new(Some(&image.triple), None)?;
         Ok(Self { image, labels: Vec::new(), target, schedules: Vec::new(), dumps: Vec::new() })
     }
 
     /// The schedule of each function.
-    pub fn schedules(&self) -> &[Schedule] {
+    pub(crate) fn schedules(&self) -> &[Schedule] {
         &self.schedules
     }
 
@@ -198,6 +191,8 @@ impl Compiled {
 }
 
 /// A stage of compilation whose result can be shown as text. It is parsed from its name.
+///
+/// The names of the passes, and all the text, may change from one release to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dump(&'static str);
 
@@ -210,12 +205,17 @@ impl Dump {
     }
 }
 
-impl FromStr for Dump {
-    type Err = String;
+/// A name that no [`Dump`] has.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the stages are {}", Dump::all().iter().map(|dump| dump.0).collect::<Vec<_>>().join(", "))]
+#[non_exhaustive]
+pub struct UnknownStage;
 
-    fn from_str(name: &str) -> Result<Self, String> {
-        let names = || Self::all().iter().map(|dump| dump.0).collect::<Vec<_>>().join(", ");
-        Self::all().into_iter().find(|dump| dump.0 == name).ok_or_else(|| format!("the stages are {}", names()))
+impl FromStr for Dump {
+    type Err = UnknownStage;
+
+    fn from_str(name: &str) -> Result<Self, UnknownStage> {
+        Self::all().into_iter().find(|dump| dump.0 == name).ok_or(UnknownStage)
     }
 }
 

@@ -10,7 +10,6 @@ use crate::tensor::Tensor;
 
 /// A value on which compiled code and the interpreter disagree.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Difference {
     /// The model nodes that it comes from.
     pub layers: Vec<String>,
@@ -23,8 +22,6 @@ pub struct Difference {
 /// Why one of the two sides gave no result.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-#[non_exhaustive]
-#[allow(missing_docs)]
 pub enum DiagnoseError {
     Graph(#[from] GraphError),
     Interpret(#[from] InterpretError),

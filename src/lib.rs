@@ -1,4 +1,19 @@
 //! An ahead-of-time compiler from neural networks to native code that needs no runtime.
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Read an ONNX or a TFLite file | [`ModelFile`], which gives a [`Module`] |
+//! | Build a model in Rust | [`Module::function`], and the [`graph`] module |
+//! | Compile it | [`compile()`], and [`Compiled`] for an object, a header or a stream |
+//! | Run it in this process | [`stub::Model`], or [`execute()`] on [`Tensor`]s |
+//! | Compile it from `build.rs` | [`build_script`] |
+//! | Serve, quantize or train it | [`runtime`], [`quantize`], [`train`] |
+
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "some items serve only the command"))]
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+mod manual {}
 
 mod tensor;
 
@@ -6,7 +21,6 @@ pub mod graph;
 mod import;
 mod interpret;
 mod optimize;
-pub mod quantize;
 mod target;
 pub mod train;
 
@@ -21,6 +35,7 @@ mod diagnose;
 mod execute;
 
 pub mod build_script;
+pub mod quantize;
 pub mod runtime;
 
 // The command is here so that the Python package can hold it too. It is no part of the API.
@@ -33,15 +48,12 @@ extern crate self as castnet;
 pub use castnet_runtime_stub as stub;
 pub use castnet_runtime_stub::abi::Status;
 pub use compile::ram::{RamError, compile_within};
-pub use compile::{CompileError, CompileOptions, Compiled, Dump, compile, optimize};
-pub use describe::describe;
-pub use diagnose::{DiagnoseError, Difference, first_difference};
-pub use emit::{EmitError, Weights, symbol_prefix};
+pub use compile::{CompileError, CompileOptions, Compiled, Dump, UnknownStage, compile, optimize};
+pub use emit::{EmitError, Weights};
 pub use execute::{ExecuteError, execute};
 pub use graph::{Function, Module};
 pub use import::{DeclaredTensor, Dimension, ImportError, ImportOptions, ModelFile};
 pub use interpret::{InterpretError, interpret};
-pub use program::Schedule;
 pub use target::{Goal, Target, TargetError};
 pub use tensor::file as tensor_file;
 pub use tensor::{Element, ElementType, Scalar, Tensor, TensorError, TensorType};

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use castnet_runtime_stub::{Architecture, Convention, Features, Processor};
-use target_lexicon::{BinaryFormat, Endianness, OperatingSystem, Triple};
+use target_lexicon::{BinaryFormat, Endianness, OperatingSystem, Riscv64Architecture, Triple};
 
 /// A triple or a processor that castnet cannot compile for.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -156,6 +156,9 @@ fn parse_triple(text: Option<&str>) -> Result<(Triple, Architecture), TargetErro
     let triple = text.map_or(Some(Triple::host()), |text| text.parse().ok());
     let supported = triple.filter(|triple| {
         triple.pointer_width().is_ok_and(|width| width.bits() == 64) && triple.endianness() == Ok(Endianness::Little)
+            // The first has no floating-point unit, and the second has conventions of its own.
+            && triple.architecture != target_lexicon::Architecture::Riscv64(Riscv64Architecture::Riscv64imac)
+            && triple.operating_system != OperatingSystem::Uefi
     });
     match supported.map(|triple| (triple.architecture, triple)) {
         Some((target_lexicon::Architecture::X86_64, triple)) => Ok((triple, Architecture::X86_64)),
@@ -217,7 +220,9 @@ mod tests {
     #[test]
     fn a_refusal_lists_what_is_supported() {
         let refusal = |triple, cpu| Target::new(triple, cpu).unwrap_err().to_string();
-        assert!(refusal(Some("thumbv7em-none-eabihf"), None).contains("aarch64"));
+        for triple in ["thumbv7em-none-eabihf", "riscv64imac-unknown-none-elf", "x86_64-unknown-uefi"] {
+            assert!(refusal(Some(triple), None).contains("aarch64"));
+        }
         assert!(refusal(LINUX, Some("armv8-a")).contains("x86-64-v2, x86-64-v3, x86-64-v4"));
         assert!(refusal(LINUX, Some("x86-64-v3+neon")).contains("avx2, avx512"));
     }

@@ -121,3 +121,34 @@ def test_branches_and_loops_assign_to_variables(m, tmp_path):
         assign(graph, name, graph.op("ADD", [read(graph, name), number(graph, 1)], options("Add"), LIKE))
     m.output(read(m, "a"), read(m, "b"))
     check_runs(m, {"a": "float32", "b": "float32"}, tmp_path)
+
+
+def test_a_subgraph_that_is_given_another_type_is_refused(m, refused):
+    branch(m, m.input((1,), "bool"), data(m, SHAPE, "int32"))
+    refused(m, "is given i32")
+
+
+def test_an_operator_that_writes_a_variable_tensor_changes_the_state(m, tmp_path):
+    total, x = m.variable(SHAPE, "float32"), data(m, SHAPE)
+    m.op("ADD", [total, x], options("Add"), LIKE)
+    m.graph.operators[-1].outputs = [total.index]
+    m.output(m.op("NEG", [total], None, LIKE))
+    (tmp_path / "model.tflite").write_bytes(m.serialize())
+    np.savez(tmp_path / "in.npz", **{total.table.name: np.ones(SHAPE), x.table.name: np.full(SHAPE, 2.0)})
+    succeed(castnet(), "run", tmp_path / "model.tflite", "--inputs", tmp_path / "in.npz", "-o", tmp_path / "out.npz")
+    assert [array.flat[0] for array in np.load(tmp_path / "out.npz").values()] == [3, -3]
+
+
+def test_every_command_starts_variables_at_zero(m, tmp_path):
+    initialize(m, "a")
+    y = m.op("FULLY_CONNECTED", [data(m, SHAPE), m.constant(m.random((3, 3))), None], options("FullyConnected"), LIKE)
+    m.output(m.op("ADD", [y, read(m, "a")], options("Add"), LIKE))
+    model, stream, inputs, outputs = (tmp_path / name for name in ("m.tflite", "m.cnb", "in.npz", "out.npz"))
+    model.write_bytes(m.serialize())
+    feeds = dict(zip(m.names("inputs"), m.feeds, strict=True))
+    np.savez(inputs, **feeds)
+    succeed(castnet(), "calibrate", model, "--inputs", inputs, "-o", tmp_path / "profile.json")
+    succeed(castnet(), "compile", model, "-o", stream)
+    succeed(castnet(), "run", model, "--inputs", inputs, "-o", outputs)
+    np.savez(inputs, **feeds, **{name: np.load(outputs)[name] for name in m.names("outputs")}, started=False)
+    succeed(castnet(), "verify", stream, inputs)

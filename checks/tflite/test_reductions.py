@@ -74,3 +74,8 @@ def test_log_softmax(m, check, dtype):
 def test_an_axis_out_of_range_is_refused(m, refused):
     m.output(m.op("SUM", [m.feed(np.ones(3, "float32")), m.ints([1])], options("Reducer"), Result(shape=())))
     refused(m, "axis")
+
+
+def test_a_mean_of_large_integers_does_not_wrap(m, check):
+    m.output(m.op("MEAN", [m.feed(np.full((2, 4), 1 << 30, np.int32)), m.ints([1])], options("Reducer")))
+    check(m)

@@ -4,6 +4,7 @@ use crate::{Bound, Category, ElementType, Processor, Quantization};
 
 /// Position-independent code with its weights. The object, the stream and the JIT all hold the same image.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Image {
     /// The target triple, for messages.
     pub triple: String,
@@ -17,8 +18,16 @@ pub struct Image {
     pub weights: Vec<u8>,
 }
 
+impl Image {
+    /// An image for `processor`, with no functions, code or weights yet.
+    pub fn new(triple: impl Into<String>, processor: Processor) -> Self {
+        Self { triple: triple.into(), processor, functions: Vec::new(), code: Vec::new(), weights: Vec::new() }
+    }
+}
+
 /// One entry point of an image.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Function {
     /// Its name, unique in the image.
     pub name: String,
@@ -32,8 +41,16 @@ pub struct Function {
     pub kernels: Vec<KernelInfo>,
 }
 
+impl Function {
+    /// A function that is not instrumented, and has no names for its kernels.
+    pub fn new(name: impl Into<String>, entry: u64, bundle: RuntimeBundle) -> Self {
+        Self { name: name.into(), entry, traced_entry: None, bundle, kernels: Vec::new() }
+    }
+}
+
 /// All the memory that a function uses.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct RuntimeBundle {
     /// Bytes of weights.
     pub weights_size: u64,
@@ -75,6 +92,7 @@ impl RuntimeBundle {
 
 /// A named tensor.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Symbol {
     /// The model's name for it, which may hold any character.
     pub name: String,
@@ -94,8 +112,23 @@ pub struct Symbol {
     pub quantization: Option<Quantization>,
 }
 
+impl Symbol {
+    /// A dense tensor with no bounds or quantization.
+    pub fn new(
+        name: impl Into<String>,
+        category: Category,
+        element: ElementType,
+        shape: Vec<u64>,
+        offset: u64,
+    ) -> Self {
+        let size = shape.iter().fold(element.size() as u64, |size, &extent| size.saturating_mul(extent));
+        Self { name: name.into(), category, element, shape, offset, size, bounds: Vec::new(), quantization: None }
+    }
+}
+
 /// What a trace or a report says about one kernel launch.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct KernelInfo {
     /// Its kind and sizes, such as `matmul 49x512x4608`.
     pub name: String,
@@ -103,4 +136,11 @@ pub struct KernelInfo {
     pub nodes: Vec<String>,
     /// Its arithmetic operations, a multiply-add counting as two.
     pub operations: u64,
+}
+
+impl KernelInfo {
+    /// The description of a launch.
+    pub fn new(name: impl Into<String>, nodes: Vec<String>, operations: u64) -> Self {
+        Self { name: name.into(), nodes, operations }
+    }
 }

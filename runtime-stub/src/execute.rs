@@ -76,6 +76,7 @@ impl<'a> Loaded<'a> {
 
 /// What a call may use besides its memory. The default is one thread and no trace.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Hooks<'a> {
     /// A parallel-for, and the number of threads that it uses.
     pub pool: Option<(&'a Pool, usize)>,

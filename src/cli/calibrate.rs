@@ -68,6 +68,9 @@ impl Arguments {
             let copies = if rows.len() == size.get() { NonZeroUsize::MIN } else { size };
             let argument = |input: &_| {
                 let input = module.placeholder(*input);
+                if !names.inputs.contains(&input.name) {
+                    return Ok(Tensor::zeros(input.ty.clone())?);
+                }
                 samples.take(&input.name, &rows.repeat(copies.get()), &input.ty)
             };
             let arguments = function.inputs().iter().map(argument).collect::<Result<Vec<_>>>()?;
@@ -140,7 +143,7 @@ impl<'a> Samples<'a> {
                 _ => (1, [&[1], &sample[..]].concat()),
             };
             let fits = |axes: &Vec<Dimension>| {
-                let fits = |(axis, &extent): (&Dimension, &usize)| !matches!(*axis, Dimension::Fixed(n) if n != extent);
+                let fits = |(axis, &extent): (&Dimension, &usize)| axis.allows(extent);
                 axes.len() == shape.len() && axes.iter().zip(&shape).all(fits)
             };
             if let Some(axes) = names.forms[name].shape.as_ref().filter(|axes| !fits(axes)) {

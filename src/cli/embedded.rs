@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
+use castnet::stub::Image;
 use castnet::{Compiled, ModelFile, Tensor};
 use clap::{Args, FromArgMatches};
 
@@ -13,6 +14,7 @@ use super::compile::parse_size;
 use super::inputs::Named;
 use super::model::{ModelFlags, Source};
 use super::output::OutputFlags;
+pub use crate::describe::describe;
 
 #[derive(clap::Args)]
 struct Flags {
@@ -43,8 +45,8 @@ pub fn compile(name: &Path, file: ModelFile, flags: Vec<OsString>, tensors: Tens
 }
 
 /// Writes the files that `--output`, `--name` and `--weights` ask for.
-pub fn save(compiled: &Compiled, flags: Vec<OsString>) -> Result<()> {
-    parse::<OutputFlags>(flags)?.save(compiled)
+pub fn save(image: Image, flags: Vec<OsString>) -> Result<()> {
+    parse::<OutputFlags>(flags)?.save(&Compiled::from_image(image)?)
 }
 
 fn parse<T: Args + FromArgMatches>(flags: Vec<OsString>) -> Result<T> {

@@ -40,6 +40,8 @@ pub struct Names {
     /// Those of them that are left for a run, after `--const`.
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
+    /// Those that are both an input and an output. They start as zeros unless they are given.
+    pub state: Vec<String>,
     /// What is known of each declared input's type.
     pub forms: BTreeMap<String, DeclaredTensor>,
 }
@@ -118,6 +120,8 @@ pub fn read_set(path: &Path, role: Role, names: &Names) -> Result<Named> {
     for (name, tensor) in set.iter_mut().filter(|_| role == Role::Input) {
         *tensor = fit_element(tensor, &names.forms[name], path)?;
     }
+    // An archive has one array for a name, which for state is the one that goes in.
+    set.retain(|name, _| is_folder || role == Role::Input || !names.state.contains(name));
     Ok(set)
 }
 
@@ -160,7 +164,8 @@ pub fn assign(mut entries: Vec<(String, Tensor)>, path: &Path, role: Role, names
 
 /// Fails unless every input has a value.
 pub fn require_all(inputs: &Named, names: &Names) -> Result<()> {
-    let missing: Vec<&String> = names.inputs.iter().filter(|name| !inputs.contains_key(*name)).collect();
+    let missing: Vec<&String> =
+        names.inputs.iter().filter(|name| !inputs.contains_key(*name) && !names.state.contains(name)).collect();
     ensure!(missing.is_empty(), "no value was given for {missing:?}: pass --inputs SET or --input NAME=FILE");
     Ok(())
 }

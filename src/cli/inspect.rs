@@ -53,7 +53,7 @@ impl Arguments {
             let products = products(&source, &module, quantizer.as_ref())?;
             let compiled = source.compile(&module, Tracing::Off)?;
             self.pictures.write(&source, &module, &compiled)?;
-            let Image { triple, processor, functions, code, weights } = compiled.into_image();
+            let Image { triple, processor, functions, code, weights, .. } = compiled.into_image();
             let (code_size, weights_size) = (code.len() as u64, weights.len() as u64);
             Report { triple, processor, functions, code_size, weights_size, products }
         };
@@ -164,7 +164,7 @@ fn product_json(product: &Product) -> Value {
 }
 
 fn function_json(function: &Function) -> Value {
-    castnet::describe(function).parse().expect("it is JSON")
+    crate::describe::describe(function).parse().expect("it is JSON")
 }
 
 fn symbols<'a>(bundle: &'a RuntimeBundle, categories: &'a [Category]) -> impl Iterator<Item = &'a Symbol> {

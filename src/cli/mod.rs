@@ -33,8 +33,10 @@ use std::io::{self, Write};
 use std::panic;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser};
+
+use crate::tensor::file::extension;
 
 /// Compiles neural networks to native code that needs no runtime.
 #[derive(Parser)]
@@ -115,7 +117,13 @@ fn completions(shell: clap_complete::Shell) -> Result<String> {
     Ok(String::from_utf8(script)?)
 }
 
-/// A path's extension in lower case, which is what decides the kind of a file.
-fn extension(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+/// Fails if writing `output` would replace one of the files that the command reads.
+fn spare<'a>(output: &Path, read: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let output = output.canonicalize().ok().filter(|output| output.is_file());
+    let is_replaced = |path: &Path| output.is_some() && path.canonicalize().ok() == output;
+    ensure!(
+        !read.into_iter().any(is_replaced),
+        Usage("the output would replace a file that is read: give it another name")
+    );
+    Ok(())
 }

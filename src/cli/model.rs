@@ -77,6 +77,13 @@ impl ModelFlags {
         })
     }
 
+    /// The files that the flags may name. Only the model knows at which `=` the name of a constant ends.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let constants =
+            self.constants.iter().flat_map(|text| text.match_indices('=').map(|(at, _)| Path::new(&text[at + 1..])));
+        constants.chain(self.params.as_deref()).chain(self.quantization.profile.as_deref())
+    }
+
     pub fn quantizes(&self) -> bool {
         self.quantization.profile.is_some()
     }
@@ -138,7 +145,7 @@ impl<'a> Source<'a> {
         let inputs = declared.iter().filter(|name| !self.options.constants.contains_key(*name));
         let outputs = self.file.outputs().iter().map(|output| output.name.clone()).collect();
         let forms = self.file.inputs().iter().map(|input| (input.name.clone(), self.form(input))).collect();
-        Names { inputs: inputs.cloned().collect(), declared, outputs, forms }
+        Names { inputs: inputs.cloned().collect(), declared, outputs, state: Vec::new(), forms }
     }
 
     /// An input with the extents that the flags fix. Of several sizes, it has the first.

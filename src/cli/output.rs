@@ -4,10 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use castnet::{Compiled, Weights, symbol_prefix};
+use castnet::{Compiled, Weights};
 
 use super::staged::Staged;
 use super::{Usage, extension};
+use crate::emit::symbol_prefix;
 
 #[derive(clap::Args)]
 pub struct OutputFlags {
@@ -84,6 +85,8 @@ impl OutputFlags {
 fn parse_name(text: &str) -> Result<String, String> {
     match symbol_prefix(text) {
         name if name == text => Ok(name),
-        nearest => Err(format!("expected a C identifier that begins with a letter, such as {nearest}")),
+        nearest => {
+            Err(format!("expected a C identifier that begins with a letter and not with castnet, such as {nearest}"))
+        }
     }
 }

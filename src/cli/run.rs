@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use castnet::tensor_file::{self, Role};
 use castnet::{Scalar, Tensor};
 
@@ -12,7 +12,7 @@ use super::inputs::{InputFlags, require_all};
 use super::labels::Labels;
 use super::staged::{Staged, cannot_write};
 use super::subject::SubjectFlags;
-use super::{Usage, extension, text};
+use super::{extension, spare, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,10 +32,11 @@ impl Arguments {
     pub fn execute(&self, out: &mut String) -> Result<()> {
         let subject = self.subject.open()?;
         let names = subject.names();
-        if let Some(output) = self.output.as_ref().and_then(|output| output.canonicalize().ok()) {
-            let is_output = |path: &Path| path.canonicalize().is_ok_and(|path| path.is_file() && path == output);
-            let overwrites = self.inputs.paths(&names)?.into_iter().any(is_output);
-            ensure!(!overwrites, Usage("the output would replace a file of inputs: give -o another name"));
+        if let Some(output) = &self.output {
+            spare(
+                output,
+                self.inputs.paths(&names)?.into_iter().chain(self.subject.model.paths()).chain([&*self.subject.path]),
+            )?;
         }
         let labels = self.labels.as_deref().map(Labels::read).transpose()?;
         let inputs = self.inputs.read(&names)?;

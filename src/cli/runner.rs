@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use castnet::runtime::{CompiledFunction, ExecutionContext, TraceContext};
 use castnet::stub::{Category, RuntimeBundle, Symbol};
-use castnet::{DeclaredTensor, Dimension, Tensor, TensorType};
+use castnet::{Tensor, TensorType};
 
 use super::inputs::{Named, Names, seeded};
 
@@ -72,13 +72,11 @@ impl Runner {
 /// What a function calls its tensors. State is both an input and an output.
 pub fn names(bundle: &RuntimeBundle) -> Names {
     let inputs: Vec<String> = bundle.inputs().iter().map(|symbol| symbol.name.clone()).collect();
-    let form = |symbol: &Symbol| {
-        let (name, ty) = (symbol.name.clone(), TensorType::from(symbol));
-        let shape = Some(ty.shape.into_iter().map(Dimension::Fixed).collect());
-        (name.clone(), DeclaredTensor { name, element: Some(ty.element), shape })
-    };
+    let forms = bundle.inputs().iter().map(|symbol| (symbol.name.clone(), symbol.into())).collect();
+    let state = bundle.inputs().iter().filter(|symbol| symbol.category == Category::State);
+    let state = state.map(|symbol| symbol.name.clone()).collect();
     let outputs = shown(bundle).map(|symbol| symbol.name.clone()).collect();
-    Names { declared: inputs.clone(), inputs, outputs, forms: bundle.inputs().iter().map(form).collect() }
+    Names { declared: inputs.clone(), inputs, outputs, state, forms }
 }
 
 /// The model's own outputs: all that is written, but for the counts of bounded axes.

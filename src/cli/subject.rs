@@ -14,7 +14,7 @@ use super::inputs::{Named, Names};
 use super::model::{ModelFlags, Source, Tracing};
 use super::runner::{self, Runner};
 use super::staged::Staged;
-use super::{Usage, extension};
+use super::{Usage, extension, spare};
 
 #[derive(clap::Args)]
 pub struct SubjectFlags {
@@ -86,6 +86,7 @@ impl SubjectFlags {
     pub fn open(&self) -> Result<Subject<'_>> {
         if let Some(path) = &self.trace {
             ensure!(extension(path) == "json", Usage("the file of --trace must end in .json"));
+            spare(path, self.model.paths())?;
             ensure!(
                 self.backend == Backend::Cpu,
                 Usage("--trace needs the cpu backend: the interpreter has no kernels")

@@ -106,7 +106,8 @@ impl Arguments {
         let function = module.functions().iter().find(|function| function.name() == reference.function.name());
         let function = function.expect("the runner was made from this module");
         let agree = |found: &Tensor, expected: &Tensor| self.tolerance.compare(expected, found).is_ok();
-        let Some(first) = castnet::first_difference(&module, function, &source.compile_options(), &arguments, agree)?
+        let Some(first) =
+            crate::diagnose::first_difference(&module, function, &source.compile_options(), &arguments, agree)?
         else {
             bail!("native code differs from the interpreter, though no single layer does");
         };

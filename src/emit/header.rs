@@ -67,20 +67,29 @@ fn image_declarations(f: &mut Formatter, image: &Image, name: &str, weights: Wei
 }
 
 fn processor_check(f: &mut Formatter, processor: Processor, name: &str) -> fmt::Result {
+    const ARM_LINUX: &str = "defined(__aarch64__) && defined(__linux__) && __STDC_HOSTED__";
     let bits = processor.features.bits();
-    let (is_architecture, has_features) = match processor.architecture {
-        Architecture::X86_64 => {
-            ("defined(__x86_64__) || defined(_M_X64)", format!("(castnet_x86_64_features() & {bits}) == {bits}"))
+    let has_features = format!("(castnet_x86_64_features() & {bits}) == {bits}");
+    let answers: &[(&str, &str)] = match processor.architecture {
+        Architecture::X86_64 => &[("defined(__x86_64__) || defined(_M_X64)", &has_features)],
+        Architecture::Aarch64 if bits == 0 => &[("defined(__aarch64__) || defined(_M_ARM64)", "1")],
+        // Only the operating system knows the extensions. Where it cannot be asked, the program's own target answers.
+        Architecture::Aarch64 => {
+            writeln!(f, "#if {ARM_LINUX}\n#include <sys/auxv.h>\n#endif")?;
+            &[
+                (ARM_LINUX, "(getauxval(AT_HWCAP) >> 20 & 1) != 0"),
+                ("defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)", "1"),
+            ]
         }
-        Architecture::Aarch64 if bits == 0 => ("defined(__aarch64__) || defined(_M_ARM64)", "1".to_owned()),
-        // Only the operating system knows the extensions, so the answer is what the program itself was built for.
-        Architecture::Aarch64 => ("defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)", "1".to_owned()),
-        Architecture::Riscv64 if bits == 0 => ("defined(__riscv) && __riscv_xlen == 64", "1".to_owned()),
+        Architecture::Riscv64 if bits == 0 => &[("defined(__riscv) && __riscv_xlen == 64", "1")],
         _ => unreachable!("the header has no check for {processor:?}"),
     };
     writeln!(f, "/* Whether this processor can run the code. Ask once: a run does not. */")?;
     writeln!(f, "static inline int {name}_supported(void) {{")?;
-    writeln!(f, "#if {is_architecture}\n    return {has_features};\n#else\n    return 0;\n#endif\n}}\n")
+    for ((condition, answer), word) in answers.iter().zip(["if", "elif"]) {
+        writeln!(f, "#{word} {condition}\n    return {answer};")?;
+    }
+    writeln!(f, "#else\n    return 0;\n#endif\n}}\n")
 }
 
 fn entry_points(f: &mut Formatter, function: &Function, prefix: &str) -> fmt::Result {
@@ -103,8 +112,9 @@ fn entry_points(f: &mut Formatter, function: &Function, prefix: &str) -> fmt::Re
 
 /* Runs the model once, and returns CASTNET_OK or another status.
  *
- * `io` holds the inputs and then the outputs: dense, row-major, and aligned for their elements. Inputs are never
- * written. `weights` and `workspace` are aligned to CASTNET_ALIGNMENT, and the workspace's contents do not matter.
+ * `io` holds the inputs and then the outputs: dense, row-major, and aligned for their elements. State is among
+ * the inputs, and is updated in place; the others are never written. `weights` and `workspace` are aligned to
+ * CASTNET_ALIGNMENT, and the workspace's contents do not matter.
  * `pool` may be NULL. Calls with separate workspaces may run at once. */
 int32_t {prefix}_run({PARAMETERS});
 

@@ -14,6 +14,7 @@ pub(crate) use rust::rust;
 
 /// Where an object's weights go.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Weights {
     /// In a read-only section of the object, as `NAME_weights`.
     #[default]

@@ -11,14 +11,11 @@ use castnet_runtime_stub::{Category, Image, Symbol};
 use super::EmitError;
 
 /// The nearest name to `text` that can begin an object's symbols. A valid name is returned as it is.
-///
-/// ```
-/// assert_eq!(castnet::symbol_prefix("mobilenet-v2"), "mobilenet_v2");
-/// assert_eq!(castnet::symbol_prefix("3d"), "model_3d");
-/// ```
 pub fn symbol_prefix(text: &str) -> String {
     let name = text.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { join("model", &words(&name)) }
+    // The header's own types and macros begin with this word.
+    let is_taken = name.split('_').next().is_some_and(|first| first.eq_ignore_ascii_case("castnet"));
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) && !is_taken { name } else { join("model", &words(&name)) }
 }
 
 /// What the symbols of each function begin with: `name` alone, if the image has only one.

@@ -10,6 +10,7 @@ use crate::tensor::{Element, ElementType, Scalar};
 
 /// A value, or a number that takes the element type of the values beside it.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Operand {
     /// A value of the graph.
     Value(Value),
@@ -147,7 +148,9 @@ impl Builder {
 
     /// The mean along `axes`, which are left with extent 1.
     pub fn mean_keeping(&self, x: Value, axes: &[usize]) -> Result<Value> {
-        let sum = self.reduce_keeping(ReduceOp::Sum, self.widen(x)?, axes)?;
+        let is_narrow = self.element(x).is_integer() && self.element(x).bits() < 64;
+        let wide = if is_narrow { self.cast(x, ElementType::I64)? } else { self.widen(x)? };
+        let sum = self.reduce_keeping(ReduceOp::Sum, wide, axes)?;
         let count: usize = axes.iter().map(|&axis| self.shape(x)[axis]).product();
         self.cast(self.div(sum, count as u64)?, self.element(x))
     }
@@ -180,7 +183,7 @@ impl Builder {
     }
 
     /// Repeats all `values` to one shape, by NumPy's rule.
-    pub fn broadcast_together(&self, values: &[Value]) -> Result<Vec<Value>> {
+    pub(crate) fn broadcast_together(&self, values: &[Value]) -> Result<Vec<Value>> {
         let shape = common_shape(&values.iter().map(|&value| self.shape(value)).collect::<Vec<_>>())?;
         values.iter().map(|&value| self.broadcast(value, &shape)).collect()
     }

@@ -1,6 +1,6 @@
 //! The builder's state. Its operations are grouped by kind in the neighbouring files.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -8,13 +8,20 @@ use super::typing::{check_limits, infer};
 use super::{Graph, Literal, Node, Op, Origin, Result, Value, ensure};
 use crate::tensor::{ElementType, Scalar, Tensor, TensorType};
 
+/// The most nodes that one builder makes.
+const MAX_NODES: usize = 1 << 20;
+/// The most model nodes that one node remembers. Of more, it keeps the first and the last.
+const MAX_ORIGINS: usize = 64;
+
 /// Adds nodes to a graph, checking each as it comes. [`Module::function`](super::Module::function) makes one.
 ///
 /// Methods take `&self`, so calls nest: `b.add(b.mul(x, y)?, 1.0)?`. Asking twice for the same operation on the
 /// same operands gives the same value.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Builder {
     state: RefCell<State>,
+    /// What is left for [`Rewrite::affords`](super::Rewrite::affords).
+    pub(super) allowance: Cell<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -29,6 +36,10 @@ struct State {
 }
 
 impl Builder {
+    pub(crate) fn new() -> Self {
+        Self { state: RefCell::default(), allowance: Cell::new(0) }
+    }
+
     /// The type of `value`.
     pub fn ty(&self, value: Value) -> TensorType {
         self.graph()[value].ty.clone()
@@ -87,6 +98,7 @@ impl Builder {
         if let Some(&value) = state.known.get(&key) {
             return Ok(value);
         }
+        ensure!(state.graph.len() < MAX_NODES, "the graph passes the limit of {MAX_NODES} operations");
         let ty = infer(&state.graph, &key.0, inputs)?;
         let value = state.append(key.0.clone(), inputs, ty);
         state.known.insert(key, value);
@@ -130,8 +142,12 @@ impl Builder {
     pub(crate) fn absorb_origin(&self, value: Value) {
         let mut state = self.state.borrow_mut();
         let absorbed = &state.graph[value].origin;
-        state.origin =
+        let mut names: Vec<_> =
             absorbed.iter().chain(state.origin.iter().filter(|name| !absorbed.contains(name))).cloned().collect();
+        if names.len() > MAX_ORIGINS {
+            names.drain(MAX_ORIGINS / 2..names.len() - MAX_ORIGINS / 2);
+        }
+        state.origin = names.into();
     }
 
     /// Whether a branch or a loop's body is being built.

@@ -83,7 +83,7 @@ impl Builder {
 impl Graph {
     /// The expansion of the composite `op`, with a parameter for each operand.
     pub(crate) fn of_expansion(op: &Op, operands: impl Iterator<Item = TensorType>) -> Result<Self> {
-        let builder = Builder::default();
+        let builder = Builder::new();
         let parameters = operands.map(|ty| builder.parameter(ty)).collect::<Result<Vec<_>>>()?;
         let result = builder.expand(op, &parameters)?.expect("a composite has an expansion");
         builder.extract(&parameters, &[result])

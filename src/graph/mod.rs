@@ -36,9 +36,10 @@ pub(crate) use op::{Attention, Literal, Loop, NanWeights, Op};
 pub use op::{Normalization, Order, ReduceOp, ScalarOp, WindowAxis};
 pub(crate) use rewrite::{Rewrite, inline, rewrite};
 pub(crate) use transposed::Spread;
+pub(crate) use typing::MAX_RANK;
 pub use view::{Affine, View};
 
-use crate::tensor::{Tensor, TensorType};
+use crate::tensor::{Tensor, TensorError, TensorType};
 
 /// The result of a node. It belongs to the builder that returned it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -127,6 +128,12 @@ pub struct GraphError(String);
 impl GraphError {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         Self(message.into())
+    }
+}
+
+impl From<TensorError> for GraphError {
+    fn from(error: TensorError) -> Self {
+        Self(error.to_string())
     }
 }
 

@@ -133,7 +133,7 @@ impl Module {
         FunctionBuilder {
             module: self,
             name,
-            builder: Builder::default(),
+            builder: Builder::new(),
             reads: Vec::new(),
             writes: Vec::new(),
             training_form: None,
@@ -187,14 +187,9 @@ impl Module {
                 (true, false) => Category::Input,
                 (false, _) => Category::Output,
             };
-            (
-                placeholder,
-                Symbol {
-                    bounds: bounds.iter().filter_map(bound).collect(),
-                    quantization: info.quantization(),
-                    ..ty.symbol(name, category, position)
-                },
-            )
+            let mut symbol = ty.symbol(name, category, position);
+            (symbol.bounds, symbol.quantization) = (bounds.iter().filter_map(bound).collect(), info.quantization());
+            (placeholder, symbol)
         };
         io.iter().enumerate().map(symbol).collect()
     }

@@ -17,6 +17,13 @@ impl Graph {
         self.as_view(value).map_or(value, |(_, source)| source)
     }
 
+    /// Whether `value` is the last of a few movements in a row: few enough for a pass to recurse through.
+    pub fn ends_few_movements(&self, value: Value) -> bool {
+        const FEW: usize = 16;
+        let chain = std::iter::successors(Some(&self[value]), |node| node.inputs.first().map(|&source| &self[source]));
+        (1..=FEW).contains(&chain.take(FEW + 1).take_while(|node| node.op.is_movement(node.inputs.len())).count())
+    }
+
     /// The operands of `value`, if it applies `op`.
     pub fn as_map<const N: usize>(&self, value: Value, op: ScalarOp) -> Option<[Value; N]> {
         (self[value].op == Op::Map(op)).then(|| self[value].inputs[..].try_into().ok())?
@@ -61,6 +68,10 @@ impl Graph {
 impl Builder {
     pub(crate) fn as_map<const N: usize>(&self, value: Value, op: ScalarOp) -> Option<[Value; N]> {
         self.graph().as_map(value, op)
+    }
+
+    pub(crate) fn ends_few_movements(&self, value: Value) -> bool {
+        self.graph().ends_few_movements(value)
     }
 
     pub(crate) fn uniform(&self, value: Value) -> Option<Scalar> {

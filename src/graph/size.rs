@@ -1,8 +1,8 @@
-//! The memory that a graph takes as it stands, before any fusion or planning.
+//! The memory and the work that a graph takes as it stands, before any fusion or planning.
 
 use std::sync::Arc;
 
-use super::{Graph, Op};
+use super::{Graph, Op, Value};
 
 impl Op {
     /// The graphs inside it.
@@ -39,5 +39,21 @@ impl Graph {
             }
         }
         peak
+    }
+
+    /// About how many steps the interpreter takes for a node, which has to spell out its operands.
+    pub fn work(&self, value: Value) -> usize {
+        let node = &self[value];
+        let operand = |position: usize| &self[node.inputs[position]].ty;
+        let terms = match &node.op {
+            Op::Dot => operand(0).shape[operand(0).rank() - 1],
+            Op::Attention(_) => operand(1).len(),
+            Op::Conv { .. } => operand(1).shape[1..].iter().copied().fold(1, usize::saturating_mul),
+            Op::Pool { window, .. } => window.iter().map(|axis| axis.size).fold(1, usize::saturating_mul),
+            _ => 1,
+        };
+        (0..node.inputs.len())
+            .map(|position| operand(position).len())
+            .fold(node.ty.len().saturating_mul(terms), usize::max)
     }
 }

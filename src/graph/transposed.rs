@@ -22,6 +22,7 @@ pub(crate) struct Spread {
 const MAX_SEPARATE_PHASES: usize = 64;
 /// The most convolutions for one node. Only a filter that is both strided and dilated comes near it.
 const MAX_CONVOLUTIONS: usize = 4096;
+const MAX_PHASES: usize = 1 << 16;
 
 /// Adjacent phases along one axis that share a convolution.
 #[derive(Clone)]
@@ -104,6 +105,8 @@ impl Builder {
             return Ok(zeros);
         }
 
+        let is_moderate = |spread: &Spread| spread.window.size.min(spread.window.stride) <= MAX_PHASES;
+        ensure!(spreads.iter().all(is_moderate), "its strides pass the limit of {MAX_PHASES} phases along an axis");
         let phases = spreads.iter().map(|spread| spread.window.stride).fold(1, usize::saturating_mul);
         let longest_run = if groups > 1 && phases <= MAX_SEPARATE_PHASES { 1 } else { usize::MAX };
         let axes: Vec<Axis> = spreads.iter().map(|&spread| Axis::new(spread, longest_run)).collect();

@@ -4,7 +4,7 @@ use super::{Graph, GraphError, Loop, Op, ReduceOp, Result, ScalarOp, Value, View
 use crate::tensor::{ElementType, TensorType};
 
 /// The most axes in a tensor.
-const MAX_RANK: usize = 32;
+pub(crate) const MAX_RANK: usize = 32;
 /// The most elements in a tensor, counting an empty axis as one. Index arithmetic relies on it not to overflow.
 const MAX_ELEMENTS: usize = 1 << 36;
 

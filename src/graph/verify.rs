@@ -52,7 +52,7 @@ mod tests {
     use crate::tensor::{ElementType, TensorType};
 
     fn complaint(damage: impl FnOnce(&mut Graph)) -> String {
-        let b = Builder::default();
+        let b = Builder::new();
         let x = b.parameter(TensorType::new(ElementType::F32, [2, 3])).unwrap();
         let mut graph = b.extract(&[x], &[b.mul(b.add(x, x).unwrap(), x).unwrap()]).unwrap();
         graph.verify().unwrap();

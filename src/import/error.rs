@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use super::ImportError;
 use crate::graph::{GraphError, Result};
-use crate::interpret::InterpretError;
-use crate::tensor::TensorError;
 use crate::tensor::proto::ProtoError;
 
 /// Returns a [`GraphError`] with a formatted message. Operators fail with the builder's error type, so that they can
@@ -49,13 +47,8 @@ impl ImportError {
     }
 }
 
-macro_rules! into_graph_error {
-    ($($error:ty),*) => {$(
-        impl From<$error> for GraphError {
-            fn from(error: $error) -> Self {
-                Self::new(error.to_string())
-            }
-        }
-    )*};
+impl From<ProtoError> for GraphError {
+    fn from(error: ProtoError) -> Self {
+        Self::new(error.to_string())
+    }
 }
-into_graph_error!(InterpretError, ProtoError, TensorError);

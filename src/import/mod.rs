@@ -3,6 +3,7 @@
 //! An importer sees only the graph builder and the evaluator. Every size is fixed here, from the options and by
 //! evaluating the model's shape arithmetic, so the shapes that a file stores for anything but its inputs are not used.
 
+mod common;
 mod error;
 mod file;
 mod onnx;
@@ -14,8 +15,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use castnet_runtime_stub::Symbol;
 pub use options::ImportOptions;
-#[cfg(feature = "cli")]
 pub(crate) use options::suggestion;
 
 use crate::graph::{GraphError, Module};
@@ -45,6 +46,7 @@ enum Model {
 
 /// An input or an output, as the model describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct DeclaredTensor {
     /// Any text.
     pub name: String,
@@ -56,6 +58,7 @@ pub struct DeclaredTensor {
 
 /// The extent of an axis, as the model describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Dimension {
     /// A number.
     Fixed(usize),
@@ -63,6 +66,21 @@ pub enum Dimension {
     Named(String),
     /// Any number.
     Unnamed,
+}
+
+/// A compiled tensor, as a model would declare it.
+impl From<&Symbol> for DeclaredTensor {
+    fn from(symbol: &Symbol) -> Self {
+        let shape = symbol.shape.iter().map(|&extent| Dimension::Fixed(extent as usize)).collect();
+        Self { name: symbol.name.clone(), element: Some(symbol.element), shape: Some(shape) }
+    }
+}
+
+impl Dimension {
+    /// Whether an axis may have this extent.
+    pub fn allows(&self, extent: usize) -> bool {
+        !matches!(*self, Self::Fixed(fixed) if fixed != extent)
+    }
 }
 
 /// Why a model could not be read or imported.
@@ -132,7 +150,7 @@ impl ModelFile {
     }
 
     /// The bytes of the file, without its external data.
-    pub fn contents(&self) -> &[u8] {
+    pub(crate) fn contents(&self) -> &[u8] {
         &self.contents
     }
 

@@ -132,7 +132,7 @@ impl ImportOptions {
 /// Checks `shape` against the declaration of `input`, and records the symbols that it sets.
 fn bind<'a>(input: &'a DeclaredTensor, shape: &[usize], symbols: &mut Symbols<'a>) -> Result<(), ImportError> {
     let (name, Some(declared)) = (&input.name, &input.shape) else { return Ok(()) };
-    let fits = |(dimension, &size): (&Dimension, &usize)| !matches!(*dimension, Dimension::Fixed(n) if n != size);
+    let fits = |(dimension, &size): (&Dimension, &usize)| dimension.allows(size);
     if declared.len() != shape.len() || !declared.iter().zip(shape).all(fits) {
         let declared = declared.iter().map(Dimension::to_string).collect::<Vec<_>>().join(", ");
         refuse!("the input {name:?} has the shape [{declared}] in the model, which {shape:?} does not fit");

@@ -6,14 +6,18 @@ use super::{Result, evaluate};
 use crate::graph::{Builder, Op, Value, ensure};
 use crate::tensor::Tensor;
 
-/// The most bytes in a tensor that is computed during import. Shapes, axes and scales are far smaller.
-const MAX_BYTES: usize = 256 << 20;
+/// The steps that an import may take on constants, and how many more for each element that the model itself holds.
+/// Shapes, axes and scales need far fewer.
+const MAX_STEPS: usize = 1 << 25;
+const STEPS_PER_ELEMENT: usize = 8;
 
 /// Computes values of one builder on demand, and remembers them. The graph is left as it is, so it keeps the names
 /// of the model's weights.
 #[derive(Debug, Default)]
 pub(crate) struct Folder {
     known: HashMap<Value, Tensor>,
+    spent: usize,
+    earned: usize,
 }
 
 impl Folder {
@@ -25,8 +29,16 @@ impl Folder {
         let graph = builder.graph();
         for needed in graph.ancestors(&[value], |value| self.known.contains_key(&value)) {
             let node = &graph[needed];
-            let is_small = matches!(node.op, Op::Constant(_)) || node.ty.byte_size() <= MAX_BYTES;
-            ensure!(is_small, "{} is too large to compute during import: the limit is {MAX_BYTES} bytes", node.ty);
+            match node.op {
+                Op::Constant(_) => self.earned += STEPS_PER_ELEMENT * node.ty.len(),
+                _ => self.spent = self.spent.saturating_add(graph.work(needed)),
+            }
+            let is_affordable = self.spent <= MAX_STEPS + self.earned;
+            ensure!(
+                is_affordable,
+                "{} is too large to compute during import: the limit is {MAX_STEPS} steps in all",
+                node.ty
+            );
             let operands: Vec<Tensor> = node.inputs.iter().map(|input| self.known[input].clone()).collect();
             self.known.insert(needed, evaluate(&node.op, &node.ty, &operands)?);
         }

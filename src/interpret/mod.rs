@@ -36,6 +36,12 @@ pub enum InterpretError {
     Graph(#[from] GraphError),
 }
 
+impl From<InterpretError> for GraphError {
+    fn from(error: InterpretError) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
 fn list(types: &[TensorType]) -> String {
     types.iter().map(TensorType::to_string).collect::<Vec<_>>().join(", ")
 }

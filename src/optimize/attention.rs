@@ -140,7 +140,7 @@ fn unscaled(b: &Builder, x: Value) -> Result<(Value, f64)> {
     Ok(match (&node.op, &node.inputs[..]) {
         (Op::Map(Mul), &[x, y] | &[y, x]) if let Some(factor) = factor(y) => (x, factor),
         (Op::Map(Div), &[x, y]) if let Some(divisor) = factor(y) => (x, 1.0 / divisor),
-        (op, &[source]) if op.is_movement(1) => {
+        (op, &[source]) if b.ends_few_movements(x) => {
             let (source, factor) = unscaled(b, source)?;
             (b.apply(op.clone(), &[source])?, factor)
         }

@@ -1,15 +1,16 @@
 //! Constant folding. A broadcast is never stored: what is computed from broadcasts is computed once for each distinct
 //! element, and broadcast again.
 
-use crate::graph::{Builder, Graph, GraphError, Literal, Op, Result, Rewrite, Value};
-use crate::interpret::{InterpretError, run};
+use crate::graph::{Builder, Graph, Literal, Op, Result, Rewrite, Value};
+use crate::interpret::run;
 
 /// A node is left to run time if its result has more elements than this, and than twice its constants.
 const MAX_GROWTH: usize = 1 << 20;
 /// It is also left if it would take more steps than this, and than a few for each element of its constants.
-const MAX_WORK: usize = 1 << 28;
+const MAX_WORK: usize = 1 << 25;
 
-pub(super) fn rule(&Rewrite { builder: b, graph, value, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
+pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
+    let &Rewrite { builder: b, graph, value, node, inputs, .. } = rewrite;
     if let Op::Check(_) = node.op {
         return Ok(b.uniform(inputs[0]).filter(|ok| ok.to_i64() != 0).map(|_| inputs[1]));
     }
@@ -47,14 +48,11 @@ pub(super) fn rule(&Rewrite { builder: b, graph, value, node, inputs, .. }: &Rew
         }
         op => b.apply(op.clone(), inputs)?,
     };
-    if b.ty(distinct).len() > MAX_GROWTH.max(2 * given) || work(&b.graph(), distinct) > MAX_WORK.max(8 * given) {
+    let work = b.graph().work(distinct);
+    if b.ty(distinct).len() > MAX_GROWTH.max(2 * given) || work > MAX_WORK.max(8 * given) || !rewrite.affords(work) {
         return Ok(None);
     }
-    let folded = match run(&b.extract(&[], &[distinct])?, &[]) {
-        Ok(mut results) => results.remove(0),
-        Err(InterpretError::Graph(error)) => return Err(error),
-        Err(error) => return Err(GraphError::new(error.to_string())),
-    };
+    let folded = run(&b.extract(&[], &[distinct])?, &[])?.remove(0);
     let name = inputs.iter().zip(sizes).max_by_key(|(_, size)| *size).and_then(|(&largest, _)| name(b, largest));
     b.broadcast(b.literal(Literal { tensor: folded, name })?, shape).map(Some)
 }
@@ -71,18 +69,4 @@ fn stored_size(graph: &Graph, value: Value) -> Option<usize> {
 fn name(b: &Builder, value: Value) -> Option<std::sync::Arc<str>> {
     let graph = b.graph();
     if let Op::Constant(literal) = &graph[graph.viewed(value)].op { literal.name.clone() } else { None }
-}
-
-/// About how many steps the interpreter takes for a node, which has to spell out its operands.
-fn work(graph: &Graph, value: Value) -> usize {
-    let node = &graph[value];
-    let operand = |position: usize| &graph[node.inputs[position]].ty;
-    let terms = match &node.op {
-        Op::Dot => operand(0).shape[operand(0).rank() - 1],
-        Op::Attention(_) => operand(1).len(),
-        Op::Conv { .. } => operand(1).shape[1..].iter().product(),
-        Op::Pool { window, .. } => window.iter().map(|axis| axis.size).product(),
-        _ => 1,
-    };
-    (0..node.inputs.len()).map(|position| operand(position).len()).fold(node.ty.len().saturating_mul(terms), usize::max)
 }

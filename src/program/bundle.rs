@@ -14,13 +14,13 @@ impl Program {
             Storage::Io(_) | Storage::Unplaced => None,
         };
         let shared_out = library.kernels.iter().filter(|kernel| kernel.is_parallel);
-        RuntimeBundle {
-            weights_size: library.weights.bytes.len() as u64,
-            workspace_size: self.workspace_size as u64,
-            thread_workspace_size: shared_out.map(|kernel| kernel.code.scratch_size as u64).max().unwrap_or(0),
-            peak_live_size: self.peak_live_size as u64,
-            stack_size: stack_size as u64,
-            symbols: function.symbols(module).into_iter().chain(self.buffers.iter().filter_map(symbol)).collect(),
-        }
+        let mut bundle = RuntimeBundle::default();
+        bundle.weights_size = library.weights.bytes.len() as u64;
+        bundle.workspace_size = self.workspace_size as u64;
+        bundle.thread_workspace_size = shared_out.map(|kernel| kernel.code.scratch_size as u64).max().unwrap_or(0);
+        bundle.peak_live_size = self.peak_live_size as u64;
+        bundle.stack_size = stack_size as u64;
+        bundle.symbols = function.symbols(module).into_iter().chain(self.buffers.iter().filter_map(symbol)).collect();
+        bundle
     }
 }

@@ -57,7 +57,7 @@ pub(super) fn is_stencil(graph: &Graph, node: &Node) -> bool {
     }
 }
 
-pub(super) fn is_movement(node: &Node) -> bool {
+fn is_read_through(node: &Node) -> bool {
     matches!(node.op, Op::View(_) | Op::Reshape(_) | Op::Check(_))
 }
 
@@ -76,7 +76,7 @@ impl Fusion {
             };
             if matches!(node.op, Op::Iota(_)) {
                 roles[v] = Role::Inlined;
-            } else if is_movement(node) {
+            } else if is_read_through(node) {
                 let depth = movements[node.inputs[node.inputs.len() - 1].index()] + 1;
                 if depth <= MAX_MOVEMENTS {
                     (roles[v], movements[v]) = (Role::Inlined, depth);
@@ -105,7 +105,7 @@ impl Fusion {
                 if is_converted_on_load[user.index()] {
                     return None;
                 }
-                if is_movement(reader) {
+                if is_read_through(reader) {
                     let reads_once = readers.len() == 1 && reader.ty.len() <= node.ty.len();
                     let owner = owner.filter(|_| reads_once && !matches!(reader.op, Op::Check(_)))?;
                     return Some(Owner { is_direct: false, ..owner });
@@ -121,7 +121,7 @@ impl Fusion {
                 continue;
             };
             let root = owner.root.index();
-            if is_movement(node) {
+            if is_read_through(node) {
                 owners[v] = (roles[v] == Role::Inlined && readers.len() == 1).then_some(owner);
             } else if matches!(node.op, Op::Map(_) | Op::Gather) {
                 // A kernel has one host. What comes from another product is stored, at best where it has become bytes.

@@ -5,10 +5,17 @@
 
 use std::cell::Cell;
 
-use crate::graph::{Builder, Graph, Op, ReduceOp, Result, Rewrite, Value, View, rewrite};
+use crate::graph::{Builder, Graph, Node, Op, ReduceOp, Result, Rewrite, Value, View, WindowAxis, ensure, rewrite};
 use crate::kernel::WORD;
 use crate::target::Target;
 use crate::tensor::{ElementType, TensorType};
+
+/// The most rows of one product, or pixels of one window kernel.
+const MAX_ROWS: usize = 1 << 26;
+/// The most weights that are packed from a broadcast of fewer.
+const MAX_REPEATED: usize = 1 << 26;
+/// The most windows at one end of an axis that a kernel treats apart.
+const MAX_BORDER: usize = 32;
 
 pub(crate) fn legalize(graph: &Graph, target: &Target) -> Result<Graph> {
     // An expansion can itself hold nodes that need rewriting.
@@ -22,6 +29,7 @@ pub(crate) fn legalize(graph: &Graph, target: &Target) -> Result<Graph> {
 fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, target: &Target) -> Result<Option<Value>> {
     let is_f32 = node.ty.element == ElementType::F32;
     let is_empty = |operand: usize| b.ty(inputs[operand]).is_empty();
+    check_limits(b, node, inputs)?;
     Ok(Some(match &node.op {
         _ if node.ty.is_empty() => return Ok(None),
         Op::View(_) if inputs.len() == 2 && is_empty(0) => b.broadcast(inputs[1], &node.ty.shape)?,
@@ -36,6 +44,9 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, target: &Target) ->
                 shape.iter().zip(&padding).map(|(extent, [before, after])| before + extent + after).collect();
             let cropping: Vec<[i64; 2]> = padding.iter().map(|pair| pair.map(|amount| -(amount as i64))).collect();
             b.pad(b.unview(inputs[0], inner, &larger)?, &cropping, 0)?
+        }
+        Op::Conv { window, .. } | Op::Pool { window, .. } if window.iter().any(has_wide_border) => {
+            padded_first(b, node.op.clone(), inputs)?
         }
         Op::Dot | Op::Conv { .. } if suits_byte_kernel(b, &node.op, inputs, target) => return Ok(None),
         Op::Pool { op: ReduceOp::Min | ReduceOp::Max, window } if node.ty.element.bits() == 8 && window.len() <= 2 => {
@@ -52,6 +63,49 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, target: &Target) ->
         }
         _ => return Ok(None),
     }))
+}
+
+/// Refuses the kernels that would take too long, or too much memory, to build.
+fn check_limits(b: &Builder, node: &Node, inputs: &[Value]) -> Result<()> {
+    let (channels, batch) = match node.op {
+        _ if node.ty.is_empty() => return Ok(()),
+        Op::Dot => (node.ty.rank() - 1, node.ty.rank() - 2),
+        Op::Conv { .. } | Op::Pool { .. } => (1, 0),
+        _ => return Ok(()),
+    };
+    let (layer, rows) =
+        (node.origin.join(", "), node.ty.shape[batch..].iter().product::<usize>() / node.ty.shape[channels]);
+    ensure!(rows <= MAX_ROWS, "{layer:?} gives {}, which passes the limit of {MAX_ROWS} rows or pixels", node.ty);
+    let graph = b.graph();
+    if let Some((stored, ty)) =
+        inputs.get(1).and_then(|&weights| Some((graph.constant(graph.viewed(weights))?, &graph[weights].ty)))
+    {
+        let packed = ty.shape[batch..].iter().product::<usize>();
+        ensure!(
+            packed <= stored.len().max(MAX_REPEATED),
+            "the weights {ty} of {layer:?} repeat numbers past the limit of {MAX_REPEATED}"
+        );
+    }
+    Ok(())
+}
+
+/// Each window that reaches into the padding in a way of its own needs code of its own.
+fn has_wide_border(axis: &WindowAxis) -> bool {
+    (axis.padding[0].max(axis.padding[1]) / axis.stride).min(axis.size) > MAX_BORDER
+}
+
+/// A convolution or a pool of a padded copy of its input.
+fn padded_first(b: &Builder, mut op: Op, inputs: &[Value]) -> Result<Value> {
+    let combining = if let Op::Pool { op, .. } = op { op } else { ReduceOp::Sum };
+    let fill = inputs
+        .get(2)
+        .copied()
+        .map_or_else(|| b.scalar(b.element(inputs[0]), combining.identity(b.element(inputs[0]))), Ok)?;
+    let mut padding = vec![[0, 0]; 2];
+    if let Op::Conv { window, .. } | Op::Pool { window, .. } = &mut op {
+        padding.extend(window.iter_mut().map(|axis| std::mem::take(&mut axis.padding).map(|amount| amount as i64)));
+    }
+    b.apply(op, &[&[b.pad(inputs[0], &padding, fill)?], &inputs[1..]].concat())
 }
 
 /// Whether a product is of bytes by constant weights, and sums whole words.

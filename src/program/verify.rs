@@ -26,7 +26,7 @@ struct Rehearsal<'a> {
 impl Program {
     pub(super) fn verify(&self) -> Result<()> {
         Rehearsal { program: self, present: BTreeMap::new(), written: Vec::new(), known: HashSet::new() }
-            .run(&self.steps)
+            .run(&self.steps, false)
     }
 
     fn bytes(&self, id: BufferId) -> Option<Range<usize>> {
@@ -38,7 +38,8 @@ impl Program {
 }
 
 impl Rehearsal<'_> {
-    fn run(&mut self, steps: &[Step]) -> Result<()> {
+    /// In a repeat, the loops inside have had their own second pass already.
+    fn run(&mut self, steps: &[Step], is_repeat: bool) -> Result<()> {
         for step in steps {
             if let Step::Launch(launch) = step {
                 self.launch(launch)?;
@@ -46,14 +47,17 @@ impl Rehearsal<'_> {
             }
             step.buffers().into_iter().try_for_each(|buffer| self.read(buffer))?;
             match step {
-                Step::If { then, otherwise, .. } => self.run(then).and_then(|()| self.run(otherwise))?,
+                Step::If { then, otherwise, .. } => {
+                    self.run(then, is_repeat).and_then(|()| self.run(otherwise, is_repeat))?
+                }
+                Step::Loop { body, .. } if is_repeat => self.run(body, true)?,
                 Step::Loop { body, .. } => {
                     // The second pass must find what came before the loop, and makes everything else anew.
                     let before = self.written.len();
-                    self.run(body)?;
+                    self.run(body, false)?;
                     self.written.drain(before..).for_each(|buffer| _ = self.known.remove(&buffer));
                     self.present.retain(|_, buffer| self.known.contains(buffer));
-                    self.run(body)?;
+                    self.run(body, true)?;
                     step.buffers().into_iter().try_for_each(|buffer| self.read(buffer))?;
                 }
                 Step::Launch(_) | Step::Check(..) => {}

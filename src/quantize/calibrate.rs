@@ -40,7 +40,7 @@ impl Calibrator {
 
     /// Measures a batch that is filled with `copies` of one sample, and counts that sample once. This is how a function
     /// with a fixed batch size takes the samples that are left over.
-    pub fn observe_copies(&mut self, inputs: &[Tensor], copies: NonZeroUsize) -> Result<()> {
+    pub(crate) fn observe_copies(&mut self, inputs: &[Tensor], copies: NonZeroUsize) -> Result<()> {
         let measure = |(tensor, record): (&Tensor, &Record)| {
             let histogram = Histogram::of(tensor.as_slice().expect("a site is f32"));
             histogram.map_err(|value| QuantizeError::NotFinite { tensor: record.places[0].to_string(), value })

@@ -14,7 +14,7 @@ const FORMAT: &str = "castnet-profile";
 const VERSION: u64 = 1;
 
 /// The ranges and histograms that a [`Calibrator`](super::Calibrator) measured.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Profile {
     pub(super) model: Identity,
     pub(super) tensors: Vec<Record>,
@@ -50,8 +50,11 @@ impl fmt::Display for Place {
 }
 
 /// Checksums that tell one model from another, whatever sizes each is imported with.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity(Checksums);
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
+struct Checksums {
     file: u32,
     weights: BTreeMap<String, u32>,
 }
@@ -60,7 +63,7 @@ impl Identity {
     /// Covers the named constants of `module`, and the contents of the `file` that it was imported from, if any.
     pub fn new(module: &Module, file: &[u8]) -> Self {
         let weights = module.constants().map(|(_, name, tensor)| (name.to_owned(), crc32fast::hash(tensor.bytes())));
-        Self { file: crc32fast::hash(file), weights: weights.collect() }
+        Self(Checksums { file: crc32fast::hash(file), weights: weights.collect() })
     }
 }
 
@@ -74,7 +77,8 @@ impl Profile {
             Some(version) => return Err(QuantizeError::Version(version)),
             None => return Err(damaged(&"it lacks the format's name or its version")),
         }
-        let profile = Self::deserialize(&document).map_err(|error| damaged(&error))?;
+        let model = Identity(Checksums::deserialize(&document["model"]).map_err(|error| damaged(&error))?);
+        let profile = Self { model, tensors: Vec::deserialize(&document["tensors"]).map_err(|error| damaged(&error))? };
         if document["checksum"] != profile.checksum() {
             return Err(damaged(&"its checksum is wrong"));
         }
@@ -89,14 +93,14 @@ impl Profile {
         fn line(value: &impl Serialize) -> String {
             serde_json::to_string(value).expect("every key is text")
         }
-        let (checksum, model) = (self.checksum(), line(&self.model));
+        let (checksum, model) = (self.checksum(), line(&self.model.0));
         let tensors = self.tensors.iter().map(line).collect::<Vec<_>>().join(",\n");
         let head = format!(r#""format":"{FORMAT}","version":{VERSION},"checksum":{checksum}"#);
         format!("{{{head},\n\"model\":{model},\n\"tensors\":[\n{tensors}\n]}}\n")
     }
 
     /// The number of tensors that it describes.
-    pub fn tensor_count(&self) -> usize {
+    pub(crate) fn tensor_count(&self) -> usize {
         self.tensors.len()
     }
 
@@ -107,8 +111,8 @@ impl Profile {
             hasher.update(name.as_bytes());
             numbers.iter().for_each(|number| hasher.update(&number.to_le_bytes()));
         };
-        add("", &[self.model.file.into()]);
-        self.model.weights.iter().for_each(|(name, &checksum)| add(name, &[checksum.into()]));
+        add("", &[self.model.0.file.into()]);
+        self.model.0.weights.iter().for_each(|(name, &checksum)| add(name, &[checksum.into()]));
         for Record { places, histogram: Histogram { min, max, zeros, exponent, first, counts } } in &self.tensors {
             places.iter().for_each(|place| add(&place.layer, &[place.side as u64, place.index.into()]));
             add("", &[min.to_bits().into(), max.to_bits().into(), *zeros, *exponent as u64, *first as u64]);
@@ -118,12 +122,12 @@ impl Profile {
     }
 
     /// Other sizes may take other branches and use other weights, so only those that both have are compared.
-    pub(super) fn check_model(&self, model: &Identity) -> Result<()> {
-        let measured = &self.model.weights;
+    pub(super) fn check_model(&self, Identity(model): &Identity) -> Result<()> {
+        let measured = &self.model.0.weights;
         let shared: Vec<_> = model.weights.iter().filter(|(name, _)| measured.contains_key(*name)).collect();
         let difference = match shared.iter().find(|&&(name, &checksum)| measured[name] != checksum) {
             Some((name, _)) => format!("the weights {name:?} differ"),
-            None if self.model.file != model.file => "its file differs".to_owned(),
+            None if self.model.0.file != model.file => "its file differs".to_owned(),
             None if shared.is_empty() && *measured != model.weights => "they share no weights".to_owned(),
             None => return Ok(()),
         };

@@ -111,7 +111,7 @@ impl<'a> Writer<'a> {
         rule: &dyn Fn(&Rewrite) -> Result<Option<Value>>,
         results: impl FnOnce(Vec<Value>) -> Vec<Value>,
     ) -> Result<Graph> {
-        let (b, graph) = (Builder::default(), self.graph);
+        let (b, graph) = (Builder::new(), self.graph);
         let parameters = graph.parameters.iter().map(|&parameter| b.parameter(graph[parameter].ty.clone()));
         let parameters = parameters.collect::<Result<Vec<_>>>()?;
         let outer = |rewrite: &Rewrite| if std::ptr::eq(rewrite.graph, graph) { rule(rewrite) } else { Ok(None) };

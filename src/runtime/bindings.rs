@@ -11,6 +11,7 @@ use crate::tensor::{Tensor, TensorType};
 
 /// A placeholder's name or handle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Key<'a> {
     /// Its name.
     Name(&'a str),

@@ -7,14 +7,19 @@ use half::{bf16, f16};
 use super::ElementType;
 use super::narrow_float::{NarrowFloat, nearest_power_of_two, power_of_two};
 
-/// A Rust type that tensors can hold.
-pub trait Element: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Into<Scalar> {
+mod sealed {
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {}
+}
+
+/// A Rust type that tensors can hold. Memory safety rests on it, so no other crate can implement it.
+pub trait Element: sealed::Sealed + Into<Scalar> {
     /// The element type that it stands for.
     const TYPE: ElementType;
 }
 
 /// The value of one element, in a type wide enough to hold any exactly.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[non_exhaustive]
 pub enum Scalar {
     /// An integer, or a `bool` as 0 or 1.
     Int(i128),
@@ -24,6 +29,8 @@ pub enum Scalar {
 
 macro_rules! elements {
     ($($rust:ty => $element:ident as $kind:ident,)*) => {$(
+        impl sealed::Sealed for $rust {}
+
         impl Element for $rust {
             const TYPE: ElementType = ElementType::$element;
         }

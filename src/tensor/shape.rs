@@ -49,16 +49,13 @@ impl TensorType {
 
     /// A symbol of this type.
     pub(crate) fn symbol(&self, name: &str, category: Category, offset: usize) -> Symbol {
-        Symbol {
-            name: name.to_owned(),
+        Symbol::new(
+            name,
             category,
-            element: self.element,
-            shape: self.shape.iter().map(|&extent| extent as u64).collect(),
-            offset: offset as u64,
-            size: self.byte_size() as u64,
-            bounds: Vec::new(),
-            quantization: None,
-        }
+            self.element,
+            self.shape.iter().map(|&extent| extent as u64).collect(),
+            offset as u64,
+        )
     }
 }
 

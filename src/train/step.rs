@@ -12,7 +12,7 @@ use crate::tensor::TensorType;
 
 /// `graph`, with one more parameter for each changing tensor that was a constant, in the place of that constant.
 fn opened(graph: &Graph, state: &State, module: &Module) -> Result<(Graph, Vec<Placeholder>)> {
-    let b = Builder::default();
+    let b = Builder::new();
     let given = graph.parameters.iter().map(|&parameter| b.parameter(graph[parameter].ty.clone()));
     let mut parameters = given.collect::<Result<Vec<_>>>()?;
     let (mut added, mut replacements) = (Vec::new(), HashMap::new());

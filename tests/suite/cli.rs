@@ -232,6 +232,7 @@ fn a_failure_names_its_cause_and_leaves_no_file() {
     fs::write(desk.path("two.txt"), "cat\ndog\n").unwrap();
     fs::write(desk.path("wide.txt"), b"\xff\xfec\0\n\0").unwrap();
     desk.folder("swapped", Role::Input, &named([("", k.clone()), ("x", k)]));
+    tensor_file::write_safetensors(&inputs(), File::create(desk.path("set.safetensors")).unwrap()).unwrap();
     let before = desk.files();
     for (status, line, cause) in [
         (1, "compile m.onnx -o out.o", "--dim batch=N"),
@@ -267,6 +268,10 @@ fn a_failure_names_its_cause_and_leaves_no_file() {
         (2, "compile m.onnx -o out.o --dump nothing", "import"),
         (2, "run m.cnb --inputs in.npz --dim batch=1", "already compiled"),
         (2, "run m.cnb --inputs in.npz -o in.npz", "replace"),
+        (2, "run m.onnx --const x=k=k.npy --input x.npy -o k.npy", "replace"),
+        (2, "run m.onnx --params i32.npz --inputs in.npz -o i32.npz", "replace"),
+        (2, "train m.onnx --inputs set.safetensors -o set.safetensors", "replace"),
+        (2, "compile m.onnx -o out.o --name castnet", "model_castnet"),
         (2, "run m.cnb --threads 0", "from 1"),
         (2, "verify m.cnb", "needs a model"),
         (2, "bench m.cnb --seconds nan", "0 or more"),

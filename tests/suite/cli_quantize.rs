@@ -20,7 +20,7 @@ fn desk() -> Desk {
     let desk = Desk::new();
     fs::write(desk.path("d.onnx"), include_bytes!("../../examples/digits/digits.onnx")).unwrap();
     fs::write(desk.path("seven.npz"), include_bytes!("../../examples/digits/seven.npz")).unwrap();
-    fs::write(desk.path("v1.json"), include_bytes!("../fixtures/digits-profile-v1.json")).unwrap();
+    fs::write(desk.path("v1.json"), include_bytes!("../fixtures/v1/profile.json")).unwrap();
     desk.archive("set.npz", &named([("image", Tensor::new([7, 1, 8, 8], &pixels(7)).unwrap())]));
     desk
 }

@@ -1,7 +1,7 @@
 //! The spellings that become composites, and the lookalikes that must not.
 
 use castnet::graph::ScalarOp::{Erf, Exp, Not, Sqrt, Tanh};
-use castnet::graph::{FunctionBuilder, GraphError, ReduceOp, Value};
+use castnet::graph::{FunctionBuilder, GraphError, ReduceOp, Value, WindowAxis};
 use castnet::{CompileOptions, ElementType, Module, Target, Tensor, TensorType, compile};
 
 use crate::support::{assert_agrees, dump, floats, module, noise};
@@ -205,4 +205,25 @@ fn functions_for_several_sizes_store_their_weights_once() {
         assert_eq!(compiled.image().weights.len(), 4 * 64 * 256);
     }
     assert_agrees(&module, &[noise(&[1, 64], 2)]);
+}
+
+#[test]
+fn a_mean_of_integers_does_not_wrap() {
+    for (element, value, count) in [(ElementType::I32, 1 << 30, 4), (ElementType::U8, 200, 256)] {
+        let input = Tensor::from_fn(TensorType::new(element, [count]), |_| value.into()).unwrap();
+        let module = module(&[input.ty().clone()], |f, x| Ok(vec![f.mean_keeping(x[0], &[0])?]));
+        let mean = castnet::interpret(&module.functions()[0], std::slice::from_ref(&input)).unwrap().remove(0);
+        assert_eq!(mean.scalars().collect::<Vec<_>>(), [value.into()]);
+        assert_agrees(&module, &[input]);
+    }
+}
+
+#[test]
+fn windows_with_a_wide_border_read_a_padded_copy() {
+    let window = [WindowAxis { padding: [50, 37], ..WindowAxis::new(60) }];
+    let module = module(&[floats(&[1, 3, 20])], |f, x| {
+        let filter = f.constant(noise(&[5, 3, 60], 1))?;
+        Ok(vec![f.conv(x[0], filter, &window, 1)?, f.pool(ReduceOp::Max, x[0], &window)?])
+    });
+    assert_agrees(&module, &[noise(&[1, 3, 20], 0)]);
 }

@@ -236,3 +236,17 @@ fn arm_byte_tiles_do_not_spill() {
 fn arm_dot_product_tiles_do_not_spill() {
     assert_no_spill(ARM_DOTPROD, |shape| TensorType::new(I8, shape), "sdot");
 }
+
+#[test]
+#[ignore = "needs gcc-aarch64-linux-gnu and qemu-user"]
+fn the_header_asks_linux_for_the_dot_product() {
+    let (folder, module) = (tempfile::tempdir().unwrap(), module(&[floats(&[4])], |_, x| Ok(x.to_vec())));
+    let header = compile(&module, &ARM_DOTPROD.options(Goal::Speed)).unwrap().header("m", Weights::File).unwrap();
+    fs::write(folder.path().join("main.c"), header + "int main(void) { return m_supported(); }\n").unwrap();
+    output(ARM.tool("gcc", folder.path()).args(["-std=c99", "-Wall", "-Wextra", "-Werror", "-static", "main.c"]));
+    for (machine, answer) in [(ARM, 0), (ARM_DOTPROD, 1)] {
+        let status =
+            Command::new("qemu-aarch64").args(["-cpu", machine.core]).arg(folder.path().join("a.out")).status();
+        assert_eq!(status.unwrap().code(), Some(answer));
+    }
+}

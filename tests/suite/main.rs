@@ -10,6 +10,7 @@ mod cli;
 mod cli_quantize;
 #[cfg(feature = "cli")]
 mod cli_train;
+mod compatibility;
 mod composites;
 mod cross;
 mod differential;

@@ -45,7 +45,9 @@ impl DeviceManager for Flaky {
             return self.device.run(name, context, done);
         }
         self.faults.fetch_add(1, Relaxed);
-        let fail = |completion| done(Completion { result: Err(RuntimeError::Backend(FAULT.into())), ..completion });
+        let fail = |ended: Completion| {
+            done(Completion::new(ended.id, Err(RuntimeError::Backend(FAULT.into())), ended.context))
+        };
         self.device.run(name, context, Box::new(fail))
     }
 
@@ -128,7 +130,7 @@ impl Request {
     }
 
     fn check(self, tally: &Tally) -> RunId {
-        let (Completion { id, result, context }, k) = ((self.wait)(), self.network);
+        let (Completion { id, result, context, .. }, k) = ((self.wait)(), self.network);
         assert_eq!(id, self.id);
         assert_eq!(context.bindings().get("x"), self.x.map(|x| Tensor::vector(&[x])).as_ref());
         let outcome = match (result, self.x) {

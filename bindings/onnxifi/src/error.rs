@@ -129,8 +129,14 @@ fn classify(text: &str) -> Status {
         (&["the attribute", "must be one of"], Status::UNSUPPORTED_ATTRIBUTE),
         (&["not supported"], Status::UNSUPPORTED_ATTRIBUTE),
     ];
+    let text = unquoted(text);
     let rule = RULES.iter().find(|(phrases, _)| phrases.iter().all(|phrase| text.contains(phrase)));
     rule.map_or(Status::INVALID_MODEL, |&(_, status)| status)
+}
+
+/// `text` without what it quotes, which is the model's own names.
+fn unquoted(text: &str) -> String {
+    text.replace("\\\\", "").replace("\\\"", "").split('"').step_by(2).collect()
 }
 
 impl From<RuntimeError> for Error {
@@ -155,6 +161,12 @@ impl From<TensorError> for Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_does_not_decide_a_status() {
+        assert_eq!(classify(&format!("the node {:?} has no input", "a\" not supported \\")), Status::INVALID_MODEL);
+        assert_eq!(classify(&format!("in {:?}, that is not supported", "a\\")), Status::UNSUPPORTED_ATTRIBUTE);
+    }
 
     #[test]
     fn a_panic_becomes_a_status_and_a_text() {

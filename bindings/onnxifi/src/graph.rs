@@ -10,7 +10,7 @@ use castnet::{DeclaredTensor, Dimension, Tensor};
 use crate::descriptor::Buffers;
 use crate::error::{Error, Result, Status, ensure, error};
 use crate::host::Network;
-use crate::io::{Io, declared};
+use crate::io::Io;
 use crate::lock;
 use crate::model::{Model, Shapes, check_type, fixed_shape, input};
 use crate::properties::{Format, GraphProperties};
@@ -139,7 +139,7 @@ impl Code {
         let mut variants = Vec::new();
         for function in host.backend().deserialize(&mut bytes)? {
             let network = Network::add(host, Source::Compiled(function), NetworkOptions::default())?;
-            variants.push(Variant { inputs: network.inputs().map(declared).collect(), network });
+            variants.push(Variant { inputs: network.inputs().map(DeclaredTensor::from).collect(), network });
         }
         check_sequence(sequence, variants.iter().flat_map(|variant| &variant.inputs))?;
         Ok(Self::Compiled(variants))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use castnet::runtime::{ExecutionContext, External};
 use castnet::stub::{Category, Symbol};
-use castnet::{DeclaredTensor, Dimension, TensorType};
+use castnet::{DeclaredTensor, TensorType};
 
 use crate::descriptor::{Buffer, Buffers};
 use crate::error::{Result, ensure, error};
@@ -25,7 +25,7 @@ impl Io {
         for (name, buffer) in &outputs {
             let symbol = results().find(|symbol| symbol.name == *name);
             let symbol = symbol.ok_or_else(|| error!(INVALID_NAME, "the graph has no output {name:?}"))?;
-            check_type(&declared(symbol), &buffer.ty)?;
+            check_type(&DeclaredTensor::from(symbol), &buffer.ty)?;
         }
         for Symbol { name, .. } in results() {
             ensure!(outputs.contains_key(name), UNIDENTIFIED_NAME, "the output {name:?} has no descriptor");
@@ -43,7 +43,7 @@ impl Io {
         for (position, buffer) in &self.buffers {
             let symbol @ Symbol { name, category, .. } = &self.network.io[*position];
             if *category != Category::Input {
-                check_type(&declared(symbol), &buffer.ty)?;
+                check_type(&DeclaredTensor::from(symbol), &buffer.ty)?;
                 let is_alone = self.buffers.iter().all(|(at, other)| at == position || !buffer.overlaps(other));
                 ensure!(is_alone, INVALID_MEMORY_LOCATION, "the buffer of {name:?} overlaps another");
             }
@@ -74,11 +74,4 @@ impl Io {
         }
         Ok(context)
     }
-}
-
-/// A compiled tensor, as a model would declare it.
-pub fn declared(symbol: &Symbol) -> DeclaredTensor {
-    let TensorType { element, shape } = symbol.into();
-    let shape = shape.into_iter().map(Dimension::Fixed).collect();
-    DeclaredTensor { name: symbol.name.clone(), element: Some(element), shape: Some(shape) }
 }

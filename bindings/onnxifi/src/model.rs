@@ -116,11 +116,11 @@ pub fn fixed_shape(tensor: &DeclaredTensor) -> Option<Vec<usize>> {
     tensor.shape.as_ref()?.iter().map(extent).collect()
 }
 
-pub fn check_type(DeclaredTensor { name, element, shape }: &DeclaredTensor, ty: &TensorType) -> Result<()> {
+pub fn check_type(DeclaredTensor { name, element, shape, .. }: &DeclaredTensor, ty: &TensorType) -> Result<()> {
     let element = element.unwrap_or(ty.element);
     ensure!(element == ty.element, MISMATCHING_DATATYPE, "{name:?} must hold {element}, but is {ty}");
     let Some(shape) = shape else { return Ok(()) };
-    let fits = |(axis, &size): (&Dimension, &usize)| !matches!(*axis, Dimension::Fixed(extent) if extent != size);
+    let fits = |(axis, &size): (&Dimension, &usize)| axis.allows(size);
     let fits = shape.len() == ty.rank() && shape.iter().zip(&ty.shape).all(fits);
     let text = || shape.iter().map(Dimension::to_string).collect::<Vec<_>>().join(", ");
     ensure!(fits, MISMATCHING_SHAPE, "{name:?} must have the shape [{}], but is {ty}", text());

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use castnet::Compiled;
 use castnet::cli::embedded;
 use castnet::stub::{self, Category, Description, Image, LoadError, Model, Session, ThreadPool};
 use pyo3::prelude::*;
@@ -97,7 +96,7 @@ impl Program {
     /// The target triple, the processor's features, the bytes of code, and each function as JSON.
     fn describe(&self) -> (&str, String, u64, Vec<String>) {
         let Description { triple, processor, functions, code_size, .. } = &self.description;
-        (triple, processor.features.to_string(), *code_size, functions.iter().map(castnet::describe).collect())
+        (triple, processor.features.to_string(), *code_size, functions.iter().map(embedded::describe).collect())
     }
 
     fn stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
@@ -110,8 +109,7 @@ impl Program {
             self.write_to(&mut stream)?;
             let image = Image::from_stream(&stream).map_err(|error| StreamError::new_err(error.to_string()))?;
             drop(stream);
-            let compiled = Compiled::from_image(image).map_err(|error| StreamError::new_err(error.to_string()))?;
-            embedded::save(&compiled, flags).map_err(|error| Error::new_err(explained(error)))
+            embedded::save(image, flags).map_err(|error| Error::new_err(explained(error)))
         })
     }
 

@@ -6,29 +6,20 @@ use castnet_runtime_stub::{
 };
 
 pub fn symbol(name: &str, category: Category, element: ElementType, shape: &[u64], offset: u64) -> Symbol {
-    let size = shape.iter().product::<u64>() * element.size() as u64;
-    Symbol {
-        name: name.into(),
-        category,
-        element,
-        shape: shape.into(),
-        offset,
-        size,
-        bounds: vec![],
-        quantization: None,
-    }
+    Symbol::new(name, category, element, shape.into(), offset)
+}
+
+/// `value` after a change, since only the crate itself can write these types out.
+pub fn changed<T>(mut value: T, change: impl FnOnce(&mut T)) -> T {
+    change(&mut value);
+    value
 }
 
 pub fn function(name: &str, entry: u64, symbols: Vec<Symbol>) -> Function {
-    let bundle = RuntimeBundle {
-        weights_size: 4,
-        workspace_size: 64,
-        thread_workspace_size: 128,
-        peak_live_size: 8,
-        stack_size: 48,
-        symbols,
-    };
-    Function { name: name.into(), entry, traced_entry: None, bundle, kernels: vec![] }
+    let mut bundle = RuntimeBundle::default();
+    (bundle.weights_size, bundle.workspace_size, bundle.thread_workspace_size) = (4, 64, 128);
+    (bundle.peak_live_size, bundle.stack_size, bundle.symbols) = (8, 48, symbols);
+    Function::new(name, entry, bundle)
 }
 
 /// An image that uses every field of the format. Its code is never run.
@@ -36,24 +27,19 @@ pub fn sample() -> Image {
     let quantization = Some(Quantization { scale: 0.5, zero_point: -3 });
     let bounds = vec![Bound { axis: 0, count: 2 }];
     let symbols = vec![
-        Symbol { quantization, ..symbol("x", Category::Input, ElementType::I8, &[2, 3], 0) },
-        Symbol { bounds, ..symbol("y", Category::Output, ElementType::F32, &[5], 1) },
+        changed(symbol("x", Category::Input, ElementType::I8, &[2, 3], 0), |symbol| symbol.quantization = quantization),
+        changed(symbol("y", Category::Output, ElementType::F32, &[5], 1), |symbol| symbol.bounds = bounds),
         symbol("n", Category::Output, ElementType::I64, &[], 2),
         symbol("w", Category::Constant, ElementType::F32, &[], 0),
         symbol("é", Category::Activation, ElementType::F16, &[], 62),
     ];
-    let kernels = vec![KernelInfo { name: "add".into(), nodes: vec!["a".into(), "b".into()], operations: 7 }];
-    Image {
-        triple: "aarch64-unknown-none".into(),
-        processor: Processor {
-            architecture: Architecture::Aarch64,
-            convention: Convention::Standard,
-            features: Features::NONE,
-        },
-        functions: vec![Function { traced_entry: Some(4), kernels, ..function("main", 0, symbols) }],
-        code: vec![1, 2, 3, 4, 5, 6, 7, 8],
-        weights: vec![9, 10, 11, 12],
-    }
+    let mut main = function("main", 0, symbols);
+    (main.traced_entry, main.kernels) = (Some(4), vec![KernelInfo::new("add", vec!["a".into(), "b".into()], 7)]);
+    let processor =
+        Processor { architecture: Architecture::Aarch64, convention: Convention::Standard, features: Features::NONE };
+    let mut image = Image::new("aarch64-unknown-none", processor);
+    (image.functions, image.code, image.weights) = (vec![main], vec![1, 2, 3, 4, 5, 6, 7, 8], vec![9, 10, 11, 12]);
+    image
 }
 
 pub fn stream(image: &Image) -> Vec<u8> {

@@ -5,7 +5,7 @@ use castnet_runtime_stub::{
     StreamError, Symbol,
 };
 
-use crate::fixture::{Block, frame, sample, stream, unframe};
+use crate::fixture::{Block, changed, frame, sample, stream, unframe};
 
 fn hex(text: &str) -> Vec<u8> {
     let digits: String = text.split_whitespace().collect();
@@ -187,7 +187,7 @@ fn an_inconsistent_bundle_is_refused() {
 fn code_for_another_processor_is_described_but_not_loaded() {
     let host = Processor::host().unwrap();
     let refusal = |processor| {
-        let bytes = stream(&Image { processor, ..sample() });
+        let bytes = stream(&changed(sample(), |image| image.processor = processor));
         assert_eq!(Description::from_stream(&bytes).unwrap().processor, processor);
         match Model::from_bytes(&bytes) {
             Err(LoadError::Stream(error)) => error,

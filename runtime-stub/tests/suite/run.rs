@@ -10,12 +10,12 @@ use std::{fs, thread};
 
 use castnet_runtime_stub::abi::{Pool, Status};
 use castnet_runtime_stub::{
-    CallError, Category, Description, ElementType, Function, Hooks, Image, Input, LoadError, Model, Output, Processor,
-    RunError, Session, Stream, StreamError, ThreadPool, Workspace,
+    CallError, Category, Description, ElementType, Hooks, Image, Input, LoadError, Model, Output, Processor, RunError,
+    Session, Stream, StreamError, ThreadPool, Workspace,
 };
 use memmap2::MmapMut;
 
-use crate::fixture::{function, sample, stream, symbol};
+use crate::fixture::{changed, function, sample, stream, symbol};
 
 /// `state += x; y = state + weight; return x < 0 ? -x : 0`, on an `io` of state, x and y.
 #[cfg(target_arch = "x86_64")]
@@ -94,16 +94,11 @@ fn image() -> Image {
     };
     let trampoline = jump_to(report as *const ());
     let entry = trampoline.len() as u64;
-    Image {
-        processor: Processor::host().unwrap(),
-        functions: vec![
-            Function { traced_entry: Some(0), ..function("one", entry, symbols(&[1])) },
-            function("two", entry, symbols(&[2])),
-        ],
-        code: [trampoline, ACCUMULATE.concat()].concat(),
-        weights: 100i32.to_le_bytes().into(),
-        ..sample()
-    }
+    let mut image = changed(sample(), |image| image.processor = Processor::host().unwrap());
+    let one = changed(function("one", entry, symbols(&[1])), |one| one.traced_entry = Some(0));
+    image.functions = vec![one, function("two", entry, symbols(&[2]))];
+    (image.code, image.weights) = ([trampoline, ACCUMULATE.concat()].concat(), 100i32.to_le_bytes().into());
+    image
 }
 
 fn session(model: &Model) -> Session {
@@ -125,7 +120,7 @@ fn trace(session: &mut Session, x: &[i32], on_event: impl FnMut(usize, bool)) ->
 
 #[test]
 fn every_way_of_loading_runs_and_writes_the_same_stream() {
-    let large = Image { weights: 100i32.to_le_bytes().repeat(1 << 19), ..image() };
+    let large = changed(image(), |image| image.weights = 100i32.to_le_bytes().repeat(1 << 19));
     for image in [image(), large] {
         let bytes = stream(&image);
         let path = format!("{}/model-{}.cnb", env!("CARGO_TARGET_TMPDIR"), std::process::id());

@@ -1,10 +1,11 @@
 //! The graph of kernels in Graphviz's language.
 
 use castnet::stub::Function;
-use castnet::{Compiled, Schedule, TensorType};
+use castnet::{Compiled, TensorType};
 
 use super::flow;
 use crate::cli::text;
+use crate::program::Schedule;
 
 pub fn dot(compiled: &Compiled) -> String {
     let functions = compiled.image().functions.iter().zip(compiled.schedules()).enumerate();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use castnet::Schedule;
+use crate::program::Schedule;
 use castnet::stub::{Category, Function};
 
 /// The nodes are the kernels, and then the tensors of `io`. Each edge leads to a node from one whose result it reads.

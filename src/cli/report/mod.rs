@@ -65,11 +65,7 @@ impl PictureFlags {
 
 /// The kernels of each function, timed on seeded inputs. That takes code of its own, which must not count in the sizes.
 fn times(source: &Source, module: &Module, needed: Processor) -> Result<Vec<Vec<KernelTime>>> {
-    let runs_here = |host: Processor| {
-        (host.architecture, host.convention) == (needed.architecture, needed.convention)
-            && host.features.contains(needed.features)
-    };
-    ensure!(Processor::host().is_some_and(runs_here), "the code is for another kind of machine");
+    ensure!(needed.check_host().is_ok(), "the code is for another kind of machine");
     let mut options = source.compile_options();
     options.instrument = true;
     let functions = CpuBackend::host()?.load(&Model::from_image(castnet::compile(module, &options)?.into_image())?)?;

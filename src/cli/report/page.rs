@@ -4,11 +4,12 @@
 
 use anyhow::Result;
 use castnet::stub::Function;
-use castnet::{Compiled, Schedule, TensorType};
+use castnet::{Compiled, TensorType};
 use serde_json::{Value, json};
 
 use super::flow;
 use crate::cli::profile::KernelTime;
+use crate::program::Schedule;
 
 const SCRIPTS: [&str; 5] = [
     include_str!("page/common.js"),

@@ -26,7 +26,7 @@ use super::model::{ModelFlags, Source};
 use super::staged::Staged;
 use super::subject::parse_threads;
 use super::training::{TrainingFlags, parse_factor};
-use super::{Usage, extension, text};
+use super::{Usage, extension, spare, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -71,6 +71,7 @@ impl Arguments {
             Usage("a quantized model cannot be trained: train first, and calibrate after")
         );
         let options = self.training.options()?;
+        spare(&self.output, [&*self.inputs].into_iter().chain(self.validation.as_deref()))?;
         // A trial, so that no training is spent on a file that cannot be written.
         Staged::default().add(&self.output, |_| io::Result::Ok(()))?;
 

@@ -127,7 +127,7 @@ pub fn classes(output: &TensorType) -> usize {
 fn fit_input(samples: &Tensor, input: &DeclaredTensor, path: &Path) -> Result<Tensor> {
     let (name, ty) = (&input.name, samples.ty());
     if let Some(axes) = &input.shape {
-        let fits = |(axis, &size): (&Dimension, &usize)| !matches!(*axis, Dimension::Fixed(n) if n != size);
+        let fits = |(axis, &size): (&Dimension, &usize)| axis.allows(size);
         ensure!(
             axes.len() == ty.rank() && axes.iter().zip(&ty.shape).skip(1).all(fits),
             "{name:?} is {ty}, but the model's input has the shape [{}], of which only the first axis counts samples",

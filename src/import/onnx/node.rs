@@ -138,9 +138,7 @@ impl Node<'_> {
     /// The elements of a [constant](Self::constant) input of integers.
     pub fn ints(&self, index: usize) -> Result<Vec<i64>> {
         let tensor = self.constant(index)?;
-        let (name, ty) = (&self.proto.input[index], tensor.ty());
-        ensure!(ty.element.is_integer(), "its input {name:?} must hold integers, not {ty}");
-        Ok(tensor.scalars().map(Scalar::to_i64).collect())
+        crate::import::common::listed(&self.proto.input[index], &tensor)
     }
 
     pub fn optional_ints(&self, index: usize) -> Result<Option<Vec<i64>>> {

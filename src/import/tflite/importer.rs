@@ -75,7 +75,11 @@ impl<'a> Importer<'a> {
         let (taken, given) = (graph.inputs.len(), inputs.len());
         ensure!(taken == given, "subgraph {index} takes {taken} inputs, but is given {given}");
         let scope = Scope { graph, index, values: RefCell::new(vec![None; graph.tensors.len()]) };
-        graph.inputs.iter().zip(inputs).for_each(|(&tensor, &value)| scope.define(tensor, value));
+        for (&tensor, &value) in graph.inputs.iter().zip(inputs) {
+            let (info, found) = (&graph.tensors[tensor], self.builder.element(value));
+            ensure!(info.element()? == found, "the input {:?} of subgraph {index} is given {found}", info.name);
+            scope.define(tensor, value);
+        }
         for (position, operation) in graph.operations.iter().enumerate() {
             let label = match graph.label(operation) {
                 "" => format!("#{position}"),
@@ -110,7 +114,7 @@ impl<'a> Importer<'a> {
             let info = &scope.graph.tensors[tensor];
             let (declared, found) = (info.element()?, self.builder.element(value));
             ensure!(declared == found, "its output {:?} holds {declared}, but its inputs give {found}", info.name);
-            scope.define(tensor, value);
+            if info.is_variable { self.update(tensor, scope, value)? } else { scope.define(tensor, value) }
         }
         Ok(())
     }

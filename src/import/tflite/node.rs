@@ -8,7 +8,7 @@ use super::schema::{Operation, TensorInfo};
 use super::table::{Field, Reader, Table};
 use crate::graph::{Result, Value, ensure};
 use crate::import::error::not_constant;
-use crate::tensor::{Element, ElementType, Scalar, Tensor};
+use crate::tensor::{Element, ElementType, Tensor};
 
 pub(super) struct Node<'a> {
     pub importer: &'a Importer<'a>,
@@ -90,9 +90,7 @@ impl Node<'_> {
     /// The elements of a [constant](Self::constant) input of integers.
     pub fn ints(&self, index: usize) -> Result<Vec<i64>> {
         let tensor = self.constant(index)?;
-        let (name, ty) = (&self.input_info(index)?.name, tensor.ty());
-        ensure!(ty.element.is_integer(), "its input {name:?} must hold integers, not {ty}");
-        Ok(tensor.scalars().map(Scalar::to_i64).collect())
+        crate::import::common::listed(&self.input_info(index)?.name, &tensor)
     }
 }
 

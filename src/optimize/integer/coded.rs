@@ -16,7 +16,7 @@ impl Coded {
     pub fn find(b: &Builder, value: Value) -> Result<Option<Self>> {
         let node = b.node(value);
         match (&node.op, &node.inputs[..], node.ty.element) {
-            (op, &[source], _) if op.is_movement(1) => {
+            (op, &[source], _) if b.ends_few_movements(value) => {
                 Self::find(b, source)?.map(|coded| coded.map(|x| b.apply(op.clone(), &[x]))).transpose()
             }
             (Op::Map(ScalarOp::Mul), &[steps, scale], F32) => {
@@ -57,7 +57,9 @@ impl Coded {
 fn narrow(b: &Builder, value: Value) -> Result<Option<Value>> {
     let node = b.node(value);
     match (&node.op, &node.inputs[..]) {
-        (op, &[source]) if op.is_movement(1) => narrow(b, source)?.map(|x| b.apply(op.clone(), &[x])).transpose(),
+        (op, &[source]) if b.ends_few_movements(value) => {
+            narrow(b, source)?.map(|x| b.apply(op.clone(), &[x])).transpose()
+        }
         (Op::Map(ScalarOp::Cast(_)), &[x]) => {
             Ok(Some(x).filter(|&x| b.element(x).is_integer() && b.element(x).bits() <= 8))
         }

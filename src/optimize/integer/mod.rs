@@ -24,7 +24,9 @@ pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Resul
     match &node.op {
         _ if node.ty.is_empty() || inputs.iter().any(|&input| b.ty(input).is_empty()) => Ok(None),
         Op::Dot | Op::Conv { .. } => Ok(product(b, &node.op, inputs)?.ok()),
-        Op::Pool { op, window } => pool(b, &node.op, *op, window.iter().map(|axis| axis.size).product(), inputs[0]),
+        Op::Pool { op, window } => {
+            pool(b, &node.op, *op, window.iter().map(|axis| axis.size).fold(1, usize::saturating_mul), inputs[0])
+        }
         _ => Ok(None),
     }
 }

@@ -11,6 +11,8 @@ use crate::tensor::ElementType;
 const FEW_ROWS: usize = 32;
 /// About the bytes of cache that each step of depth takes: a column of some 200 rows, and a row of two panels.
 const STEP_SIZE: usize = 1024;
+/// Each part costs code.
+const MAX_PARTS: usize = 64;
 
 pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, target: &Target) -> Result<Option<Value>> {
     if node.op != Op::Dot || node.ty.element != ElementType::F32 || !b.is_static(inputs[1]) {
@@ -19,7 +21,7 @@ pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, target: 
     let (shape, rank) = (b.shape(inputs[0]), node.ty.rank());
     let (rows, depth) = (shape[rank - 2], shape[rank - 1]);
     let most = target.cache_size() / STEP_SIZE;
-    if rows < FEW_ROWS || depth <= most * 3 / 2 {
+    if rows < FEW_ROWS || !(most * 3 / 2 + 1..=most * MAX_PARTS).contains(&depth) {
         return Ok(None);
     }
     let size = depth.div_ceil(depth.div_ceil(most)).next_multiple_of(16);

@@ -198,11 +198,7 @@ impl Lowering<'_, '_> {
         let scratch = TensorType::new(ElementType::U8, [state.library.kernels[kernel.0].code.scratch_size]);
         let scratch = (!scratch.is_empty()).then(|| state.buffer("scratch", scratch, Storage::Unplaced));
         let number = state.program.launches.len();
-        state.program.launches.push(KernelInfo {
-            name: summary.to_string(),
-            nodes: names,
-            operations: summary.operations,
-        });
+        state.program.launches.push(KernelInfo::new(summary.to_string(), names, summary.operations));
         state.push(Step::Launch(Launch { number, kernel, buffers, scratch, overwritable }));
     }
 }

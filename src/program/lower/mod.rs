@@ -215,9 +215,7 @@ impl<'a, 's> Lowering<'a, 's> {
                 inputs.iter().zip(self.parts(value, axis, &place)).for_each(|(&part, to)| self.deliver(part, &to));
                 place
             }
-            Op::Map(_) | Op::Gather | Op::Iota(_) | Op::View(_) | Op::Reshape(_) | Op::Check(_) => {
-                self.lower_fused(value)?
-            }
+            Op::Map(_) | Op::Gather | Op::View(_) | Op::Reshape(_) | Op::Check(_) => self.lower_fused(value)?,
             Op::Scatter(op) => self.lower_scatter(value, *op),
             Op::Unview { view, .. } => self.lower_unview(value, view),
             _ => self.lower_heavy(value, value)?.expect("a kernel can store its own result"),

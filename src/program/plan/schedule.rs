@@ -9,8 +9,7 @@ use crate::program::{Program, Storage};
 ///
 /// A kernel is a position in [`Function::kernels`](crate::stub::Function::kernels), and a tensor one in
 /// [`RuntimeBundle::symbols`](crate::stub::RuntimeBundle::symbols).
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
+#[derive(Clone, Debug)]
 pub struct Schedule {
     /// For each kernel, the tensor that it writes and those that it reads.
     pub accesses: Vec<(usize, Vec<usize>)>,

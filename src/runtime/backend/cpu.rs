@@ -115,7 +115,7 @@ impl Native {
             });
         }
 
-        let is_instrumented = self.callable.function().traced_entry.is_some();
+        let is_instrumented = self.callable.function().traced_entry.is_some() && !self.kernels().is_empty();
         let (pool, mut marks) = (self.pool.as_deref(), Vec::new());
         let trace = context.trace().filter(|trace| is_instrumented && trace.wants(TraceLevel::OPERATOR));
         // Growing during the run would count towards a kernel's time.
@@ -148,7 +148,7 @@ impl Native {
     /// does not lengthen the gaps between them.
     fn translate(&self, marks: &[(usize, Instant)], trace: &TraceContext) {
         for &[(kernel, began), (_, ended)] in marks.as_chunks().0 {
-            let KernelInfo { name, nodes, operations } = &self.kernels()[kernel];
+            let KernelInfo { name, nodes, operations, .. } = &self.kernels()[kernel];
             let title = if nodes.is_empty() { name.clone() } else { nodes.join(", ") };
             let event = TraceEvent::new(TraceLevel::OPERATOR, EventKind::Complete(ended - began), title);
             trace.record(

@@ -27,14 +27,9 @@ impl Backend for InterpreterBackend {
 
     fn compile(&self, module: &Module, function: &Function) -> Result<Arc<dyn CompiledFunction>> {
         let peak_live_size = function.graph.peak_live_bytes() as u64;
-        let bundle = RuntimeBundle {
-            weights_size: function.graph.constant_bytes() as u64,
-            workspace_size: peak_live_size,
-            thread_workspace_size: 0,
-            peak_live_size,
-            stack_size: 0,
-            symbols: function.symbols(module),
-        };
+        let mut bundle = RuntimeBundle::default();
+        (bundle.workspace_size, bundle.peak_live_size) = (peak_live_size, peak_live_size);
+        (bundle.weights_size, bundle.symbols) = (function.graph.constant_bytes() as u64, function.symbols(module));
         Ok(Arc::new(Interpreted { function: function.clone(), bundle }))
     }
 }

@@ -32,6 +32,7 @@ impl RunId {
 
 /// How a run ended.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Completion {
     /// The id that was returned when the run was asked for.
     pub id: RunId,
@@ -39,6 +40,13 @@ pub struct Completion {
     pub result: Result<()>,
     /// The context that it was given.
     pub context: ExecutionContext,
+}
+
+impl Completion {
+    /// What a device gives to the callback of the run `id`.
+    pub fn new(id: RunId, result: Result<()>, context: ExecutionContext) -> Self {
+        Self { id, result, context }
+    }
 }
 
 /// Is told once how a run ended.

@@ -41,8 +41,9 @@ impl Backend for Mock {
     }
 
     fn compile(&self, module: &Module, function: &Function) -> Result<Arc<dyn CompiledFunction>> {
-        let bundle = InterpreterBackend.compile(module, function)?.bundle().clone();
-        Ok(Arc::new(Increment(self.clone(), RuntimeBundle { weights_size: 100, ..bundle })))
+        let mut bundle = InterpreterBackend.compile(module, function)?.bundle().clone();
+        bundle.weights_size = 100;
+        Ok(Arc::new(Increment(self.clone(), bundle)))
     }
 }
 

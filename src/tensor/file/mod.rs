@@ -61,7 +61,7 @@ impl Role {
     }
 
     /// The positions for which `folder` has a file, in order.
-    pub fn positions_in(self, folder: &Path) -> io::Result<Vec<usize>> {
+    pub(crate) fn positions_in(self, folder: &Path) -> io::Result<Vec<usize>> {
         let position = |name: &str| {
             let position = name.strip_prefix(self.prefix())?.strip_suffix(".pb")?.parse().ok()?;
             (self.file_name(position) == name).then_some(position)
@@ -114,7 +114,7 @@ fn reading<T>(path: &Path, read: impl FnOnce(&Path) -> io::Result<T>) -> Result<
     read(path).map_err(|cause| ReadError { path: path.to_owned(), cause })
 }
 
-fn extension(path: &Path) -> String {
+pub(crate) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 

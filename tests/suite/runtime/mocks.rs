@@ -89,7 +89,7 @@ impl Manual {
 
     pub fn fail(&self, message: &str) {
         let (_, context, done) = self.take();
-        done(Completion { id: RunId::fresh(), result: Err(RuntimeError::Backend(message.into())), context });
+        done(Completion::new(RunId::fresh(), Err(RuntimeError::Backend(message.into())), context));
     }
 
     /// From now on adding, evicting and running panic.

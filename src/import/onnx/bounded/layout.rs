@@ -20,7 +20,8 @@ pub(super) fn elementwise(site: &Site) -> Result<Vec<Binding>> {
         }
     }
     let y = site.tensor(&replaced)?;
-    Ok(vec![x.along(b.rank(y) - from_end).with(y)])
+    let Some(axis) = b.rank(y).checked_sub(from_end) else { return refuse("take a bound from", x) };
+    Ok(vec![x.along(axis).with(y)])
 }
 
 /// One of the bounded inputs, and the values for all of them, once they are [aligned](Bounded::align).

@@ -1,10 +1,9 @@
 //! Activation functions.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
-
 use super::prelude::*;
 use super::reduction::{Tie, position_of};
 use super::shape::merged_from;
+use crate::import::common;
 use crate::tensor::Scalar;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -97,13 +96,7 @@ fn selu(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn gelu(b: &Builder, n: &Node, x: Value) -> Result<Value> {
-    let step = if n.choice("approximate", &[("none", false), ("tanh", true)])? {
-        let cubic = b.add(x, b.mul(b.mul(b.mul(x, x)?, x)?, 0.044715)?)?;
-        b.unary(ScalarOp::Tanh, b.mul(cubic, FRAC_2_PI.sqrt())?)?
-    } else {
-        b.unary(ScalarOp::Erf, b.mul(x, FRAC_1_SQRT_2)?)?
-    };
-    b.mul(b.mul(0.5, x)?, b.add(1, step)?)
+    common::gelu(b, x, n.choice("approximate", &[("none", false), ("tanh", true)])?)
 }
 
 fn swish(b: &Builder, n: &Node, x: Value) -> Result<Value> {

@@ -108,7 +108,12 @@ impl Loop<'_> {
 
     fn is_constant(self, rolled: &Rolled) -> Result<bool> {
         let (results, graph) = ([flatten(&rolled.carried)?, rolled.scanned.clone()].concat(), self.b.graph());
-        Ok(graph.ancestors(&results, |_| false).into_iter().all(|value| graph[value].op != Op::Parameter))
+        let mut reads_parameter = false;
+        graph.ancestors(&results, |value| {
+            reads_parameter |= graph[value].op == Op::Parameter;
+            reads_parameter
+        });
+        Ok(!reads_parameter)
     }
 
     fn rolled(self) -> Result<Rolled> {

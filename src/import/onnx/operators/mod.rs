@@ -105,7 +105,6 @@ const REFUSED: &[(&[&str], &str)] = &[
 
 /// A row of the table.
 pub(super) struct Operator {
-    domain: &'static str,
     name: &'static str,
     /// The first opset that is supported.
     since: i64,
@@ -139,7 +138,7 @@ impl Operator {
     }
 
     const fn row(name: &'static str, since: i64, function: Function) -> Self {
-        Self { domain: "", name, since, function, limits: "" }
+        Self { name, since, function, limits: "" }
     }
 
     /// Says, for the manual, what is refused.
@@ -179,7 +178,7 @@ fn all() -> impl Iterator<Item = &'static Operator> {
 /// The row and the opset of `node`, or else a description of the operator that is lacking.
 pub(super) fn find(node: &NodeProto, opsets: &Opsets) -> Result<(&'static Operator, i64), String> {
     let (domain, name) = (canonical_domain(&node.domain), node.op_type.escape_debug());
-    let operator = all().find(|operator| operator.name == node.op_type && operator.domain == domain);
+    let operator = all().find(|operator| operator.name == node.op_type && domain.is_empty());
     match (operator, opsets.0.get(domain)) {
         (None, _) if domain.is_empty() => match REFUSED.iter().find(|(names, _)| names.contains(&&*node.op_type)) {
             Some((_, reason)) => Err(format!("{name} ({reason})")),
@@ -217,7 +216,7 @@ mod tests {
     /// With `CASTNET_BLESS` set, this writes the page instead.
     #[test]
     fn the_manual_lists_each_operator_once() {
-        let rows: BTreeMap<_, _> = all().map(|row| ((row.domain, row.name), row)).collect();
+        let rows: BTreeMap<_, _> = all().map(|row| (row.name, row)).collect();
         assert_eq!(rows.len(), all().count(), "an operator has two rows");
         let mut page = format!(
             "# ONNX operators\n\nEach operator is supported from the opset shown to opset {NEWEST_OPSET}. \

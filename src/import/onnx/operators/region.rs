@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::import::onnx::scope::Binding;
+use crate::interpret;
 
 /// The tensors in `bindings`, in order.
 pub(super) fn flatten(bindings: &[Binding]) -> Result<Vec<Value>> {
@@ -66,4 +67,14 @@ pub(super) fn known(n: &Node, scalar: Value) -> Result<Option<i64>> {
 /// Joins tensors of one type along a new `axis`.
 pub(super) fn stack(b: &Builder, parts: &[Value], axis: usize) -> Result<Value> {
     b.concat(&parts.iter().map(|&part| b.unsqueeze(part, axis)).collect::<Result<Vec<_>>>()?, axis)
+}
+
+/// The `result` of a loop, as a constant if all the `sources` that it depends on are known at compile time.
+pub(super) fn precomputed(b: &Builder, sources: &[Value], result: Value) -> Result<Value> {
+    /// Beyond this many elements the interpreter would hold up the import, so the loop is left to the run.
+    const MAX_ELEMENTS: usize = 1 << 12;
+    if !sources.iter().all(|&source| b.is_static(source) && b.ty(source).len() <= MAX_ELEMENTS) {
+        return Ok(result);
+    }
+    b.constant(interpret::run(&b.extract(&[], &[result])?, &[])?.swap_remove(0))
 }

@@ -3,6 +3,7 @@
 //! Each gives room for the worst case and a count, or a plain tensor if the count is known at compile time.
 
 use super::prelude::*;
+use super::region::{precomputed, stack};
 use crate::Status;
 use crate::graph::{Iteration, Order};
 use crate::import::onnx::scope::{Binding, Bounded};
@@ -60,11 +61,6 @@ impl Selection {
     }
 }
 
-/// The vectors `parts` as the entries of a matrix along `axis`.
-pub(super) fn stacked(b: &Builder, parts: &[Value], axis: usize) -> Result<Value> {
-    b.concat(&parts.iter().map(|&part| b.unsqueeze(part, axis)).collect::<Result<Vec<_>>>()?, axis)
-}
-
 fn flattened(b: &Builder, x: Value) -> Result<Value> {
     b.reshape(x, &[b.ty(x).len()])
 }
@@ -83,7 +79,7 @@ fn non_zero(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
     let selection = Selection::of(b, b.cast(x, Bool)?)?;
     let padded = match b.rank(x) {
         0 => b.full(&TensorType::new(I64, [0, 1]), 0)?,
-        _ => stacked(b, &selection.coordinates(b, &b.shape(x))?, 0)?,
+        _ => stack(b, &selection.coordinates(b, &b.shape(x))?, 0)?,
     };
     Ok(vec![selection.result(b, n, padded, 1)?])
 }
@@ -109,7 +105,7 @@ fn unique(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
         return Ok([x, zeros, zeros, zeros].map(Binding::from).into());
     }
     let rows = b.reshape(b.move_axis(x, axis, 0)?, &[length, b.ty(x).len() / length])?;
-    let order = super::suppression::precomputed(b, &[rows], lexical_order(b, rows)?)?;
+    let order = precomputed(b, &[rows], lexical_order(b, rows)?)?;
     let starts = run_starts(b, b.take(rows, 0, order)?)?;
     let ranks = |mask| b.sub(b.cumulate(ReduceOp::Sum, b.cast(mask, I64)?, 0)?, 1);
     let unsorted = |x| b.scatter(None, b.full(&b.ty(x), 0)?, x, &[order]);

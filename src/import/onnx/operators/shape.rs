@@ -1,6 +1,7 @@
 //! Operators that rearrange or repeat elements.
 
 use super::prelude::*;
+use crate::import::common;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Concat", 4, concat),
@@ -71,14 +72,7 @@ pub(super) fn without_axes(b: &Builder, x: Value, axes: &[usize]) -> Result<Valu
 }
 
 fn tile(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, repeats) = (n.input(0)?, sizes(&n.ints(1)?)?);
-    ensure!(repeats.len() == b.rank(x), "the repeats {repeats:?} do not give one count for each axis of {}", b.ty(x));
-    repeats.into_iter().enumerate().filter(|&(_, count)| count != 1).try_fold(x, |x, (axis, count)| {
-        let mut shape = b.shape(x);
-        let copies = b.broadcast(b.unsqueeze(x, axis)?, &[&shape[..axis], &[count], &shape[axis..]].concat())?;
-        shape[axis] = shape[axis].saturating_mul(count);
-        b.reshape(copies, &shape)
-    })
+    common::tile(b, n.input(0)?, &sizes(&n.ints(1)?)?)
 }
 
 /// For each element of a matrix of this shape, how far above the main diagonal it lies.

@@ -3,10 +3,10 @@
 //! A box that is out of the running has the score NaN, so a pass works on 32-bit lanes alone and needs no sort.
 
 use super::prelude::*;
-use super::selection::{Selection, stacked};
+use super::region::{precomputed, stack};
+use super::selection::Selection;
 use crate::graph::Iteration;
 use crate::import::onnx::scope::Binding;
-use crate::interpret;
 use crate::tensor::ElementType::{Bool, F32, I32, I64};
 
 pub(super) fn non_max_suppression(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
@@ -39,17 +39,7 @@ pub(super) fn non_max_suppression(b: &Builder, n: &Node) -> Result<Vec<Binding>>
     let selection = Selection::of(b, b.less(0, picks)?)?;
     let mut columns = selection.coordinates(b, &[batches, classes, limit])?;
     columns[2] = b.sub(b.cast(b.gather(b.reshape(picks, &[batches, classes, limit])?, &columns)?, I64)?, 1)?;
-    Ok(vec![selection.result(b, n, stacked(b, &columns, 1)?, 0)?])
-}
-
-/// The `result` of a loop, as a constant if all the `sources` that it depends on are known at compile time.
-pub(super) fn precomputed(b: &Builder, sources: &[Value], result: Value) -> Result<Value> {
-    /// Beyond this many elements the interpreter would hold up the import, so the loop is left to the run.
-    const MAX_ELEMENTS: usize = 1 << 12;
-    if !sources.iter().all(|&source| b.is_static(source) && b.ty(source).len() <= MAX_ELEMENTS) {
-        return Ok(result);
-    }
-    b.constant(interpret::run(&b.extract(&[], &[result])?, &[])?.swap_remove(0))
+    Ok(vec![selection.result(b, n, stack(b, &columns, 1)?, 0)?])
 }
 
 /// An optional input of one element, as a scalar. An empty tensor counts as missing.

@@ -1,9 +1,8 @@
 //! Rectifiers and their smooth relatives.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
-
+use super::operands::{FLOAT_OR_BYTES, operand_type, real_function, rescaled};
 use super::prelude::*;
-use super::unary::{FLOAT_OR_BYTES, operand_type, real_function, rescaled};
+use crate::import::common;
 use crate::import::tflite::fixed_point::{look_up, shift_right_rounded};
 use ElementType::*;
 
@@ -58,15 +57,7 @@ fn elu(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn gelu(b: &Builder, n: &Node) -> Result<Value> {
-    real_function(b, n, |x| {
-        let step = if n.flag(0)? {
-            let cubic = b.add(x, b.mul(b.mul(b.mul(x, x)?, x)?, 0.044715)?)?;
-            b.unary(ScalarOp::Tanh, b.mul(cubic, FRAC_2_PI.sqrt())?)?
-        } else {
-            b.unary(ScalarOp::Erf, b.mul(x, FRAC_1_SQRT_2)?)?
-        };
-        b.mul(b.mul(0.5, x)?, b.add(1, step)?)
-    })
+    real_function(b, n, |x| common::gelu(b, x, n.flag(0)?))
 }
 
 fn hard_swish(b: &Builder, n: &Node) -> Result<Value> {

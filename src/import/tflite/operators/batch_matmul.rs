@@ -1,7 +1,7 @@
 //! Products of batches of matrices.
 
+use super::operands::operand_type;
 use super::prelude::*;
-use super::unary::operand_type;
 use ElementType::*;
 
 pub(super) const OPERATORS: &[Operator] = &[Operator::new("BATCH_MATMUL", batch_matmul).limits("Not hybrid or uint8")];

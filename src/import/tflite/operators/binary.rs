@@ -2,8 +2,8 @@
 
 use castnet_runtime_stub::abi::Status;
 
+use super::operands::{NOT_QUANTIZED, operand_type, plain_input};
 use super::prelude::*;
-use super::unary::{NOT_QUANTIZED, operand_type, plain_input};
 use crate::import::tflite::fixed_math::{headroom, reciprocal, rescale_by, shl, tabulate, times};
 use ElementType::*;
 

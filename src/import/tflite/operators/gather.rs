@@ -2,7 +2,7 @@
 
 use super::arguments::axis;
 use super::prelude::*;
-use crate::Status;
+use crate::import::common::below;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("EMBEDDING_LOOKUP", embedding_lookup).limits("A quantized table has one scale"),
@@ -10,16 +10,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("GATHER_ND", gather_nd),
 ];
 
-/// Indices as `i64`. A negative one does not count from the end: it stops the run.
-fn checked(b: &Builder, indices: Value, extent: usize) -> Result<Value> {
-    ensure!(b.element(indices).is_integer(), "indices must be integers, not {}", b.ty(indices));
-    let indices = b.cast(indices, ElementType::I64)?;
-    b.check(b.and(b.less_equal(0, indices)?, b.less(indices, extent as i64)?)?, Status::IndexOutOfRange, indices)
-}
-
 fn embedding_lookup(b: &Builder, n: &Node) -> Result<Value> {
     let table = n.input(1)?;
-    let rows = b.take(table, 0, checked(b, n.input(0)?, b.extent(table, 0)?)?)?;
+    let rows = b.take(table, 0, below(b, n.input(0)?, b.extent(table, 0)?)?)?;
     if b.element(table) == n.output_element()? {
         return Ok(rows);
     }
@@ -40,7 +33,7 @@ fn gather(b: &Builder, n: &Node) -> Result<Value> {
     let spread = [&listed[..batch], &vec![1; along - batch], &listed[batch..], &vec![1; source.len() - along - 1]];
     let coordinate = |from: usize| match from.cmp(&along) {
         std::cmp::Ordering::Less => b.iota(&shape, from),
-        std::cmp::Ordering::Equal => b.reshape(checked(b, indices, source[along])?, &spread.concat()),
+        std::cmp::Ordering::Equal => b.reshape(below(b, indices, source[along])?, &spread.concat()),
         std::cmp::Ordering::Greater => b.iota(&shape, from + listed.len() - batch - 1),
     };
     b.gather(x, &(0..source.len()).map(coordinate).collect::<Result<Vec<_>>>()?)
@@ -54,7 +47,7 @@ fn gather_nd(b: &Builder, n: &Node) -> Result<Value> {
     };
     let (shape, spread) = ([rows, &source[width..]].concat(), [rows, &vec![1; source.len() - width]].concat());
     let coordinate = |axis: usize| match axis.checked_sub(width) {
-        None => b.reshape(checked(b, b.slice(tuples, rows.len(), axis..axis + 1)?, source[axis])?, &spread),
+        None => b.reshape(below(b, b.slice(tuples, rows.len(), axis..axis + 1)?, source[axis])?, &spread),
         Some(inner) => b.iota(&shape, rows.len() + inner),
     };
     b.gather(x, &(0..source.len()).map(coordinate).collect::<Result<Vec<_>>>()?)

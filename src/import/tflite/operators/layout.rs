@@ -1,7 +1,8 @@
 //! Operators that add, remove, reorder or repeat axes, and those that turn shapes into tensors and back.
 
-use super::arguments::{axes, axis_input, product, sizes};
+use super::arguments::{axes, axis_input, sizes};
 use super::prelude::*;
+use crate::import::common;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("BROADCAST_ARGS", broadcast_args),
@@ -50,14 +51,7 @@ fn squeeze(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn tile(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, counts) = (n.input(0)?, sizes(n, 1)?);
-    ensure!(counts.len() == b.rank(x), "{counts:?} is not one count for each axis of {}", b.ty(x));
-    counts.into_iter().enumerate().try_fold(x, |x, (axis, count)| {
-        let mut shape = b.shape(x);
-        let repeated = [&shape[..axis], &[count], &shape[axis..]].concat();
-        shape[axis] = product(&[count, shape[axis]]);
-        b.reshape(b.broadcast(b.unsqueeze(x, axis)?, &repeated)?, &shape)
-    })
+    common::tile(b, n.input(0)?, &sizes(n, 1)?)
 }
 
 fn transpose(b: &Builder, n: &Node) -> Result<Value> {

@@ -17,6 +17,7 @@ mod joining;
 mod layers;
 mod layout;
 mod normalization;
+mod operands;
 mod padding;
 mod pooling;
 mod quantization;

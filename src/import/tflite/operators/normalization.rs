@@ -1,7 +1,7 @@
 //! Operators that scale or shift each row by a number that its elements give.
 
+use super::operands::{FLOAT_OR_BYTES, operand_type};
 use super::prelude::*;
-use super::unary::{FLOAT_OR_BYTES, operand_type};
 use crate::import::tflite::fixed_math::{exp, inverse_sqrt, log, rescale_by, shl, shr_rounded, tabulate};
 use ElementType::*;
 

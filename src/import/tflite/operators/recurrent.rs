@@ -1,8 +1,8 @@
 //! Layers that keep state from one run to the next, in variable tensors.
 
+use super::operands::operand_type;
 use super::prelude::*;
 use super::sigmoid::Sigmoid;
-use super::unary::operand_type;
 use crate::graph::Iteration;
 use ElementType::*;
 
@@ -96,9 +96,9 @@ fn lstm(b: &Builder, n: &Node) -> Result<Value> {
     };
     let x = b.move_axis(operand(b, n, 0, &shape)?, time_axis, 0)?;
     let sums = b.add(project(b, x, stacked(INPUT_WEIGHTS, &[cells, shape[2]])?)?, stacked(BIASES, &[cells])?)?;
+    let (weights, always) = (stacked(RECURRENT_WEIGHTS, &[cells, cells])?, b.scalar(Bool, true)?);
     let from_inputs = layer.gate_inputs(sums, 0, INPUT_WEIGHTS)?;
     let initial = [b.reshape(n.input(HIDDEN)?, &[batch, cells])?, b.reshape(n.input(CELL)?, &[batch, cells])?];
-    let (weights, always) = (stacked(RECURRENT_WEIGHTS, &[cells, cells])?, b.scalar(Bool, true)?);
     let results = b.repeat(steps, always, &initial, |time, state| -> Result<_> {
         let sums = project(b, layer.centered_hidden(state[0])?, weights)?;
         let gates = b.add(b.take(from_inputs, 0, time)?, layer.gate_inputs(sums, HIDDEN, RECURRENT_WEIGHTS)?)?;

@@ -2,8 +2,8 @@
 
 use super::arguments;
 use super::binary::requantize_sum;
+use super::operands::{NOT_QUANTIZED, operand_type, plain_input};
 use super::prelude::*;
-use super::unary::{NOT_QUANTIZED, operand_type, plain_input};
 use ElementType::*;
 
 const SAME_SCALE: &str = "The output is quantized as the input is";
@@ -53,6 +53,7 @@ fn mean(b: &Builder, n: &Node) -> Result<Value> {
     let shape = b.shape(n.input(0)?);
     let count = axes(b, n)?.iter().fold(1i64, |count, &axis| count.saturating_mul(shape[axis] as i64)).max(1);
     match plain_input(n, 0) {
+        Ok(x) if b.element(x) == I32 => b.cast(b.div(reduce(b, n, ReduceOp::Sum, b.cast(x, I64)?)?, count)?, I32),
         Ok(x) => b.div(reduce(b, n, ReduceOp::Sum, x)?, count),
         Err(_) => quantized_sum(b, n, count),
     }

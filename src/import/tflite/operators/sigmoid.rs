@@ -1,7 +1,7 @@
 //! The logistic function and the hyperbolic tangent.
 
+use super::operands::{operand_type, real_function};
 use super::prelude::*;
-use super::unary::{operand_type, real_function};
 use crate::import::tflite::fixed_math::{
     exp, one_minus_over_one_plus, one_over_one_plus, shl, shr, shr_rounded, tabulate,
 };

@@ -1,7 +1,7 @@
 //! Transposed convolution.
 
+use super::operands::operand_type;
 use super::prelude::*;
-use super::unary::operand_type;
 use crate::graph::{Spread, WindowAxis};
 use ElementType::*;
 

@@ -32,6 +32,8 @@ impl Generator<'_> {
             Neg | Abs | Not => return Ok(Item { value: b.unary(op, x.value)?, ..x }),
             Sqrt | Log | Log1p => b.unary(op, positive)?,
             Exp | Expm1 => b.unary(op, b.min(real, 1.0)?)?,
+            // A large angle that is not exact has lost its low digits.
+            Sin | Cos => b.unary(op, b.clamp(real, -8.0, 8.0)?)?,
             Div => b.div(real, positive)?,
             Pow => b.pow(positive, self.pick(&[-1.0, 0.3, 2.0]))?,
             _ => b.unary(op, real)?,

@@ -1,0 +1,186 @@
+"""Small files that ask for too much. Each is compiled, or refused by a named limit, within 10 s and 1 GiB."""
+
+import itertools
+
+import numpy as np
+import pytest
+from onnx import helper, numpy_helper
+
+from checks.command import GIB, castnet, execute
+from checks.faults.graph import BOOL, FLOAT, INT64, LOCAL, Graph
+
+# The promise is for a release build, which is several times as fast.
+SECONDS = 10 if "release" in castnet().parts else 60
+
+
+def compiled(model, tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(model.model().SerializeToString() if isinstance(model, Graph) else model)
+    return execute(castnet(), "compile", path, "-o", tmp_path / "model.cnb", seconds=SECONDS, memory=GIB)
+
+
+def ones(g, *shape, dtype=np.float32):
+    return g.op("ConstantOfShape", g.ints(*shape), value=numpy_helper.from_array(np.ones(1, dtype)))
+
+
+def doubled(g, times, leaf):
+    """Functions that each call the one before twice, around `leaf`."""
+    for level in range(times + 1):
+        body = g.scope()
+        call = lambda x: body.op(f"F{level - 1}", x, domain=LOCAL)  # noqa: B023, E731
+        g.function(f"F{level}", body, ["a"], [call(call("a")) if level else leaf(body, "a")], [])
+    return f"F{times}"
+
+
+def nested_loops(g, x, depth):
+    if not depth:
+        return g.op("Neg", x)
+    body = g.scope()
+    names = [f"{word}{depth}" for word in ("pass", "go", "carried")]
+    for name, kind, shape in zip(names, (INT64, BOOL, FLOAT), ([], [], [4]), strict=True):
+        body.declare(name, kind, shape)
+    body.output(body.op("Identity", names[1]), nested_loops(body, names[2], depth - 1))
+    return g.op("Loop", "count", "", x, body=body.proto())
+
+
+def too_many_axes(g):
+    return g.op("Reshape", g.declare("x", FLOAT, [1]), ones(g, 40, dtype=np.int64))
+
+
+def too_many_elements(g):
+    return g.op("Expand", g.declare("x", FLOAT, [1]), g.ints(1 << 20, 1 << 20))
+
+
+def too_many_rows(g):
+    return g.op("MatMul", g.declare("x", FLOAT, [1 << 35, 1]), g.weight(1, 1))
+
+
+def huge_repeated_weights(g):
+    return g.op("MatMul", g.declare("x", FLOAT, [1, 1 << 16]), ones(g, 1 << 16, 1 << 16))
+
+
+def inlining_without_end(g):
+    return g.op(doubled(g, 40, lambda body, x: body.op("Neg", x)), g.declare("x", FLOAT, [4]), domain=LOCAL)
+
+
+def calls_too_deep(g):
+    for level in range(100):
+        body = g.scope()
+        g.function(
+            f"F{level}",
+            body,
+            ["a"],
+            [body.op(f"F{level - 1}", "a", domain=LOCAL) if level else body.op("Neg", "a")],
+            [],
+        )
+    return g.op("F99", g.declare("x", FLOAT, [4]), domain=LOCAL)
+
+
+def operators_that_expand_too_far(g):
+    name = doubled(g, 16, lambda body, x: body.op("GridSample", x, x, mode="cubic"))
+    g.opset = 20
+    for function in g.functions:
+        function.opset_import[0].version = 20
+    return g.op(name, g.declare("x", FLOAT, [1, 2, 2, 2]), domain=LOCAL)
+
+
+def shape_from_a_huge_product(g):
+    total = g.op("ReduceMax", g.op("MatMul", ones(g, 8192, 8192), ones(g, 8192, 8192)), keepdims=0)
+    return g.op("Expand", g.declare("x", FLOAT, [1]), g.op("Reshape", g.op("Cast", total, to=INT64), g.ints(1)))
+
+
+def shape_from_many_large_sums(g):
+    total = ones(g, 1 << 24, dtype=np.int64)
+    for _ in range(20):
+        total = g.op("Add", total, total)
+    return g.op("Expand", g.declare("x", FLOAT, [1]), g.op("ReduceMax", total))
+
+
+def too_long_a_list(g):
+    return g.op("Unsqueeze", g.declare("x", FLOAT, [1]), g.op("Range", *(g.const(n, np.int64) for n in (0, 10**6, 1))))
+
+
+def window_of_too_many_axes(g):
+    g.opset = 18
+    return g.op("Col2Im", g.declare("x", FLOAT, [1, 1, 1]), *[ones(g, 60_000, dtype=np.int64)] * 2)
+
+
+def too_many_phases(g):
+    return g.op(
+        "ConvTranspose", g.declare("x", FLOAT, [1, 1, 1]), g.declare("w", FLOAT, [1, 1, 1 << 30]), strides=[1 << 30]
+    )
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        too_many_axes, too_many_elements, too_many_rows, huge_repeated_weights, inlining_without_end, calls_too_deep,
+        operators_that_expand_too_far, shape_from_a_huge_product, shape_from_many_large_sums, too_long_a_list,
+        window_of_too_many_axes, too_many_phases,
+    ],
+)  # fmt: skip
+def test_past_a_limit(g, tmp_path, build):
+    g.output(build(g))
+    done = compiled(g, tmp_path)
+    assert done.returncode == 1 and "limit" in done.stderr and "internal error" not in done.stderr, done.stderr
+
+
+def test_millions_of_nodes(g, tmp_path):
+    g.output(g.op("Neg", g.declare("x", FLOAT, [4])))
+    # Messages that follow each other merge, and each of these adds a hundred nodes to the graph.
+    more = helper.make_model(
+        helper.make_graph([helper.make_node("", [], [])] * 100, "", [], [])
+    ).graph.SerializeToString()
+    field = b"\x3a" + bytes([len(more) & 127 | 128, len(more) >> 7]) + more
+    done = compiled(g.model().SerializeToString() + field * 100_000, tmp_path)
+    assert done.returncode == 1 and "limit" in done.stderr, done.stderr
+
+
+def test_subgraphs_too_deep(tmp_path):
+    def field(key, payload):
+        return bytes([key, len(payload) & 127 | 128, len(payload) >> 7]) + payload
+
+    graph = b""
+    for _ in range(200):
+        graph = field(0x0A, field(0x2A, field(0x32, graph)))
+    done = compiled(b"\x08\x08" + field(0x3A, graph), tmp_path)
+    assert done.returncode == 1 and "limit" in done.stderr, done.stderr
+
+
+def deep_loops(g):
+    g.declare("count", INT64, [])
+    return nested_loops(g, g.declare("x", FLOAT, [4]), 30)
+
+
+def wide_padding(g):
+    return g.op("MaxPool", g.declare("x", FLOAT, [1, 8, 1]), kernel_shape=[10**6], pads=[10**6 - 1] * 2)
+
+
+def many_large_constants(g):
+    total = g.op("Range", *(g.const(n) for n in (0, 1 << 20, 1)))
+    for n in range(500):
+        total = g.op("Add", total, g.const(n + 0.5))
+    return g.op("Mul", total, g.declare("x", FLOAT, [1]))
+
+
+def long_chain_of_movements(g):
+    x, shape = g.declare("x", FLOAT, [2, 3]), g.ints(2, 3)
+    for _ in range(10_000):
+        x = g.op("Reshape", g.op("Transpose", x), shape)
+    return g.op("MatMul", x, g.weight(3, 3))
+
+
+def long_chain_of_scales(g):
+    x = g.op("MatMul", g.declare("x", FLOAT, [2, 3]), g.weight(3, 3))
+    for factor in itertools.islice(itertools.cycle([g.const(2), g.const(0.5)]), 20_000):
+        x = g.op("Mul", x, factor)
+    return x
+
+
+@pytest.mark.parametrize(
+    "build", [deep_loops, wide_padding, many_large_constants, long_chain_of_movements, long_chain_of_scales]
+)
+def test_within_the_limits(g, tmp_path, build):
+    g.output(build(g))
+    done = compiled(g, tmp_path)
+    assert done.returncode == 0, done.stderr

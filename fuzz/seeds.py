@@ -1,0 +1,82 @@
+"""Write seeds for the ONNX target: the operator tests, with a few of their numbers made extreme.
+
+A mutation of bytes seldom does that, because a longer number changes the length of every message around it.
+
+python -m fuzz.seeds FOLDER [COPIES]
+"""
+
+import argparse
+import random
+from collections.abc import Iterator, MutableSequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from checks.operators.cases import collect, named, shape_deciding
+
+EXTREMES = (0, 0, 1, -1, -1, 2, 3, -7, 33, 255, 1 << 16, (1 << 31) - 1, 1 << 32, 1 << 40, (1 << 63) - 1, -(1 << 63))
+FLOATS = (0.0, -1.0, 1e-30, 1e9, 3e38, np.inf, np.nan)
+LARGEST = 8000
+
+
+def models() -> Iterator[onnx.ModelProto]:
+    """With the inputs that decide shapes as constants."""
+    for test in collect():
+        assert test.model and test.data_sets
+        graph = test.model.graph
+        if all(value.type.HasField("tensor_type") for value in graph.input):
+            given = named(graph.input, test.data_sets[0][0])
+            graph.initializer.extend(
+                numpy_helper.from_array(x, name) for name, x in given if name in shape_deciding(graph)
+            )
+            if test.model.ByteSize() < LARGEST:
+                yield test.model
+
+
+def mutate(graph: onnx.GraphProto, rng: random.Random) -> None:
+    def change(numbers: MutableSequence[int]) -> None:
+        if numbers and rng.random() < 0.8:
+            numbers[rng.randrange(len(numbers))] = rng.choice(EXTREMES)
+        else:
+            numbers.append(1) if rng.random() < 0.5 or not numbers else numbers.pop()
+
+    axes = [axis for value in graph.input for axis in value.type.tensor_type.shape.dim]
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    part = rng.choice([*axes, *attributes * 2, *list(graph.initializer) * 3, *graph.input, None])
+    if isinstance(part, onnx.TensorShapeProto.Dimension):
+        old, new = part.dim_value, abs(rng.choice(EXTREMES[:-1]))
+        for axis in axes if rng.random() < 0.5 else [part]:
+            axis.dim_value = new if axis.dim_value == old else axis.dim_value
+    elif isinstance(part, onnx.AttributeProto):
+        part.i, part.f = rng.choice(EXTREMES), rng.choice(FLOATS)
+        change(part.ints)
+    elif isinstance(part, onnx.TensorProto) and (array := numpy_helper.to_array(part).copy()).size:
+        with np.errstate(all="ignore"):
+            array.flat[rng.randrange(array.size)] = np.array(
+                rng.choice(FLOATS if array.dtype.kind == "f" else EXTREMES)
+            ).astype(array.dtype)
+        part.CopyFrom(numpy_helper.from_array(array, part.name))
+    elif isinstance(part, onnx.ValueInfoProto) and rng.random() < 0.5:
+        part.type.tensor_type.elem_type = rng.randrange(1, 24)
+    elif isinstance(part, onnx.ValueInfoProto):
+        del part.type.tensor_type.shape.dim[:1]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m fuzz.seeds", description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("copies", type=int, nargs="?", default=10)
+    args, rng = parser.parse_args(), random.Random(0)
+    args.folder.mkdir(parents=True, exist_ok=True)
+    for number, model in enumerate(models()):
+        for copy in range(args.copies):
+            seed = onnx.ModelProto.FromString(model.SerializeToString())
+            for _ in range(min(copy, rng.randint(1, 3))):
+                mutate(seed.graph, rng)
+            (args.folder / f"{number}-{copy}.onnx").write_bytes(seed.SerializeToString())
+
+
+if __name__ == "__main__":
+    main()

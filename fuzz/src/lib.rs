@@ -1,0 +1,60 @@
+//! What the fuzz targets do with their bytes. A refusal is fine; a panic, a hang or a huge allocation is a fault.
+
+use castnet::stub::abi::ALIGNMENT;
+use castnet::stub::{Description, Image, Model};
+use castnet::{CompileOptions, Dimension, ImportOptions, ModelFile, Target, compile};
+
+/// Imports a model with 2 for every size that it leaves open, and compiles it.
+pub fn model(bytes: &[u8]) {
+    let Ok(file) = ModelFile::from_bytes(bytes) else { return };
+    let mut options = ImportOptions::default();
+    for input in file.inputs() {
+        let extent = |axis: &Dimension| if let Dimension::Fixed(extent) = *axis { extent } else { 2 };
+        options.shapes.insert(input.name.clone(), input.shape.iter().flatten().map(extent).collect());
+    }
+    let Ok(module) = file.import(&options) else { return };
+    let target = Target::new(Some("x86_64-unknown-linux-gnu"), Some("x86-64-v3")).expect("castnet has this target");
+    // After the import, only a limit may stop a model. Anything else is a verifier that has caught the compiler out.
+    if let Err(error) = compile(&module, &CompileOptions::new(target)) {
+        assert!(error.to_string().contains("limit"), "{error}");
+    }
+}
+
+/// Loads a stream without running it, as it is and with checksums that fit.
+pub fn stream(bytes: &[u8]) {
+    for bytes in [bytes, &with_checksums(bytes.to_vec())] {
+        let _ = Model::from_bytes(bytes);
+        let (Ok(description), Ok(image)) = (Description::from_stream(bytes), Image::from_stream(bytes)) else {
+            continue;
+        };
+        for function in &description.functions {
+            assert_eq!(function.bundle.inputs().len() + function.bundle.outputs().len(), function.bundle.io().len());
+        }
+        let mut again = Vec::new();
+        image.write_to(&mut again).expect("a vector takes any bytes");
+        assert_eq!(
+            Description::from_stream(&again).map(|again| again.functions.len()),
+            Ok(description.functions.len())
+        );
+    }
+}
+
+/// Mends the checksums, which would otherwise keep every mutation from the code behind them.
+fn with_checksums(mut bytes: Vec<u8>) -> Vec<u8> {
+    fn seal(bytes: &mut [u8], covered: std::ops::Range<usize>, at: usize) -> Option<()> {
+        let checksum = crc32fast::hash(bytes.get(covered)?);
+        bytes.get_mut(at..at + 4).map(|place| place.copy_from_slice(&checksum.to_le_bytes()))
+    }
+    let next = |bytes: &mut [u8], block: usize| {
+        let length = u64::from_le_bytes(*bytes.get(block + 8..)?.first_chunk()?);
+        let start = (block + 24).next_multiple_of(ALIGNMENT);
+        let end = start.checked_add(length as usize)?;
+        seal(bytes, start..end, block + 16)?;
+        seal(bytes, block..block + 20, block + 20).map(|()| end)
+    };
+    let mut block = seal(&mut bytes, 0..12, 12).map(|()| 16);
+    while let Some(start) = block {
+        block = next(&mut bytes, start);
+    }
+    bytes
+}

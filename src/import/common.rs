@@ -1,0 +1,47 @@
+//! Operators that mean the same in every format.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
+use castnet_runtime_stub::abi::Status;
+
+use crate::graph::{Builder, Result, ScalarOp, Value, ensure};
+use crate::tensor::{ElementType, Scalar, Tensor};
+
+/// The most entries of a constant that lists axes, sizes or the like.
+const MAX_LISTED: usize = 1 << 16;
+
+/// The numbers that the constant input `name` lists.
+pub(super) fn listed(name: &str, tensor: &Tensor) -> Result<Vec<i64>> {
+    ensure!(tensor.element().is_integer(), "its input {name:?} must hold integers, not {}", tensor.ty());
+    ensure!(tensor.len() <= MAX_LISTED, "its input {name:?} passes the limit of {MAX_LISTED} numbers: {}", tensor.ty());
+    Ok(tensor.scalars().map(Scalar::to_i64).collect())
+}
+
+/// `integers` as `i64`. A run stops if one is negative, or not less than `limit`.
+pub(super) fn below(b: &Builder, integers: Value, limit: usize) -> Result<Value> {
+    ensure!(b.element(integers).is_integer(), "it needs integers, not {}", b.ty(integers));
+    let x = b.cast(integers, ElementType::I64)?;
+    b.check(b.and(b.less_equal(0, x)?, b.less(x, limit as i64)?)?, Status::IndexOutOfRange, x)
+}
+
+/// GELU, exactly or by its usual approximation with `tanh`.
+pub(super) fn gelu(b: &Builder, x: Value, is_approximate: bool) -> Result<Value> {
+    let step = if is_approximate {
+        let cubic = b.add(x, b.mul(b.mul(b.mul(x, x)?, x)?, 0.044715)?)?;
+        b.unary(ScalarOp::Tanh, b.mul(cubic, FRAC_2_PI.sqrt())?)?
+    } else {
+        b.unary(ScalarOp::Erf, b.mul(x, FRAC_1_SQRT_2)?)?
+    };
+    b.mul(b.mul(0.5, x)?, b.add(1, step)?)
+}
+
+/// `x`, repeated along each axis.
+pub(super) fn tile(b: &Builder, x: Value, repeats: &[usize]) -> Result<Value> {
+    ensure!(repeats.len() == b.rank(x), "the repeats {repeats:?} do not give one count for each axis of {}", b.ty(x));
+    repeats.iter().enumerate().filter(|&(_, &count)| count != 1).try_fold(x, |x, (axis, &count)| {
+        let mut shape = b.shape(x);
+        let copies = b.broadcast(b.unsqueeze(x, axis)?, &[&shape[..axis], &[count], &shape[axis..]].concat())?;
+        shape[axis] = shape[axis].saturating_mul(count);
+        b.reshape(copies, &shape)
+    })
+}

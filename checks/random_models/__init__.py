@@ -1,0 +1,1 @@
+"""Random ONNX models of several operators, held against ONNX Runtime."""

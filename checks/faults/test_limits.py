@@ -136,15 +136,16 @@ def test_millions_of_nodes(g, tmp_path):
     assert done.returncode == 1 and "limit" in done.stderr, done.stderr
 
 
-def test_subgraphs_too_deep(tmp_path):
+@pytest.mark.parametrize("depth", [31, 200])
+def test_subgraphs_too_deep(depth, tmp_path):
     def field(key, payload):
         return bytes([key, len(payload) & 127 | 128, len(payload) >> 7]) + payload
 
     graph = b""
-    for _ in range(200):
+    for _ in range(depth):
         graph = field(0x0A, field(0x2A, field(0x32, graph)))
     done = compiled(b"\x08\x08" + field(0x3A, graph), tmp_path)
-    assert done.returncode == 1 and "limit" in done.stderr, done.stderr
+    assert done.returncode == 1 and "limit of 30" in done.stderr, done.stderr
 
 
 def deep_loops(g):

@@ -5,9 +5,9 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_f
 use super::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto};
 
 /// The most memory that the description may take, apart from its weights. It is enough for half a million nodes.
-pub(super) const MAX_DESCRIPTION: usize = 256 << 20;
-/// As deep as the decoder goes.
-const MAX_DEPTH: usize = 100;
+const MAX_DESCRIPTION: usize = 256 << 20;
+/// The decoder goes a hundred messages deep. Each subgraph takes three, and the types in the last take the rest.
+const MAX_NESTING: usize = 30;
 
 #[derive(Clone, Copy)]
 enum Message {
@@ -30,26 +30,44 @@ impl Message {
             _ => (None, 2 * size_of::<String>()),
         }
     }
+}
 
-    /// Adds to `total` up to the first fault, which the decoder will report.
-    fn measure(self, mut bytes: &[u8], depth: usize, total: &mut usize) -> Option<()> {
-        while !bytes.is_empty() && *total <= MAX_DESCRIPTION && depth < MAX_DEPTH {
+#[derive(Default)]
+struct Census {
+    bytes: usize,
+    nesting: usize,
+}
+
+impl Census {
+    /// Counts up to the first limit, or to the first fault, which the decoder will report.
+    fn count(&mut self, message: Message, mut bytes: &[u8], nesting: usize) -> Option<()> {
+        self.nesting = self.nesting.max(nesting);
+        while !bytes.is_empty() && self.bytes <= MAX_DESCRIPTION && self.nesting <= MAX_NESTING {
             let (tag, wire_type) = decode_key(&mut bytes).ok()?;
             if wire_type != WireType::LengthDelimited {
                 skip_field(wire_type, tag, &mut bytes, DecodeContext::default()).ok()?;
                 continue;
             }
-            let (length, (inner, size)) = (decode_varint(&mut bytes).ok()?, self.field(tag));
+            let (length, (inner, size)) = (decode_varint(&mut bytes).ok()?, message.field(tag));
             let payload = bytes.split_off(..usize::try_from(length).ok()?)?;
-            *total += size;
-            inner.map_or(Some(()), |inner| inner.measure(payload, depth + 1, total))?;
+            self.bytes += size;
+            if let Some(inner) = inner {
+                self.count(inner, payload, nesting + usize::from(matches!(message, Message::Attribute)))?;
+            }
         }
         Some(())
     }
 }
 
-pub(super) fn is_too_large(file: &[u8]) -> bool {
-    let mut total = 0;
-    Message::Model.measure(file, 0, &mut total);
-    total > MAX_DESCRIPTION
+/// Says what the file is, if it is past a limit.
+pub(super) fn check(file: &[u8]) -> Result<(), String> {
+    let mut census = Census::default();
+    census.count(Message::Model, file, 0);
+    if census.bytes > MAX_DESCRIPTION {
+        Err(format!("too large: without weights, its nodes pass the limit of {} MiB", MAX_DESCRIPTION >> 20))
+    } else if census.nesting > MAX_NESTING {
+        Err(format!("too deep: its subgraphs pass the limit of {MAX_NESTING} inside one another"))
+    } else {
+        Ok(())
+    }
 }

@@ -57,12 +57,7 @@ pub(super) struct Model {
 impl Model {
     /// Parses a file whose external data is in `folder`, or else says what the file is.
     pub fn parse(bytes: Bytes, folder: Option<&Path>) -> Result<Self, String> {
-        if census::is_too_large(&bytes) {
-            return Err(format!(
-                "too large: without weights, its nodes pass the limit of {} MiB",
-                census::MAX_DESCRIPTION >> 20
-            ));
-        }
+        census::check(&bytes)?;
         // Every writer puts the format's version first, and this is the key of that field.
         let starts_well = bytes.first() == Some(&0x08);
         let fault = match ModelProto::decode(bytes) {

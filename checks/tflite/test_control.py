@@ -141,7 +141,9 @@ def test_an_operator_that_writes_a_variable_tensor_changes_the_state(m, tmp_path
 
 def test_every_command_starts_variables_at_zero(m, tmp_path):
     initialize(m, "a")
-    y = m.op("FULLY_CONNECTED", [data(m, SHAPE), m.constant(m.random((3, 3))), None], options("FullyConnected"), LIKE)
+    # Calibration wants a product with enough weights to gain from bytes.
+    operands = [data(m, (2, 32)), m.constant(m.random((3, 32))), None]
+    y = m.op("FULLY_CONNECTED", operands, options("FullyConnected"), LIKE)
     m.output(m.op("ADD", [y, read(m, "a")], options("Add"), LIKE))
     model, stream, inputs, outputs = (tmp_path / name for name in ("m.tflite", "m.cnb", "in.npz", "out.npz"))
     model.write_bytes(m.serialize())

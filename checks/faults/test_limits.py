@@ -77,7 +77,7 @@ def calls_too_deep(g):
 
 
 def operators_that_expand_too_far(g):
-    name = doubled(g, 16, lambda body, x: body.op("GridSample", x, x, mode="cubic"))
+    name = doubled(g, 15, lambda body, x: body.op("GridSample", x, x, mode="cubic"))
     g.opset = 20
     for function in g.functions:
         function.opset_import[0].version = 20

@@ -9,7 +9,7 @@ use super::{Graph, Literal, Node, Op, Origin, Result, Value, ensure};
 use crate::tensor::{ElementType, Scalar, Tensor, TensorType};
 
 /// The most nodes that one builder makes.
-const MAX_NODES: usize = 1 << 20;
+const MAX_NODES: usize = 500_000;
 /// The most model nodes that one node remembers. Of more, it keeps the first and the last.
 const MAX_ORIGINS: usize = 64;
 

@@ -19,7 +19,7 @@ use crate::graph::{Result, ensure};
 /// How deep calls and subgraphs may nest.
 const MAX_DEPTH: usize = 64;
 /// The most nodes in all copies of bodies together.
-const MAX_NODES: usize = 500_000;
+const MAX_NODES: usize = 250_000;
 /// The most bytes in them, as a file would hold them.
 const MAX_BYTES: usize = 1 << 30;
 

@@ -15,7 +15,7 @@ use crate::interpret::Folder;
 use crate::tensor::Tensor;
 
 /// The most nodes that are imported for one function, counting a loop's body each time that it is read.
-const MAX_NODES: usize = 500_000;
+const MAX_NODES: usize = 250_000;
 
 /// Which form to give the operators that act differently in training.
 pub(super) enum Phase<'a> {

@@ -64,5 +64,5 @@ fn recursion_and_runaway_inlining_are_refused() {
     assert_eq!(chain(63, &calling).value("y"), counting(&[2]));
     chain(64, &calling).refuses("y", "deeper than the limit of 64");
     let twice = |callee: &str| body(17).node(callee, &["a"], &["b"]).node(callee, &["b"], &["r"]);
-    chain(40, &twice).refuses("y", "passes the limit of 500000 nodes");
+    chain(40, &twice).refuses("y", "passes the limit of 250000 nodes");
 }

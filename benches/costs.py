@@ -7,10 +7,7 @@ dimension whose name begins with `batch`.
 
 import argparse
 import json
-import multiprocessing
-import os
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,14 +23,11 @@ TITLES = ("File, MB", "Compile, s", "Memory, MB", "Workspace / peak", "Load, ms"
 
 
 def compile_cost(case: Case, stream: Path) -> tuple[float, float]:
-    """Seconds and megabytes."""
-    words = [str(CASTNET), "compile", str(case.model), *case.compile_flags(), "-o", str(stream)]
-    silence = [(os.POSIX_SPAWN_OPEN, output, os.devnull, os.O_WRONLY, 0) for output in (1, 2)]
+    """Seconds and megabytes. GNU time measures the memory, as a child of this process would inherit its peak."""
+    peak = stream.with_suffix(".peak")
     start = time.perf_counter()
-    _, status, usage = os.wait4(os.posix_spawn(CASTNET, words, os.environ, file_actions=silence), 0)
-    if status:
-        raise SystemExit(f"{' '.join(words)} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+    succeed("time", "-f", "%M", "-o", peak, CASTNET, "compile", case.model, *case.compile_flags(), "-o", stream)
+    return time.perf_counter() - start, int(peak.read_text()) * 1024 / 1e6
 
 
 def peer_load_ms(case: Case, rounds: int) -> float:
@@ -66,8 +60,7 @@ def measure(case: Case, scratch: Path, rounds: int) -> list[str]:
     stream = scratch / "model.cnb"
     seconds, megabytes = min(compile_cost(case, stream) for _ in range(rounds))
     sizes = json.loads(succeed(CASTNET, "inspect", stream, "--json"))
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-        peer_ms = process.submit(peer_load_ms, case, rounds).result()
+    peer_ms = peer_load_ms(case, rounds)
 
     batch, alone, together = batched(case, scratch), [], []
     for _ in range(rounds):

@@ -40,6 +40,8 @@ pub(crate) enum ByteDot {
     Signed,
     /// Two products of 16 bits in each lane.
     Pairs,
+    /// The same, of a left side that has been widened to 16 bits beforehand.
+    WidePairs,
     Single,
 }
 

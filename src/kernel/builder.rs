@@ -258,6 +258,11 @@ impl<'t> Builder<'t> {
         self.push(Statement::Set(sum, Instruction::MulAdd([x, y, sum])));
     }
 
+    /// `sum += x`, in place.
+    pub fn increase(&self, sum: Reg, x: Reg) {
+        self.push(Statement::Set(sum, Instruction::Binary(Binary::Add, [sum, x])));
+    }
+
     /// Adds the products of the bytes of `x` and `y` to `sum`, in place.
     pub fn accumulate_bytes(&self, sum: Reg, x: Reg, y: Reg) {
         self.push(Statement::Set(sum, Instruction::DotBytes([x, y, sum])));

@@ -8,7 +8,7 @@ use crate::kernel::{
 };
 use crate::program::layout::Place;
 use crate::program::{BufferId, Storage};
-use crate::tensor::ElementType::I32;
+use crate::tensor::ElementType::{I16, I32};
 use crate::tensor::TensorType;
 
 impl Lowering<'_, '_> {
@@ -47,6 +47,20 @@ impl Lowering<'_, '_> {
         let top_bits = draft.formula.add(I32, Term::Constant(0x8080_8080));
         let flipped = draft.formula.add(I32, Term::Map(ScalarOp::Xor, vec![words, top_bits]));
         let output = draft.output(flipped, &indices(&axes));
+        self.launch_elementwise(draft, axes, output, Writes::Distinct);
+        Some(buffer)
+    }
+
+    /// A copy of a buffer of bytes as `i16`, on behalf of the node `value`. There is none if the buffer is larger than
+    /// `limit`.
+    pub(super) fn widened(&mut self, value: Value, source: BufferId, limit: usize) -> Option<BufferId> {
+        let ty = Some(self.state.program[source].ty.clone()).filter(|ty| ty.len() <= limit)?;
+        let shape = [ty.len()];
+        let buffer = self.state.buffer(self.name(value), TensorType::new(I16, shape), Storage::Unplaced);
+        let (mut draft, axes) = (Draft::new(&Place::row_major(buffer, &shape)).crediting(value), axes(&shape));
+        let byte = draft.load(ty.element, &Place::row_major(source, &shape), &indices(&axes));
+        let wide = draft.formula.add(I16, Term::Map(ScalarOp::Cast(I16), vec![byte]));
+        let output = draft.output(wide, &indices(&axes));
         self.launch_elementwise(draft, axes, output, Writes::Distinct);
         Some(buffer)
     }

@@ -108,14 +108,14 @@ impl Lowering<'_, '_> {
             for_each_offset(&distinct, &steps[..batch], *offset, &mut |start| {
                 let (mut rows, target) = (Vec::new(), targets.next().expect("there is room for each"));
                 for_each_offset(&shape[batch..last], &steps[batch..last], start, &mut |row| rows.push(row));
-                if arithmetic == Arithmetic::Float {
+                let Arithmetic::Bytes(product) = arithmetic else {
                     let floats = source.bytes().as_chunks().0;
                     let read = |row: usize, column: usize| floats[(rows[row] + column as i64 * steps[last]) as usize];
                     return tiling.pack(read, [rows.len(), shape[last]], target);
-                }
+                };
                 let (bytes, words) = (source.bytes(), rows.as_chunks::<WORD>().0);
                 let read = |row: usize, column: usize| {
-                    words[row].map(|start| bytes[(start + column as i64 * steps[last]) as usize])
+                    product.word(words[row].map(|start| bytes[(start + column as i64 * steps[last]) as usize]))
                 };
                 tiling.pack(read, [words.len(), shape[last]], target);
             });

@@ -15,6 +15,8 @@ use crate::tensor::{ElementType, Scalar, TensorType};
 
 /// About how often a kernel can flip a byte in the time that a flipped copy of it takes.
 const FLIPS_PER_COPY: usize = 2;
+/// The same for widening it.
+const WIDENINGS_PER_COPY: usize = 4;
 
 /// A product in the terms of the matmul kernel.
 struct Product {
@@ -184,9 +186,8 @@ impl Lowering<'_, '_> {
             true => Tiling::small(target, plane.0[1].axis.extent, column.extent),
             false => choose(target, sizes, arithmetic.temporaries()),
         };
-        let (place, panels) = self.panels(&right, plane.pixels(), arithmetic, tiling);
         let mut left = left.buffer;
-        // The kernel would flip each byte as often as it reads it.
+        // The kernel would flip or widen each byte as often as it reads it.
         let reads = plane.pixels() * plane.taps() * depth * column.extent.div_ceil(tiling.width());
         if let Arithmetic::Bytes(bytes) = arithmetic
             && bytes.offset() != 0
@@ -198,6 +199,13 @@ impl Lowering<'_, '_> {
             fill = fill.map(|fill| draft.formula.add(element, Term::Map(ScalarOp::Xor, vec![fill, top_bit])));
             (left, arithmetic) = (flipped, Arithmetic::Bytes(bytes.flipped()));
         }
+        if let Arithmetic::Bytes(bytes) = arithmetic
+            && let Some(wide) = bytes.widened().filter(|_| !target.is_frugal())
+            && let Some(widened) = self.widened(draft.host(), left, reads / WIDENINGS_PER_COPY)
+        {
+            (left, arithmetic) = (widened, Arithmetic::Bytes(wide));
+        }
+        let (place, panels) = self.panels(&right, plane.pixels(), arithmetic, tiling);
         let left = Matrix { buffer: draft.stream(left), start, depth_step };
         let row_step = (batch.len()..rank - 1).rev().find(|&axis| shape[axis] > 1).map_or(0, |axis| place.step(axis));
         let right =

@@ -50,10 +50,19 @@ fn no_floats_are_stored_between_layers() {
     assert!(is_quantized(&quantized.functions()[0]) && !is_quantized(&float.functions()[0]));
     let obstacles: Vec<_> = products(&quantized.functions()[0]).unwrap().iter().map(|p| p.obstacle).collect();
     assert_eq!(obstacles, [None; 8]);
-    let model = jit(&quantized, &host());
-    let stored = model.functions()[0].bundle.symbols.iter().filter(|symbol| symbol.category == Category::Activation);
-    let elements: Vec<_> = stored.map(|symbol| TensorType::from(symbol).element).collect();
+    let stored = |cpu| -> Vec<_> {
+        let options = CompileOptions::new(Target::new(Some("x86_64-unknown-linux-gnu"), Some(cpu)).unwrap());
+        let compiled = castnet::compile(&quantized, &options).unwrap();
+        let symbols = compiled.image().functions[0].bundle.symbols.iter();
+        let activations = symbols.filter(|symbol| symbol.category == Category::Activation);
+        activations.map(|symbol| TensorType::from(symbol).element).collect()
+    };
+    let elements = stored("x86-64-v4+vnni");
     assert!(elements.len() >= 7 && elements.iter().all(|&element| element == ElementType::U8), "{elements:?}");
+    // Without VNNI, some of the same bytes have a widened copy as well.
+    let (copies, others): (Vec<_>, _) = stored("x86-64-v3").into_iter().partition(|&e| e == ElementType::I16);
+    assert!(!copies.is_empty());
+    assert_eq!(others, elements);
 }
 
 #[test]

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::profile::{Place, Side};
-use crate::graph::{Graph, Op, ReduceOp, Value};
+use crate::graph::{Graph, Literal, Op, ReduceOp, Value};
 use crate::optimize::integer::Obstacle;
 use crate::tensor::ElementType::F32;
 
@@ -102,11 +102,19 @@ fn is_on_bytes(graph: &Graph, x: Value, weights: Value) -> bool {
     graph.as_widened_bytes(x).is_some() && graph.constant(weights).and_then(|w| w.as_slice()).is_some_and(is_whole)
 }
 
+/// The constant that `weights` are, or that they rearrange: folding leaves large weights in their stored order.
+pub(super) fn stored(graph: &Graph, weights: Value) -> Option<&Literal> {
+    match &graph[graph.viewed(weights)].op {
+        Op::Constant(literal) if literal.tensor.len() == graph[weights].ty.len() => Some(literal),
+        _ => None,
+    }
+}
+
 fn obstacle(graph: &Graph, product: Value) -> Option<Obstacle> {
     let node = &graph[product];
     let shape = &graph[node.inputs[1]].ty.shape;
     let depth = if node.op == Op::Dot { shape[shape.len() - 2] } else { shape[1..].iter().product() };
-    let Some(weights) = graph.constant(node.inputs[1]).and_then(|weights| weights.as_slice::<f32>()) else {
+    let Some(weights) = stored(graph, node.inputs[1]).and_then(|weights| weights.tensor.as_slice::<f32>()) else {
         return Some("its weights are repeated or computed, not stored");
     };
     Some(match &node.op {

@@ -10,10 +10,11 @@ use std::collections::{BTreeMap, HashMap};
 use wildmatch::WildMatch;
 
 use super::QuantizeOptions;
-use super::plan::{Plan, keeps_scale};
+use super::plan::{Plan, keeps_scale, stored};
 use super::profile::Profile;
 use super::range::{Encoding, Scheme};
 use crate::graph::{Builder, Graph, GraphError, Literal, Op, ReduceOp, Result, Rewrite, ScalarOp, Value, inline};
+use crate::interpret::run;
 use crate::optimize::integer::Obstacle;
 use crate::tensor::ElementType::{F32, I8, U8};
 use crate::tensor::Tensor;
@@ -163,10 +164,9 @@ impl<'a> Writer<'a> {
     }
 
     /// A product's weights as dequantized `i8`, with a scale for each channel of its result.
-    fn weights(&self, &Rewrite { builder: b, node, .. }: &Rewrite) -> Result<Value> {
-        let Op::Constant(Literal { tensor, name }) = &self.graph[node.inputs[1]].op else {
-            unreachable!("the plan takes only stored weights")
-        };
+    fn weights(&self, &Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Value> {
+        let Literal { name, .. } = stored(self.graph, node.inputs[1]).expect("the plan takes only stored weights");
+        let tensor = run(&b.extract(&[], &[inputs[1]])?, &[])?.remove(0);
         let (shape, floats) = (tensor.shape(), tensor.as_slice::<f32>().expect("the plan takes only f32"));
         let axis = if node.op == Op::Dot { shape.len() - 1 } else { 0 };
         let by_channel = || floats.chunks(shape[axis + 1..].iter().product()).zip((0..shape[axis]).cycle());

@@ -66,6 +66,25 @@ fn no_floats_are_stored_between_layers() {
 }
 
 #[test]
+fn large_weights_are_quantized_alike_in_either_stored_order() {
+    let (depth, width) = (2048, 1000);
+    let (weights, input) = (noise(&[width, depth], 1), noise(&[1, depth], 0));
+    let values = weights.as_slice::<f32>().unwrap();
+    let transposed =
+        Tensor::from_fn(floats(&[depth, width]), |i| f64::from(values[i % width * depth + i / width]).into());
+    let [viewed, plain] = [(weights.clone(), 1), (transposed.unwrap(), 0)].map(|(weights, depth_axis)| {
+        let float = module(&[input.ty().clone()], |f, x| {
+            Ok(vec![f.matmul(x[0], f.move_axis(f.constant(weights.clone())?, depth_axis, 0)?)?])
+        });
+        let quantized =
+            quantizer(&float, &calibrate(&float, input.clone()), &QuantizeOptions::default()).module().unwrap();
+        assert_eq!(products(&quantized.functions()[0]).unwrap()[0].obstacle, None);
+        run(&jit(&quantized, &host()), std::slice::from_ref(&input), None).unwrap().remove(0)
+    });
+    assert_eq!(viewed.as_slice::<f32>().unwrap(), plain.as_slice::<f32>().unwrap());
+}
+
+#[test]
 fn every_scheme_and_range_stays_close_to_float() {
     let (float, profile) = (resnet(2), calibrate(&resnet(16), noise(&[16, 4, 8, 8], 0)));
     let input = [noise(&[2, 4, 8, 8], 0)];

@@ -3,7 +3,7 @@
 use super::builder::Builder;
 use super::bytes::{ByteProduct, WORD};
 use super::index::Index;
-use super::ir::{Reg, Type};
+use super::ir::{Binary, Reg, Type};
 use super::matmul::Panel;
 use crate::target::Target;
 use crate::tensor::ElementType;
@@ -14,12 +14,18 @@ pub(crate) enum Arithmetic {
     Float,
     /// The left side's bytes lie side by side in depth, and the right side is packed in words.
     Bytes(ByteProduct),
+    /// An element of either side is two `i16` that are neighbours in depth.
+    Pairs,
 }
 
 impl Arithmetic {
     /// The depth that one step covers.
     pub fn unit(self) -> usize {
-        if self == Self::Float { 1 } else { WORD }
+        match self {
+            Self::Float => 1,
+            Self::Pairs => 2,
+            Self::Bytes(_) => WORD,
+        }
     }
 
     /// The type of the sums, and of the elements of a panel.
@@ -29,7 +35,11 @@ impl Arithmetic {
 
     /// The registers that a step needs besides its operands and sums.
     pub fn temporaries(self) -> usize {
-        if let Self::Bytes(product) = self { product.temporaries() } else { 0 }
+        match self {
+            Self::Float => 0,
+            Self::Pairs => 1,
+            Self::Bytes(product) => product.temporaries(),
+        }
     }
 
     /// The steps to write out in each pass of a loop, which is either the usual one or one at the border.
@@ -37,6 +47,7 @@ impl Arithmetic {
         match self {
             _ if target.is_frugal() => 1,
             Self::Bytes(product) if product.parts() > 1 => 1,
+            Self::Pairs => 2,
             _ if is_usual => 4,
             _ => 2,
         }
@@ -79,15 +90,16 @@ impl Accumulators {
             let shared: Vec<Reg> = (0..self.rows[0].len()).filter(|_| factors.len() > 1).map(weights).collect();
             for (row, factor) in factors {
                 let left = match (factor, bytes) {
-                    (Factor::At(buffer, at), None) => b.load(*buffer, ElementType::F32, at, 1, 0),
+                    (Factor::At(buffer, at), None) => b.load(*buffer, self.arithmetic.element(), at, 1, 0),
                     (Factor::At(buffer, at), Some(product)) => product.load_left(b, *buffer, at, part),
                     (Factor::Fill(word), _) => bytes.map_or(*word, |product| product.left(b, *word, part)),
                 };
                 for (vector, &sum) in self.rows[*row].iter().enumerate() {
                     let right = shared.get(vector).copied().unwrap_or_else(|| weights(vector));
-                    match bytes {
-                        Some(product) => product.accumulate(b, sum, left, right),
-                        None => b.accumulate(sum, left, right),
+                    match self.arithmetic {
+                        Arithmetic::Float => b.accumulate(sum, left, right),
+                        Arithmetic::Bytes(product) => product.accumulate(b, sum, left, right),
+                        Arithmetic::Pairs => b.increase(sum, b.binary(Binary::DotPairs, left, right)),
                     }
                 }
             }

@@ -1,6 +1,7 @@
 //! Attention, a block of queries at a time. A block's scores stay in scratch memory, and so in the cache, from the
 //! first product through the softmax to the second.
 
+use super::accumulators::Arithmetic;
 use super::builder::Builder;
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::index::{Index, Var};
@@ -77,11 +78,12 @@ impl Attention {
     fn multiply_keys(&self, b: &Builder, block: &Block) {
         let start = block.point.locate(&self.queries.start) + &block.first * self.query_step;
         let product = Product {
+            arithmetic: Arithmetic::Float,
             left: Matrix { start, ..self.queries },
             row_step: self.query_step,
             right: Matrix { start: block.point.locate(&self.keys.start), ..self.keys },
             sizes: [block.rows, self.key.extent, self.depth],
-            is_streamed: false,
+            ahead: None,
         };
         product.emit(b, Tiling::choose(b.target, product.sizes, 0), |row, column, count, sum| {
             b.store(SCRATCH, F32, &(block.row(&row) + column), count, sum)
@@ -112,11 +114,12 @@ impl Attention {
 
     fn multiply_values(&self, b: &Builder, block: &Block) {
         let product = Product {
+            arithmetic: Arithmetic::Float,
             left: Matrix { buffer: SCRATCH, start: block.weights.into(), depth_step: 1 },
             row_step: block.row_step,
             right: Matrix { start: block.point.locate(&self.values.start), ..self.values },
             sizes: [block.rows, self.feature.extent, self.key.extent],
-            is_streamed: false,
+            ahead: None,
         };
         product.emit(b, Tiling::choose(b.target, product.sizes, 0), |row, column, count, sum| {
             let value = b.mul(sum, b.load(SCRATCH, F32, &(row.clone() + block.factors), 1, 0));

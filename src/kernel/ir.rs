@@ -101,6 +101,10 @@ pub(crate) enum Binary {
     MulFixed,
     /// The sum of the two products of the signed halves of a lane. Only for tiles.
     DotPairs,
+    /// These three work on each half of a lane by itself, and wrap. Only for tiles.
+    AddPairs,
+    SubPairs,
+    MulPairs,
     /// For integers this and the next three are not for tiles, and must not divide by 0 or overflow.
     Div,
     DivUnsigned,

@@ -11,9 +11,10 @@ use super::bytes;
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::index::{Index, Var};
 use super::ir::SCRATCH;
+use super::lookahead::Lookahead;
 use super::plane::{self, Pixel, Plane, Slide, Spot};
 use super::tiling::Tiling;
-use crate::tensor::{ElementType, Scalar};
+use crate::tensor::Scalar;
 
 /// At each point of `batch`, `plane` and `column`, the sum over taps and depth of left times right is the subject of
 /// `output`.
@@ -63,14 +64,6 @@ pub(super) struct Panel {
     /// The columns that may be read.
     pub readable: usize,
 }
-
-/// Memory to prefetch while a sum runs: `step` bytes for each step of it.
-pub(super) struct Lookahead {
-    start: Index,
-    step: i64,
-}
-
-const CACHE_LINE: i64 = 64;
 
 impl Matmul {
     pub(super) fn emit(self, b: &Builder) {
@@ -155,8 +148,8 @@ impl Matmul {
     /// The same product for the output row `y` alone, with its left side in a band.
     fn staged(&self, b: &Builder, point: &Point, y: &Index) -> Self {
         let (element, neutral) = match self.arithmetic {
-            Arithmetic::Float => (ElementType::F32, 0),
             Arithmetic::Bytes(product) => (product.element(), -product.offset()),
+            other => (other.element(), 0),
         };
         let image = Image {
             pixels: Matrix { start: point.locate(&self.left.start), ..self.left },
@@ -191,8 +184,10 @@ impl Matmul {
     /// wait for all of it. So each of a block's tiles fetches its share of the next panel.
     fn lookahead(&self, b: &Builder, panel: &Panel, rank: &Index, tiles: usize) -> Option<Lookahead> {
         let is_large = 4 * self.total_depth() as usize * self.column.extent > b.target.cache_size() / 2;
+        let next = &(panel.right.start.clone() + self.total_depth() * panel.right.depth_step) * 4;
+        let whole = Lookahead { buffer: panel.right.buffer, start: next, step: 4 * panel.readable };
         (self.panels != Panels::InPlace && is_large && tiles > 1)
-            .then(|| Lookahead::new(panel, self.total_depth(), rank, tiles))
+            .then(|| whole.share(rank, tiles, self.total_depth() as usize))
     }
 
     fn finish(&self, b: &Builder, point: &Point, sums: &Accumulators, pixels: &[Pixel], spot: &Spot) {
@@ -243,7 +238,7 @@ impl Matmul {
                         let unroll = self.arithmetic.unroll(b.target, inside.len() == pixels.len());
                         b.for_each_piece(joined * self.depth / unit, unroll, |k, steps| {
                             if let Some(ahead) = ahead {
-                                ahead.fetch(b, panel.right.buffer, &(first.clone() + k.clone()), steps);
+                                ahead.fetch(b, &(first.clone() + k.clone()), steps);
                             }
                             for k in (0..steps as i64).map(|step| k.clone() + step) {
                                 let factors: Vec<_> = all.iter().filter_map(|&row| factor(row, &k)).collect();
@@ -255,20 +250,5 @@ impl Matmul {
             });
         }
         sums
-    }
-}
-
-impl Lookahead {
-    /// The share of the tile `rank`, among `tiles`, of what follows a panel of `depth` rows.
-    pub fn new(panel: &Panel, depth: i64, rank: &Index, tiles: usize) -> Self {
-        let step = (4 * panel.readable).div_ceil(tiles) as i64;
-        let next = &(panel.right.start.clone() + depth * panel.right.depth_step) * 4;
-        Self { start: next + rank * (step * depth), step }
-    }
-
-    pub fn fetch(&self, b: &Builder, buffer: usize, k: &Index, steps: usize) {
-        for line in (0..self.step * steps as i64).step_by(CACHE_LINE as usize) {
-            b.prefetch(buffer, self.start.clone() + k * self.step + line);
-        }
     }
 }

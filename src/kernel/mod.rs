@@ -14,6 +14,7 @@ mod formula;
 mod index;
 mod interleave;
 pub(crate) mod ir;
+mod lookahead;
 mod math;
 mod matmul;
 mod plane;
@@ -109,7 +110,10 @@ impl Descriptor {
                     Taps::Weighted { .. } => (["depthwise", "depthwise_int8"][is_of_bytes], sizes, 2),
                 }
             }
-            Self::Winograd(k) => ("winograd", vec![k.image.extent, k.plane.pixels(), k.column.extent, 9, k.depth], 2),
+            Self::Winograd(k) => {
+                let kind = if k.bytes.is_some() { "winograd_int8" } else { "winograd" };
+                (kind, vec![k.image.extent, k.plane.pixels(), k.column.extent, 9, k.depth], 2)
+            }
             Self::Attention(k) => {
                 ("attention", extents(&[&k.batch, &[k.query, k.key]]), 2 * (k.depth + k.feature.extent))
             }

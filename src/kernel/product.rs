@@ -1,20 +1,22 @@
-//! A plain product of floats, for kernels that have one among their steps.
+//! A plain product of floats or of pairs, for kernels that have one among their steps.
 
 use super::accumulators::{Accumulators, Arithmetic, Factor};
 use super::builder::Builder;
 use super::index::Index;
 use super::ir::Reg;
-use super::matmul::{Lookahead, Matrix, Panel};
+use super::lookahead::Lookahead;
+use super::matmul::{Matrix, Panel};
 use super::tiling::Tiling;
 
 pub(super) struct Product {
+    pub arithmetic: Arithmetic,
     pub left: Matrix,
     pub row_step: i64,
     pub right: Matrix,
-    /// Rows, columns and depth.
+    /// Rows, columns and steps of depth.
     pub sizes: [usize; 3],
-    /// Whether the right side is one dense panel, after which comes the next, from beyond the cache.
-    pub is_streamed: bool,
+    /// What the tiles of a panel fetch between them.
+    pub ahead: Option<Lookahead>,
 }
 
 impl Product {
@@ -31,9 +33,8 @@ impl Product {
                 [(taller, height + 1, 0, 0), (tiles - taller, height, taller, taller * (height + 1))]
             {
                 b.for_each(count, |tile| {
-                    let ahead = self
-                        .is_streamed
-                        .then(|| Lookahead::new(&panel, depth as i64, &(tile.clone() + first_tile as i64), tiles));
+                    let ahead =
+                        self.ahead.as_ref().map(|all| all.share(&(tile.clone() + first_tile as i64), tiles, depth));
                     let first = &tile * height as i64 + first_row as i64;
                     b.vectorized(|| {
                         let sums = self.sums(b, &panel, &first, height, ahead.as_ref());
@@ -47,9 +48,9 @@ impl Product {
     }
 
     fn sums(&self, b: &Builder, panel: &Panel, first: &Index, rows: usize, ahead: Option<&Lookahead>) -> Accumulators {
-        let sums = Accumulators::new(b, Arithmetic::Float, rows, panel.columns);
-        b.for_each_piece(self.sizes[2], Arithmetic::Float.unroll(b.target, true), |k, steps| {
-            ahead.inspect(|ahead| ahead.fetch(b, panel.right.buffer, &k, steps));
+        let sums = Accumulators::new(b, self.arithmetic, rows, panel.columns);
+        b.for_each_piece(self.sizes[2], self.arithmetic.unroll(b.target, true), |k, steps| {
+            ahead.inspect(|ahead| ahead.fetch(b, &k, steps));
             for k in (0..steps as i64).map(|step| k.clone() + step) {
                 let start = self.left.start.clone() + first * self.row_step + &k * self.left.depth_step;
                 let factor =

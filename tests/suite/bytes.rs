@@ -116,6 +116,58 @@ fn convolutions_are_exact_at_their_borders_and_for_any_depth() {
     check(convolutions());
 }
 
+/// Convolutions that are large enough for Winograd's method.
+pub fn wide_convolutions() -> impl Iterator<Item = Problem> {
+    (0..16).map(|seed| {
+        let rng = &mut Rng::with_seed(seed);
+        let [depth, columns] = [&[32, 35, 68][..], &[32, 41, 80]].map(|sizes| pick(rng, sizes));
+        let shape = [rng.usize(1..3), depth, rng.usize(4..13), rng.usize(6..13)];
+        let window = [(); 2].map(|()| WindowAxis { padding: [rng.usize(..2), rng.usize(..2)], ..WindowAxis::new(3) });
+        problem(seed, &shape, |f, rng, x| {
+            f.conv(x, weights(f, rng, &[columns, depth, 3, 3], &[columns, 1, 1, 1])?, &window, 1)
+        })
+    })
+}
+
+fn transforms_bytes(module: &Module, cpu: &str) -> bool {
+    let target = Target::new(Some("x86_64-unknown-linux-gnu"), Some(cpu)).unwrap();
+    kernel_kinds(module, target).contains(&"winograd_int8".to_owned())
+}
+
+#[test]
+fn winograd_is_exact_on_bytes() {
+    check(wide_convolutions());
+    let count = |cpu| wide_convolutions().filter(|problem| transforms_bytes(&problem.module, cpu)).count();
+    assert!(count("x86-64-v2") >= 8 && count("x86-64-v4") >= 8);
+    assert_eq!(count("x86-64-v4+vnni"), 0);
+}
+
+/// With patches of 4 by 4 a sum has 25 bits, which the second depth of each type passes.
+#[test]
+fn winograd_leaves_room_for_the_largest_sum() {
+    for (element, code, depths) in [(U8, 255, [112, 116]), (I8, -128, [224, 228])] {
+        for depth in depths {
+            let input = Tensor::from_fn(TensorType::new(element, [1, depth, 14, 14]), |_| code.into()).unwrap();
+            let filter = Tensor::from_fn(TensorType::new(I8, [48, depth, 3, 3]), |_| (-128).into()).unwrap();
+            let module = module(&[input.ty().clone()], |f, x| {
+                let filter = f.cast(f.constant(filter)?, I32)?;
+                Ok(vec![f.conv(f.cast(x[0], I32)?, filter, &[WindowAxis::new(3); 2], 1)?])
+            });
+            assert!(transforms_bytes(&module, "x86-64-v3"), "{depth}");
+            assert_agrees(&module, &[input]);
+        }
+    }
+}
+
+#[test]
+fn winograd_does_not_enlarge_weights_of_bytes() {
+    let Problem { module, .. } = wide_convolutions().find(|it| transforms_bytes(&it.module, "x86-64-v3")).unwrap();
+    let mut options = CompileOptions::new(Target::new(Some("x86_64-unknown-linux-gnu"), Some("x86-64-v3")).unwrap());
+    let transformed = compile(&module, &options).unwrap().into_image().weights.len();
+    options.winograd = false;
+    assert_eq!(transformed, compile(&module, &options).unwrap().into_image().weights.len());
+}
+
 pub fn window_sums() -> impl Iterator<Item = Problem> {
     (0..12).map(|seed| problem(seed, &[1, 21, 7, 9], |f, rng, x| f.pool(ReduceOp::Sum, x, &window(rng, 2))))
 }

@@ -73,7 +73,8 @@ fn problems() -> Vec<Problem> {
         let case = differential::generate(seed);
         problem(format!("seed {seed}"), case.module, !seed.is_multiple_of(5), case.inputs, case.tolerances)
     });
-    let layers = bytes::matrix_products().chain(bytes::convolutions()).chain(bytes::window_sums()).enumerate();
+    let layers = bytes::matrix_products().chain(bytes::convolutions()).chain(bytes::wide_convolutions());
+    let layers = layers.chain(bytes::window_sums()).enumerate();
     let layers = layers.map(|(i, it)| problem(format!("byte layer {i}"), it.module, true, it.inputs.into(), vec![0.0]));
     graphs.chain(layers).collect()
 }

@@ -22,6 +22,16 @@ pub(super) fn dot_pairs(b: &mut FunctionBuilder, x: Value, y: Value) -> Value {
     b.ins().iadd_pairwise(low, high)
 }
 
+pub(super) fn by_halves(b: &mut FunctionBuilder, op: Binary, x: Value, y: Value) -> Value {
+    let [x, y] = [x, y].map(|operand| bitcast(b, operand, I16X8));
+    let halves = match op {
+        Binary::AddPairs => b.ins().iadd(x, y),
+        Binary::SubPairs => b.ins().isub(x, y),
+        _ => b.ins().imul(x, y),
+    };
+    bitcast(b, halves, I32X4)
+}
+
 pub(super) fn dot_bytes(b: &mut FunctionBuilder, x: Value, y: Value, sum: Value) -> Value {
     let [x, y] = [x, y].map(|operand| bitcast(b, operand, I8X16));
     let [low, high] = wide_products(b, x, y).map(|products| {

@@ -15,6 +15,19 @@ pub(super) struct Right {
     pub batch: usize,
 }
 
+impl Right {
+    /// The filter `value`, of this shape, as a matrix for each image and group.
+    pub fn filter(value: Value, filter: &[usize], images: usize, groups: usize) -> Self {
+        let (depth, columns) = (filter[1], filter[0] / groups);
+        let shape = [&[images, groups], &filter[2..], &[depth, columns]].concat();
+        let rank = shape.len();
+        let mut coordinates: Vec<Affine> =
+            [rank - 1, rank - 2].into_iter().chain(2..rank - 2).map(|axis| Affine::axis(axis, rank)).collect();
+        coordinates[0].steps[1] = columns as i64;
+        Self { value, matrices: View { shape, coordinates }, batch: 2 }
+    }
+}
+
 impl Lowering<'_, '_> {
     /// Where the kernel finds `right`, each of whose matrices multiplies this many rows. Only the batch axes of a place
     /// that is not [`Panels::InPlace`] have a meaning.
@@ -41,6 +54,15 @@ impl Lowering<'_, '_> {
     /// A constant that holds `factor` times the sum of each column of the constant `right`, and its position over the
     /// batch and the column.
     pub(super) fn column_sums(&mut self, right: &Right, factor: i64, axes: &[Var]) -> Result<(BufferId, Index)> {
+        let (source, distinct, sums) = self.column_totals(right, |weight| factor * weight);
+        let (name, sums) =
+            (self.state.program[source].name.clone(), sums.into_iter().map(|sum| sum as i32).collect::<Vec<_>>());
+        let place = Place::row_major(self.state.constant(&name, Tensor::new(&distinct[..], &sums)?), &distinct);
+        Ok((place.buffer, place.at(&super::indices(axes))))
+    }
+
+    /// The buffer of the constant bytes `right`, the shape of its distinct columns, and the sum of `term` over each.
+    pub(super) fn column_totals(&self, right: &Right, term: impl Fn(i64) -> i64) -> (BufferId, Vec<usize>, Vec<i64>) {
         let place = self
             .locate(right.value)
             .expect("a legal product of bytes has constant weights")
@@ -52,13 +74,11 @@ impl Lowering<'_, '_> {
         for_each_offset(&distinct, &[&steps[..batch], &steps[last..]].concat(), place.position.offset, &mut |start| {
             let mut sum = 0;
             for_each_offset(&shape[batch..last], &steps[batch..last], start, &mut |at| {
-                sum += i64::from(weights[at as usize] as i8)
+                sum += term(i64::from(weights[at as usize] as i8))
             });
-            sums.push((factor * sum) as i32);
+            sums.push(sum);
         });
-        let name = self.state.program[place.buffer].name.clone();
-        let place = Place::row_major(self.state.constant(&name, Tensor::new(&distinct[..], &sums)?), &distinct);
-        Ok((place.buffer, place.at(&super::indices(axes))))
+        (place.buffer, distinct, sums)
     }
 
     /// The place of `matrices`, a view of `value`, with columns side by side and rows evenly spaced.

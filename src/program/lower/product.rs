@@ -5,10 +5,10 @@
 use super::draft::Draft;
 use super::panels::Right;
 use super::{Lowering, axes, indices};
-use crate::graph::{Affine, Op, ReduceOp, Result, ScalarOp, Value, View, WindowAxis};
+use crate::graph::{Op, ReduceOp, Result, ScalarOp, Value, View, WindowAxis};
 use crate::interpret::evaluate;
 use crate::kernel::{Arithmetic, ByteProduct, Descriptor, Index, Matmul, Matrix, Pixels, Plane, Slide, Stencil, Taps};
-use crate::kernel::{Term, Tiling, Var, WORD};
+use crate::kernel::{Term, TermId, Tiling, Var, WORD};
 use crate::program::fusion::is_stencil;
 use crate::program::layout::{FEW_CHANNELS, Place, axis_order};
 use crate::tensor::{ElementType, Scalar, TensorType};
@@ -26,9 +26,7 @@ struct Product {
     /// The index of the node's result.
     index: Vec<Index>,
     left: (Place, Index, i64),
-    right: Value,
-    /// The right operand as `[batch.., depth.., column]`.
-    matrices: View,
+    right: Right,
 }
 
 impl Lowering<'_, '_> {
@@ -43,12 +41,10 @@ impl Lowering<'_, '_> {
         let unit = Var { id: axes.len() as u32, extent: 1 };
         let plane = Plane([Slide::pointwise(unit, 0), Slide::pointwise(row, left.step(batch.len()))]);
         let (start, depth_step) = (left.at(&indices(batch)), left.step(batch.len() + 1));
-        let (right, matrices) = (node.inputs[1], View::identity(self.shape(node.inputs[1])));
+        let right =
+            Right { value: node.inputs[1], matrices: View::identity(self.shape(node.inputs[1])), batch: batch.len() };
         let (batch, index) = (batch.to_vec(), indices(&axes));
-        self.launch_product(
-            draft,
-            Product { batch, plane, column, index, left: (left, start, depth_step), right, matrices },
-        )
+        self.launch_product(draft, Product { batch, plane, column, index, left: (left, start, depth_step), right })
     }
 
     pub(super) fn lower_conv(&mut self, mut draft: Draft, window: &[WindowAxis], groups: usize) -> Result<bool> {
@@ -73,7 +69,9 @@ impl Lowering<'_, '_> {
             }
             false => place.step(1) == 1 || depth <= FEW_CHANNELS,
         });
-        if let Some(patch) = self.winograd_patch(&draft, window, &left).filter(|_| groups == 1) {
+        if groups == 1
+            && let Some(patch) = self.winograd_patch(&draft, window, &left)
+        {
             return self.launch_winograd(draft, window, &left, patch);
         }
         let fresh = |n: usize, extent| Var { id: (node.ty.rank() + n) as u32, extent };
@@ -94,17 +92,8 @@ impl Lowering<'_, '_> {
         }
         index[1] = &Index::from(group) * columns as i64 + Index::from(column);
         let (start, depth_step) = (left.at(&[image.into(), &Index::from(group) * depth as i64]), left.step(1));
-
-        let shape = [&[image.extent, groups], &self.shape(filter)[2..], &[depth, columns]].concat();
-        let rank = shape.len();
-        let mut coordinates: Vec<Affine> =
-            [rank - 1, rank - 2].into_iter().chain(2..rank - 2).map(|axis| Affine::axis(axis, rank)).collect();
-        coordinates[0].steps[1] = columns as i64;
-        let (batch, matrices) = (vec![image, group], View { shape, coordinates });
-        self.launch_product(
-            draft,
-            Product { batch, plane, column, index, left: (left, start, depth_step), right: filter, matrices },
-        )
+        let (batch, right) = (vec![image, group], Right::filter(filter, self.shape(filter), image.extent, groups));
+        self.launch_product(draft, Product { batch, plane, column, index, left: (left, start, depth_step), right })
     }
 
     pub(super) fn lower_pool(&mut self, draft: Draft, op: ReduceOp, window: &[WindowAxis]) -> bool {
@@ -156,10 +145,18 @@ impl Lowering<'_, '_> {
         Ok(Place::dense(self.state.constant(&name, packed), shape, &order))
     }
 
+    /// The byte that pads the left side of a product of bytes.
+    pub(super) fn fill(&self, draft: &mut Draft) -> TermId {
+        let inputs = &self.graph[draft.host()].inputs;
+        match inputs.get(2) {
+            Some(&fill) => self.element(draft, fill, &[]),
+            None => draft.formula.add(self.graph[inputs[0]].ty.element, Term::Constant(0)),
+        }
+    }
+
     fn launch_product(&mut self, mut draft: Draft, product: Product) -> Result<bool> {
-        let Product { batch, plane, column, index, left: (left, start, depth_step), right, matrices } = product;
+        let Product { batch, plane, column, index, left: (left, start, depth_step), right } = product;
         let (inputs, target) = (&self.graph[draft.host()].inputs, self.state.target);
-        let right = Right { value: right, matrices, batch: batch.len() };
         let (mut arithmetic, mut fill, mut depth_step) = (Arithmetic::Float, None, depth_step);
         if let element @ (ElementType::U8 | ElementType::I8) = self.graph[inputs[0]].ty.element {
             let bytes = ByteProduct::new(target, element);
@@ -169,10 +166,7 @@ impl Lowering<'_, '_> {
                     Some(self.column_sums(&right, -bytes.offset(), &[&batch[..], &[column]].concat())?);
             }
             let known = inputs.get(2).map_or(Some(0), |&fill| self.graph.uniform(fill).map(Scalar::to_i64));
-            fill = (known != Some(-bytes.offset())).then(|| match inputs.get(2) {
-                Some(&fill) => self.element(&mut draft, fill, &[]),
-                None => draft.formula.add(element, Term::Constant(0)),
-            });
+            fill = (known != Some(-bytes.offset())).then(|| self.fill(&mut draft));
         }
         let output = self.epilogue(&mut draft, &index);
         if !draft.formula.suits_tile(target, &output, column) {

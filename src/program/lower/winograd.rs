@@ -1,11 +1,15 @@
-//! Lowers a convolution to Winograd's method, and transforms its filters.
+//! Lowers a convolution to Winograd's method, and transforms its filters if they are floats.
+
+use std::cell::LazyCell;
 
 use super::draft::Draft;
+use super::panels::Right;
 use super::{Lowering, indices};
-use crate::graph::{Result, WindowAxis};
-use crate::kernel::{Descriptor, Matrix, Patch, Tiling, Var, Winograd};
+use crate::graph::{Node, Result, WindowAxis};
+use crate::kernel::{Arithmetic, ByteProduct, Descriptor, Matrix, Patch, Tiling, Var, WORD, Winograd};
 use crate::program::Storage;
 use crate::program::layout::Place;
+use crate::target::ByteDot;
 use crate::tensor::{ElementType, Tensor, TensorType};
 
 impl Lowering<'_, '_> {
@@ -16,11 +20,29 @@ impl Lowering<'_, '_> {
         let is_constant =
             self.locate(node.inputs[1]).is_some_and(|place| self.state.constants.contains_key(&place.buffer));
         // Each function could choose another patch, and then the weights would be stored more than once.
-        let is_allowed =
-            self.state.options.winograd && !self.state.shares_weights && node.ty.element == ElementType::F32;
-        let (image, plane, _) = self.plane(draft.host(), window, input);
-        Patch::choose(self.state.target, image.extent, &plane, depth, columns)
-            .filter(|_| is_allowed && is_constant && input.step(1) == 1)
+        if !self.state.options.winograd || self.state.shares_weights || !is_constant || input.step(1) != 1 {
+            return None;
+        }
+        let (target, (image, plane, _)) = (self.state.target, self.plane(draft.host(), window, input));
+        let sizes = [image.extent, depth, columns];
+        if node.ty.element == ElementType::F32 {
+            return Patch::choose(target, Arithmetic::Float, &plane, sizes, |_| true);
+        }
+        // An instruction that multiplies four bytes leaves too little to gain.
+        let is_in_pairs = target.byte_dot() == ByteDot::Pairs && depth.is_multiple_of(WORD);
+        let largest = LazyCell::new(|| self.largest_sum(node));
+        Patch::choose(target, Arithmetic::Pairs, &plane, sizes, |patch| {
+            is_in_pairs && *largest < 1 << (31 - patch.shift())
+        })
+    }
+
+    /// The greatest magnitude that any input can give to a sum of a convolution of bytes.
+    fn largest_sum(&self, node: &Node) -> i64 {
+        let [low, high] = if self.graph[node.inputs[0]].ty.element.is_signed() { [-128, 127] } else { [0, 255] };
+        let filter = Right::filter(node.inputs[1], self.shape(node.inputs[1]), 1, 1);
+        let extremes =
+            |sign: i64| self.column_totals(&filter, |weight| (sign * weight * low).max(sign * weight * high)).2;
+        [1, -1].into_iter().flat_map(extremes).max().unwrap_or(0)
     }
 
     /// Returns false, having launched nothing, if the draft's epilogue cannot run in a tile.
@@ -38,13 +60,26 @@ impl Lowering<'_, '_> {
         if !draft.formula.suits_tile(target, &output, column) {
             return Ok(false);
         }
-        let rows = patch.images(image.extent, &plane) * patch.block(target, &plane, depth);
-        let tiling = Tiling::choose(target, [rows, column.extent, depth], 0);
-        let place = self.locate(filter).expect("the filter is a constant");
-        let packed = transformed(&self.state.constants[&place.buffer], &place, [depth, column.extent], patch, tiling)?;
-        let storage = Storage::Weights(self.state.library.weights.add(packed.bytes()));
-        let name = self.state.program[place.buffer].name.clone();
-        let weights = draft.stream(self.state.buffer(&name, packed.ty().clone(), storage));
+        let element = self.graph[self.graph[draft.host()].inputs[0]].ty.element;
+        let bytes = element.is_integer().then(|| (ByteProduct::new(target, element), self.fill(&mut draft)));
+        let arithmetic = if bytes.is_some() { Arithmetic::Pairs } else { Arithmetic::Float };
+        let steps = depth / arithmetic.unit();
+        let rows = patch.images(image.extent, &plane) * patch.block(target, &plane, steps);
+        let tiling = Tiling::choose(target, [rows, column.extent, steps], arithmetic.temporaries());
+        let weights = draft.stream(match bytes {
+            Some((product, _)) => {
+                let right = Right::filter(filter, self.shape(filter), 1, 1);
+                self.panels(&right, rows, Arithmetic::Bytes(product), tiling).0.buffer
+            }
+            None => {
+                let place = self.locate(filter).expect("the filter is a constant");
+                let packed =
+                    transformed(&self.state.constants[&place.buffer], &place, [depth, column.extent], patch, tiling)?;
+                let storage = Storage::Weights(self.state.library.weights.add(packed.bytes()));
+                let name = self.state.program[place.buffer].name.clone();
+                self.state.buffer(&name, packed.ty().clone(), storage)
+            }
+        });
         let input = Matrix { buffer: draft.stream(input.buffer), start: input.at(&indices(&[image])), depth_step: 1 };
         self.launch(draft, output, |formula, output| {
             Descriptor::Winograd(Winograd {
@@ -54,6 +89,7 @@ impl Lowering<'_, '_> {
                 depth,
                 patch,
                 input,
+                bytes,
                 weights,
                 tiling,
                 formula,

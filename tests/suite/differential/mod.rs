@@ -39,6 +39,7 @@ const KERNELS: &[&str] = &[
     "softmax",
     "sort",
     "winograd",
+    "winograd_int8",
 ];
 
 type Counts = BTreeMap<String, usize>;

@@ -64,7 +64,7 @@ const RECIPES: &[(&str, usize, Recipe)] = &[
     ("check", 1, |g, x| g.check(x)),
     ("spelled", 1, |g, x| g.spelled(x)),
     ("attention", 2, |g, x| g.attention(x)),
-    ("wide conv", 1, |g, _| g.wide_conv()),
+    ("wide conv", 1, |g, x| g.wide_conv(x)),
     ("quantized", 3, |g, x| g.quantized(x)),
 ];
 
@@ -179,8 +179,12 @@ impl Generator<'_> {
 
     /// A value of this type that is not a constant, if there is one to cut it from.
     fn variable(&self, ty: &TensorType) -> Made {
-        let (b, source) = (self.b, self.any());
-        let count = b.ty(source.value).len();
+        self.cut(self.any(), ty)
+    }
+
+    /// The elements of `source`, repeated or cut to fill this type. Where that cannot be done, a constant.
+    fn cut(&self, source: Item, ty: &TensorType) -> Made {
+        let (b, count) = (self.b, self.b.ty(source.value).len());
         if b.ty(source.value) == *ty {
             return Ok(source);
         }

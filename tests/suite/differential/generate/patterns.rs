@@ -48,14 +48,26 @@ impl Generator<'_> {
     }
 
     /// A convolution that is large enough for Winograd's method.
-    pub fn wide_conv(&self) -> Made {
-        let shape = [1 + self.below(2), self.pick(&[16, 31, 32]), 3 + self.below(6), 3 + self.below(8)];
-        let input = self.variable(&TensorType::new(F32, shape))?;
+    pub fn wide_conv(&self, x: Item) -> Made {
+        let (b, element) = (self.b, self.pick(&[F32, F32, U8, I8]));
+        // For bytes it pays only at larger sizes.
+        let (least, channels, filters) =
+            if element == F32 { (3, [16, 31, 36], [17, 32]) } else { (11, [31, 36, 48], [47, 64]) };
+        let shape = [1 + self.below(2), self.pick(&channels), least + self.below(6), least + self.below(8)];
         let window = [(); 2].map(|()| WindowAxis { padding: [self.below(2), self.below(2)], ..WindowAxis::new(3) });
-        let filter = self.constant(F32, &[self.pick(&[17, 32]), shape[1], 3, 3], 0.03)?.value;
+        let filter = [self.pick(&filters), shape[1], 3, 3];
+        let filled = |value| Ok::<_, Unfit>(self.cut(Item { value, ..x }, &TensorType::new(element, shape))?.value);
+        if element != F32 {
+            let zero = b.scalar(element, self.pick(&[0, 3, 127]))?;
+            let codes = b.quantize(b.cast(self.exact(x).value, F32)?, b.scalar(F32, 1.0 / 64.0)?, zero)?;
+            let input = b.sub(b.cast(filled(codes)?, I32)?, b.cast(zero, I32)?)?;
+            let filter = b.cast(self.constant(I8, &filter, 1.0)?.value, I32)?;
+            return Ok(Item { value: b.conv(input, filter, &window, 1)?, is_exact: true });
+        }
+        let filter = self.constant(F32, &filter, 0.03)?.value;
         // One NaN spreads over a whole patch.
-        let input = self.b.clamp(self.finite(input.value)?, -2, 2)?;
-        Ok(Item { value: self.b.conv(input, filter, &window, 1)?, is_exact: false })
+        let input = b.clamp(self.finite(filled(b.cast(x.value, F32)?)?)?, -2, 2)?;
+        Ok(Item { value: b.conv(input, filter, &window, 1)?, is_exact: false })
     }
 
     /// A layer on bytes: in integers, which is exact, or on what they stand for.

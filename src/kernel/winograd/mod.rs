@@ -1,0 +1,220 @@
+//! Convolution with 3 by 3 taps by Winograd's method, which multiplies 2.25 or 4 times less.
+//!
+//! The output is cut into square *patches*. The input under a patch and the filter are each transformed to a grid of
+//! *points*, at each of which a plain product sums over the channels, and the sums are transformed back. A work item
+//! takes a block of patches through all three steps in scratch memory.
+//!
+//! Bytes are transformed to pairs of `i16`, and give exactly the plain sum.
+
+mod filters;
+mod patch;
+mod transform;
+
+pub(crate) use patch::Patch;
+use transform::Numbers;
+
+use super::accumulators::Arithmetic;
+use super::builder::Builder;
+use super::bytes::{self, ByteProduct, WORD};
+use super::formula::{Formula, Lanes, Output, Point, TermId};
+use super::index::{Index, Var};
+use super::ir::{Reg, SCRATCH, Type, Unary};
+use super::matmul::Matrix;
+use super::plane::{self, Pixel, Plane, Spot};
+use super::product::Product;
+use super::tiling::Tiling;
+use crate::tensor::ElementType::F32;
+
+/// At each point of `image`, `plane` and `column`, the convolution is the subject of `output`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Winograd {
+    pub image: Var,
+    pub plane: Plane,
+    pub column: Var,
+    pub depth: usize,
+    pub patch: Patch,
+    /// The input, with its channels side by side.
+    pub input: Matrix,
+    /// If the input is of bytes: how they are multiplied, and the byte that pads them.
+    pub bytes: Option<(ByteProduct, TermId)>,
+    /// The buffer of the filters: a packed matrix whose rows are the points (for bytes, the taps) and the channels.
+    pub weights: usize,
+    pub tiling: Tiling,
+    pub formula: Formula,
+    pub output: Output,
+}
+
+/// A matrix in scratch memory for each point.
+struct Stack {
+    start: i64,
+    row_step: i64,
+    point_step: i64,
+}
+
+impl Stack {
+    fn new(b: &Builder, points: usize, rows: usize, columns: usize) -> Self {
+        // An odd number of cache lines, so that the rows of a tile spread over the cache.
+        let row_step =
+            if columns.is_multiple_of(128) { columns + 16 } else { columns.next_multiple_of(b.target.lanes()) };
+        Self::dense(b, points, rows, row_step)
+    }
+
+    fn dense(b: &Builder, points: usize, rows: usize, row_step: usize) -> Self {
+        // An odd number of cache lines, so that the points spread over the cache.
+        let point_step = ((rows * row_step).div_ceil(16) | 1) * 16;
+        Self { start: b.scratch(F32, points * point_step), row_step: row_step as i64, point_step: point_step as i64 }
+    }
+
+    fn at(&self, point: &Index, row: &Index) -> Index {
+        point * self.point_step + row * self.row_step + self.start
+    }
+}
+
+impl Winograd {
+    pub(super) fn emit(self, b: &Builder) {
+        let (size, columns, width) =
+            (self.patch.block(b.target, &self.plane, self.steps()), self.column.extent, self.tiling.width());
+        let blocks = self.patch.grid(&self.plane).cut(&[size], 1);
+        let together = self.patch.images(self.image.extent, &self.plane);
+        let groups = self.image.extent / together;
+        let [inputs, sums] =
+            [self.steps(), width.min(columns)].map(|each| Stack::new(b, self.patch.points(), together * size, each));
+        let filters = self.bytes.map(|(product, _)| (product, Stack::dense(b, self.patch.side(), self.steps(), width)));
+        // With too few blocks for the threads, the columns are shared too, and the input is transformed again.
+        let share =
+            if groups * plane::count(&blocks) >= 4 { columns } else { columns.div_ceil(2).next_multiple_of(width) };
+        let item = b.work_grid(&[groups, columns.div_ceil(share), plane::count(&blocks)]);
+        plane::in_block(b, &blocks, &item[2], |block, spot| {
+            let for_each_patch = |body: &dyn Fn(&Point, &Pixel, &Spot)| {
+                b.for_each(together, |image| {
+                    let spot = Spot { rank: &image * block.tiles() as i64, ..spot.clone() };
+                    let point = Point::new(&[self.image], &[&item[0] * together as i64 + image]);
+                    let point = self.formula.hoist(b, &point, &[]);
+                    block.for_each_tile(b, &spot, &|patch, spot| body(&point, &patch[0], spot));
+                });
+            };
+            for_each_patch(&|point, patch, spot| self.transform_input(b, point, patch, spot, &inputs));
+            b.in_piece(&item[1], columns, share, |start, count| {
+                b.for_each_piece(count, width, |first, count| {
+                    let first = first + start.clone();
+                    let multiply = |point: &Index, right: Matrix| {
+                        self.multiply(b, point, together * block.tiles(), [&inputs, &sums], right, (&first, count))
+                    };
+                    match &filters {
+                        None => self.for_each_stored_matrix(b, &first, count, multiply),
+                        Some((product, to)) => self.for_each_made_matrix(b, *product, &first, count, to, multiply),
+                    }
+                    for_each_patch(&|point, patch, spot| {
+                        self.finish(b, &point.moved(self.column, first.clone()), count, patch, spot, &sums);
+                    });
+                });
+            });
+        });
+    }
+
+    fn arithmetic(&self) -> Arithmetic {
+        if self.bytes.is_some() { Arithmetic::Pairs } else { Arithmetic::Float }
+    }
+
+    /// The steps of the sum at a point. Those of bytes take the even channels first, and then the odd ones.
+    fn steps(&self) -> usize {
+        self.depth / self.arithmetic().unit()
+    }
+
+    fn transform_input(&self, b: &Builder, point: &Point, patch: &Pixel, spot: &Spot, to: &Stack) {
+        let (Plane([vertical, horizontal]), side) = (self.patch.grid(&self.plane), self.patch.side());
+        let numbers = if self.bytes.is_some() { Numbers::Pairs } else { Numbers::Floats };
+        // `load` takes the position of a pixel, unless that is in the padding.
+        let transform = |step: Index, lanes: usize, load: &dyn Fn(Option<Index>) -> Reg| {
+            let tap = |y: usize, x: usize| {
+                let pixel = vertical.offset(&spot.corner[0], &(y as i64).into())
+                    + horizontal.offset(&spot.corner[1], &(x as i64).into());
+                let is_inside = patch.taps[0].contains(&y) && patch.taps[1].contains(&x);
+                load(is_inside.then(|| point.locate(&self.input.start) + pixel))
+            };
+            let row = |y: usize| transform::input(b, numbers, &(0..side).map(|x| tap(y, x)).collect::<Vec<_>>());
+            let rows: Vec<Vec<Reg>> = (0..side).map(row).collect();
+            for x in 0..side {
+                let column: Vec<Reg> = rows.iter().map(|row| row[x]).collect();
+                for (y, value) in transform::input(b, numbers, &column).into_iter().enumerate() {
+                    let at = to.at(&((y * side + x) as i64).into(), &spot.rank) + step.clone();
+                    b.store(SCRATCH, self.arithmetic().element(), &at, lanes, value);
+                }
+            }
+        };
+        let floats = |channel: Index, lanes: usize| {
+            transform(channel.clone(), b.lanes(), &|pixel| match pixel {
+                Some(pixel) => b.load(self.input.buffer, F32, &(pixel + channel.clone()), lanes, 1),
+                None => b.value(Type::F32, 0.0),
+            })
+        };
+        let Some((product, fill)) = self.bytes else {
+            return b.vectorized(|| b.for_each_piece(self.depth, b.lanes(), floats));
+        };
+        let words = self.depth / WORD;
+        b.vectorized(|| {
+            let fill = self.formula.emit(b, fill, point, Lanes { axis: self.column, count: 1 }, None);
+            let fill = product.left(b, bytes::repeated(b, fill), 0);
+            b.for_each_piece(words, b.lanes(), |word, lanes| {
+                for part in 0..2 {
+                    let load = |pixel: Index| b.load_words(self.input.buffer, pixel + &word * WORD as i64, lanes);
+                    let step = word.clone() + i64::from(part) * words as i64;
+                    transform(step, lanes, &|pixel| pixel.map_or(fill, |pixel| product.left(b, load(pixel), part)));
+                }
+            });
+        });
+    }
+
+    fn multiply(
+        &self,
+        b: &Builder,
+        point: &Index,
+        rows: usize,
+        [inputs, sums]: [&Stack; 2],
+        right: Matrix,
+        (first, columns): (&Index, usize),
+    ) {
+        let product = Product {
+            arithmetic: self.arithmetic(),
+            left: Matrix { buffer: SCRATCH, start: inputs.at(point, &0.into()), depth_step: 1 },
+            row_step: inputs.row_step,
+            right,
+            sizes: [rows, self.tiling.padded(columns), self.steps()],
+            ahead: self.lookahead(b, point, first, columns),
+        };
+        product.emit(b, self.tiling, |row, column, count, sum| {
+            b.store(SCRATCH, self.arithmetic().element(), &(sums.at(point, &row) + column), count, sum)
+        });
+    }
+
+    fn finish(&self, b: &Builder, point: &Point, columns: usize, patch: &Pixel, spot: &Spot, from: &Stack) {
+        let (size, side) = (self.patch as usize, self.patch.side());
+        let numbers = if self.bytes.is_some() { Numbers::Words } else { Numbers::Floats };
+        // A patch at the far edge has as many outputs as it has windows over the input and its padding.
+        let [height, width] = [0, 1].map(|i| size.min(patch.taps[i].end + self.plane.0[i].window.padding[1] - 2));
+        let corner =
+            (0..2).fold(point.clone(), |point, i| point.moved(self.plane.0[i].axis, &spot.corner[i] * size as i64));
+        let transform = |column: Index, count: usize| {
+            let load = |y: usize, x: usize| {
+                let at = from.at(&((y * side + x) as i64).into(), &spot.rank) + column.clone();
+                let sum = b.load(SCRATCH, self.arithmetic().element(), &at, b.lanes(), 1);
+                if numbers == Numbers::Words { self.patch.weigh(b, [y, x], sum) } else { sum }
+            };
+            let line = |x: usize| transform::sums(b, numbers, &(0..side).map(|y| load(y, x)).collect::<Vec<_>>());
+            let lines: Vec<Vec<Reg>> = (0..side).map(line).collect();
+            for y in 0..height {
+                let row = transform::sums(b, numbers, &lines.iter().map(|line| line[y]).collect::<Vec<_>>());
+                b.independently(row[..width].iter().enumerate(), |(x, &sum)| {
+                    let shift = Unary::ShiftRightSigned(self.patch.shift());
+                    let sum = if numbers == Numbers::Words { b.unary(shift, sum) } else { sum };
+                    let moves = self.plane.0.iter().zip([y, x]);
+                    let pixel =
+                        moves.fold(corner.clone(), |point, (slide, by)| point.moved(slide.axis, (by as i64).into()));
+                    let lanes = Lanes { axis: self.column, count };
+                    self.formula.write(b, &self.output, &pixel.moved(self.column, column.clone()), lanes, Some(sum));
+                });
+            }
+        };
+        b.vectorized(|| b.for_each_piece(columns, b.lanes(), transform));
+    }
+}

@@ -1,0 +1,95 @@
+//! Whether Winograd's method pays, with which patches, and how many of them make a block.
+
+use crate::graph::WindowAxis;
+use crate::kernel::accumulators::Arithmetic;
+use crate::kernel::index::Var;
+use crate::kernel::plane::{Plane, Slide};
+use crate::target::Target;
+
+/// The outputs along one side of a patch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Patch {
+    Two = 2,
+    Four = 4,
+}
+
+/// About the bytes that a core reads from beyond its own cache in a cycle.
+const STREAMED_BYTES: f64 = 7.0;
+/// The patches that a block holds even if they overflow the cache.
+const FEWEST_PATCHES: usize = 16;
+/// About the cycles that it takes to transform a vector of filters for one point, and to store it.
+const FILTER_CYCLES: f64 = 5.0;
+
+impl Patch {
+    /// Which of the `allowed` patches makes a convolution over `plane` clearly faster, if any does.
+    pub fn choose(
+        target: &Target,
+        arithmetic: Arithmetic,
+        plane: &Plane,
+        [images, depth, columns]: [usize; 3],
+        allowed: impl Fn(Self) -> bool,
+    ) -> Option<Self> {
+        let suits = |slide: &Slide| {
+            let WindowAxis { size, stride, dilation, padding } = slide.window;
+            (size, stride, dilation) == (3, 1, 1) && padding[0].max(padding[1]) <= 1
+        };
+        // With few channels the rounding errors of the transforms do not average out.
+        if !plane.0.iter().all(suits) || depth.min(columns) < 16 || target.lanes() == 1 {
+            return None;
+        }
+        let vectors = |channels: usize| channels.div_ceil(target.lanes()) as f64;
+        // A product of pairs does the work of two multiply-adds, and takes two instructions.
+        let cycles = |rows: usize, matrices: usize| {
+            let (products, bytes) =
+                ((matrices * depth) as f64 * vectors(columns), (4 * matrices * depth * columns) as f64);
+            let is_streamed = arithmetic == Arithmetic::Float && bytes > target.cache_size() as f64;
+            (products * rows as f64 / 2.0).hypot(if is_streamed { bytes / STREAMED_BYTES } else { 0.0 })
+        };
+        let cost = |patch: Self| {
+            let (patches, together) = (patch.grid(plane).pixels(), patch.images(images, plane));
+            let blocks = patches.div_ceil(patch.block(target, plane, depth / arithmetic.unit()));
+            let filters = if arithmetic == Arithmetic::Float { 0 } else { blocks * patch.points() * depth / 2 };
+            (1.15 * cycles(together * patches, patch.points()) + FILTER_CYCLES * filters as f64 * vectors(columns))
+                / together as f64
+                + 3.0 * (patches * patch.points()) as f64 * (vectors(depth) + vectors(columns))
+        };
+        let patches =
+            [Self::Two, Self::Four].into_iter().filter(|&patch| cost(patch) < 0.8 * cycles(plane.pixels(), 9));
+        patches.filter(|&patch| allowed(patch)).min_by(|&a, &b| cost(a).total_cmp(&cost(b)))
+    }
+
+    pub(super) fn side(self) -> usize {
+        self as usize + 2
+    }
+
+    pub fn points(self) -> usize {
+        self.side() * self.side()
+    }
+
+    /// The plane whose pixels are the patches of `plane`, and whose taps are the inputs under them.
+    pub(super) fn grid(self, plane: &Plane) -> Plane {
+        Plane(plane.0.map(|slide| Slide {
+            axis: Var { extent: slide.axis.extent.div_ceil(self as usize), ..slide.axis },
+            window: WindowAxis { size: self.side(), stride: self as usize, ..slide.window },
+            ..slide
+        }))
+    }
+
+    /// The patches in a block: whole rows of them if that leaves room in the cache for their transformed inputs,
+    /// each of which is `depth` words.
+    pub fn block(self, target: &Target, plane: &Plane, depth: usize) -> usize {
+        let (grid, room) = (self.grid(plane), target.cache_size() / 3 / (4 * self.points() * depth));
+        let (most, width, height) = (room.clamp(FEWEST_PATCHES, 64), grid.width(), grid.pixels() / grid.width());
+        if width > most { most } else { height.div_ceil(height.div_ceil(most / width)) * width }
+    }
+
+    /// How many of the `images` share a block, and with it one pass over the weights.
+    pub fn images(self, images: usize, plane: &Plane) -> usize {
+        let most = if self.grid(plane).pixels() <= FEWEST_PATCHES {
+            2 * FEWEST_PATCHES / self.grid(plane).pixels()
+        } else {
+            1
+        };
+        (1..=most).rfind(|&count| images.is_multiple_of(count)).unwrap_or(1)
+    }
+}

@@ -6,6 +6,7 @@ use super::builder::Builder;
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::index::{Index, Var};
 use super::ir::{SCRATCH, Type};
+use super::lookahead;
 use super::matmul::Matrix;
 use super::product::Product;
 use super::rows::Row;
@@ -95,6 +96,7 @@ impl Attention {
         let point = self.formula.hoist(b, &block.point.moved(self.query, row.clone()), &[self.key]);
         let factor = row.clone() + block.factors;
         b.vectorized(|| {
+            self.fetch(b, block, row);
             let score = |at: Index, count| {
                 let (product, lanes) = (line.load(b, &at, count), Lanes { axis: self.key, count });
                 self.formula.emit(b, self.score, &point.moved(self.key, at), lanes, Some(product))
@@ -110,6 +112,26 @@ impl Attention {
                 b.for_each(line.length, |at| clear(&(line.start.clone() + at)));
             });
         }
+    }
+
+    /// A head is a few cache lines of each row of its tensors, which the hardware does not foresee. So in
+    /// self-attention each query fetches the place of its result, and its share of the next head.
+    fn fetch(&self, b: &Builder, block: &Block, row: &Index) {
+        let (length, features) = (self.key.extent, self.feature.extent);
+        let is_dense = self.queries.depth_step == 1 && self.keys.depth_step == length as i64;
+        let fits = 4 * length * (2 * self.depth + features) <= b.target.cache_size() / 2;
+        let head = self.batch.iter().rfind(|axis| axis.extent > 1);
+        let Some(&head) = head.filter(|_| self.query.extent == length && is_dense && fits) else { return };
+        let (next, share) = (block.point.moved(head, 1.into()), block.first.clone() + row.clone());
+        for (matrix, step, count) in [
+            (&self.queries, self.query_step, self.depth),
+            (&self.keys, self.depth as i64, self.depth),
+            (&self.values, self.values.depth_step, features),
+        ] {
+            lookahead::fetch(b, matrix.buffer, F32, &(next.locate(&matrix.start) + &share * step), count);
+        }
+        let result = block.point.moved(self.query, row.clone()).moved(self.feature, 0.into());
+        self.formula.fetch(b, &self.output, &result, Lanes { axis: self.feature, count: features });
     }
 
     fn multiply_values(&self, b: &Builder, block: &Block) {

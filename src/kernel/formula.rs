@@ -3,6 +3,7 @@
 use super::builder::Builder;
 use super::index::{Index, Var};
 use super::ir::{Reg, Type};
+use super::lookahead;
 use super::scalar::Operand;
 use crate::graph::ScalarOp;
 use crate::target::Target;
@@ -195,6 +196,17 @@ impl Formula {
             b.refuse_tile();
         }
         b.store_element(0, element, &point.locate(&output.position), (lanes.count, step.unwrap_or(1)), value);
+    }
+
+    /// Prefetches where these lanes of `output`, which suits a tile, will go, and what they read of tensors that are
+    /// as large, such as a residual.
+    pub(super) fn fetch(&self, b: &Builder, output: &Output, point: &Point, lanes: Lanes) {
+        let (axes, written) = (output.position.variables(), (0, self.element(output.value), &output.position));
+        for (buffer, element, index) in self.loads().filter(|&load| load != written).chain([written]) {
+            if index.variables() == axes && index.stride(lanes.axis) == Some(1) {
+                lookahead::fetch(b, buffer, element, &point.locate(index), lanes.count);
+            }
+        }
     }
 
     /// For each term up to `value`, whether `value` is computed from it.

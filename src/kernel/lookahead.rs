@@ -1,9 +1,15 @@
-//! Memory that is prefetched while a sum runs, a little in each of its steps.
+//! Memory that is prefetched, at once or a little in each step of a sum. An address may lie outside its buffer.
 
 use super::builder::Builder;
 use super::index::Index;
+use crate::tensor::ElementType;
 
 const CACHE_LINE: usize = 64;
+
+/// Fetches `count` elements that lie side by side, from the one at `position` on.
+pub(super) fn fetch(b: &Builder, buffer: usize, element: ElementType, position: &Index, count: usize) {
+    Lookahead { buffer, start: position * element.size() as i64, step: element.size() }.fetch(b, &0.into(), count);
+}
 
 /// `step` bytes for each step of the sum, from the byte `start` on.
 pub(super) struct Lookahead {

@@ -82,15 +82,11 @@ impl Matmul {
             let (panel, point) = (self.panel(&point, &first, count), point.moved(self.column, first));
             plane::in_block(b, &blocks, block, |block, spot| {
                 block.for_each_tile(b, spot, &|pixels, spot| {
-                    let lookahead = self.lookahead(b, &panel, &spot.rank, block.tiles());
+                    let weights = self.next_panel(b, &panel, &spot.rank, block.tiles());
+                    let ahead: Vec<_> = weights.into_iter().chain(self.next_rows(b, &point, pixels, spot)).collect();
                     b.vectorized(|| {
-                        self.finish(
-                            b,
-                            &point,
-                            &self.sums(b, &point, &panel, pixels, spot, lookahead.as_ref()),
-                            pixels,
-                            spot,
-                        )
+                        self.fetch_results(b, &point, pixels, spot, count);
+                        self.finish(b, &point, &self.sums(b, &point, &panel, pixels, spot, &ahead), pixels, spot)
                     });
                 });
             });
@@ -116,8 +112,7 @@ impl Matmul {
             let (panel, spot) =
                 (self.panel(&point, &first, columns), Spot { corner: [top.clone(), x.clone()], ..Spot::default() });
             b.vectorized(|| {
-                for sum in source.sums(b, &point, &panel, &source.plane.inner_pixels(pixels), &spot, None).by_column(b)
-                {
+                for sum in source.sums(b, &point, &panel, &source.plane.inner_pixels(pixels), &spot, &[]).by_column(b) {
                     b.store(SCRATCH, element, &(kept + sum.row as i64 * line + sum.column).into(), b.lanes(), sum.reg);
                 }
             });
@@ -163,6 +158,11 @@ impl Matmul {
         Self { left, plane, ..self.clone() }
     }
 
+    /// The rows of the result, over the whole batch.
+    fn rows(&self) -> usize {
+        self.batch.iter().map(|axis| axis.extent).product::<usize>() * self.plane.pixels()
+    }
+
     /// The rows of a panel.
     fn total_depth(&self) -> i64 {
         (self.plane.taps() * self.depth / self.arithmetic.unit()) as i64
@@ -182,12 +182,36 @@ impl Matmul {
 
     /// Weights come from main memory, in bursts that the hardware cannot foresee: the first tile to use a panel would
     /// wait for all of it. So each of a block's tiles fetches its share of the next panel.
-    fn lookahead(&self, b: &Builder, panel: &Panel, rank: &Index, tiles: usize) -> Option<Lookahead> {
+    fn next_panel(&self, b: &Builder, panel: &Panel, rank: &Index, tiles: usize) -> Option<Lookahead> {
         let is_large = 4 * self.total_depth() as usize * self.column.extent > b.target.cache_size() / 2;
         let next = &(panel.right.start.clone() + self.total_depth() * panel.right.depth_step) * 4;
         let whole = Lookahead { buffer: panel.right.buffer, start: next, step: 4 * panel.readable };
         (self.panels != Panels::InPlace && is_large && tiles > 1)
             .then(|| whole.share(rank, tiles, self.total_depth() as usize))
+    }
+
+    /// The next tile's part of a left side that has outgrown the cache, if that is one stretch of floats. The hardware
+    /// would take its rows for as many short streams.
+    fn next_rows(&self, b: &Builder, point: &Point, pixels: &[Pixel], spot: &Spot) -> Option<Lookahead> {
+        let (Plane([vertical, horizontal]), tap) = (&self.plane, Index::default());
+        let is_dense =
+            self.left.depth_step == 1 && horizontal.step * horizontal.window.stride as i64 == self.depth as i64;
+        let is_large = 4 * self.rows() * self.depth > b.target.cache_size() / 2;
+        (self.arithmetic == Arithmetic::Float && self.plane.taps() == 1 && is_dense && is_large).then(|| {
+            let corner = vertical.offset(&spot.corner[0], &tap) + horizontal.offset(&spot.corner[1], &tap);
+            let next = point.locate(&self.left.start) + corner + (pixels.len() * self.depth) as i64;
+            Lookahead { buffer: self.left.buffer, start: &next * 4, step: 4 * pixels.len() }
+        })
+    }
+
+    /// If the output has outgrown the cache, the lines that a tile's epilogue needs arrive while its sum runs.
+    fn fetch_results(&self, b: &Builder, point: &Point, pixels: &[Pixel], spot: &Spot, count: usize) {
+        if self.formula.element(self.output.value).size() * self.rows() * self.column.extent > b.target.cache_size() {
+            for pixel in pixels {
+                let lanes = Lanes { axis: self.column, count };
+                self.formula.fetch(b, &self.output, &self.plane.place(point, spot, pixel), lanes);
+            }
+        }
     }
 
     fn finish(&self, b: &Builder, point: &Point, sums: &Accumulators, pixels: &[Pixel], spot: &Spot) {
@@ -204,7 +228,7 @@ impl Matmul {
         panel: &Panel,
         pixels: &[Pixel],
         spot: &Spot,
-        ahead: Option<&Lookahead>,
+        ahead: &[Lookahead],
     ) -> Accumulators {
         let Plane([vertical, horizontal]) = &self.plane;
         let (sums, unit) = (Accumulators::new(b, self.arithmetic, pixels.len(), panel.columns), self.arithmetic.unit());
@@ -237,7 +261,7 @@ impl Matmul {
                             &y * (horizontal.window.size * self.depth / unit) as i64 + &x * (self.depth / unit) as i64;
                         let unroll = self.arithmetic.unroll(b.target, inside.len() == pixels.len());
                         b.for_each_piece(joined * self.depth / unit, unroll, |k, steps| {
-                            if let Some(ahead) = ahead {
+                            for ahead in ahead {
                                 ahead.fetch(b, &(first.clone() + k.clone()), steps);
                             }
                             for k in (0..steps as i64).map(|step| k.clone() + step) {

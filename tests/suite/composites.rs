@@ -167,7 +167,7 @@ fn each_spelling_of_attention_is_found_at_awkward_sizes() {
             Ok(vec![f.matmul(f.softmax(merged(f.add(scores, bias)?)?, 2)?, merged(values)?)?])
         },
     ];
-    for sizes in [[2, 17, 3, 5], [37, 71, 9, 33], [300, 5, 4, 16]] {
+    for sizes in [[2, 17, 3, 5], [19, 19, 17, 18], [37, 71, 9, 33], [300, 5, 4, 16]] {
         assert_eq!(spellings.map(|rest| attention_is_found(sizes, rest)), [true; 5], "{sizes:?}");
     }
     for sizes in [[1, 40, 16, 16], [3, 1, 1, 1]] {

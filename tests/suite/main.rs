@@ -20,6 +20,7 @@ mod math;
 mod object;
 mod optimizer;
 mod planner;
+mod prefetch;
 mod pytorch;
 mod quantizer;
 mod runtime;

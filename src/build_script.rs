@@ -150,10 +150,14 @@ mod tests {
         let model = folder.path().join("libcastnet_read.a");
         std::fs::write(&model, include_bytes!("../examples/digits/digits.onnx")).unwrap();
         std::fs::write(folder.path().join("mine.rs"), "// Mine.").unwrap();
-        for batch in [1, 2] {
-            let options = ImportOptions { dims: [("batch".to_owned(), vec![batch])].into(), ..Default::default() };
-            let module = import(&model, &options).unwrap();
-            let compiled = crate::compile(&module, &crate::CompileOptions::new(Target::host().unwrap())).unwrap();
+        let options = ImportOptions { dims: [("batch".to_owned(), vec![1])].into(), ..Default::default() };
+        import(&model, &options).unwrap();
+        let streams: [&[u8]; 2] =
+            [include_bytes!("../tests/fixtures/v1/x86_64.cnb"), include_bytes!("../tests/fixtures/v1/aarch64.cnb")];
+        for stream in streams {
+            // SAFETY: the image is never run.
+            let image = unsafe { crate::stub::Image::from_stream(stream) }.unwrap();
+            let compiled = Compiled::from_image(image).unwrap();
             write_files(&compiled, "digits", folder.path()).unwrap();
             for name in ["read", "mine"] {
                 assert!(write_files(&compiled, name, folder.path()).unwrap_err().to_string().contains("would replace"));

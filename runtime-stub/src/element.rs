@@ -27,6 +27,7 @@ macro_rules! element_types {
             }
 
             /// The bits that carry an element's value.
+            #[inline]
             pub const fn bits(self) -> u32 {
                 match self {
                     $(Self::$variant => $bits,)*
@@ -99,11 +100,13 @@ element_types! {
 
 impl ElementType {
     /// Whether this is a floating-point type.
+    #[inline]
     pub const fn is_float(self) -> bool {
         !self.is_integer() && !matches!(self, Self::Bool)
     }
 
     /// Whether this is a signed integer type.
+    #[inline]
     pub const fn is_signed(self) -> bool {
         matches!(self, Self::I2 | Self::I4 | Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
@@ -114,6 +117,7 @@ impl ElementType {
     }
 
     /// The bytes that one element takes, which is also its alignment.
+    #[inline]
     pub const fn size(self) -> usize {
         self.bits().div_ceil(8) as usize
     }

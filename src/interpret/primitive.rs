@@ -70,12 +70,17 @@ pub(super) fn view(view: &View, x: &Tensor, fill: Option<&Tensor>) -> Result<Ten
     Ok(result)
 }
 
+/// The `values`, of which there is one for each element of `ty`.
+fn collected<T>(ty: &TensorType, values: impl Iterator<Item = T>) -> Result<Vec<T>> {
+    let mut all = Vec::new();
+    all.try_reserve_exact(ty.len()).map_err(|_| TensorError::TooLarge(ty.clone()))?;
+    all.extend(values);
+    Ok(all)
+}
+
 /// One running total for each element of `ty`.
 fn totals(ty: &TensorType, start: impl Fn(usize) -> Scalar) -> Result<Vec<Scalar>> {
-    let mut totals = Vec::new();
-    totals.try_reserve_exact(ty.len()).map_err(|_| TensorError::TooLarge(ty.clone()))?;
-    totals.extend((0..ty.len()).map(start));
-    Ok(totals)
+    collected(ty, (0..ty.len()).map(start))
 }
 
 pub(super) fn unview(view: &View, ty: TensorType, x: &Tensor) -> Result<Tensor> {
@@ -111,29 +116,42 @@ pub(super) fn reduce(op: ReduceOp, axes: &[usize], ty: TensorType, x: &Tensor) -
 }
 
 pub(super) fn dot(ty: TensorType, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let [rows, columns] = [ty.shape[ty.rank() - 2], ty.shape[ty.rank() - 1]];
     let depth = a.shape()[ty.rank() - 1];
-    // Rows are counted through all the matrices of the batch.
-    let right_row = |row: usize, k: usize| (row / rows * depth + k) * columns;
     if let (Some(a), Some(b)) = (a.as_slice::<f32>(), b.as_slice::<f32>()) {
-        // Whole rows at a time: this loop is nearly all the work of a real model.
-        let mut sums = vec![0.0; columns];
-        return Tensor::from_fn(ty, |i| {
-            if i % columns == 0 {
-                sums.fill(0.0);
-                for (k, &left) in a[i / columns * depth..][..depth].iter().enumerate() {
-                    let right = &b[right_row(i / columns, k)..][..columns];
-                    sums.iter_mut().zip(right).for_each(|(sum, &right)| *sum += f64::from(left) * f64::from(right));
-                }
-            }
-            Scalar::Float(sums[i % columns])
-        });
+        return dot_by_rows(ty, depth, a, b, |sum: f64, x, y| sum + f64::from(x) * f64::from(y));
     }
-    let (zero, a, b) = (ReduceOp::Sum.identity(ty.element), a.reader(), b.reader());
+    if ty.element.is_float() {
+        let [a, b] = [a, b].map(|x| collected(x.ty(), x.scalars().map(Scalar::to_f64)));
+        return dot_by_rows(ty, depth, &a?, &b?, |sum: f64, x, y| sum + x * y);
+    }
+    // No type keeps more of a sum than its low 64 bits.
+    let low_bits = |x: Scalar| if let Scalar::Int(x) = x { x as i64 } else { x.to_i64() };
+    let [a, b] = [a, b].map(|x| collected(x.ty(), x.scalars().map(low_bits)));
+    dot_by_rows(ty, depth, &a?, &b?, |sum: i64, x, y| sum.wrapping_add(x.wrapping_mul(y)))
+}
+
+/// Whole rows at a time: this loop is nearly all the work of a real model.
+fn dot_by_rows<T: Copy, S: Copy + Default + Into<Scalar>>(
+    ty: TensorType,
+    depth: usize,
+    a: &[T],
+    b: &[T],
+    mul_add: impl Fn(S, T, T) -> S,
+) -> Result<Tensor> {
+    let rows = ty.shape[ty.rank() - 2];
+    let columns = ty.shape[ty.rank() - 1];
+    let mut sums = vec![S::default(); columns];
     Tensor::from_fn(ty, |i| {
-        let (row, column) = (i / columns, i % columns);
-        let products = (0..depth).map(|k| binary(ScalarOp::Mul, a(row * depth + k), b(right_row(row, k) + column)));
-        products.fold(zero, |sum, product| binary(ScalarOp::Add, sum, product))
+        if i % columns == 0 {
+            // Rows are counted through all the matrices of the batch.
+            let row = i / columns;
+            sums.fill(S::default());
+            for (k, &left) in a[row * depth..][..depth].iter().enumerate() {
+                let right = &b[(row / rows * depth + k) * columns..][..columns];
+                sums.iter_mut().zip(right).for_each(|(sum, &right)| *sum = mul_add(*sum, left, right));
+            }
+        }
+        sums[i % columns].into()
     })
 }
 

@@ -110,25 +110,25 @@ impl Rehearsal<'_> {
 
 #[cfg(test)]
 mod tests {
-    use crate::graph::{Iteration, Module, Result};
-    use crate::program::{Library, LowerOptions, Program, Storage, legalize, lower};
-    use crate::{ElementType, Target, TensorType};
+    use super::*;
+    use crate::program::{Buffer, KernelId};
+    use crate::{ElementType, TensorType};
 
     /// A loop whose body reads a value from before it, and then needs buffers of its own.
     fn program() -> Program {
-        let mut module = Module::new();
-        let mut f = module.function("main");
-        let x = f.input("x", TensorType::new(ElementType::F32, [8, 8])).unwrap();
-        let (before, yes) = (f.matmul(x, x).unwrap(), f.scalar(ElementType::Bool, true).unwrap());
-        let results = f.repeat(3, yes, &[x], |_, carried| -> Result<_> {
-            let next = (0..3).try_fold(f.matmul(carried[0], before)?, |y, _| f.matmul(y, x))?;
-            Ok(Iteration { proceed: yes, carried: vec![next], stacked: Vec::new() })
-        });
-        f.output("y", results.unwrap()[0]).unwrap();
-        f.finish().unwrap();
-        let (function, target) = (&module.functions()[0], Target::host().unwrap());
-        let (graph, options) = (legalize(&function.graph, &target).unwrap(), LowerOptions { winograd: true });
-        lower(&module, function, &graph, &target, options, &mut Library::new(&module)).unwrap()
+        let buffer = |storage| Buffer { name: String::new(), ty: TensorType::new(ElementType::F32, [8, 8]), storage };
+        let launch = |buffers: &[usize]| {
+            let buffers = buffers.iter().copied().map(BufferId).collect();
+            Step::Launch(Launch { number: 0, kernel: KernelId(0), buffers, scratch: None, overwritable: Vec::new() })
+        };
+        let [x, before, proceed, counter, carried] = [0, 1, 2, 3, 4];
+        let body = [&[5, carried, before][..], &[6, 5, x], &[7, 6, x], &[carried, 7, x]].map(launch).into();
+        let mut steps: Vec<Step> = [before, proceed, counter, carried].map(|id| launch(&[id, x])).into();
+        steps.push(Step::Loop { proceed: (BufferId(proceed), 0), counter: (BufferId(counter), 0), limit: 3, body });
+        let buffers = [Storage::Io(0)].into_iter().chain([Storage::Unplaced; 7]).map(buffer).collect();
+        let mut program = Program { buffers, steps, ..Program::default() };
+        program.plan();
+        program
     }
 
     #[test]

@@ -36,6 +36,7 @@ macro_rules! elements {
         }
 
         impl From<$rust> for Scalar {
+            #[inline]
             fn from(value: $rust) -> Self {
                 Self::$kind(value.into())
             }

@@ -54,7 +54,7 @@ impl Builder {
             Operand::Number(_) => None,
         });
         let Some(element) = first_value else {
-            return Err(super::GraphError::new(format!("{op:?} needs a value to take its element type from")));
+            return Err(super::GraphError::Invalid(format!("{op:?} needs a value to take its element type from")));
         };
         let values = operands.iter().map(|&operand| self.operand(operand, element)).collect::<Result<Vec<_>>>()?;
         let values = self.broadcast_together(&values)?;

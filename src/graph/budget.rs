@@ -140,6 +140,7 @@ impl Ledger {
         let unit = resource.unit();
         ensure!(
             has_room,
+            Limit,
             "the model asks for far more than its file holds: in all it passes the limit of {} {unit}",
             self.limit(resource)
         );

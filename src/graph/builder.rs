@@ -108,7 +108,7 @@ impl Builder {
         if let Some(&value) = self.state.borrow().known.get(&key) {
             return Ok(value);
         }
-        ensure!(count < MAX_NODES, "the graph passes the limit of {MAX_NODES} operations");
+        ensure!(count < MAX_NODES, Limit, "the graph passes the limit of {MAX_NODES} operations");
         let ty = infer(&self.graph(), &key.0, inputs)?;
         if let Some(value) = self.moved_unrounded(&key.0, inputs, ty.element)? {
             return Ok(value);

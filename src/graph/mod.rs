@@ -12,6 +12,7 @@ mod budget;
 mod builder;
 mod composite;
 mod control;
+mod error;
 mod indexing;
 mod module;
 mod movement;
@@ -35,6 +36,8 @@ pub use arithmetic::Operand;
 pub(crate) use budget::{Budget, Holdings, Resource};
 pub use builder::Builder;
 pub use control::Iteration;
+pub use error::GraphError;
+pub(crate) use error::{Result, bail, ensure};
 pub use module::{Constant, Function, FunctionBuilder, Module, Placeholder, PlaceholderInfo};
 pub(crate) use op::{Attention, Border, Literal, Loop, NanWeights, Op};
 pub use op::{Normalization, Order, ReduceOp, ScalarOp, WindowAxis};
@@ -44,7 +47,7 @@ pub(crate) use transposed::Spread;
 pub(crate) use typing::MAX_RANK;
 pub use view::{Affine, View};
 
-use crate::tensor::{Tensor, TensorError, TensorType};
+use crate::tensor::{Tensor, TensorType};
 
 /// The result of a node. It belongs to the builder that returned it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -124,33 +127,3 @@ impl std::ops::Index<Value> for Graph {
         &self.nodes[value.index()]
     }
 }
-
-/// An operation that does not fit its operands, or a graph that breaks a rule.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct GraphError(String);
-
-impl GraphError {
-    pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
-    }
-}
-
-impl From<TensorError> for GraphError {
-    fn from(error: TensorError) -> Self {
-        Self(error.to_string())
-    }
-}
-
-pub(crate) type Result<T, E = GraphError> = std::result::Result<T, E>;
-
-/// Returns a [`GraphError`] with a formatted message unless the condition holds.
-macro_rules! ensure {
-    ($condition:expr, $($message:tt)+) => {{
-        let holds: bool = $condition;
-        if !holds {
-            return Err($crate::graph::GraphError::new(format!($($message)+)).into());
-        }
-    }};
-}
-pub(crate) use ensure;

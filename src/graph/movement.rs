@@ -125,7 +125,7 @@ impl Builder {
         let mut view = View::identity(&ty.shape);
         for (axis, &[before, after]) in padding.iter().enumerate() {
             let extent = usize::try_from(ty.shape[axis] as i128 + i128::from(before) + i128::from(after));
-            view.shape[axis] = extent.map_err(|_| GraphError::new(format!("cannot pad {ty} by {padding:?}")))?;
+            view.shape[axis] = extent.map_err(|_| GraphError::Invalid(format!("cannot pad {ty} by {padding:?}")))?;
             view.coordinates[axis].offset = before.saturating_neg();
         }
         self.view_or(x, view, fill)

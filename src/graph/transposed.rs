@@ -114,12 +114,16 @@ impl Builder {
         }
 
         let is_moderate = |spread: &Spread| spread.window.size.min(spread.window.stride) <= MAX_PHASES;
-        ensure!(spreads.iter().all(is_moderate), "its strides pass the limit of {MAX_PHASES} phases along an axis");
+        ensure!(
+            spreads.iter().all(is_moderate),
+            Limit,
+            "its strides pass the limit of {MAX_PHASES} phases along an axis"
+        );
         let phases = spreads.iter().map(|spread| spread.window.stride).fold(1, usize::saturating_mul);
         let longest_run = if groups > 1 && phases <= MAX_SEPARATE_PHASES { 1 } else { usize::MAX };
         let axes: Vec<Axis> = spreads.iter().map(|&spread| Axis::new(spread, longest_run)).collect();
         let convolutions = axes.iter().map(|axis| axis.runs.len()).fold(1, usize::saturating_mul);
-        ensure!(convolutions <= MAX_CONVOLUTIONS, "its strides and dilations make too many distinct phases");
+        ensure!(convolutions <= MAX_CONVOLUTIONS, Limit, "its strides and dilations make too many distinct phases");
         let mut whole = shape[..2].to_vec();
         whole.extend(axes.iter().map(|axis| axis.blocks.len() * axis.window.stride));
         let y = b.reshape(Transposed { b, x, filter, groups, border, axes }.interleaved(&[])?, &whole)?;

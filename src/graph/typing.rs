@@ -14,9 +14,9 @@ pub(super) fn is_computable(element: ElementType) -> bool {
 }
 
 pub(super) fn check_limits(ty: &TensorType) -> Result<()> {
-    ensure!(ty.rank() <= MAX_RANK, "a tensor of rank {} exceeds the limit of {MAX_RANK} axes", ty.rank());
+    ensure!(ty.rank() <= MAX_RANK, Limit, "a tensor of rank {} exceeds the limit of {MAX_RANK} axes", ty.rank());
     let elements = ty.shape.iter().fold(1usize, |count, &extent| count.saturating_mul(extent.max(1)));
-    ensure!(elements <= MAX_ELEMENTS, "{ty} is too large: the limit is {MAX_ELEMENTS} elements");
+    ensure!(elements <= MAX_ELEMENTS, Limit, "{ty} is too large: the limit is {MAX_ELEMENTS} elements");
     Ok(())
 }
 
@@ -119,7 +119,7 @@ pub(super) fn infer(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<TensorTy
             map(ScalarOp::Select, &[kept, &map(ScalarOp::Add, &[&scores, bias])?, fill])?;
             dot(&map(ScalarOp::Exp, &[&scores])?, values)?
         }
-        _ => return Err(GraphError::new(format!("{} cannot take {} operands", op.name(), operands.len()))),
+        _ => return Err(GraphError::Invalid(format!("{} cannot take {} operands", op.name(), operands.len()))),
     };
     check_limits(&ty)?;
     Ok(ty)
@@ -167,7 +167,11 @@ fn check_view(view: &View, element: ElementType, source: &[usize]) -> Result<()>
     for coordinate in &view.coordinates {
         ensure!(coordinate.steps.len() == view.shape.len(), "a view needs one step for each axis of {:?}", view.shape);
         let (low, high) = coordinate.range(&view.shape);
-        ensure!(high.max(-low) <= MAX_ELEMENTS as i128, "a view reaches beyond the limit of {MAX_ELEMENTS} elements");
+        ensure!(
+            high.max(-low) <= MAX_ELEMENTS as i128,
+            Limit,
+            "a view reaches beyond the limit of {MAX_ELEMENTS} elements"
+        );
     }
     Ok(())
 }
@@ -204,7 +208,7 @@ fn dot(a: &TensorType, b: &TensorType) -> Result<TensorType> {
         {
             Ok(TensorType::new(element, [batch, &[*m, *n]].concat()))
         }
-        _ => Err(GraphError::new(format!("cannot multiply the matrices {a} and {b}"))),
+        _ => Err(GraphError::Invalid(format!("cannot multiply the matrices {a} and {b}"))),
     }
 }
 
@@ -256,7 +260,7 @@ fn result(producer: &Op, position: usize) -> Result<TensorType> {
         }),
         _ => None,
     };
-    ty.ok_or_else(|| GraphError::new(format!("{} has no result {position}", producer.name())))
+    ty.ok_or_else(|| GraphError::Invalid(format!("{} has no result {position}", producer.name())))
 }
 
 /// `x` with each spatial axis replaced by the positions of the window.
@@ -270,7 +274,7 @@ fn slide(window: &[WindowAxis], x: &TensorType) -> Result<TensorType> {
             "a window's size, stride and dilation must not be 0"
         );
         let largest = axis.span().max(axis.stride).max(axis.dilation).max(before).max(after);
-        ensure!(largest <= MAX_ELEMENTS, "a window exceeds the limit of {MAX_ELEMENTS} elements");
+        ensure!(largest <= MAX_ELEMENTS, Limit, "a window exceeds the limit of {MAX_ELEMENTS} elements");
         *extent = axis.output_extent(*extent);
     }
     Ok(ty)

@@ -7,12 +7,12 @@
 //! - every region is itself such a graph.
 
 use super::typing::{check_limits, infer};
-use super::{Graph, GraphError, Node, Op, Result, Value, ensure};
+use super::{Graph, Node, Op, Result, Value, ensure};
 
 impl Graph {
     pub(crate) fn verify(&self) -> Result<()> {
         for (value, node) in self.nodes() {
-            self.verify_node(value, node).map_err(|error| GraphError::new(format!("at {value}: {error}")))?;
+            self.verify_node(value, node).map_err(|error| error.within(format!("at {value}")))?;
         }
         let mut listed = self.parameters.clone();
         listed.sort_unstable();

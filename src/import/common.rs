@@ -33,7 +33,12 @@ pub(super) fn reserve_table(b: &Builder, entries: usize, bytes_each: usize) -> R
 /// The numbers that the constant input `name` lists.
 pub(super) fn listed(b: &Builder, name: &str, tensor: &Tensor) -> Result<Vec<i64>> {
     ensure!(tensor.element().is_integer(), "its input {name:?} must hold integers, not {}", tensor.ty());
-    ensure!(tensor.len() <= MAX_LISTED, "its input {name:?} passes the limit of {MAX_LISTED} numbers: {}", tensor.ty());
+    ensure!(
+        tensor.len() <= MAX_LISTED,
+        Limit,
+        "its input {name:?} passes the limit of {MAX_LISTED} numbers: {}",
+        tensor.ty()
+    );
     b.budget.spend_on_node(tensor.len())?;
     Ok(tensor.scalars().map(Scalar::to_i64).collect())
 }

@@ -6,23 +6,14 @@ use super::ImportError;
 use crate::graph::{GraphError, Result};
 use crate::tensor::proto::ProtoError;
 
-/// Returns a [`GraphError`] with a formatted message. Operators fail with the builder's error type, so that they can
-/// return its results as they are.
-macro_rules! bail {
-    ($($message:tt)+) => {
-        return Err($crate::graph::GraphError::new(format!($($message)+)))
-    };
-}
-pub(super) use bail;
-
 /// Says what an error is about.
 pub(super) trait About<T> {
     fn about(self, subject: impl FnOnce() -> String) -> Result<T>;
 }
 
-impl<T, E: std::fmt::Display> About<T> for Result<T, E> {
+impl<T, E: Into<GraphError>> About<T> for Result<T, E> {
     fn about(self, subject: impl FnOnce() -> String) -> Result<T> {
-        self.map_err(|error| GraphError::new(format!("{}: {error}", subject())))
+        self.map_err(|error| error.into().within(subject()))
     }
 }
 
@@ -33,22 +24,45 @@ pub(super) fn not_constant(name: &str, inputs: &[&str]) -> GraphError {
         [] => "comes from a branch or a loop".to_owned(),
         _ => format!("depends on the data of a run-time input: fix that with {}", flags.join(" ")),
     };
-    GraphError::new(format!("its input {name:?} must be known at compile time, but {cause}"))
+    GraphError::NotConstant(format!("its input {name:?} must be known at compile time, but {cause}"))
+}
+
+/// An operator that castnet lacks.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Lack {
+    pub description: String,
+    /// Whether castnet has it at a later opset.
+    pub is_outdated: bool,
+}
+
+impl From<String> for Lack {
+    fn from(description: String) -> Self {
+        Self { description, is_outdated: false }
+    }
 }
 
 impl ImportError {
     /// The error for operators that castnet lacks, each with the names of its nodes.
-    pub(super) fn unsupported(lacking: BTreeMap<String, Vec<&str>>) -> Self {
-        let describe = |(operator, nodes): (String, Vec<&str>)| match nodes[..] {
-            [only] => format!("{operator}: 1 node, {only:?}"),
-            _ => format!("{operator}: {} nodes, such as {:?}", nodes.len(), nodes[0]),
+    pub(super) fn unsupported(lacking: BTreeMap<Lack, Vec<&str>>) -> Self {
+        let describe = |(Lack { description, .. }, nodes): (&Lack, &Vec<&str>)| match nodes[..] {
+            [only] => format!("{description}: 1 node, {only:?}"),
+            _ => format!("{description}: {} nodes, such as {:?}", nodes.len(), nodes[0]),
         };
-        Self::UnsupportedOperators(lacking.into_iter().map(describe).collect())
+        let list = lacking.iter().map(describe).collect();
+        if lacking.keys().all(|lack| lack.is_outdated) {
+            Self::OutdatedOperators(list)
+        } else {
+            Self::UnsupportedOperators(list)
+        }
     }
 }
 
 impl From<ProtoError> for GraphError {
     fn from(error: ProtoError) -> Self {
-        Self::new(error.to_string())
+        match error {
+            ProtoError::Element(_) => Self::UnsupportedType(error.to_string()),
+            ProtoError::Tensor(error) => error.into(),
+            _ => Self::Invalid(error.to_string()),
+        }
     }
 }

@@ -120,12 +120,26 @@ pub enum ImportError {
         /// What it is instead, and what to do.
         found: String,
     },
+    /// The data can be decoded as an ONNX model, but lacks a part that every model has.
+    #[error(
+        "{} is cut short or corrupt, if it is an ONNX model: download or export it again (it has no {part})",
+        path.as_deref().unwrap_or(Path::new("the model")).display()
+    )]
+    Incomplete {
+        /// The file, if there is one.
+        path: Option<PathBuf>,
+        /// Its `graph`, or its `opset`.
+        part: &'static str,
+    },
     /// The options leave a size open, or do not fit the model.
     #[error("{0}")]
     Options(String),
     /// The model has operators that castnet lacks. Each entry describes one, with its count and a node's name.
     #[error("the model has operators that are not supported:\n  {}", .0.join("\n  "))]
     UnsupportedOperators(Vec<String>),
+    /// The same, where castnet has each of them at a later opset.
+    #[error("the model has operators whose opset is too old to be supported:\n  {}", .0.join("\n  "))]
+    OutdatedOperators(Vec<String>),
     /// The model breaks a rule of its format, or exceeds a limit of castnet.
     #[error(transparent)]
     Model(#[from] GraphError),
@@ -157,8 +171,15 @@ impl ModelFile {
                 model: Model::Tflite(Box::new(model)),
             });
         }
-        let model = onnx::Model::parse(bytes.clone(), path.and_then(Path::parent))
-            .map_err(|fault| refusal(file::identify(&bytes).map_or(fault, str::to_owned)))?;
+        let model = onnx::Model::parse(bytes.clone(), path.and_then(Path::parent)).map_err(|fault| {
+            match (file::identify(&bytes), fault) {
+                (Some(found), _) => refusal(found.to_owned()),
+                (None, onnx::Unreadable::Found(found)) => refusal(found),
+                (None, onnx::Unreadable::Lacks(part)) => {
+                    ImportError::Incomplete { path: path.map(Path::to_owned), part }
+                }
+            }
+        })?;
         Ok(Self {
             path: path.map(Path::to_owned),
             contents: bytes,

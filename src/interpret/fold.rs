@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Result, evaluate};
-use crate::graph::{Builder, GraphError, Op, Resource, Value};
+use crate::graph::{Builder, Op, Resource, Value};
 use crate::tensor::Tensor;
 
 /// Computes values of one builder on demand, and remembers them. The graph is left as it is, so it keeps the names
@@ -27,9 +27,8 @@ impl Folder {
             let bytes = self.bytes.saturating_add(graph.result_bytes(needed));
             let steps = if let Op::Constant(_) = node.op { 0 } else { graph.work(needed) };
             let room = builder.budget.require(Resource::Constants, bytes.saturating_add(graph.scratch_bytes(needed)));
-            room.and_then(|()| builder.budget.spend(Resource::Computing, steps)).map_err(|error| {
-                GraphError::new(format!("{} is too large to compute during import: {error}", node.ty))
-            })?;
+            room.and_then(|()| builder.budget.spend(Resource::Computing, steps))
+                .map_err(|error| error.within(format!("{} is too large to compute during import", node.ty)))?;
             self.bytes = bytes;
             let operands: Vec<Tensor> = node.inputs.iter().map(|input| self.known[input].clone()).collect();
             self.known.insert(needed, evaluate(&node.op, &node.ty, &operands)?);

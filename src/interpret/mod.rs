@@ -38,7 +38,12 @@ pub enum InterpretError {
 
 impl From<InterpretError> for GraphError {
     fn from(error: InterpretError) -> Self {
-        Self::new(error.to_string())
+        match error {
+            InterpretError::Inputs { .. } => Self::Invalid(error.to_string()),
+            InterpretError::Stopped(status) => Self::Stopped(status),
+            InterpretError::Tensor(error) => error.into(),
+            InterpretError::Graph(error) => error,
+        }
     }
 }
 

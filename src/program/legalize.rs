@@ -89,6 +89,7 @@ fn check_limits(b: &Builder, node: &Node, inputs: &[Value]) -> Result<()> {
         let packed = ty.shape[batch..].iter().product::<usize>();
         ensure!(
             packed <= stored.len().max(MAX_REPEATED),
+            Limit,
             "the weights {ty} of {layer:?} repeat numbers past the limit of {MAX_REPEATED}"
         );
     }

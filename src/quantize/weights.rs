@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::outliers::MAX_FLOAT_CHANNELS;
 use super::plan::stored;
 use super::range::Scheme;
-use crate::graph::{Builder, Graph, GraphError, Literal, Op, Result, Value};
+use crate::graph::{Builder, Graph, Literal, Op, Result, Value};
 use crate::interpret::run;
 use crate::tensor::ElementType::{F32, I8};
 use crate::tensor::{Element, Tensor};
@@ -125,5 +125,5 @@ impl Weights {
 }
 
 fn tensor<T: Element>(shape: &[usize], values: &[T]) -> Result<Tensor> {
-    Tensor::new(shape, values).map_err(|error| GraphError::new(error.to_string()))
+    Ok(Tensor::new(shape, values)?)
 }

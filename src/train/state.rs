@@ -148,12 +148,12 @@ fn named_constants(module: &Module) -> Result<(Vec<Named>, BTreeSet<Arc<str>>)> 
     }
     if let Some((name, ..)) = constants.iter().find(|(name, _, is_weight)| *is_weight && statistics.contains(name)) {
         let advice = "the exporter has merged equal tensors, so export the model again with distinct values";
-        return Err(GraphError::new(format!("{name:?} is both a weight and a running statistic: {advice}")));
+        return Err(GraphError::Invalid(format!("{name:?} is both a weight and a running statistic: {advice}")));
     }
     if let Some((name, ..)) =
         ambiguous.into_iter().map(|position| &constants[position]).find(|(.., is_weight)| *is_weight)
     {
-        return Err(GraphError::new(format!("two different weights are named {name:?}")));
+        return Err(GraphError::Invalid(format!("two different weights are named {name:?}")));
     }
     constants.reverse();
     Ok((constants, statistics))

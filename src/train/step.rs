@@ -144,7 +144,7 @@ fn statistics(
 /// The error for a weight whose way to the loss is blocked by `node`.
 fn blocked(name: &str, node: &Node) -> GraphError {
     let operation = if let Op::Map(op) = node.op { format!("{op:?}") } else { node.op.name().to_owned() };
-    GraphError::new(format!(
+    GraphError::Invalid(format!(
         "the weight {name:?} reaches the loss only through operations that have no gradient, such as {operation} in \
          {:?}: freeze it",
         node.origin.join(", ")

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use castnet::graph::GraphError;
 use castnet::runtime::RuntimeError;
 use castnet::stub::LoadError;
 use castnet::{ImportError, TensorError};
@@ -101,42 +102,28 @@ pub fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 
 impl From<ImportError> for Error {
     fn from(error: ImportError) -> Self {
-        let text = error.to_string();
-        let status = match error {
-            ImportError::NotAModel { found, .. } if found.contains("(it ") => Status::INVALID_MODEL,
+        let status = match &error {
             ImportError::NotAModel { .. } => Status::INVALID_PROTOBUF,
             ImportError::Options(_) => Status::MISMATCHING_SHAPE,
-            ImportError::UnsupportedOperators(all) if all.iter().all(|one| one.contains("supported from opset")) => {
-                Status::UNSUPPORTED_VERSION
-            }
+            ImportError::OutdatedOperators(_) => Status::UNSUPPORTED_VERSION,
             ImportError::UnsupportedOperators(_) => Status::UNSUPPORTED_OPERATOR,
-            _ => classify(&text),
+            ImportError::Model(error) => status_of(error),
+            _ => Status::INVALID_MODEL,
         };
-        Self { status, text }
+        Self { status, text: error.to_string() }
     }
 }
 
-/// The importer gives a model's other faults only as text, so their status goes by its words.
-fn classify(text: &str) -> Status {
-    const RULES: &[(&[&str], Status)] = &[
-        (&["the newest supported is"], Status::UNSUPPORTED_VERSION),
-        (&["is declared to hold"], Status::MISMATCHING_DATATYPE),
-        (&["--const"], Status::UNSUPPORTED_SHAPE),
-        (&["holds strings"], Status::UNSUPPORTED_DATATYPE),
-        (&["gives only tensors"], Status::UNSUPPORTED_DATATYPE),
-        (&["string is not supported"], Status::UNSUPPORTED_DATATYPE),
-        (&["complex", "not supported"], Status::UNSUPPORTED_DATATYPE),
-        (&["the attribute", "must be one of"], Status::UNSUPPORTED_ATTRIBUTE),
-        (&["not supported"], Status::UNSUPPORTED_ATTRIBUTE),
-    ];
-    let text = unquoted(text);
-    let rule = RULES.iter().find(|(phrases, _)| phrases.iter().all(|phrase| text.contains(phrase)));
-    rule.map_or(Status::INVALID_MODEL, |&(_, status)| status)
-}
-
-/// `text` without what it quotes, which is the model's own names.
-fn unquoted(text: &str) -> String {
-    text.replace("\\\\", "").replace("\\\"", "").split('"').step_by(2).collect()
+fn status_of(error: &GraphError) -> Status {
+    match error.cause() {
+        GraphError::MisdeclaredOutput { .. } => Status::MISMATCHING_DATATYPE,
+        GraphError::NewerOpset { .. } => Status::UNSUPPORTED_VERSION,
+        GraphError::UnsupportedOperator => Status::UNSUPPORTED_OPERATOR,
+        GraphError::UnsupportedForm(_) => Status::UNSUPPORTED_ATTRIBUTE,
+        GraphError::UnsupportedType(_) => Status::UNSUPPORTED_DATATYPE,
+        GraphError::NotConstant(_) => Status::UNSUPPORTED_SHAPE,
+        _ => Status::INVALID_MODEL,
+    }
 }
 
 impl From<RuntimeError> for Error {
@@ -160,12 +147,20 @@ impl From<TensorError> for Error {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
 
     #[test]
     fn a_name_does_not_decide_a_status() {
-        assert_eq!(classify(&format!("the node {:?} has no input", "a\" not supported \\")), Status::INVALID_MODEL);
-        assert_eq!(classify(&format!("in {:?}, that is not supported", "a\\")), Status::UNSUPPORTED_ATTRIBUTE);
+        let in_node =
+            |name: &str, error| GraphError::Within { place: format!("node {name:?}"), error: Arc::new(error) };
+        let invalid = GraphError::Invalid("it has no input \"not supported\"".into());
+        assert_eq!(status_of(&in_node("not supported", invalid)), Status::INVALID_MODEL);
+        assert_eq!(
+            status_of(&in_node("--const", GraphError::UnsupportedForm("no".into()))),
+            Status::UNSUPPORTED_ATTRIBUTE
+        );
     }
 
     #[test]

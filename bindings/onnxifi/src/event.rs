@@ -1,16 +1,15 @@
-//! Single-shot events. A run that waits for one is an entry in its list, and is started by whoever signals it.
+//! Single-shot events. What waits for one, a `W`, is an entry in its list, and is handed to whoever signals it.
 
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 
 use castnet::runtime::TraceEvent;
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::lock;
-use crate::run::{self, Run};
 
-pub struct Event {
-    signaller: Signaller,
-    state: Mutex<State>,
+pub struct Event<W> {
+    pub signaller: Signaller,
+    state: Mutex<State<W>>,
     signalled: Condvar,
     /// That of the run which signals it, once it has ended.
     pub trace: OnceLock<Vec<TraceEvent>>,
@@ -22,15 +21,15 @@ pub enum Signaller {
     Run,
 }
 
-#[derive(Default)]
-struct State {
+struct State<W> {
     outcome: Option<Result<()>>,
-    waiting: Vec<Run>,
+    waiting: Vec<W>,
 }
 
-impl Event {
+impl<W> Event<W> {
     pub fn new(signaller: Signaller) -> Self {
-        Self { signaller, state: Mutex::default(), signalled: Condvar::new(), trace: OnceLock::new() }
+        let state = Mutex::new(State { outcome: None, waiting: Vec::new() });
+        Self { signaller, state, signalled: Condvar::new(), trace: OnceLock::new() }
     }
 
     pub fn is_signalled(&self) -> bool {
@@ -43,31 +42,22 @@ impl Event {
         state.unwrap_or_else(PoisonError::into_inner).outcome.clone().unwrap_or(Ok(()))
     }
 
-    /// Starts `run` when this is signalled, which may be now.
-    pub fn then(&self, run: Run) {
+    /// Adds `waiter` to the list. If the event is signalled already, it is given back with the outcome.
+    pub fn enlist(&self, waiter: W) -> Option<(W, Result<()>)> {
         let mut state = lock(&self.state);
-        let Some(outcome) = state.outcome.clone() else { return state.waiting.push(run) };
-        drop(state);
-        run::proceed(vec![run], &outcome);
+        if let Some(outcome) = &state.outcome {
+            return Some((waiter, outcome.clone()));
+        }
+        state.waiting.push(waiter);
+        None
     }
 
-    pub fn signal(&self, outcome: Result<()>) -> Result<()> {
-        self.settle(outcome.clone()).map(|runs| run::proceed(runs, &outcome))
-    }
-
-    /// Signals it, but returns the runs that waited instead of starting them.
-    pub fn settle(&self, outcome: Result<()>) -> Result<Vec<Run>> {
+    /// Signals it, and returns what waited.
+    pub fn settle(&self, outcome: Result<()>) -> Result<Vec<W>> {
         let mut state = lock(&self.state);
         ensure!(state.outcome.is_none(), INVALID_STATE, "the event is signalled already");
         state.outcome = Some(outcome);
         self.signalled.notify_all();
         Ok(std::mem::take(&mut state.waiting))
-    }
-
-    /// Without its handle the caller can never signal it, so whatever waits for that fails.
-    pub fn release(&self) {
-        if self.signaller == Signaller::Caller {
-            _ = self.signal(Err(error!(INVALID_EVENT, "the event was released before it was signalled")));
-        }
     }
 }

@@ -5,11 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use castnet::runtime::HostManager;
-
 use crate::error::{Error, Result, Status, ensure};
-use crate::event::Event;
-use crate::graph::Graph;
 use crate::lock;
 
 /// To C, a `void*`.
@@ -23,10 +19,6 @@ impl Handle {
     pub const ID: Self = Self(0xCA5 << (usize::BITS - 12));
 }
 
-pub static BACKENDS: Table<HostManager> = Table::new("backend", Status::INVALID_BACKEND);
-pub static GRAPHS: Table<Graph> = Table::new("graph", Status::INVALID_GRAPH);
-pub static EVENTS: Table<Event> = Table::new("event", Status::INVALID_EVENT);
-
 pub struct Table<T> {
     kind: &'static str,
     invalid: Status,
@@ -34,7 +26,7 @@ pub struct Table<T> {
 }
 
 impl<T> Table<T> {
-    const fn new(kind: &'static str, invalid: Status) -> Self {
+    pub const fn new(kind: &'static str, invalid: Status) -> Self {
         Self { kind, invalid, objects: Mutex::new(BTreeMap::new()) }
     }
 

@@ -56,7 +56,7 @@ impl Drop for InFlight {
 pub struct Run {
     io: Arc<Io>,
     priority: u64,
-    pub output: Arc<Event>,
+    pub output: Arc<Event<Run>>,
     /// Dropped last, so that a released graph's networks are gone when its release returns.
     in_flight: InFlight,
 }
@@ -95,6 +95,27 @@ impl Run {
     /// Ends it without running, and returns the runs that waited for it.
     fn fail(self, cause: &Error) -> Vec<Run> {
         self.output.settle(Err(Error { status: Status::INTERNAL_ERROR, ..cause.clone() })).unwrap_or_default()
+    }
+}
+
+impl Event<Run> {
+    /// Starts `run` when this is signalled, which may be now.
+    pub fn then(&self, run: Run) {
+        if let Some((run, outcome)) = self.enlist(run) {
+            proceed(vec![run], &outcome);
+        }
+    }
+
+    /// Signals it, and starts the runs that waited.
+    pub fn signal(&self, outcome: Result<()>) -> Result<()> {
+        self.settle(outcome.clone()).map(|runs| proceed(runs, &outcome))
+    }
+
+    /// Without its handle the caller can never signal it, so whatever waits for that fails.
+    pub fn release(&self) {
+        if self.signaller == Signaller::Caller {
+            _ = self.signal(Err(error!(INVALID_EVENT, "the event was released before it was signalled")));
+        }
     }
 }
 

@@ -2,10 +2,9 @@
 
 use bytes::Bytes;
 
-use super::bail;
-use super::node::sizes;
+use super::numbers::sizes;
 use super::proto::{AttributeKind, AttributeProto, GraphProto, TensorProto};
-use crate::graph::Result;
+use crate::graph::{Result, bail};
 use crate::tensor::ElementType;
 use crate::tensor::proto::element_type;
 

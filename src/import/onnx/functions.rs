@@ -6,13 +6,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::operators::Opsets;
+use super::opsets::Opsets;
 use super::order::captures;
 use super::proto::{
     AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetId, ValueInfoProto, canonical_domain,
 };
-use super::{About, bail};
-use crate::graph::{Result, ensure};
+use crate::graph::{Result, bail, ensure};
+use crate::import::error::About;
 
 /// How deep calls and subgraphs may nest.
 const MAX_DEPTH: usize = 64;
@@ -73,7 +73,7 @@ struct Expansion<'a> {
 
 impl<'a> Expansion<'a> {
     fn graph(&mut self, graph: &mut GraphProto, depth: usize) -> Result<()> {
-        ensure!(depth <= MAX_DEPTH, "functions and subgraphs nest deeper than the limit of {MAX_DEPTH}");
+        ensure!(depth <= MAX_DEPTH, Limit, "functions and subgraphs nest deeper than the limit of {MAX_DEPTH}");
         for node in &mut graph.node {
             match self.functions.find(node) {
                 Some(function) => self.call(node, function, depth)?,
@@ -92,6 +92,7 @@ impl<'a> Expansion<'a> {
         let is_recursive = self.active.iter().any(|&active| std::ptr::eq(active, function));
         ensure!(
             !is_recursive,
+            UnsupportedForm,
             "the function {name:?} calls itself at node {:?}: recursion is not supported",
             call.label()
         );
@@ -167,7 +168,11 @@ impl<'a> Expansion<'a> {
     fn spend(&mut self, nodes: usize, bytes: usize) -> Result<()> {
         (self.nodes, self.bytes) = (self.nodes + nodes, self.bytes + bytes);
         let fits = self.nodes <= MAX_NODES && self.bytes <= MAX_BYTES;
-        ensure!(fits, "inlining the model's functions passes the limit of {MAX_NODES} nodes or {MAX_BYTES} bytes");
+        ensure!(
+            fits,
+            Limit,
+            "inlining the model's functions passes the limit of {MAX_NODES} nodes or {MAX_BYTES} bytes"
+        );
         Ok(())
     }
 }

@@ -1,21 +1,21 @@
-//! The walk over a graph, and the state that all its nodes share.
-//!
-//! A node that cannot be imported fails only what reads it, because its one reader may be a branch that is never taken.
+//! The state that all the nodes of a function share as they are imported.
 
 use std::cell::{Cell, RefCell};
 
-use super::node::Node;
-use super::proto::{GraphProto, NodeProto};
+use super::job::{Branches, Job};
+use super::model::Model;
+use super::opsets::Opsets;
+use super::proto::GraphProto;
 use super::scope::{Binding, Initializer, Scope};
-use super::support::Branches;
-use super::training::{Carrier, Phase, initializer, parameter_inputs};
-use super::{About, Job, Model, bail, bounded, named, operators, order};
-use crate::graph::{Builder, Op, Result, Value, ensure};
+use super::training::Phase;
+use crate::graph::{Builder, Literal, Result, Value};
+use crate::import::error::About;
 use crate::interpret::Folder;
 use crate::tensor::Tensor;
 
-/// The most nodes that are imported for one function, counting a loop's body each time that it is read.
-const MAX_NODES: usize = 250_000;
+/// Gives the outputs of a subgraph for these inputs, inside this scope. The walk over a graph calls operators, so those
+/// that have subgraphs get back to it through this pointer.
+pub(super) type Walk = fn(&Importer, &GraphProto, &Scope, Vec<Binding>) -> Result<Vec<Binding>>;
 
 /// Imports one model into one function.
 pub(super) struct Importer<'a> {
@@ -27,94 +27,32 @@ pub(super) struct Importer<'a> {
     /// The function's inputs, by name.
     inputs: &'a [(&'a str, Value)],
     folder: RefCell<Folder>,
-    nodes: Cell<usize>,
+    /// The nodes that have been walked over.
+    pub nodes: Cell<usize>,
+    pub walk: Walk,
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(builder: &'a Builder, job: &'a Job<'a>, phase: &'a Phase<'a>, inputs: &'a [(&'a str, Value)]) -> Self {
+    pub fn new(
+        builder: &'a Builder,
+        job: &'a Job<'a>,
+        phase: &'a Phase<'a>,
+        inputs: &'a [(&'a str, Value)],
+        walk: Walk,
+    ) -> Self {
         let Job { model, branches, .. } = job;
-        Self { builder, model, branches, phase, job, inputs, folder: RefCell::default(), nodes: Cell::new(0) }
+        Self { builder, model, branches, phase, job, inputs, folder: RefCell::default(), nodes: Cell::new(0), walk }
     }
 
-    /// The outputs of `graph`, whose inputs `scope` has bound.
-    pub fn graph(&self, graph: &GraphProto, scope: &Scope) -> Result<Vec<Binding>> {
-        self.nodes.set(self.nodes.get() + graph.node.len().max(1));
-        ensure!(
-            self.nodes.get() <= MAX_NODES,
-            "with its loops unrolled, the model passes the limit of {MAX_NODES} nodes"
-        );
-        self.builder.budget.spend_on_node(graph.footprint() / 32)?;
-        for node in order::needed_nodes(graph)? {
-            let subject = || format!("node {:?} ({})", node.label(), node.op_type.escape_debug());
-            let inputs = node.input.iter().try_for_each(|name| scope.check(name));
-            let carrier = Carrier::new(self.phase, node);
-            let before = carrier.values();
-            if let Err(error) = inputs.and_then(|()| self.node(node, scope).about(subject)) {
-                if self.builder.budget.check().is_err() {
-                    return Err(error);
-                }
-                carrier.restore(&before);
-                node.output.iter().filter(|name| !name.is_empty()).for_each(|name| scope.fail(name, error.clone()));
-            }
-        }
-        graph.output.iter().map(|output| self.resolve(&output.name, scope)).collect()
-    }
-
-    /// The outputs of `graph` for these inputs, in a scope of its own inside `outer`.
-    pub fn subgraph(&self, graph: &GraphProto, outer: &Scope, inputs: Vec<Binding>) -> Result<Vec<Binding>> {
-        let (scope, given) = (Scope::new(graph, Some(outer))?, inputs.len());
-        // Until version 4 of the format, initializers were listed as further inputs.
-        let further = graph.input.get(given..);
-        let fits = further
-            .is_some_and(|rest| rest.iter().all(|input| graph.initializer_names().any(|name| name == input.name)));
-        ensure!(fits, "its subgraph takes {} inputs, but is given {given}", graph.input.len());
-        for (input, binding) in graph.input.iter().zip(inputs) {
-            scope.replace(&input.name, binding);
-        }
-        let origin = self.builder.origin();
-        let results = self.graph(graph, &scope);
-        self.builder.set_origin(origin);
-        results
-    }
-
-    fn node(&self, proto: &NodeProto, scope: &Scope) -> Result<()> {
-        self.builder.set_layer(proto.label());
-        if let Some((body, opsets)) = self.model.functions.callee(proto) {
-            let inputs = proto.input.iter().filter(|name| !name.is_empty()).map(|name| self.resolve(name, scope));
-            let results = self.subgraph(body, &Scope::of_function(opsets), inputs.collect::<Result<_>>()?)?;
-            let names = proto.output.iter().filter(|name| !name.is_empty());
-            return names.zip(results).try_for_each(|(name, result)| scope.define(name, result));
-        }
-        let results = bounded::import(self, proto, scope)?;
-        let entries = |result: &Binding| if let Binding::Sequence(elements) = result { elements.len() } else { 1 };
-        self.builder.budget.spend_on_node(results.iter().map(entries).sum())?;
-        if let Phase::Inference(findings) = self.phase {
-            let values = parameter_inputs(proto).filter_map(|name| self.resolve(name, scope).ok()?.tensor().ok());
-            let stored = |value| initializer(self.builder, value, |op| matches!(op, Op::View(_) | Op::Reshape(_)));
-            findings.parameters.borrow_mut().extend(values.filter_map(stored).map(|(name, _)| name));
-        }
-        for (index, name) in proto.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-            let Some(result) = results.get(index) else { bail!("its output {index}, {name:?}, is not supported") };
-            scope.define(name, result.clone())?;
-        }
-        Ok(())
-    }
-
-    /// The results of a node's operator.
-    pub fn apply(&self, proto: &NodeProto, scope: &Scope) -> Result<Vec<Binding>> {
-        let Ok((operator, opset)) = operators::find(proto, scope.opsets.unwrap_or(&self.model.opsets)) else {
-            bail!("the operator is not supported");
-        };
-        let node = Node::new(self, scope, proto, opset);
-        let results = operator.import(self.builder, &node)?;
-        node.check_all_read()?;
-        Ok(results)
+    /// Those that hold in `scope`.
+    pub fn opsets<'s>(&'s self, scope: &Scope<'s>) -> &'s Opsets {
+        scope.opsets.unwrap_or(&self.model.opsets)
     }
 
     pub fn resolve(&self, name: &str, scope: &Scope) -> Result<Binding> {
         let load = |initializer: Initializer| match initializer {
-            Initializer::Dense(proto) => self.model.weights.load(proto, &self.builder.budget),
-            Initializer::Sparse(proto) => self.model.weights.load_sparse(proto, &self.builder.budget),
+            Initializer::Dense(proto) => self.model.tensors.load(proto, &self.builder.budget),
+            Initializer::Sparse(proto) => self.model.tensors.load_sparse(proto, &self.builder.budget),
         };
         let literal = |tensor: Result<Tensor>| {
             let value = tensor.and_then(|tensor| self.builder.literal(named(name, tensor)));
@@ -136,4 +74,8 @@ impl<'a> Importer<'a> {
         let ancestors = self.builder.graph().ancestors(&[value], |_| false);
         self.inputs.iter().filter(|(_, input)| ancestors.binary_search(input).is_ok()).map(|&(name, _)| name).collect()
     }
+}
+
+pub(super) fn named(name: &str, tensor: Tensor) -> Literal {
+    Literal { tensor, name: Some(name.into()) }
 }

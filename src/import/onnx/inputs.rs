@@ -1,16 +1,25 @@
-//! Which of a graph's inputs need a value.
+//! A model's inputs and outputs as it declares them, and which of the inputs need a value.
 //!
 //! One that has an initializer does not: that is its default. It is never an input of the compiled function, and a value
 //! for it is given as a constant. Until version 4 of the format, every initializer had to be listed in that way.
 
 use std::collections::HashSet;
 
-use super::proto::ValueInfoProto;
-use super::{Model, declared};
-use crate::import::{DeclaredTensor, ImportOptions, Need, common};
+use super::model::Model;
+use super::proto::{DimensionProto, ValueInfoProto};
+use crate::import::{DeclaredTensor, Dimension, ImportOptions, Need, common};
 use crate::tensor::Tensor;
+use crate::tensor::proto::element_type;
 
 impl Model {
+    pub fn inputs(&self) -> Vec<DeclaredTensor> {
+        self.given_inputs(&ImportOptions::default()).map(declared).collect()
+    }
+
+    pub fn outputs(&self) -> Vec<DeclaredTensor> {
+        self.graph.output.iter().map(declared).collect()
+    }
+
     pub fn interface(&self) -> Vec<(Need, DeclaredTensor)> {
         self.needs().map(|(need, input)| (need, declared(input))).collect()
     }
@@ -25,10 +34,10 @@ impl Model {
     pub fn default_value(&self, name: &str) -> Option<Tensor> {
         let budget = common::budget(&self.bytes, self.node_count, &ImportOptions::default());
         match self.graph.initializer.iter().find(|tensor| tensor.name == name) {
-            Some(dense) => self.weights.load(dense, &budget).ok(),
+            Some(dense) => self.tensors.load(dense, &budget).ok(),
             None => {
                 let sparse = self.graph.sparse_initializer.iter().find(|sparse| sparse.values.name == name)?;
-                self.weights.load_sparse(sparse, &budget).ok()
+                self.tensors.load_sparse(sparse, &budget).ok()
             }
         }
     }
@@ -41,5 +50,20 @@ impl Model {
         let initialized: HashSet<&str> = self.graph.initializer_names().collect();
         let need = move |name: &str| if initialized.contains(name) { Need::Optional } else { Need::Required };
         self.graph.input.iter().map(move |input| (need(&input.name), input))
+    }
+}
+
+pub(super) fn declared(info: &ValueInfoProto) -> DeclaredTensor {
+    // Exporters also spell an open size as -1 or as "?".
+    let dimension = |dim: &DimensionProto| match dim.dim_value.map(usize::try_from) {
+        Some(Ok(extent)) => Dimension::Fixed(extent),
+        _ if matches!(dim.dim_param.as_str(), "" | "?") => Dimension::Unnamed,
+        _ => Dimension::Named(dim.dim_param.clone()),
+    };
+    let ty = info.tensor_type();
+    DeclaredTensor {
+        name: info.name.clone(),
+        element: ty.and_then(|ty| element_type(ty.elem_type.into()).ok()),
+        shape: ty.and_then(|ty| ty.shape.as_ref()).map(|shape| shape.dim.iter().map(dimension).collect()),
     }
 }

@@ -7,11 +7,12 @@ use std::cell::Cell;
 
 use super::attribute::FromAttribute;
 use super::importer::Importer;
+use super::numbers::axis;
 use super::proto::{GraphProto, NodeProto, TensorProto};
 use super::scope::{Binding, Scope};
 use super::training::{Carrier, Phase};
-use super::{About, bail};
-use crate::graph::{Result, Value, ensure};
+use crate::graph::{Result, Value, bail, ensure};
+use crate::import::error::About;
 use crate::import::error::not_constant;
 use crate::tensor::{Scalar, Tensor};
 
@@ -49,10 +50,20 @@ impl<'a> Node<'a> {
     pub fn check_all_read(&self) -> Result<()> {
         let unread = |reads: &[Cell<bool>]| reads.iter().position(|read| !read.get());
         if let Some(index) = unread(&self.attributes_read) {
-            bail!("the attribute {:?} is not supported at opset {}", self.proto.attribute[index].name, self.opset);
+            bail!(
+                UnsupportedForm,
+                "the attribute {:?} is not supported at opset {}",
+                self.proto.attribute[index].name,
+                self.opset
+            );
         }
         if let Some(index) = unread(&self.inputs_read) {
-            bail!("its input {index}, {:?}, is not supported at opset {}", self.proto.input[index], self.opset);
+            bail!(
+                UnsupportedForm,
+                "its input {index}, {:?}, is not supported at opset {}",
+                self.proto.input[index],
+                self.opset
+            );
         }
         Ok(())
     }
@@ -108,7 +119,7 @@ impl Node<'_> {
     /// The outputs of one of the node's graphs, which sees the values around the node.
     pub fn subgraph(&self, graph: &GraphProto, inputs: Vec<Binding>) -> Result<Vec<Binding>> {
         self.importer.branches.enter(graph);
-        self.importer.subgraph(graph, self.scope, inputs)
+        (self.importer.walk)(self.importer, graph, self.scope, inputs)
     }
 
     /// Says that one of the node's graphs does not run here, so that the operators in it need no support.
@@ -181,7 +192,7 @@ impl<'a> Node<'a> {
         let given = self.attribute_or(name, "")?;
         let Some(&(_, meaning)) = choices.iter().find(|&&(word, _)| word == given || given.is_empty()) else {
             let words: Vec<&str> = choices.iter().map(|&(word, _)| word).collect();
-            bail!("the attribute {name:?} is {given:?}, but must be one of {}", words.join(", "));
+            bail!(UnsupportedForm, "the attribute {name:?} is {given:?}, but must be one of {}", words.join(", "));
         };
         Ok(meaning)
     }
@@ -190,7 +201,7 @@ impl<'a> Node<'a> {
     pub fn tensor_attribute(&self, name: &str) -> Result<Option<Tensor>> {
         let proto: Option<&TensorProto> = self.optional_attribute(name)?;
         proto
-            .map(|proto| self.importer.model.weights.load(proto, &self.importer.builder.budget))
+            .map(|proto| self.importer.model.tensors.load(proto, &self.importer.builder.budget))
             .transpose()
             .about(|| format!("the attribute {name:?}"))
     }
@@ -212,28 +223,4 @@ impl<'a> Node<'a> {
         self.attributes_read[index].set(true);
         Some(index)
     }
-}
-
-/// One of `rank` axes. A negative number counts from the end.
-pub(super) fn axis(axis: i64, rank: usize) -> Result<usize> {
-    let position = if axis < 0 { axis + rank as i64 } else { axis };
-    ensure!((0..rank as i64).contains(&position), "a tensor of rank {rank} has no axis {axis}");
-    Ok(position as usize)
-}
-
-/// Distinct [axes](axis), in the order given.
-pub(super) fn axes(listed: &[i64], rank: usize) -> Result<Vec<usize>> {
-    let mut axes = Vec::new();
-    for &number in listed {
-        let axis = axis(number, rank)?;
-        ensure!(!axes.contains(&axis), "the axes {listed:?} name axis {axis} twice");
-        axes.push(axis);
-    }
-    Ok(axes)
-}
-
-/// Numbers that must not be negative.
-pub(super) fn sizes(listed: &[i64]) -> Result<Vec<usize>> {
-    ensure!(listed.iter().all(|&size| size >= 0), "{listed:?} has a negative size");
-    Ok(listed.iter().map(|&size| size as usize).collect())
 }

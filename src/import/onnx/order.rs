@@ -2,9 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::bail;
 use super::proto::{GraphProto, NodeProto};
-use crate::graph::Result;
+use crate::graph::{Result, bail};
 
 /// The nodes that the outputs need, each after those that it reads, and otherwise in the file's order.
 pub(super) fn needed_nodes(graph: &GraphProto) -> Result<Vec<&NodeProto>> {

@@ -4,11 +4,10 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::bail;
-use super::node::sizes;
-use super::operators::Opsets;
+use super::numbers::sizes;
+use super::opsets::Opsets;
 use super::proto::{GraphProto, SparseTensorProto, TensorProto};
-use crate::graph::{GraphError, Result, Value, ensure};
+use crate::graph::{GraphError, Result, Value, bail, ensure};
 use crate::tensor::TensorType;
 
 /// A value of the model, in terms of the graph's values.

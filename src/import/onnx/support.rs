@@ -1,30 +1,14 @@
 //! After a failed import, lists every operator that the model needs and castnet lacks, so that a user learns of them
 //! all at once. Which branches are needed only shows during the import, which leaves a record of them.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 
+use super::job::Job;
+use super::operators;
 use super::order::{Runs, nodes_needed_by};
 use super::proto::GraphProto;
-use super::{Job, operators};
 use crate::import::ImportError;
-
-/// What became of subgraphs, by their addresses. One can be in both sets, as when a loop around it is unrolled.
-#[derive(Default)]
-pub(super) struct Branches {
-    entered: RefCell<HashSet<*const GraphProto>>,
-    skipped: RefCell<HashSet<*const GraphProto>>,
-}
-
-impl Branches {
-    pub fn enter(&self, graph: &GraphProto) {
-        self.entered.borrow_mut().insert(graph);
-    }
-
-    pub fn skip(&self, graph: &GraphProto) {
-        self.skipped.borrow_mut().insert(graph);
-    }
-}
+use crate::import::error::Lack;
 
 /// The error that lists the operators, unless none is sure to be needed. It includes those of each branch whose
 /// condition the import did not reach.
@@ -51,8 +35,8 @@ fn add_branches(graph: &GraphProto, branches: &mut HashSet<*const GraphProto>) {
 }
 
 /// The nodes of each operator that is lacking, if there are any and the graphs are sound.
-fn survey<'a>(Job { model, graph, .. }: &'a Job, runs: Runs) -> Option<BTreeMap<String, Vec<&'a str>>> {
-    let mut lacking: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+fn survey<'a>(Job { model, graph, .. }: &'a Job, runs: Runs) -> Option<BTreeMap<Lack, Vec<&'a str>>> {
+    let mut lacking: BTreeMap<Lack, Vec<&str>> = BTreeMap::new();
     let mut graphs = vec![(&**graph, &model.opsets)];
     while let Some((graph, opsets)) = graphs.pop() {
         for node in nodes_needed_by(graph, runs).ok()? {

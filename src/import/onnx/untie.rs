@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::proto::{GraphProto, NodeProto, SparseTensorProto, TensorProto, canonical_domain};
 use super::scope::Initializer;
-use super::weights::Weights;
+use super::tensors::TensorReader;
 use crate::graph::{Budget, Resource, Result, UntiedCopy};
 use crate::import::ImportOptions;
 use crate::import::names::Names;
@@ -41,12 +41,12 @@ impl Original {
 
 impl Copies {
     /// Makes the nodes of `graph` read copies.
-    pub fn new(graph: &mut GraphProto, weights: &Weights, budget: &Budget, options: &ImportOptions) -> Self {
+    pub fn new(graph: &mut GraphProto, tensors: &TensorReader, budget: &Budget, options: &ImportOptions) -> Self {
         let mut all = Vec::new();
         add_names(graph, &mut all);
         let names = Names::new(all);
         let claimed = graph.initializer_names().map(str::to_owned).collect();
-        let mut walk = Walk { copies: Self::default(), names, claimed, weights, budget, options };
+        let mut walk = Walk { copies: Self::default(), names, claimed, tensors, budget, options };
         walk.graph(graph, None);
         walk.copies
     }
@@ -95,7 +95,7 @@ struct Walk<'a> {
     names: Names,
     /// The names that stand for an initializer, or for some of its copies.
     claimed: HashSet<String>,
-    weights: &'a Weights,
+    tensors: &'a TensorReader,
     budget: &'a Budget,
     options: &'a ImportOptions,
 }
@@ -198,7 +198,7 @@ impl Walk<'_> {
     fn is_repeated(&self, initializer: Initializer) -> bool {
         let Initializer::Dense(proto @ TensorProto { dims, .. }) = initializer else { return false };
         let is_worth_reading = !dims.is_empty() && self.budget.check().is_ok();
-        let loaded = is_worth_reading.then(|| self.weights.load(proto, self.budget).ok()).flatten();
+        let loaded = is_worth_reading.then(|| self.tensors.load(proto, self.budget).ok()).flatten();
         let Some(tensor) =
             loaded.filter(|tensor| !tensor.is_empty() && self.budget.count(Resource::Computing, tensor.len()))
         else {

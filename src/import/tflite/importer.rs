@@ -8,7 +8,7 @@ use super::resources::Resources;
 use super::schema::{Operation, Subgraph};
 use super::state::State;
 use super::{About, Model, bail, operators};
-use crate::graph::{Builder, Literal, Result, Value, ensure};
+use crate::graph::{Builder, GraphError, Literal, Result, Value, ensure};
 use crate::import::ImportOptions;
 use crate::interpret::Folder;
 use crate::tensor::Tensor;
@@ -105,7 +105,7 @@ impl<'a> Importer<'a> {
     }
 
     fn operation(&self, operation: &Operation, scope: &Scope) -> Result<()> {
-        let Ok(operator) = operators::find(operation) else { bail!("the operator is not supported") };
+        let Ok(operator) = operators::find(operation) else { return Err(GraphError::UnsupportedOperator) };
         let tensors =
             operation.inputs.iter().flatten().chain(&operation.outputs).map(|&index| &scope.graph.tensors[index]);
         self.builder.budget.spend_on_node(tensors.map(|info| 1 + info.scales.len() + info.name.len() / 8).sum())?;

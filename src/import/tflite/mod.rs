@@ -28,9 +28,9 @@ use resources::Resources;
 use schema::{Subgraph, TensorInfo};
 use state::State;
 
-use super::error::{About, bail};
+use super::error::About;
 use super::{DeclaredTensor, Dimension, ImportError, ImportOptions, Need, common};
-use crate::graph::{FunctionBuilder, Module, Result, ensure};
+use crate::graph::{FunctionBuilder, Module, Result, bail, ensure};
 use crate::tensor::{Tensor, TensorType};
 
 /// Whether a file says that it is a TFLite model.
@@ -156,11 +156,11 @@ impl Model {
 
     /// Lists every operator that castnet lacks, so that a user learns of them all at once.
     fn check_operators(&self) -> Result<(), ImportError> {
-        let mut lacking: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+        let mut lacking: BTreeMap<_, Vec<&str>> = BTreeMap::new();
         for graph in self.reachable() {
             for operation in &graph.operations {
                 if let Err(operator) = operators::find(operation) {
-                    lacking.entry(operator).or_default().push(graph.label(operation));
+                    lacking.entry(operator.into()).or_default().push(graph.label(operation));
                 }
             }
         }

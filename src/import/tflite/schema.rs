@@ -212,10 +212,15 @@ impl TensorInfo {
     pub fn constant(&self, budget: &Budget) -> Result<Option<Tensor>> {
         let subject = || format!("the tensor {:?}", self.name);
         if let Some(storage) = self.foreign_storage {
-            bail!("{} is stored {storage}, which is not supported", subject());
+            bail!(UnsupportedForm, "{} is stored {storage}, which is not supported", subject());
         }
         if let Some(sparsity) = &self.sparsity {
-            ensure!(self.type_code != Self::INT4, "{} is sparse and of 4 bits, which is not supported", subject());
+            ensure!(
+                self.type_code != Self::INT4,
+                UnsupportedForm,
+                "{} is sparse and of 4 bits, which is not supported",
+                subject()
+            );
             let ty = self.ty()?;
             budget.earn(&TensorType::new(ElementType::U8, [self.data.len()]));
             budget.require(Resource::Constants, ty.byte_size()).about(subject)?;

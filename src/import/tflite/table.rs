@@ -119,8 +119,9 @@ impl<'a> Table<'a> {
 pub(super) const PAST_THE_END: &str = "a part of it lies past the end of the file";
 
 fn fault(error: InvalidFlatbuffer) -> GraphError {
-    GraphError::new(match error {
+    let text = match error {
         InvalidFlatbuffer::RangeOutOfBounds { .. } | InvalidFlatbuffer::SignedOffsetOutOfBounds { .. } => PAST_THE_END,
         _ => "one of its tables is malformed",
-    })
+    };
+    GraphError::Invalid(text.to_owned())
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Out, create, model_bytes};
+use super::{BACKENDS, Out, create, model_bytes};
 use crate::error::{Error, Status, boundary};
-use crate::handle::{BACKENDS, Handle, acquire_id, check_id, release_id};
+use crate::handle::{Handle, acquire_id, check_id, release_id};
 use crate::model::Model;
 use crate::pointer::{answer, required};
 use crate::{host, info, properties};

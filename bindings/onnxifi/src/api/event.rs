@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Out, create};
+use super::{BACKENDS, EVENTS, Out, create};
 use crate::error::{Status, boundary};
 use crate::event::{Event, Signaller};
-use crate::handle::{BACKENDS, EVENTS, Handle};
+use crate::handle::Handle;
 use crate::pointer::required;
 
 /// An `onnxEventState`.

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use castnet::runtime::{EventKind, TraceContext, TraceLevel};
 
-use super::{Out, graph};
+use super::{EVENTS, GRAPHS, Out, graph};
 use crate::error::{Status, boundary, error, last_text};
-use crate::handle::{EVENTS, GRAPHS, Handle, check_id};
+use crate::handle::{Handle, check_id};
 use crate::pointer::{answer, required, string, terminated};
 
 #[unsafe(export_name = "onnxGetExtensionFunctionAddress")]

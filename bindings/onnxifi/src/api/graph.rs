@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Out, create, model_bytes};
+use super::{BACKENDS, EVENTS, GRAPHS, Out, create, model_bytes};
 use crate::descriptor::{Buffers, Descriptor, Fence, check_fence, read_all};
 use crate::error::{Result, Status, boundary, ensure};
 use crate::graph::Graph;
-use crate::handle::{BACKENDS, EVENTS, GRAPHS, Handle};
+use crate::handle::Handle;
 use crate::{properties, run};
 
 #[unsafe(export_name = "onnxInitGraph")]

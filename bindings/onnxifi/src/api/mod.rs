@@ -9,9 +9,18 @@ mod graph;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use crate::error::{Result, ensure};
+use castnet::runtime::HostManager;
+
+use crate::error::{Result, Status, ensure};
+use crate::event::Event;
+use crate::graph::Graph;
 use crate::handle::{Handle, Table};
 use crate::pointer::{array, required};
+use crate::run::Run;
+
+static BACKENDS: Table<HostManager> = Table::new("backend", Status::INVALID_BACKEND);
+static GRAPHS: Table<Graph> = Table::new("graph", Status::INVALID_GRAPH);
+static EVENTS: Table<Event<Run>> = Table::new("event", Status::INVALID_EVENT);
 
 /// Where the caller wants a result.
 type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;

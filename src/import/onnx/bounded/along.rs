@@ -1,12 +1,11 @@
 //! Rules for operators that work along axes. Along a bounded one, the padding is given a value that has no effect.
 
 use super::padded::agreed;
+use super::site::{Site, refuse, refuse_two_axes};
 use super::sizes::{self, Size};
-use super::{Site, refuse, refuse_two_axes};
 use crate::Status;
-use crate::graph::{ReduceOp, Result, ScalarOp, ensure};
-use crate::import::onnx::bail;
-use crate::import::onnx::node::{axes, axis};
+use crate::graph::{ReduceOp, Result, ScalarOp, bail, ensure};
+use crate::import::onnx::numbers::{axes, axis};
 use crate::import::onnx::scope::{Binding, Bounded};
 use crate::tensor::{ElementType, Scalar};
 

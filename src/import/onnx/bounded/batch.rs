@@ -1,9 +1,8 @@
 //! Rules for layers that treat each entry of their first axis alone, such as the second stage of a detector.
 
 use super::padded::agreed;
-use super::{Site, refuse};
-use crate::graph::Result;
-use crate::import::onnx::bail;
+use super::site::{Site, refuse};
+use crate::graph::{Result, bail};
 use crate::import::onnx::scope::{Binding, Bounded};
 
 /// A layer whose first input is a batch, and whose others are weights.

@@ -1,9 +1,9 @@
 //! The rule for a branch, taken at run time, whose results may be bounded. Detectors skip suppression in one when
 //! there are no boxes.
 
-use super::Site;
+use super::site::Site;
 use crate::graph::{Builder, GraphError, Result, Value, ensure};
-use crate::import::onnx::About;
+use crate::import::error::About;
 use crate::import::onnx::proto::{GraphProto, NodeProto};
 use crate::import::onnx::scope::{Binding, Bounded};
 use crate::tensor::{ElementType, TensorType};
@@ -63,7 +63,7 @@ fn layout(b: &Builder, sides: [Binding; 2]) -> Result<Layout> {
     for side in sides {
         types.push(b.ty(match side {
             Binding::Bounded(x) if bounded.replace(x.axis).is_some_and(|other| other != x.axis) => {
-                return super::refuse_two_axes();
+                return super::site::refuse_two_axes();
             }
             Binding::Bounded(x) => x.padded,
             other => other.tensor()?,

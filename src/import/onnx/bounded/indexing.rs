@@ -4,12 +4,11 @@
 //! never checked.
 
 use super::padded::agreed;
+use super::site::{Site, refuse, refuse_two_axes};
 use super::sizes::{self, Size};
-use super::{Site, refuse, refuse_two_axes};
 use crate::Status;
-use crate::graph::{Builder, Result, ScalarOp, Value, ensure};
-use crate::import::onnx::bail;
-use crate::import::onnx::node::axes;
+use crate::graph::{Builder, Result, ScalarOp, Value, bail, ensure};
+use crate::import::onnx::numbers::axes;
 use crate::import::onnx::scope::{Binding, Bounded};
 use crate::tensor::ElementType::I64;
 use crate::tensor::Tensor;

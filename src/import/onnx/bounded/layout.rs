@@ -1,11 +1,10 @@
 //! Rules for operators that keep each entry of a bounded axis apart from the others.
 
 use super::padded::{agreed, is_multiple};
+use super::site::{Site, refuse, refuse_two_axes};
 use super::sizes::{self, Size};
-use super::{Site, refuse, refuse_two_axes};
-use crate::graph::{Result, Value, ensure};
-use crate::import::onnx::bail;
-use crate::import::onnx::node::{axes, axis};
+use crate::graph::{Result, Value, bail, ensure};
+use crate::import::onnx::numbers::{axes, axis};
 use crate::import::onnx::scope::{Binding, Bounded};
 use crate::tensor::ElementType;
 

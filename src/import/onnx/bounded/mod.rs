@@ -10,16 +10,19 @@ mod branch;
 mod indexing;
 mod layout;
 mod padded;
+mod site;
 mod sizes;
 #[cfg(test)]
 mod tests;
 
+use site::Site;
+
 use super::importer::Importer;
 use super::node::Node;
+use super::operators;
 use super::proto::{NodeProto, canonical_domain};
-use super::scope::{Binding, Bounded, Scope};
-use super::{bail, operators};
-use crate::graph::{Builder, Result, Value};
+use super::scope::{Binding, Scope};
+use crate::graph::Result;
 
 type Rule = fn(&Site) -> Result<Vec<Binding>>;
 
@@ -79,14 +82,14 @@ fn rule(operator: &str) -> Option<Rule> {
 /// The results of a node, any of whose inputs may be bounded.
 pub(super) fn import(importer: &Importer, proto: &NodeProto, scope: &Scope) -> Result<Vec<Binding>> {
     let rule = rule(&proto.op_type).filter(|_| canonical_domain(&proto.domain).is_empty());
-    let results = match (rule, operators::find(proto, scope.opsets.unwrap_or(&importer.model.opsets))) {
+    let results = match (rule, operators::find(proto, importer.opsets(scope))) {
         (Some(rule), Ok((_, opset))) => {
             let site =
                 Site { b: importer.builder, n: Node::new(importer, scope, proto, opset), importer, proto, scope };
-            let results = if site.is_concerned()? { rule(&site)? } else { importer.apply(proto, scope)? };
+            let results = if is_concerned(&site)? { rule(&site)? } else { operators::apply(importer, proto, scope)? };
             results.into_iter().map(|result| sizes::settled(&site, result)).collect::<Result<_>>()?
         }
-        _ => importer.apply(proto, scope)?,
+        _ => operators::apply(importer, proto, scope)?,
     };
     let is_output = |name: &String| importer.model.graph.output.iter().any(|output| output.name == *name);
     // Suppression can have room for millions of rows, and leaves zeros in those that it does not use.
@@ -100,85 +103,19 @@ pub(super) fn import(importer: &Importer, proto: &NodeProto, scope: &Scope) -> R
     results.into_iter().enumerate().map(finish).collect()
 }
 
-/// A node, as its rule sees it.
-struct Site<'a> {
-    b: &'a Builder,
-    /// What the rule reads here, the operator must still read for itself.
-    n: Node<'a>,
-    importer: &'a Importer<'a>,
-    proto: &'a NodeProto,
-    scope: &'a Scope<'a>,
-}
-
-impl Site<'_> {
-    /// Whether an input is bounded, or gives a size that follows from a count.
-    fn is_concerned(&self) -> Result<bool> {
-        for index in self.inputs() {
-            if self.bounded(index)?.is_some() {
-                return Ok(true);
-            }
+/// Whether an input is bounded, or gives a size that follows from a count.
+fn is_concerned(site: &Site) -> Result<bool> {
+    for index in site.inputs() {
+        if site.bounded(index)?.is_some() {
+            return Ok(true);
         }
-        let sizes = match self.proto.op_type.as_str() {
-            "ConstantOfShape" => 0,
-            "Expand" | "Range" | "TopK" => 1,
-            "Slice" => 2,
-            "If" => return branch::is_concerned(self),
-            _ => return Ok(false),
-        };
-        Ok(self.n.has_input(sizes) && sizes::is_open(self, self.n.input(sizes)?))
     }
-
-    fn inputs(&self) -> impl Iterator<Item = usize> {
-        (0..self.proto.input.len()).filter(|&index| self.n.has_input(index))
-    }
-
-    fn bounded(&self, index: usize) -> Result<Option<Bounded>> {
-        Ok(if let Binding::Bounded(x) = self.n.binding(index)? { Some(x) } else { None })
-    }
-
-    /// The first input, for a rule under which no other may be bounded.
-    fn data(&self) -> Result<Bounded> {
-        let Some(x) = self.bounded(0)? else { bail!("only its first input may have a size that depends on the data") };
-        Ok(x)
-    }
-
-    /// An input with its padding, if it has any.
-    fn padded(&self, index: usize) -> Result<Value> {
-        self.bounded(index)?.map_or_else(|| self.n.input(index), |x| Ok(x.padded))
-    }
-
-    /// The operator's results, with other values for some of its inputs.
-    fn apply(&self, replaced: &[(usize, Value)]) -> Result<Vec<Binding>> {
-        let (mut proto, scope) = (self.proto.clone(), Scope::inside(self.scope));
-        for &(index, value) in replaced {
-            // Two inputs may have one name, and only one of them this value.
-            while self.inputs().any(|other| other != index && proto.input[other] == proto.input[index]) {
-                proto.input[index].push('\'');
-            }
-            scope.replace(&proto.input[index], value.into());
-        }
-        self.importer.apply(&proto, &scope)
-    }
-
-    fn tensors(&self, replaced: &[(usize, Value)]) -> Result<Vec<Value>> {
-        self.apply(replaced)?.into_iter().map(Binding::tensor).collect()
-    }
-
-    fn tensor(&self, replaced: &[(usize, Value)]) -> Result<Value> {
-        Ok(self.tensors(replaced)?[0])
-    }
-
-    /// The results for the padded tensor `x` as the first input, each bounded by its count along `axis`.
-    fn carry(&self, x: Bounded, axis: usize) -> Result<Vec<Binding>> {
-        Ok(self.tensors(&[(0, x.padded)])?.into_iter().map(|y| x.along(axis).with(y)).collect())
-    }
-}
-
-/// Refuses to do `what` to a bounded axis.
-fn refuse<T>(what: &str, x: Bounded) -> Result<T> {
-    bail!("it cannot {what} axis {}, whose size depends on the data", x.axis)
-}
-
-fn refuse_two_axes<T>() -> Result<T> {
-    bail!("its result would have two axes whose sizes depend on the data, and only one is supported")
+    let sizes = match site.proto.op_type.as_str() {
+        "ConstantOfShape" => 0,
+        "Expand" | "Range" | "TopK" => 1,
+        "Slice" => 2,
+        "If" => return branch::is_concerned(site),
+        _ => return Ok(false),
+    };
+    Ok(site.n.has_input(sizes) && sizes::is_open(site, site.n.input(sizes)?))
 }

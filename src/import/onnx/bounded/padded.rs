@@ -1,6 +1,6 @@
 //! What the rules do with a padded tensor and its count.
 
-use super::refuse_two_axes;
+use super::site::refuse_two_axes;
 use crate::Status;
 use crate::graph::{Builder, Result, ScalarOp, Value, ensure};
 use crate::import::onnx::scope::{Binding, Bounded};

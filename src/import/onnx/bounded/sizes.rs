@@ -6,10 +6,9 @@
 
 use std::cell::Cell;
 
-use super::{Site, refuse_two_axes};
+use super::site::{Site, refuse_two_axes};
 use crate::Status;
-use crate::graph::{Op, ReduceOp, Result, ScalarOp, Value, ensure};
-use crate::import::onnx::bail;
+use crate::graph::{Op, ReduceOp, Result, ScalarOp, Value, bail, ensure};
 use crate::import::onnx::scope::{Binding, Bounded};
 use crate::tensor::{ElementType, Scalar, Tensor};
 

@@ -26,7 +26,7 @@ fn constant(b: &Builder, n: &Node) -> Result<Value> {
     let mut given = spellings.into_iter().flatten();
     match (given.next(), given.next()) {
         (Some(tensor), None) => b.constant(tensor),
-        _ => bail!("it must have exactly one value, and strings and sparse tensors are not supported"),
+        _ => bail!(UnsupportedType, "it must have exactly one value, and strings and sparse tensors are not supported"),
     }
 }
 

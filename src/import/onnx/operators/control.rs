@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use super::prelude::*;
 use super::region::{first_difference, flatten, known, single, unflatten};
-use crate::import::onnx::About;
+use crate::import::error::About;
 use crate::import::onnx::proto::GraphProto;
 use crate::import::onnx::scope::Binding;
 
@@ -52,6 +52,7 @@ fn at_run_time(
             let values = flatten(&second)?;
             if let Some((position, this, that)) = first_difference(b, &first, &second) {
                 bail!(
+                    NotConstant,
                     "its output {position} is {this} in one branch and {that} in the other, and the condition is only \
                      known at run time: make them alike, or fix the inputs that decide it with --const"
                 );

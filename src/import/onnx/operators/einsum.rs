@@ -22,7 +22,12 @@ type Extents = BTreeMap<Label, usize>;
 
 fn einsum(b: &Builder, n: &Node) -> Result<Value> {
     let (operands, equation) = (n.inputs()?, n.attribute::<&str>("equation")?.replace(' ', ""));
-    ensure!(operands.len() <= MAX_OPERANDS, "it has {} operands, but the limit is {MAX_OPERANDS}", operands.len());
+    ensure!(
+        operands.len() <= MAX_OPERANDS,
+        Limit,
+        "it has {} operands, but the limit is {MAX_OPERANDS}",
+        operands.len()
+    );
     let (left, right) = equation.split_once("->").map_or((&equation[..], None), |(left, right)| (left, Some(right)));
     ensure!(left.split(',').count() == operands.len(), "{equation:?} does not have {} operands", operands.len());
 

@@ -8,7 +8,7 @@ use castnet_runtime_stub::abi::Status;
 use super::prelude::*;
 use super::region::{first_difference, flatten, known, single, stack, unflatten};
 use crate::graph::{GraphError, Iteration, Op};
-use crate::import::onnx::About;
+use crate::import::error::About;
 use crate::import::onnx::proto::GraphProto;
 use crate::import::onnx::scope::{Binding, Bounded};
 
@@ -120,7 +120,7 @@ impl Loop<'_> {
             }
             (Ok(rolled), Err(_)) => Ok(rolled.bindings()),
             (Err(rolled), Err(unrolled)) => Err(match unrolled {
-                Obstacle::Loop(why) => GraphError::new(format!("{rolled}; and the loop cannot be unrolled, as {why}")),
+                Obstacle::Loop(why) => why.within(format!("{rolled}; and the loop cannot be unrolled")),
                 Obstacle::Body(error) => error,
             }),
         }
@@ -147,6 +147,7 @@ impl Loop<'_> {
             if !stacked.is_empty() {
                 ensure!(
                     self.limit.is_some_and(|limit| limit < ENDLESS),
+                    NotConstant,
                     "its scan outputs need a bound on the number of passes: give it a constant trip count, which the \
                      condition may cut short, or fix the input that holds the count with --const"
                 );
@@ -174,8 +175,12 @@ impl Loop<'_> {
             match known(self.n, proceed)? {
                 Some(0) => break,
                 Some(_) if passes.len() < MAX_UNROLLED => {}
-                Some(_) => return Err(Obstacle::Loop(format!("it passes the limit of {MAX_UNROLLED} passes"))),
-                None => return Err(Obstacle::Loop(RUN_TIME.into())),
+                Some(_) => {
+                    return Err(Obstacle::Loop(GraphError::Limit(format!(
+                        "it passes the limit of {MAX_UNROLLED} passes"
+                    ))));
+                }
+                None => return Err(Obstacle::Loop(GraphError::NotConstant(RUN_TIME.into()))),
             }
             let pass = (self.body)(self.b.scalar(ElementType::I64, passes.len() as i64)?, carried)?;
             (proceed, carried) = (pass.proceed, pass.carried);
@@ -195,7 +200,7 @@ impl Loop<'_> {
 
 /// Why a loop was not unrolled.
 enum Obstacle {
-    Loop(String),
+    Loop(GraphError),
     Body(GraphError),
 }
 

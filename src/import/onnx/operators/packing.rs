@@ -6,13 +6,13 @@ use crate::tensor::ElementType::{U8, U32, U64};
 pub(super) const OPERATORS: &[Operator] = &[Operator::new("Pack", 29, pack), Operator::new("Unpack", 29, unpack)];
 
 /// Each `group` codes are the digits of one number, which takes `bits` bits.
-struct Packing {
+struct Digits {
     radix: u64,
     group: usize,
     bits: usize,
 }
 
-impl Packing {
+impl Digits {
     fn read(n: &Node) -> Result<Self> {
         let read = |name: &str| n.optional_attribute::<usize>(name);
         let (radix, group): (u64, _) = match (read("bits")?, read("radix")?, read("group_size")?) {
@@ -34,7 +34,7 @@ impl Packing {
 }
 
 fn pack(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, packing, word) = (n.input(0)?, Packing::read(n)?, n.attribute_or("output_type", U8)?);
+    let (x, packing, word) = (n.input(0)?, Digits::read(n)?, n.attribute_or("output_type", U8)?);
     ensure!(b.element(x) == U8, "it packs u8 codes, not {}", b.ty(x));
     along_axis(b, n, x, |codes, count| {
         let digits = b.cast(codes, unsigned(packing.bits))?;
@@ -44,7 +44,7 @@ fn pack(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn unpack(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, packing, count) = (n.input(0)?, Packing::read(n)?, sizes(&[n.scalar(1)?.to_i64()])?[0]);
+    let (x, packing, count) = (n.input(0)?, Digits::read(n)?, sizes(&[n.scalar(1)?.to_i64()])?[0]);
     let needed = packing.words(count, b.element(x))?;
     along_axis(b, n, x, |words, given| {
         ensure!(given == needed, "{count} codes take {needed} words, but there are {given}");

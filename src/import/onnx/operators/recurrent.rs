@@ -247,7 +247,7 @@ fn activations<'a>(n: &Node<'a>, defaults: &[&'a str]) -> Result<Vec<Activation>
     let mut given = [given("activation_alpha")?, given("activation_beta")?];
     let activation = |name: &&str| {
         let Some(&(_, defaults, formula)) = ACTIVATIONS.iter().find(|row| row.0.eq_ignore_ascii_case(name)) else {
-            bail!("the activation {name:?} is not supported");
+            bail!(UnsupportedForm, "the activation {name:?} is not supported");
         };
         let parameter = |i: usize| defaults.get(i).map_or(0.0, |&default| given[i].next().unwrap_or(default));
         Ok(Activation(formula, [0, 1].map(parameter)))

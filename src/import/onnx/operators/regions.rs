@@ -20,7 +20,7 @@ const MAX_SAMPLES: usize = 4096;
 fn roi_align(b: &Builder, n: &Node) -> Result<Value> {
     let bins = [n.attribute_or("output_height", 1usize)?, n.attribute_or("output_width", 1)?];
     let (scale, ratio) = (n.attribute_or("spatial_scale", 1.0f32)?, n.attribute_or("sampling_ratio", 0i64)?);
-    ensure!(ratio <= MAX_SAMPLES as i64, "sampling_ratio is {ratio}, but must be at most {MAX_SAMPLES}");
+    ensure!(ratio <= MAX_SAMPLES as i64, Limit, "sampling_ratio is {ratio}, but must be at most {MAX_SAMPLES}");
     let op = n.choice("mode", &[("avg", ReduceOp::Sum), ("max", ReduceOp::Max)])?;
     let shifts = [("half_pixel", true), ("output_half_pixel", false)];
     // Before opset 16 there was no shift, and no attribute.

@@ -26,7 +26,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 const MAX_LENGTH: usize = 16384;
 
 fn check_length(length: usize) -> Result<()> {
-    ensure!(length <= MAX_LENGTH, "a sequence of {length} elements passes the limit of {MAX_LENGTH}");
+    ensure!(length <= MAX_LENGTH, Limit, "a sequence of {length} elements passes the limit of {MAX_LENGTH}");
     Ok(())
 }
 

@@ -20,7 +20,7 @@ pub(super) fn non_max_suppression(b: &Builder, n: &Node) -> Result<Vec<Binding>>
     let [batches, classes, length] = scored.shape[..] else { bail!("its scores must have three axes, not {scored}") };
     ensure!(located.shape == [batches, length, 4], "the boxes {located} do not fit the scores {scored}");
     ensure!([located.element, scored.element] == [F32; 2], "it needs f32, not {located} and {scored}");
-    ensure!(i32::try_from(length).is_ok(), "{length} boxes are too many");
+    ensure!(i32::try_from(length).is_ok(), Limit, "{length} boxes are too many");
     let most = setting(b, n, 2, I64)?.map_or_else(|| b.scalar(I64, 0), Ok)?;
     let overlap = setting(b, n, 3, F32)?.map_or_else(|| b.scalar(F32, 0), Ok)?;
     let least = setting(b, n, 4, F32)?;

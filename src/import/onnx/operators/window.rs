@@ -74,7 +74,7 @@ pub(super) fn spread(n: &Node, space: &[usize], taps: &[usize]) -> Result<Vec<Sp
 /// The window with the padding that `pads` states.
 fn stated(n: &Node, rank: usize, taps: &[usize]) -> Result<(Vec<WindowAxis>, AutoPad)> {
     use AutoPad::*;
-    ensure!(rank <= MAX_RANK, "a window of {rank} axes passes the limit of {MAX_RANK}");
+    ensure!(rank <= MAX_RANK, Limit, "a window of {rank} axes passes the limit of {MAX_RANK}");
     let taps = checked("kernel_shape", taps.to_vec(), rank, 1)?;
     let (strides, dilations) = (list(n, "strides", rank, 1)?, list(n, "dilations", rank, 1)?);
     let pads = list(n, "pads", 2 * rank, 0)?;

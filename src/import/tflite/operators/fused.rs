@@ -19,8 +19,8 @@ impl Activation {
             1 => Self::Relu,
             2 => Self::ReluN1To1,
             3 => Self::Relu6,
-            4 => bail!("the fused activation TANH is not supported"),
-            code => bail!("the fused activation with the code {code} is not supported"),
+            4 => bail!(UnsupportedForm, "the fused activation TANH is not supported"),
+            code => bail!(UnsupportedForm, "the fused activation with the code {code} is not supported"),
         })
     }
 

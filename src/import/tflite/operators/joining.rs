@@ -34,7 +34,7 @@ fn part(b: &Builder, n: &Node, index: usize) -> Result<Value> {
 }
 
 fn concatenation(b: &Builder, n: &Node) -> Result<Value> {
-    ensure!(Activation::of(n, 1)? == Activation::None, "a fused activation is not supported");
+    ensure!(Activation::of(n, 1)? == Activation::None, UnsupportedForm, "a fused activation is not supported");
     let parts = parts(b, n)?;
     b.concat(&parts, axis(n.option(0, 0i32)?, b.rank(parts[0]))?)
 }

@@ -34,7 +34,7 @@ fn convolve(b: &Builder, n: &Node, x: Value, filter: Value, slot: u16) -> Result
 }
 
 fn fully_connected(b: &Builder, n: &Node) -> Result<Value> {
-    ensure!(n.option(1, 0i8)? == 0, "shuffled weights are not supported");
+    ensure!(n.option(1, 0i8)? == 0, UnsupportedForm, "shuffled weights are not supported");
     let (input, weights) = (b.ty(n.input(0)?), b.ty(n.input(1)?));
     let [units, depth @ (1..)] = weights.shape[..] else { bail!("its weights must be a matrix, not {weights}") };
     let keeps_axes = n.flag(2)?;
@@ -99,8 +99,10 @@ fn accumulator(x: ElementType, weights: ElementType, bias: Option<ElementType>) 
     match (x, weights, bias) {
         (I8, I8, None | Some(I32)) | (U8, U8, None | Some(I32)) | (I16, I8, Some(I32)) => Ok(I32),
         (I16, I8, None | Some(I64)) => Ok(I64),
-        (_, _, None) => bail!("an input of {x} with weights of {weights} is not supported"),
-        (_, _, Some(bias)) => bail!("an input of {x} with weights of {weights} and a bias of {bias} is not supported"),
+        (_, _, None) => bail!(UnsupportedForm, "an input of {x} with weights of {weights} is not supported"),
+        (_, _, Some(bias)) => {
+            bail!(UnsupportedForm, "an input of {x} with weights of {weights} and a bias of {bias} is not supported")
+        }
     }
 }
 

@@ -139,8 +139,7 @@ mod prelude {
 
     pub(super) use super::Operator;
     pub(super) use super::fused::Activation;
-    pub(super) use crate::graph::{Builder, ReduceOp, Result, ScalarOp, Value, ensure};
-    pub(super) use crate::import::error::bail;
+    pub(super) use crate::graph::{Builder, ReduceOp, Result, ScalarOp, Value, bail, ensure};
     pub(super) use crate::import::tflite::fixed_point::{self, Codes, Multiplier, rescale};
     pub(super) use crate::import::tflite::node::Node;
     pub(super) use crate::tensor::{ElementType, Tensor};
@@ -152,7 +151,7 @@ mod tests {
 
     use super::*;
 
-    /// The table ends the page. With `CASTNET_BLESS` set, this writes it instead.
+    /// The table ends the page. With `UPDATE_EXPECT` set, this writes it instead.
     #[test]
     fn the_manual_lists_each_operator_once() {
         const HEAD: &str = "| Operator | Up to version | Limits |\n| --- | ---: | --- |\n";
@@ -163,9 +162,6 @@ mod tests {
         for Operator { name, version, is_custom, limits, .. } in rows.values() {
             page += &format!("| {name}{} | {version} | {limits} |\n", if *is_custom { " (custom)" } else { "" });
         }
-        if std::env::var_os("CASTNET_BLESS").is_some() {
-            std::fs::write(path, &page).unwrap();
-        }
-        assert!(std::fs::read_to_string(path).unwrap() == page, "run this test with CASTNET_BLESS=1");
+        expect_test::expect_file![path].assert_eq(&page);
     }
 }

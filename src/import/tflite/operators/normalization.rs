@@ -24,7 +24,7 @@ fn standard_codes(n: &Node, steps: f32, zero_point: i32) -> Result<Codes> {
 }
 
 fn l2_normalization(b: &Builder, n: &Node) -> Result<Value> {
-    ensure!(Activation::of(n, 0)? == Activation::None, "a fused activation is not supported");
+    ensure!(Activation::of(n, 0)? == Activation::None, UnsupportedForm, "a fused activation is not supported");
     let squares = |x: Value| of_rows(b, ReduceOp::Sum, b.mul(x, x)?);
     let element = operand_type(n, &[F32, I8, U8])?;
     if element == F32 {

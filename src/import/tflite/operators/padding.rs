@@ -31,7 +31,7 @@ fn mirror_pad(b: &Builder, n: &Node) -> Result<Value> {
     let skipped = match n.option(0, 0i8)? {
         0 => 1,
         1 => 0,
-        code => bail!("the mode with the code {code} is not supported"),
+        code => bail!(UnsupportedForm, "the mode with the code {code} is not supported"),
     };
     let mut margins = margins(n, 1, b.rank(x))?.into_iter().enumerate().filter(|(_, amounts)| *amounts != [0, 0]);
     margins.try_fold(x, |x, (axis, [before, after])| {

@@ -82,9 +82,13 @@ const GATE_OUTPUT: f64 = 1.0 / 32768.0;
 
 fn lstm(b: &Builder, n: &Node) -> Result<Value> {
     for (inputs, feature) in [(9..12, "peepholes"), (16..18, "a projection"), (20..24, "layer normalization")] {
-        ensure!(!inputs.into_iter().any(|index| n.has_input(index)), "an LSTM with {feature} is not supported");
+        ensure!(
+            !inputs.into_iter().any(|index| n.has_input(index)),
+            UnsupportedForm,
+            "an LSTM with {feature} is not supported"
+        );
     }
-    ensure!(n.has_input(INPUT_WEIGHTS), "an LSTM without an input gate is not supported");
+    ensure!(n.has_input(INPUT_WEIGHTS), UnsupportedForm, "an LSTM without an input gate is not supported");
     ensure!(n.option(0, 0i8)? == 4, "its activation must be TANH");
     let (shape, time_axis) = (b.shape(n.input(0)?), usize::from(!n.flag(3)?));
     ensure!(shape.len() == 3 && !shape.contains(&0), "its input must have three axes that are not empty");

@@ -23,7 +23,7 @@ pub(super) fn window(n: &Node, space: [usize; 2], taps: [usize; 2], dilations: [
         let total = match n.option(0, SAME)? {
             SAME => (extent.saturating_sub(1) / stride * stride + span).saturating_sub(extent),
             VALID => 0,
-            code => bail!("the padding with the code {code} is not supported"),
+            code => bail!(UnsupportedForm, "the padding with the code {code} is not supported"),
         };
         ensure!(extent + total >= span, "an input of extents {space:?} is too small for a window that spans {span}");
         Ok(WindowAxis { padding: [total / 2, total - total / 2], ..axis })

@@ -9,21 +9,21 @@ use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 
-use super::node::sizes;
+use super::numbers::sizes;
 use super::proto::{SparseTensorProto, TensorProto};
-use super::{About, bail};
-use crate::graph::{Budget, Resource, Result, ensure};
+use crate::graph::{Budget, GraphError, Resource, Result, bail, ensure};
+use crate::import::error::About;
 use crate::import::file;
 use crate::tensor::proto::raw_size;
 use crate::tensor::{Tensor, TensorType};
 
-pub(super) struct Weights {
+pub(super) struct TensorReader {
     /// `None` for a model that did not come from a file.
     folder: Option<PathBuf>,
     mapped: Mutex<BTreeMap<PathBuf, Bytes>>,
 }
 
-impl Weights {
+impl TensorReader {
     pub fn new(folder: Option<&Path>) -> Self {
         Self { folder: folder.map(Path::to_owned), mapped: Mutex::default() }
     }
@@ -38,7 +38,9 @@ impl Weights {
         }
         let entry = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
         let number = |key: &str| {
-            let parse = |text: &String| text.parse::<usize>().about(|| format!("its external {key} is {text:?}"));
+            let parse = |text: &String| {
+                text.parse::<usize>().map_err(invalid).about(|| format!("its external {key} is {text:?}"))
+            };
             entry(key).map(parse).transpose()
         };
         let Some(location) = entry("location") else { bail!("its data is external, but it names no file") };
@@ -95,7 +97,9 @@ impl Weights {
         };
         let mut mapped = self.mapped.lock().unwrap_or_else(PoisonError::into_inner);
         if !mapped.contains_key(&path) {
-            let bytes = file::map(&path).about(|| format!("cannot read {path:?}, which must come with the model"))?;
+            let bytes = file::map(&path)
+                .map_err(invalid)
+                .about(|| format!("cannot read {path:?}, which must come with the model"))?;
             ensure!(!file::is_lfs_pointer(&bytes), "{path:?} is a Git LFS pointer: fetch the data with `git lfs pull`");
             mapped.insert(path.clone(), bytes);
         }
@@ -115,4 +119,8 @@ fn confined(location: &Path) -> Option<PathBuf> {
         }
     }
     Some(path)
+}
+
+fn invalid(cause: impl ToString) -> GraphError {
+    GraphError::Invalid(cause.to_string())
 }

@@ -78,20 +78,11 @@ pub fn target(cpu: Option<&str>) -> Result<Target, BuildError> {
 
 /// The best processor whose extensions are all among rustc's `features`, if it is better than the baseline.
 fn promised_processor(triple: &str, features: &str) -> Result<Option<&'static str>, BuildError> {
-    const V3: &str = "avx2,bmi1,bmi2,f16c,fma,lzcnt,popcnt";
-    const V4: &str = "avx512bw,avx512cd,avx512dq,avx512f,avx512vl";
-    const PROCESSORS: &[(&str, &[&str])] = &[
-        ("x86-64-v4+vnni", &[V3, V4, "avx512vnni"]),
-        ("x86-64-v4", &[V3, V4]),
-        ("x86-64-v3+avxvnni", &[V3, "avxvnni"]),
-        ("x86-64-v3", &[V3]),
-        ("armv8-a+dotprod", &["dotprod"]),
-    ];
-    let has = |wanted: &str| wanted.split(',').all(|wanted| features.split(',').any(|feature| feature == wanted));
-    if (triple.starts_with("x86_64") && !has("sse2")) || (triple.starts_with("aarch64") && !has("neon")) {
-        return Err(BuildError::SoftFloat(triple.to_owned()));
-    }
-    Ok(PROCESSORS.iter().find(|(_, needs)| needs.iter().copied().all(has)).map(|&(name, _)| name))
+    let has = |wanted: &&str| features.split(',').any(|feature| feature == *wanted);
+    let mut machines = Target::new(Some(triple), None)?.machine().isa.machines();
+    let best = machines.rfind(|machine| machine.rustc_features.iter().copied().flatten().all(has));
+    let best = best.ok_or_else(|| BuildError::SoftFloat(triple.to_owned()))?;
+    Ok((best != best.isa.baseline()).then_some(best.level.name))
 }
 
 /// Has Cargo link the model with symbols that begin with `name`, and writes its [`bindings`] to `OUT_DIR/NAME.rs`.

@@ -15,9 +15,9 @@ use castnet_runtime_stub::{Image, ImageParts};
 use crate::codegen::{CodegenError, Generator, Tracing};
 use crate::emit::{self, EmitError, Weights};
 use crate::graph::{Function, Graph, GraphError, Module};
-use crate::optimize::{FRUGAL_PASSES, PASSES};
+use crate::optimize::{PASSES, SIZE_PASSES};
 use crate::program::{Library, LowerOptions, Schedule, block, legalize, lower};
-use crate::target::{Target, TargetError};
+use crate::target::{Goal, Target, TargetError};
 
 /// How to compile.
 #[derive(Clone, Debug)]
@@ -39,7 +39,11 @@ pub struct CompileOptions {
 impl CompileOptions {
     /// The defaults for a target.
     pub fn new(target: Target) -> Self {
-        Self { winograd: !target.is_frugal(), target, optimize: true, instrument: false, dumps: Vec::new() }
+        Self { winograd: target.goal() == Goal::Speed, target, optimize: true, instrument: false, dumps: Vec::new() }
+    }
+
+    fn lowering(&self) -> LowerOptions {
+        LowerOptions { machine: self.target.machine(), goal: self.target.goal(), winograd: self.winograd }
     }
 }
 
@@ -85,12 +89,12 @@ pub fn compile(module: &Module, options: &CompileOptions) -> Result<Compiled, Co
     let (mut library, mut programs) = (Library::new(module), Vec::new());
     for function in module.functions() {
         let graph = transform(module, function, options, &mut dumps)?;
-        let program =
-            lower(module, function, &graph, target, LowerOptions { winograd: options.winograd }, &mut library)
-                .map_err(in_stage("program"))?;
+        let program = lower(module, function, &graph, options.lowering(), &mut library).map_err(in_stage("program"))?;
         dumps.record("program", || format!("function {:?}: {program}", function.name()));
         programs.push(program);
     }
+
+    dumps.record("kernels", || library.kernels.iter().map(|kernel| format!("{kernel}\n")).collect());
 
     let stamp = library.weights.stamp();
     let mut generator = Generator::new(target, &library, options.dumps.contains(&Dump("clif")).then(String::new))?;
@@ -108,7 +112,7 @@ pub fn compile(module: &Module, options: &CompileOptions) -> Result<Compiled, Co
     }
     let Generator { code, clif, .. } = generator;
     dumps.record("clif", || clif.unwrap_or_default());
-    dumps.record("asm", || code.disassembly(target.processor().architecture));
+    dumps.record("asm", || code.disassembly(target.machine().isa));
 
     let mut parts = ImageParts::new(target.to_string(), target.processor());
     parts.functions = functions;
@@ -132,14 +136,14 @@ fn transform(
         Ok::<_, CompileError>(graph)
     };
     let mut graph = finish("import", Ok(function.graph.clone()))?;
-    let for_size = FRUGAL_PASSES.iter().filter(|_| options.target.is_frugal());
+    let for_size = SIZE_PASSES.iter().filter(|_| options.target.goal() == Goal::Size);
     for pass in PASSES.iter().chain(for_size).filter(|_| options.optimize) {
         graph = finish(pass.name, pass.run(module, &graph))?;
     }
-    if options.optimize && !options.target.is_frugal() {
-        graph = finish("block", block(&graph, &options.target))?;
+    if options.optimize && options.target.goal() == Goal::Speed {
+        graph = finish("block", block(&graph, options.target.machine()))?;
     }
-    finish("legalize", legalize(&graph, &options.target))
+    finish("legalize", legalize(&graph, options.target.goal()))
 }
 
 /// Runs the graph passes alone, for a module that will be interpreted. [`compile`] runs them by itself.
@@ -210,11 +214,16 @@ impl Compiled {
 pub struct Dump(&'static str);
 
 impl Dump {
-    /// Every stage, in order: the graph as it came, after each pass and as it is lowered, then the program,
-    /// Cranelift's IR and the machine code.
+    /// Every stage, in order: the graph as it came, after each pass and as it is lowered, then the program, its
+    /// kernels, Cranelift's IR and the machine code.
     pub fn all() -> Vec<Self> {
-        let passes = PASSES.iter().chain(FRUGAL_PASSES).map(|pass| pass.name);
-        ["import"].into_iter().chain(passes).chain(["block", "legalize", "program", "clif", "asm"]).map(Self).collect()
+        let passes = PASSES.iter().chain(SIZE_PASSES).map(|pass| pass.name);
+        ["import"]
+            .into_iter()
+            .chain(passes)
+            .chain(["block", "legalize", "program", "kernels", "clif", "asm"])
+            .map(Self)
+            .collect()
     }
 }
 

@@ -5,7 +5,7 @@ use core::mem::{MaybeUninit, transmute};
 use core::ptr;
 
 use crate::abi::{ALIGNMENT, Entry, Pool, Status, TracedEntry, Tracer};
-use crate::instruction_cache;
+use crate::host;
 use crate::{CallError, FunctionView, Stream, StreamError};
 
 fn is_aligned<T>(memory: &[T]) -> bool {
@@ -23,7 +23,7 @@ impl<'a> Stream<'a> {
     /// Prepares to run the code where it is, as from flash. The stream must be aligned to [`ALIGNMENT`].
     pub fn load_in_place(self) -> Result<Loaded<'a>, StreamError> {
         self.check_loadable()?;
-        instruction_cache::flush(self.code());
+        host::flush(self.code());
         Ok(Loaded { stream: self, code: self.code().as_ptr() })
     }
 
@@ -38,7 +38,7 @@ impl<'a> Stream<'a> {
             return Err(StreamError::Misaligned);
         }
         code.copy_from_slice(self.code());
-        instruction_cache::flush(code);
+        host::flush(code);
         Ok(Loaded { stream: self, code: code.as_ptr() })
     }
 

@@ -49,13 +49,15 @@ mod block;
 #[cfg(feature = "std")]
 mod bundle;
 mod checksum;
+#[doc(hidden)]
+pub mod cpuid;
 mod element;
 mod error;
 mod execute;
 mod host;
 #[cfg(feature = "std")]
 mod hosted;
-mod instruction_cache;
+mod level;
 mod processor;
 mod record;
 mod symbol;
@@ -70,6 +72,7 @@ pub use error::{CallError, StreamError};
 pub use execute::{EntryPoint, Hooks, Loaded};
 #[cfg(feature = "std")]
 pub use hosted::*;
+pub use level::Level;
 pub use processor::{Architecture, Convention, Features, Processor};
 pub use symbol::{Bound, Category, Quantization};
 pub use view::{FunctionView, Stream, SymbolView};

@@ -3,11 +3,11 @@
 use std::fmt::Write;
 use std::ops::Range;
 
-use castnet_runtime_stub::Architecture;
 use cranelift_codegen::binemit::Reloc;
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 
 use super::{CodegenError, Result};
+use crate::target::Isa;
 
 /// The code of an image.
 #[derive(Clone, Debug, Default)]
@@ -77,20 +77,23 @@ impl Code {
     }
 
     /// The instructions of every routine. Those of other architectures than x86-64 are shown as words.
-    pub fn disassembly(&self, architecture: Architecture) -> String {
+    pub fn disassembly(&self, isa: Isa) -> String {
         let (mut text, mut formatter) = (String::new(), IntelFormatter::new());
         for (name, range) in &self.labels {
             let bytes = &self.bytes[range.clone()];
             _ = writeln!(text, "\n{name}:");
-            if architecture == Architecture::X86_64 {
-                for instruction in Decoder::with_ip(64, bytes, range.start as u64, DecoderOptions::NONE) {
-                    _ = write!(text, "{:8x}  ", instruction.ip());
-                    formatter.format(&instruction, &mut text);
-                    text.push('\n');
+            match isa {
+                Isa::X86_64 => {
+                    for instruction in Decoder::with_ip(64, bytes, range.start as u64, DecoderOptions::NONE) {
+                        _ = write!(text, "{:8x}  ", instruction.ip());
+                        formatter.format(&instruction, &mut text);
+                        text.push('\n');
+                    }
                 }
-            } else {
-                for (offset, word) in range.clone().step_by(4).zip(bytes.as_chunks().0) {
-                    _ = writeln!(text, "{offset:8x}  .word {:#010x}", u32::from_le_bytes(*word));
+                Isa::Aarch64 | Isa::Riscv64 => {
+                    for (offset, word) in range.clone().step_by(4).zip(bytes.as_chunks().0) {
+                        _ = writeln!(text, "{offset:8x}  .word {:#010x}", u32::from_le_bytes(*word));
+                    }
                 }
             }
         }

@@ -3,12 +3,10 @@
 //! Cranelift is the complete back end: entry points, control flow, outer loops, and tiles of up to 128 bits. Its
 //! vectors end there, so on AVX2 and AVX-512 the tiles go to the wide emitter instead. Callees are placed before their
 //! callers and every call is resolved on the spot, so the code needs no relocation.
-//!
-//! The code keeps the rules of branch protection, which an ELF object claims for it: whatever is called through a
-//! pointer begins with a landing pad, no jump is indirect, and every call ends in its own return.
 
 mod cranelift;
 mod link;
+pub(crate) mod protection;
 mod tile;
 mod wide;
 
@@ -19,10 +17,7 @@ pub(crate) use link::{Code, Routine};
 use tile::Tile;
 
 use crate::program::Library;
-use crate::target::Target;
-
-/// The landing pad of x86-64.
-pub(crate) const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+use crate::target::{Emitter, Target};
 
 /// A fault in code generation, which no input should be able to cause.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -70,12 +65,13 @@ impl<'a> Generator<'a> {
             return Ok(routine);
         }
         let name = format!("{owner}_tile_{}", self.tiles.len());
-        let routine = match self.target.lanes() {
-            lanes @ 8.. => {
-                let encoded = wide::emit(&tile, lanes).map_err(|error| CodegenError(format!("{name}: {error}")))?;
+        let routine = match self.target.machine().emitter {
+            Emitter::Wide => {
+                let encoded = wide::emit(&tile, self.target.machine().lanes)
+                    .map_err(|error| CodegenError(format!("{name}: {error}")))?;
                 self.code.append(name, &encoded.constants, &encoded.code, 64, encoded.stack_size)
             }
-            _ => self.narrow_tile(name, &tile)?,
+            Emitter::Cranelift => self.narrow_tile(name, &tile)?,
         };
         self.tiles.insert(tile, routine);
         Ok(routine)

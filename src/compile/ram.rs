@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{CompileError, CompileOptions, Compiled, Dumps, compile, in_stage, transform};
 use crate::graph::{Function, Module};
-use crate::program::{Library, LowerOptions, lower};
+use crate::program::{Library, lower};
 
 /// Why [`compile_within`] failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -58,9 +58,8 @@ pub fn compile_within(module: &Module, options: &CompileOptions, max_ram: u64) -
 /// An image does not record lifetimes, so the function is planned again.
 fn peak(module: &Module, function: &Function, options: &CompileOptions) -> Result<Vec<(String, u64)>, CompileError> {
     let graph = transform(module, function, options, &mut Dumps(Vec::new()))?;
-    let lowering = LowerOptions { winograd: options.winograd };
-    let program = lower(module, function, &graph, &options.target, lowering, &mut Library::new(module))
-        .map_err(in_stage("program"))?;
+    let program =
+        lower(module, function, &graph, options.lowering(), &mut Library::new(module)).map_err(in_stage("program"))?;
     Ok(program.live_at_peak().into_iter().map(|buffer| (buffer.name.clone(), buffer.ty.byte_size() as u64)).collect())
 }
 

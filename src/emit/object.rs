@@ -4,20 +4,20 @@
 use std::io::Write;
 use std::ops::Range;
 
-use castnet_runtime_stub::Image;
 use castnet_runtime_stub::abi::ALIGNMENT;
+use castnet_runtime_stub::{Function, Image};
 use cranelift_codegen::{isa, settings};
 use cranelift_module::{Linkage, Module, default_libcall_names};
 use cranelift_object::object::write::{Object, SectionId, StandardSection, Symbol, SymbolId, SymbolSection};
 use cranelift_object::object::{
-    Architecture, BinaryFormat, SectionFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf, macho,
+    BinaryFormat, SectionFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf, macho,
 };
 use cranelift_object::{ObjectBuilder, ObjectModule};
 
 use super::names::{function_prefixes, words};
 use super::{EmitError, Weights};
-use crate::codegen::ENDBR64;
-use crate::target::Target;
+use crate::codegen::protection;
+use crate::target::{Isa, Target};
 
 /// Writes `image` as an object in the target's format. Each label becomes a local symbol, for profilers and debuggers.
 pub(crate) fn object(
@@ -28,6 +28,7 @@ pub(crate) fn object(
     weights: Weights,
     out: impl Write,
 ) -> Result<(), EmitError> {
+    let isa = target.machine().isa;
     let prefixes = function_prefixes(image, name)?;
     let (mut object, code) = with_code(&image.code, target, name)?;
     for (label, range) in labels {
@@ -41,11 +42,12 @@ pub(crate) fn object(
         }
     }
     if weights == Weights::Embedded {
-        add_weights(&mut object, format!("{name}_weights"), &image.weights)?;
+        add_weights(&mut object, isa, format!("{name}_weights"), &image.weights)?;
     }
-    // The code may come from a stored stream that has none.
-    if image.functions.iter().all(|function| is_landing_pad(image, function.entry)) {
-        claim_branch_protection(&mut object);
+    // A linker protects a program only if all its objects make this claim. Code from a stored stream may have no pads.
+    let is_padded = |function: &Function| protection::begins_with_pad(isa, &image.code[function.entry as usize..]);
+    if let Some((property, value)) = protection::elf_property(isa).filter(|_| image.functions.iter().all(is_padded)) {
+        object.add_elf_gnu_property_u32(property, value);
     }
     object.write_stream(out).map_err(failure)
 }
@@ -77,46 +79,19 @@ fn add_function(object: &mut Object, code: SymbolId, name: String, range: Range<
     object.add_symbol(Symbol { name, value, size, kind: SymbolKind::Text, scope, weak: false, section, flags });
 }
 
-fn is_landing_pad(image: &Image, offset: u64) -> bool {
-    const BTI_C: [u8; 4] = 0xd503_245f_u32.to_le_bytes();
-    const PACIASP: [u8; 4] = 0xd503_233f_u32.to_le_bytes();
-    let code = image.code.get(offset as usize..).unwrap_or_default();
-    [ENDBR64, BTI_C, PACIASP].iter().any(|pad| code.starts_with(pad))
-}
-
-/// A linker protects a program only if all its ELF objects say that they keep the rules.
-fn claim_branch_protection(object: &mut Object) {
-    /// The guarded control stack, which is Arm's shadow stack.
-    const GNU_PROPERTY_AARCH64_FEATURE_1_GCS: u32 = 1 << 2;
-    match object.architecture() {
-        Architecture::X86_64 => object.add_elf_gnu_property_u32(
-            elf::GNU_PROPERTY_X86_FEATURE_1_AND,
-            elf::GNU_PROPERTY_X86_FEATURE_1_IBT | elf::GNU_PROPERTY_X86_FEATURE_1_SHSTK,
-        ),
-        Architecture::Aarch64 => object.add_elf_gnu_property_u32(
-            elf::GNU_PROPERTY_AARCH64_FEATURE_1_AND,
-            elf::GNU_PROPERTY_AARCH64_FEATURE_1_BTI
-                | elf::GNU_PROPERTY_AARCH64_FEATURE_1_PAC
-                | GNU_PROPERTY_AARCH64_FEATURE_1_GCS,
-        ),
-        _ => {}
-    }
-}
-
 /// Code reaches its data by distances of 32 bits, so large weights must not come between the two.
-fn large_section(object: &mut Object) -> SectionId {
-    const SHF_X86_64_LARGE: u64 = 0x1000_0000;
+fn large_section(object: &mut Object, isa: Isa) -> SectionId {
     // GNU's linkers put this name last, and newer versions of lld put this flag first. Older ones heed neither, but
     // put first what is read-only and not of the type PROGBITS. Any type that a system may define will do.
     let kind = SectionKind::Elf(elf::SHT_LOOS + 0x636e);
-    let large = if object.architecture() == Architecture::X86_64 { SHF_X86_64_LARGE } else { 0 };
     let section = object.add_section(Vec::new(), b".lrodata".to_vec(), kind);
-    object.section_mut(section).flags = SectionFlags::Elf { sh_flags: u64::from(elf::SHF_ALLOC) | large };
+    object.section_mut(section).flags =
+        SectionFlags::Elf { sh_flags: u64::from(elf::SHF_ALLOC) | isa.large_section_flag() };
     section
 }
 
 /// The object borrows the weights, which may be gigabytes.
-fn add_weights<'a>(object: &mut Object<'a>, name: String, weights: &'a [u8]) -> Result<(), EmitError> {
+fn add_weights<'a>(object: &mut Object<'a>, isa: Isa, name: String, weights: &'a [u8]) -> Result<(), EmitError> {
     let is_elf = object.format() == BinaryFormat::Elf;
     if !is_elf && weights.len() >= 1 << 31 {
         return Err(failure(format!(
@@ -126,7 +101,7 @@ fn add_weights<'a>(object: &mut Object<'a>, name: String, weights: &'a [u8]) -> 
         )));
     }
     let section = if is_elf && weights.len() > 1 << 30 {
-        large_section(object)
+        large_section(object, isa)
     } else {
         object.section_id(StandardSection::ReadOnlyData)
     };

@@ -35,7 +35,7 @@ struct State {
     unrounded: HashMap<Value, Value>,
     narrowed: HashMap<(Value, ElementType), Value>,
     /// For each node, whether it depends on no parameter and no control flow.
-    is_static: Vec<bool>,
+    is_constant: Vec<bool>,
     origin: Origin,
     open_regions: usize,
 }
@@ -155,8 +155,8 @@ impl Builder {
     }
 
     /// Whether `value` can be computed at compile time.
-    pub(crate) fn is_static(&self, value: Value) -> bool {
-        self.state.borrow().is_static[value.index()]
+    pub(crate) fn is_constant(&self, value: Value) -> bool {
+        self.state.borrow().is_constant[value.index()]
     }
 
     /// The origin of the following nodes.
@@ -209,7 +209,7 @@ impl Builder {
 impl State {
     fn append(&mut self, op: Op, inputs: &[Value], ty: TensorType) -> Value {
         let opaque = matches!(op, Op::Parameter | Op::If { .. } | Op::Loop(_));
-        self.is_static.push(!opaque && inputs.iter().all(|input| self.is_static[input.index()]));
+        self.is_constant.push(!opaque && inputs.iter().all(|input| self.is_constant[input.index()]));
         self.graph.push(Node { op, inputs: inputs.to_vec(), ty, origin: self.origin.clone() })
     }
 }

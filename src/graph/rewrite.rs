@@ -32,7 +32,7 @@ impl Rewrite<'_> {
 
     /// Says that the following nodes do the work of all that lies between the old values `operands` and this node.
     pub fn absorb_origins(&self, operands: &[Value]) {
-        let is_outside = |old: Value| operands.contains(&old) || self.builder.is_static(self.copy_of(old));
+        let is_outside = |old: Value| operands.contains(&old) || self.builder.is_constant(self.copy_of(old));
         for old in self.graph.ancestors(&self.node.inputs, is_outside).into_iter().rev() {
             self.builder.absorb_origin(self.copy_of(old));
         }

@@ -18,7 +18,7 @@ pub(crate) struct Folder {
 impl Folder {
     /// The data of `value`, or `None` if it depends on an input.
     pub fn fold(&mut self, builder: &Builder, value: Value) -> Result<Option<Tensor>> {
-        if !builder.is_static(value) {
+        if !builder.is_constant(value) {
             return Ok(None);
         }
         let graph = builder.graph();

@@ -4,9 +4,9 @@ use super::builder::Builder;
 use super::bytes::{ByteProduct, WORD};
 use super::index::Index;
 use super::ir::{Binary, Reg, Type};
-use super::matmul::Panel;
+use super::matrix::Panel;
 use super::sums::Sums;
-use crate::target::Target;
+use crate::target::Goal;
 use crate::tensor::ElementType;
 
 /// What a product multiplies.
@@ -29,6 +29,11 @@ impl Arithmetic {
         }
     }
 
+    /// The elements of the left side that one step reads.
+    pub(super) fn elements(self) -> usize {
+        if let Self::Bytes(_) = self { WORD } else { 1 }
+    }
+
     /// The type of the sums, and of the elements of a panel.
     pub fn element(self) -> ElementType {
         if self == Self::Float { ElementType::F32 } else { ElementType::I32 }
@@ -44,9 +49,9 @@ impl Arithmetic {
     }
 
     /// The steps to write out in each pass of a loop, which is either the usual one or one at the border.
-    pub(super) fn unroll(self, target: &Target, is_usual: bool) -> usize {
+    pub(super) fn unroll(self, goal: Goal, is_usual: bool) -> usize {
         match self {
-            _ if target.is_frugal() => 1,
+            _ if goal == Goal::Size => 1,
             Self::Bytes(product) if product.parts() > 1 => 1,
             Self::Pairs => 2,
             _ if is_usual => 4,

@@ -4,11 +4,11 @@
 use super::accumulators::Arithmetic;
 use super::builder::Builder;
 use super::formula::{Formula, Lanes, Output, Point, TermId};
+use super::gemm::Gemm;
 use super::index::{Index, Var};
 use super::ir::{SCRATCH, Type};
 use super::lookahead;
-use super::matmul::Matrix;
-use super::product::Product;
+use super::matrix::Matrix;
 use super::rows::Row;
 use super::tiling::Tiling;
 use crate::graph::NanWeights;
@@ -19,6 +19,9 @@ const MAX_BLOCK: usize = 32;
 
 /// At each point of `batch`, `query` and `feature`, the values weighted by the softmax of `score` along `key` are the
 /// subject of `output`. The subject of `score` is the product of a query and a key.
+///
+/// All are `f32`. The queries may lie in any way. `output` is contiguous along `feature`, and its formula
+/// [suits a tile](Formula::suits_tile). A work item is a block of queries, with a row of scratch memory for each.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Attention {
     pub batch: Vec<Var>,
@@ -61,8 +64,8 @@ impl Attention {
     pub(super) fn emit(self, b: &Builder) {
         // An odd number of cache lines, so that the rows of a tile do not compete for one set of the cache.
         let row_step = (self.key.extent.div_ceil(16) | 1) * 16;
-        let tile = Tiling::choose(b.target, [self.query.extent, self.feature.extent, self.key.extent], 0).rows;
-        let size = ((b.target.cache_size() / 8 / (4 * row_step)).min(MAX_BLOCK) / tile).max(1) * tile;
+        let tile = Tiling::choose(b.machine, [self.query.extent, self.feature.extent, self.key.extent], 0).rows;
+        let size = ((b.machine.cache_size / 8 / (4 * row_step)).min(MAX_BLOCK) / tile).max(1) * tile;
         let size = size.min(self.query.extent);
         let (weights, factors) = (b.scratch(F32, size * row_step), b.scratch(F32, size));
         let grid = self.batch.iter().map(|axis| axis.extent).chain([self.query.extent.div_ceil(size)]);
@@ -78,7 +81,7 @@ impl Attention {
 
     fn multiply_keys(&self, b: &Builder, block: &Block) {
         let start = block.point.locate(&self.queries.start) + &block.first * self.query_step;
-        let product = Product {
+        let gemm = Gemm {
             arithmetic: Arithmetic::Float,
             left: Matrix { start, ..self.queries },
             row_step: self.query_step,
@@ -86,7 +89,7 @@ impl Attention {
             sizes: [block.rows, self.key.extent, self.depth],
             ahead: None,
         };
-        product.emit(b, Tiling::choose(b.target, product.sizes, 0), |row, column, count, sum| {
+        gemm.emit(b, Tiling::choose(b.machine, gemm.sizes, 0), |row, column, count, sum| {
             b.store(SCRATCH, F32, &(block.row(&row) + column), count, sum)
         });
     }
@@ -119,7 +122,7 @@ impl Attention {
     fn fetch(&self, b: &Builder, block: &Block, row: &Index) {
         let (length, features) = (self.key.extent, self.feature.extent);
         let is_dense = self.queries.depth_step == 1 && self.keys.depth_step == length as i64;
-        let fits = 4 * length * (2 * self.depth + features) <= b.target.cache_size() / 2;
+        let fits = 4 * length * (2 * self.depth + features) <= b.machine.cache_size / 2;
         let head = self.batch.iter().rfind(|axis| axis.extent > 1);
         let Some(&head) = head.filter(|_| self.query.extent == length && is_dense && fits) else { return };
         let (next, share) = (block.point.moved(head, 1.into()), block.first.clone() + row.clone());
@@ -135,7 +138,7 @@ impl Attention {
     }
 
     fn multiply_values(&self, b: &Builder, block: &Block) {
-        let product = Product {
+        let gemm = Gemm {
             arithmetic: Arithmetic::Float,
             left: Matrix { buffer: SCRATCH, start: block.weights.into(), depth_step: 1 },
             row_step: block.row_step,
@@ -143,7 +146,7 @@ impl Attention {
             sizes: [block.rows, self.feature.extent, self.key.extent],
             ahead: None,
         };
-        product.emit(b, Tiling::choose(b.target, product.sizes, 0), |row, column, count, sum| {
+        gemm.emit(b, Tiling::choose(b.machine, gemm.sizes, 0), |row, column, count, sum| {
             let value = b.mul(sum, b.load(SCRATCH, F32, &(row.clone() + block.factors), 1, 0));
             let point = block.point.moved(self.query, row).moved(self.feature, column);
             self.formula.write(b, &self.output, &point, Lanes { axis: self.feature, count }, Some(value));

@@ -4,12 +4,13 @@ use std::cell::{Cell, RefCell};
 
 use super::index::{Index, Var};
 use super::ir::{Access, Address, Binary, Instruction, Kernel, Reg, Statement, Type, Unary, fits_tile, moves_evenly};
-use crate::target::Target;
+use crate::target::{Goal, Machine};
 use crate::tensor::ElementType;
 
 /// Builds one kernel. Methods take `&self`, so calls nest.
 pub(crate) struct Builder<'t> {
-    pub target: &'t Target,
+    pub machine: &'t Machine,
+    pub goal: Goal,
     /// The statements of the innermost open block.
     block: RefCell<Vec<Statement>>,
     /// Registers and variables are numbered together. The work item is 0.
@@ -58,9 +59,10 @@ macro_rules! binary_methods {
 }
 
 impl<'t> Builder<'t> {
-    pub fn new(target: &'t Target) -> Self {
+    pub fn new(machine: &'t Machine, goal: Goal) -> Self {
         Self {
-            target,
+            machine,
+            goal,
             block: RefCell::default(),
             next_id: Cell::new(1),
             items: Cell::new(1),
@@ -98,7 +100,7 @@ impl<'t> Builder<'t> {
         self.scratch_top.set(top);
     }
 
-    /// The lanes that registers have here: the target's in a tile, and otherwise 1.
+    /// The lanes that registers have here: the machine's in a tile, and otherwise 1.
     pub fn lanes(&self) -> usize {
         self.lanes.get()
     }
@@ -114,7 +116,7 @@ impl<'t> Builder<'t> {
 
     /// Writes `body` as a tile. If it cannot be one, writes nothing and returns false.
     pub fn try_tile(&self, body: impl FnOnce()) -> bool {
-        self.lanes.set(self.target.lanes());
+        self.lanes.set(self.machine.lanes);
         let statements = self.nested(body);
         self.lanes.set(1);
         let fits = !self.refused.replace(false) && fits_tile(&statements);

@@ -5,13 +5,13 @@
 use super::builder::Builder;
 use super::index::Index;
 use super::ir::{Binary, Reg, Sign, Unary};
-use crate::target::{ByteDot, Target};
+use crate::target::{ByteDot, Machine};
 use crate::tensor::ElementType;
 
 /// The bytes in a word.
 pub(crate) const WORD: usize = 4;
 
-/// How a target multiplies bytes of one type by `i8` weights.
+/// How a machine multiplies bytes of one type by `i8` weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ByteProduct {
     form: ByteDot,
@@ -19,8 +19,8 @@ pub(crate) struct ByteProduct {
 }
 
 impl ByteProduct {
-    pub fn new(target: &Target, element: ElementType) -> Self {
-        Self { form: target.byte_dot(), sign: if element.is_signed() { Sign::Signed } else { Sign::Unsigned } }
+    pub fn new(machine: &Machine, element: ElementType) -> Self {
+        Self { form: machine.byte_dot, sign: if element.is_signed() { Sign::Signed } else { Sign::Unsigned } }
     }
 
     /// What the kernel adds to each byte of the left side, to give it the sign that the instruction takes. The sums

@@ -5,6 +5,10 @@ use super::domain::{GRAIN, Simplifier};
 use super::formula::{Formula, Lanes, MAX_STORE_STEP, Output, Point};
 use super::index::{Index, Var};
 
+/// At each point of `axes`, stores `output`.
+///
+/// Buffers may lie in any way. With [`Writes::Distinct`], the points are shared among work items in any order, and the
+/// result may take the place of a buffer that is read only at the position that is written.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Elementwise {
     pub axes: Vec<Var>,
@@ -36,12 +40,12 @@ impl Elementwise {
         if let [.., pixels, channels] = &mut axes[..]
             && self.writes == Writes::Distinct
             && self.output.position.stride(*pixels).is_some_and(|step| (1..=MAX_STORE_STEP).contains(&step))
-            && pixels.extent >= b.target.lanes()
+            && pixels.extent >= b.machine.lanes
         {
             std::mem::swap(pixels, channels);
         }
         let axis = axes[axes.len() - 1];
-        b.share(&axes, grain, b.target.lanes(), |point, length| {
+        b.share(&axes, grain, b.machine.lanes, |point, length| {
             let point = self.formula.hoist(b, point, &[axis]);
             b.vectorized(|| {
                 b.for_each_vector(&point, axis, length, |point, lanes| {

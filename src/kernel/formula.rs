@@ -6,7 +6,7 @@ use super::ir::{Reg, Type};
 use super::lookahead;
 use super::scalar::Operand;
 use crate::graph::ScalarOp;
-use crate::target::Target;
+use crate::target::{Goal, Machine};
 use crate::tensor::{ElementType, Scalar};
 
 /// The position of a term in its formula.
@@ -132,8 +132,8 @@ impl Formula {
     }
 
     /// Whether `output`, whose subject has 32 bits, can be written in a tile whose lanes lie along `axis`.
-    pub fn suits_tile(&self, target: &Target, output: &Output, axis: Var) -> bool {
-        let (b, mut origin) = (Builder::new(target), Point::default());
+    pub fn suits_tile(&self, machine: &Machine, output: &Output, axis: Var) -> bool {
+        let (b, mut origin) = (Builder::new(machine, Goal::Speed), Point::default());
         for index in self.terms.iter().filter_map(|(_, term)| term.index()).chain([&output.position]) {
             origin.0.extend(
                 index.variables().into_iter().filter(|var| var.id < FIRST_LOOKUP).map(|var| (var.id, 0.into())),

@@ -262,17 +262,30 @@ impl Mul<i64> for &Index {
     }
 }
 
+impl fmt::Display for Var {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "i{}", self.id)
+    }
+}
+
 impl fmt::Display for Index {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (atom, factor) in &self.terms {
+        for (position, (atom, factor)) in self.terms.iter().enumerate() {
+            f.write_str([["", "-"], [" + ", " - "]][position.min(1)][usize::from(*factor < 0)])?;
             match atom {
-                Atom::Var(var) => write!(f, "i{}", var.id)?,
+                Atom::Var(var) => write!(f, "{var}")?,
                 Atom::Quotient(dividend, divisor) => write!(f, "({dividend})/{divisor}")?,
                 Atom::Remainder(dividend, divisor) => write!(f, "({dividend})%{divisor}")?,
             }
-            if *factor == 1 { f.write_str(" + ")? } else { write!(f, "*{factor} + ")? }
+            if factor.abs() != 1 {
+                write!(f, "*{}", factor.abs())?;
+            }
         }
-        write!(f, "{}", self.constant)
+        match self.constant {
+            constant if self.terms.is_empty() => write!(f, "{constant}"),
+            0 => Ok(()),
+            constant => write!(f, " {} {}", if constant < 0 { '-' } else { '+' }, constant.abs()),
+        }
     }
 }
 

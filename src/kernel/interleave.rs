@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use super::builder::Builder;
 use super::ir::{Instruction, Reg, Statement};
+use crate::target::Goal;
 
 impl Builder<'_> {
     /// Runs `body` on each item. The bodies may overlap in any way, so none may store to memory that another reads.
@@ -13,8 +14,8 @@ impl Builder<'_> {
         let is_straight =
             chains.iter().flatten().all(|statement| matches!(statement, Statement::Set(..) | Statement::Store(..)));
         // Each chain holds a few registers at a time.
-        let width = if is_straight && self.lanes() > 1 && !self.target.is_frugal() {
-            self.target.vector_registers() / 8
+        let width = if is_straight && self.lanes() > 1 && self.goal == Goal::Speed {
+            self.machine.vector_registers / 8
         } else {
             1
         };

@@ -1,22 +1,28 @@
-//! Kernels, each written once against a vector IR whose lane count comes from the target.
+//! Kernels, each written once against a vector IR whose lane count comes from the machine.
 //!
 //! A [`Descriptor`] determines a kernel, and is its cache key. It holds a [`Formula`] for whatever was fused into the
 //! kernel, over numbered buffers. Buffer 0 is the one that is written.
+//!
+//! Each kind's comment gives its contract, and these terms hold for all. No extent is 0. A buffer is aligned only for
+//! its elements. A kernel reads and writes no byte but those of the elements that it names, though it may prefetch any.
+//! Work items write disjoint memory and never split a sum. Scratch memory is aligned to 64 bytes, and starts as anything.
 
 mod accumulators;
 mod attention;
-mod band;
 mod builder;
 mod bytes;
 mod domain;
 mod elementwise;
 mod formula;
+mod gemm;
 mod index;
 mod interleave;
 pub(crate) mod ir;
+mod line_buffer;
 mod lookahead;
 mod math;
 mod matmul;
+mod matrix;
 mod plane;
 mod product;
 mod reduction;
@@ -25,6 +31,7 @@ mod scalar;
 mod sort;
 mod stencil;
 mod sums;
+mod text;
 mod tiling;
 mod winograd;
 
@@ -35,7 +42,8 @@ pub(crate) use bytes::{ByteProduct, WORD};
 pub(crate) use elementwise::{Elementwise, Writes};
 pub(crate) use formula::{Formula, Output, Term, TermId};
 pub(crate) use index::{Atom, Index, Var};
-pub(crate) use matmul::{Matmul, Matrix, Panels};
+pub(crate) use matmul::{Matmul, Panels};
+pub(crate) use matrix::Matrix;
 pub(crate) use plane::{Plane, Slices, Slide};
 pub(crate) use reduction::{Cumulation, Reduction};
 pub(crate) use rows::{RowOp, Rows};
@@ -44,7 +52,7 @@ pub(crate) use stencil::{Pixels, Stencil, Taps};
 pub(crate) use tiling::Tiling;
 pub(crate) use winograd::{Guard, Patch, Winograd};
 
-use crate::target::Target;
+use crate::target::{Goal, Machine};
 use crate::tensor::Dims;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -71,8 +79,8 @@ pub(crate) struct Summary {
 }
 
 impl Descriptor {
-    pub fn build(self, target: &Target) -> ir::Kernel {
-        let b = Builder::new(target);
+    pub fn build(self, machine: &Machine, goal: Goal) -> ir::Kernel {
+        let b = Builder::new(machine, goal);
         match self {
             Self::Elementwise(kernel) => kernel.emit(&b),
             Self::Reduction(kernel) => kernel.emit(&b),

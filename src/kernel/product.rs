@@ -1,68 +1,153 @@
-//! A plain product of floats or of pairs, for kernels that have one among their steps.
+//! The driver of every product: the loops over taps and depth that fill one tile's accumulators.
+//!
+//! A row of the tile is a pixel, and each tap of its window is the left side at a constant offset. A plain matrix is
+//! the case of one tap. Taps in the padding are never read: they are left out, or multiply a fill.
+
+use std::ops::Range;
 
 use super::accumulators::{Accumulators, Arithmetic, Factor};
 use super::builder::Builder;
+use super::bytes;
+use super::formula::Point;
 use super::index::Index;
 use super::ir::Reg;
 use super::lookahead::Lookahead;
-use super::matmul::{Matrix, Panel};
-use super::tiling::Tiling;
+use super::matrix::{Matrix, Panel};
+use super::plane::{self, Pixel, Plane, Slices, Slide, Spot};
+use super::sums::Sums;
 
-pub(super) struct Product {
+/// The windows that a panel is multiplied by.
+pub(super) struct LeftSide<'a> {
     pub arithmetic: Arithmetic,
-    pub left: Matrix,
-    pub row_step: i64,
-    pub right: Matrix,
-    /// Rows, columns and steps of depth.
-    pub sizes: [usize; 3],
-    /// What the tiles of a panel fetch between them.
-    pub ahead: Option<Lookahead>,
+    /// Its start is in the kernel's own variables.
+    pub matrix: Matrix,
+    pub slices: &'a Slices,
+    pub plane: Plane,
+    /// The elements under one tap.
+    pub depth: usize,
+    /// Where along `slices` the windows are.
+    pub point: &'a Point,
+    /// Gives the byte that pads it, unless taps in the padding would add nothing.
+    pub fill: Option<&'a dyn Fn() -> Reg>,
 }
 
-impl Product {
-    /// Calls `finish(row, first column, columns, sums)` for each register of the result.
-    pub fn emit(&self, b: &Builder, tiling: Tiling, finish: impl Fn(Index, Index, usize, Reg)) {
-        let [rows, columns, depth] = self.sizes;
-        let tiles = rows.div_ceil(tiling.rows);
-        // Tiles differ by at most a row, and the taller ones come first.
-        let (height, taller) = (rows / tiles, rows % tiles);
-        b.for_each_piece(columns, tiling.width(), |column, columns| {
-            let right = Matrix { start: self.right.start.clone() + column.clone(), ..self.right };
-            let panel = Panel { right, columns, readable: columns };
-            for (count, height, first_tile, first_row) in
-                [(taller, height + 1, 0, 0), (tiles - taller, height, taller, taller * (height + 1))]
-            {
-                b.for_each(count, |tile| {
-                    let ahead =
-                        self.ahead.as_ref().map(|all| all.share(&(tile.clone() + first_tile as i64), tiles, depth));
-                    let first = &tile * height as i64 + first_row as i64;
-                    b.vectorized(|| {
-                        let sums = self.sums(b, &panel, &first, height, ahead.as_ref());
-                        b.independently(sums.by_column(b), |sum| {
-                            finish(first.clone() + sum.row as i64, column.clone() + sum.column, sum.count, sum.reg)
-                        });
+/// The sums of one tile, as they are being written.
+struct Walk<'a> {
+    b: &'a Builder<'a>,
+    left: &'a LeftSide<'a>,
+    pixels: &'a [Pixel],
+    spot: &'a Spot,
+    panel: &'a Panel,
+    ahead: &'a [Lookahead],
+    sums: Accumulators,
+    loops: Sums,
+    /// A word of padding, if the tile multiplies any.
+    fill: Option<Reg>,
+}
+
+/// A row of taps in one slice.
+struct TapRow<'a> {
+    /// Where the slice is in the left side.
+    start: Index,
+    y: Index,
+    /// The row of the panel at which its weights begin.
+    first: Index,
+    /// The pixels for which it lies inside the input.
+    inside: &'a [usize],
+}
+
+impl LeftSide<'_> {
+    /// The product of the windows of `pixels`, the first of which is at `spot`, and `panel`.
+    pub fn multiply(
+        &self,
+        b: &Builder,
+        pixels: &[Pixel],
+        spot: &Spot,
+        panel: &Panel,
+        ahead: &[Lookahead],
+    ) -> Accumulators {
+        let sums = Accumulators::new(b, self.arithmetic, pixels.len(), panel.columns);
+        let loops = sums.loops(self.steps(self.slices.count() * self.plane.taps()));
+        let meets_padding = |pixel: &Pixel| pixel.taps[0].len() * pixel.taps[1].len() < self.plane.taps();
+        let fill = self.fill.filter(|_| pixels.iter().any(meets_padding)).map(|byte| bytes::repeated(b, byte()));
+        let walk = Walk { b, left: self, pixels, spot, panel, ahead, sums, loops, fill };
+        walk.add_windows();
+        walk.sums
+    }
+
+    /// The steps of the sum, and so the rows of the panel, for so many taps.
+    fn steps(&self, taps: usize) -> usize {
+        taps * self.depth / self.arithmetic.elements()
+    }
+}
+
+impl Walk<'_> {
+    fn add_windows(&self) {
+        let Self { b, left, loops, .. } = self;
+        let Plane([vertical, horizontal]) = &left.plane;
+        let row_steps = left.steps(horizontal.window.size);
+        let slice_steps = vertical.window.size * row_steps;
+        let all: Vec<usize> = (0..self.pixels.len()).collect();
+        left.slices.for_each(b, loops, slice_steps, left.point, &|slice, offset| {
+            for (rows, inside) in plane::stretches(self.pixels, &all, 0, self.filled(vertical)) {
+                loops.for_each(b, rows.len(), row_steps, |y| {
+                    let y = y + rows.start as i64;
+                    let first = &slice * slice_steps as i64 + &y * row_steps as i64;
+                    self.add_row(&TapRow {
+                        start: left.matrix.start.clone() + offset.clone(),
+                        y,
+                        first,
+                        inside: &inside,
                     });
                 });
             }
         });
     }
 
-    fn sums(&self, b: &Builder, panel: &Panel, first: &Index, rows: usize, ahead: Option<&Lookahead>) -> Accumulators {
-        let sums = Accumulators::new(b, self.arithmetic, rows, panel.columns);
-        sums.loops(self.sizes[2]).for_each_piece(
-            b,
-            self.sizes[2],
-            self.arithmetic.unroll(b.target, true),
-            |k, steps| {
-                ahead.inspect(|ahead| ahead.fetch(b, &k, steps));
-                for k in (0..steps as i64).map(|step| k.clone() + step) {
-                    let start = self.left.start.clone() + first * self.row_step + &k * self.left.depth_step;
-                    let factor =
-                        |row: usize| (row, Factor::At(self.left.buffer, start.clone() + row as i64 * self.row_step));
-                    sums.step(b, &(0..rows).map(factor).collect::<Vec<_>>(), panel, &k);
-                }
-            },
-        );
-        sums
+    /// The taps along `slide` that add to a pixel even from the padding.
+    fn filled(&self, slide: &Slide) -> Range<usize> {
+        0..if self.fill.is_some() { slide.window.size } else { 0 }
+    }
+
+    fn add_row(&self, row: &TapRow) {
+        let Self { b, left, loops, .. } = self;
+        let Plane([_, horizontal]) = &left.plane;
+        // Where taps follow each other in memory as depth does, a row of them is one long sum.
+        let is_contiguous =
+            horizontal.step * horizontal.window.dilation as i64 == left.matrix.depth_step * left.depth as i64;
+        for (taps, inside) in plane::stretches(self.pixels, row.inside, 1, self.filled(horizontal)) {
+            let joined = if is_contiguous { taps.len() } else { 1 };
+            let steps = left.steps(joined);
+            loops.for_each(b, taps.len() / joined, steps, |x| {
+                self.add_steps(row, &(x + taps.start as i64), steps, &inside)
+            });
+        }
+    }
+
+    /// Adds `steps` steps from the tap `x` of `row` on, in which the pixels `inside` read the left side.
+    fn add_steps(&self, row: &TapRow, x: &Index, steps: usize, inside: &[usize]) {
+        let Self { b, left, .. } = self;
+        let Plane([vertical, horizontal]) = &left.plane;
+        let tap = |pixel: &Pixel| {
+            let [top, side] = [0, 1].map(|i| self.spot.corner[i].clone() + pixel.offset[i]);
+            row.start.clone() + vertical.offset(&top, &row.y) + horizontal.offset(&side, x)
+        };
+        let taps: Vec<Index> = self.pixels.iter().map(tap).collect();
+        let stride = left.matrix.depth_step * left.arithmetic.elements() as i64;
+        let factor = |pixel: usize, k: &Index| match inside.contains(&pixel) {
+            true => Some((pixel, Factor::At(left.matrix.buffer, taps[pixel].clone() + k * stride))),
+            false => self.fill.map(|word| (pixel, Factor::Fill(word))),
+        };
+        let first = row.first.clone() + x * left.steps(1) as i64;
+        let unroll = left.arithmetic.unroll(b.goal, inside.len() == self.pixels.len());
+        self.loops.for_each_piece(b, steps, unroll, |k, steps| {
+            for ahead in self.ahead {
+                ahead.fetch(b, &(first.clone() + k.clone()), steps);
+            }
+            for k in (0..steps as i64).map(|step| k.clone() + step) {
+                let factors: Vec<_> = (0..self.pixels.len()).filter_map(|pixel| factor(pixel, &k)).collect();
+                self.sums.step(b, &factors, self.panel, &(first.clone() + k));
+            }
+        });
     }
 }

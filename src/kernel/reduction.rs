@@ -13,6 +13,9 @@ use crate::tensor::ElementType;
 const CHAINS: usize = 4;
 
 /// At each point of `kept`, combines `input` over the points of `reduced` into the subject of `output`.
+///
+/// Buffers may lie in any way. Floats are summed in [blocks](super::sums), in an order that depends on the lanes. A work
+/// item is some points of `kept`, each with all its terms.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Reduction {
     pub op: ReduceOp,
@@ -33,7 +36,7 @@ impl Reduction {
         let gathers =
             |axis| self.formula.loads().filter(|(.., index)| !matches!(index.stride(axis), Some(0 | 1))).count();
         let is_across = across.extent > 1 && gathers(across) <= gathers(along);
-        let unit = if is_across { CHAINS * b.target.lanes() } else { 1 };
+        let unit = if is_across { CHAINS * b.machine.lanes } else { 1 };
         let count: usize = self.reduced.iter().map(|axis| axis.extent).product();
         b.share(&self.kept, GRAIN / count, unit, |point, length| {
             if is_across {
@@ -83,6 +86,9 @@ impl Reduction {
 }
 
 /// At each point of `kept` and `axis`, makes the combination of `input` so far along `axis` the subject of `output`.
+///
+/// Buffers may lie in any way. Each element is read before the result at its place is written. A work item is some whole
+/// lines, side by side in the lanes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Cumulation {
     pub op: ReduceOp,
@@ -106,7 +112,7 @@ impl Cumulation {
                 self.formula.write(b, &self.output, &point, lanes, Some(so_far));
             });
         };
-        b.share(&kept, GRAIN / self.axis.extent, b.target.lanes(), |point, length| {
+        b.share(&kept, GRAIN / self.axis.extent, b.machine.lanes, |point, length| {
             b.vectorized(|| b.for_each_vector(point, kept[kept.len() - 1], length, line));
         });
     }

@@ -20,6 +20,9 @@ pub(crate) enum RowOp {
 }
 
 /// At each point of `kept`, applies `op` to `input` along `axis`, giving the subject of `output`.
+///
+/// The elements are `f32` or `f64`, and may lie in any way. A row is read once, into scratch memory of its length, before
+/// any of it is written. A work item is some whole rows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Rows {
     pub op: RowOp,

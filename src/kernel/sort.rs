@@ -17,6 +17,9 @@ const STRETCH: usize = 2048;
 
 /// At each point of `kept` and `place`, makes the position along `axis` that sorts `input` into that place the subject
 /// of `output`.
+///
+/// Buffers may lie in any way. The sort is stable, NaN is the greatest key, and `place` is no longer than `axis`. A work
+/// item is one line, with scratch memory by the extent of `place`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Sort {
     pub order: Order,

@@ -6,16 +6,17 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::band::Image;
 use super::builder::Builder;
 use super::formula::{Formula, Lanes, Output, Point};
 use super::index::{Index, Var};
 use super::ir::{Reg, Type};
-use super::matmul::Matrix;
+use super::line_buffer::Picture;
+use super::matrix::Matrix;
 use super::plane::{self, Pixel, Plane, Slices, Spot};
 use super::reduction::Total;
 use super::sums::Sums;
 use crate::graph::ReduceOp;
+use crate::target::Goal;
 use crate::tensor::ElementType::{self, F32};
 use crate::tensor::Scalar;
 
@@ -25,6 +26,10 @@ const MAX_UNROLLED: usize = 7;
 const MAX_BLOCK: usize = 256;
 
 /// At each point of `batch`, `plane` and `channel`, the combination of the window is the subject of `output`.
+///
+/// The input, the weights and `output` have their channels side by side, and the formula [suits a tile](Formula::suits_tile).
+/// No tap in the padding is read. It is left out, or for size may count as zero. Sums are `f32`. A work item is a row of
+/// pixels, or a part of the only one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Stencil {
     /// The image, and then the axes of `slices`.
@@ -75,15 +80,14 @@ pub(crate) enum Taps {
 
 impl Stencil {
     pub(super) fn emit(self, b: &Builder) {
-        let is_frugal = b.target.is_frugal();
         let is_byte =
             (Scalar::lowest(self.input.element)..=Scalar::highest(self.input.element)).contains(&self.input.zero());
-        if is_frugal && self.plane.is_padded() && matches!(self.taps, Taps::Weighted { .. }) && is_byte {
-            return self.emit_from_band(b);
+        if b.goal == Goal::Size && self.plane.is_padded() && matches!(self.taps, Taps::Weighted { .. }) && is_byte {
+            return self.emit_for_size(b);
         }
         // Beside the sums, registers hold a row of weights, an input and a product.
         let weights = self.plane.0[1].window.size.min(MAX_UNROLLED);
-        let tile = if is_frugal { 1 } else { (b.target.vector_registers() - weights - 2).min(8) };
+        let tile = if b.goal == Goal::Size { 1 } else { (b.machine.vector_registers - weights - 2).min(8) };
         let width = self.plane.width();
         let block = if width == self.plane.pixels() { width.min(MAX_BLOCK) } else { width };
         let blocks = self.plane.cut(&[block], tile);
@@ -102,24 +106,25 @@ impl Stencil {
         (Point::new(&self.batch, &item), item[self.batch.len()].clone())
     }
 
-    /// The form with the least code.
-    fn emit_from_band(&self, b: &Builder) {
+    /// The form with the least code: a row of output at a time, from a line buffer.
+    fn emit_for_size(&self, b: &Builder) {
         let (point, row) = self.share(b, self.plane.0[0].axis.extent);
         let Pixels { buffer, element, .. } = &self.input;
         let start = point.moved(self.channel, Index::default()).locate(&self.input.start);
-        let image = Image {
+        let image = Picture {
             pixels: Matrix { buffer: *buffer, start, depth_step: 1 },
             element: *element,
             channels: self.channel.extent,
         };
-        let (band, plane) = self.plane.stage(b, &image, &row, || b.element(*element, self.input.zero()));
-        let input = Pixels { buffer: band.buffer, start: band.start + Index::from(self.channel), ..self.input };
-        let staged = Self { plane, input, ..self.clone() };
+        let (lines, plane) = self.plane.buffer_lines(b, &image, &row, || b.element(*element, self.input.zero()));
+        let input = Pixels { buffer: lines.buffer, start: lines.start + Index::from(self.channel), ..self.input };
+        let buffered = Self { plane, input, ..self.clone() };
         b.vectorized(|| {
             b.for_each(plane.width(), |x| {
                 let [from, to] =
                     [Index::default(), row.clone()].map(|y| Spot { corner: [y, x.clone()], ..Spot::default() });
-                let tile = |point: &Point, lanes| staged.emit_tile(b, point, lanes, &plane.inner_pixels(1), &from, &to);
+                let tile =
+                    |point: &Point, lanes| buffered.emit_tile(b, point, lanes, &plane.inner_pixels(1), &from, &to);
                 b.for_each_vector(&point, self.channel, self.channel.extent, tile);
             });
         });

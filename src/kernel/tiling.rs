@@ -2,16 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use castnet_runtime_stub::Architecture;
-
 use super::plane::Plane;
-use crate::target::Target;
+use crate::target::{Emitter, Machine};
 
 /// Enough rows that a tiling is not chosen for how well it divides them.
 const MANY_ROWS: usize = 840;
-
-/// Enough accumulators to keep four pipes busy, and few enough to leave a requantizing epilogue its registers.
-const MOST_ARM_SUMS: usize = 20;
 
 /// The shape of a matmul's tiles: `rows` by `vectors` accumulators stay in registers through the whole sum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,19 +18,19 @@ pub(crate) struct Tiling {
 
 impl Tiling {
     /// The cheapest tiling for these rows, columns and steps of depth, that leaves `spare` registers free.
-    pub fn choose(target: &Target, sizes: [usize; 3], spare: usize) -> Self {
-        Self::cheapest(target, 1..=8, sizes, spare)
+    pub fn choose(machine: &Machine, sizes: [usize; 3], spare: usize) -> Self {
+        Self::cheapest(machine, 1..=8, sizes, spare)
     }
 
     /// The cheapest tiling whose panels do not depend on `rows`, so that products of any height can share them.
-    pub fn choose_shared(target: &Target, [rows, columns, depth]: [usize; 3], spare: usize) -> Self {
-        let vectors = Self::choose(target, [MANY_ROWS, columns, depth], spare).vectors;
-        Self::cheapest(target, vectors..=vectors, [rows, columns, depth], spare)
+    pub fn choose_shared(machine: &Machine, [rows, columns, depth]: [usize; 3], spare: usize) -> Self {
+        let vectors = Self::choose(machine, [MANY_ROWS, columns, depth], spare).vectors;
+        Self::cheapest(machine, vectors..=vectors, [rows, columns, depth], spare)
     }
 
-    /// A small tiling that divides the `rows` of one line and the `columns` evenly if it can, so that it is one tile.
-    pub fn small(target: &Target, rows: usize, columns: usize) -> Self {
-        let lanes = target.lanes();
+    /// For the goal of size: one that divides the `rows` of one line and the `columns` evenly if it can, so that it is one tile.
+    pub fn for_size(machine: &Machine, rows: usize, columns: usize) -> Self {
+        let lanes = machine.lanes;
         let even = |count: usize, sizes: &[usize]| {
             sizes.iter().copied().find(|&size| count.is_multiple_of(size)).unwrap_or(sizes[0].min(count))
         };
@@ -43,14 +38,14 @@ impl Tiling {
     }
 
     fn cheapest(
-        target: &Target,
+        machine: &Machine,
         widths: RangeInclusive<usize>,
         [rows, columns, depth]: [usize; 3],
         spare: usize,
     ) -> Self {
-        let lanes = target.lanes();
+        let lanes = machine.lanes;
         let candidates = widths.map(|vectors| Self {
-            rows: rows.div_ceil(rows.div_ceil(most_rows(target, vectors, spare))),
+            rows: rows.div_ceil(rows.div_ceil(most_rows(machine, vectors, spare))),
             vectors,
             lanes,
         });
@@ -58,7 +53,7 @@ impl Tiling {
             let vectors = columns.div_ceil(lanes);
             let panel = |vectors: usize| rows.div_ceil(tiling.rows) as f64 * step_cost(rows, tiling.rows, vectors);
             let rest = Some(vectors % tiling.vectors).filter(|&rest| rest > 0);
-            let spills_cache = 4 * depth * tiling.width() > target.cache_size() / 2 && rows > tiling.rows;
+            let spills_cache = 4 * depth * tiling.width() > machine.cache_size / 2 && rows > tiling.rows;
             ((vectors / tiling.vectors) as f64 * panel(tiling.vectors) + rest.map_or(0.0, panel))
                 * if spills_cache { 1.0 + 0.02 * tiling.vectors as f64 } else { 1.0 }
         };
@@ -77,8 +72,8 @@ impl Tiling {
 
     /// The pixels in a block, which is multiplied by every panel while it is in the cache, and in a strip, the part
     /// of a block that is cut into tiles.
-    pub(super) fn block_and_strip(&self, target: &Target, plane: &Plane, columns: usize, depth: usize) -> [usize; 2] {
-        let (pixels, width, cache) = (plane.pixels(), plane.width(), target.cache_size());
+    pub(super) fn block_and_strip(&self, machine: &Machine, plane: &Plane, columns: usize, depth: usize) -> [usize; 2] {
+        let (pixels, width, cache) = (plane.pixels(), plane.width(), machine.cache_size);
         let weights = 4 * plane.taps() * depth * columns;
         let inputs_per_pixel: usize = plane.0.iter().map(|slide| slide.window.stride.min(slide.window.size)).product();
         let pixel = 4 * depth * inputs_per_pixel;
@@ -106,14 +101,15 @@ impl Tiling {
     }
 }
 
-fn most_rows(target: &Target, vectors: usize, spare: usize) -> usize {
+fn most_rows(machine: &Machine, vectors: usize, spare: usize) -> usize {
     // Cranelift's allocator needs slack, and without a multiply-add so does each product.
-    let slack = if target.lanes() > 4 { spare } else { 2 + spare.max(usize::from(!target.has_fma())) };
+    let slack = match machine.emitter {
+        Emitter::Cranelift => 2 + spare.max(usize::from(!machine.has_fma)),
+        Emitter::Wide => spare,
+    };
     // Beside the accumulators there is a row of the panel and one element of the left side.
-    let sums = (target.vector_registers() - slack - 1).saturating_sub(vectors);
-    // A sum that Cranelift spills to make room for the epilogue is spilled in the inner loop too.
-    let is_arm = target.processor().architecture == Architecture::Aarch64;
-    (if is_arm { sums.min(MOST_ARM_SUMS) } else { sums } / vectors).clamp(1, 14)
+    let sums = (machine.vector_registers - slack - 1).saturating_sub(vectors);
+    (sums.min(machine.most_sums) / vectors).clamp(1, 14)
 }
 
 /// The cycles that one step of the sum takes in an average tile, on a core that starts two multiply-adds and two

@@ -36,8 +36,8 @@ pub(crate) const PASSES: &[Pass] = &[
     Pass { name: "fold-weights", rule: fold::rule },
 ];
 
-/// What follows those when memory counts for more than speed.
-pub(crate) const FRUGAL_PASSES: &[Pass] = &[Pass { name: "fold-byte-padding", rule: padding::rule_for_bytes }];
+/// What follows those with the goal of size.
+pub(crate) const SIZE_PASSES: &[Pass] = &[Pass { name: "fold-byte-padding", rule: padding::rule_for_bytes }];
 
 impl Pass {
     /// `graph` is that of a function of `module`.

@@ -14,7 +14,7 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
     }
 }
 
-/// The same for a convolution of bytes, whose padding the fast kernel needs in memory and the small one does not.
+/// The same for a convolution of bytes, whose padding the kernel for speed needs in memory and that for size does not.
 pub(super) fn rule_for_bytes(rewrite: &Rewrite) -> Result<Option<Value>> {
     match (&rewrite.node.op, rewrite.inputs) {
         (Op::Conv { .. }, &[_, _, fill]) if let Some(fill) = rewrite.builder.uniform(fill) => absorb(rewrite, fill),

@@ -13,12 +13,12 @@ const MAX_DEPTH: usize = 5;
 pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
     let &Rewrite { builder: b, node, inputs, .. } = rewrite;
     let (&Op::Map(op), &[x, constant]) = (&node.op, inputs) else { return Ok(None) };
-    if !b.is_static(constant) || b.is_static(x) || rewrite.use_count(node.inputs[0]) != 1 {
+    if !b.is_constant(constant) || b.is_constant(x) || rewrite.use_count(node.inputs[0]) != 1 {
         return Ok(None);
     }
     let is_tame = b.uniform(constant).is_some_and(|scale| (1e-15..1e15).contains(&scale.to_f64()));
     match (op, node.ty.element) {
-        (Add, I32) if let Some([sums, first]) = b.as_map(x, Add).filter(|&[_, first]| b.is_static(first)) => {
+        (Add, I32) if let Some([sums, first]) = b.as_map(x, Add).filter(|&[_, first]| b.is_constant(first)) => {
             b.absorb_origin(x);
             b.add(sums, b.add(first, constant)?).map(Some)
         }
@@ -32,7 +32,7 @@ fn rescaled(b: &Builder, x: Value, scale: &dyn Fn(Value) -> Result<Value>, depth
     let node = b.node(x);
     let (&Op::Map(op), &[first, constant]) = (&node.op, &node.inputs[..]) else { return Ok(None) };
     let first = match op {
-        _ if !b.is_static(constant) || depth == 0 => None,
+        _ if !b.is_constant(constant) || depth == 0 => None,
         Mul => b.as_map(first, Cast(F32)).filter(|&[sums]| is_product(b, sums, MAX_DEPTH)).map(|_| first),
         Add | Min | Max => rescaled(b, first, scale, depth - 1)?,
         _ => None,

@@ -16,7 +16,7 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
     let Op::Map(op @ (ScalarOp::Add | ScalarOp::Sub | ScalarOp::Mul | ScalarOp::Div)) = node.op else {
         return Ok(None);
     };
-    let side = usize::from(b.is_static(inputs[0]) && matches!(op, ScalarOp::Add | ScalarOp::Mul));
+    let side = usize::from(b.is_constant(inputs[0]) && matches!(op, ScalarOp::Add | ScalarOp::Mul));
     let (x, constant) = (inputs[side], inputs[1 - side]);
     let layer = layer(b, x).filter(|_| node.ty.element.is_float() && rewrite.is_only_user(side, is_product));
     let Some(Layer { product, bias }) = layer else { return Ok(None) };
@@ -45,13 +45,13 @@ fn is_product(op: &Op) -> bool {
 fn layer(b: &Builder, value: Value) -> Option<Layer> {
     let graph = b.graph();
     let (product, bias) = match graph.as_map(value, ScalarOp::Add) {
-        Some([x, y]) if b.is_static(x) => (y, Some(x)),
-        Some([x, y]) if b.is_static(y) => (x, Some(y)),
+        Some([x, y]) if b.is_constant(x) => (y, Some(x)),
+        Some([x, y]) if b.is_constant(y) => (x, Some(y)),
         _ => (value, None),
     };
     let node = &graph[product];
     let has_weights = is_product(&node.op)
-        && b.is_static(node.inputs[1])
+        && b.is_constant(node.inputs[1])
         && !graph.as_view(node.inputs[1]).is_some_and(|(view, _)| view.is_broadcast());
     (has_weights && !node.ty.is_empty()).then_some(Layer { product, bias })
 }

@@ -92,83 +92,141 @@ fn tables(graph: &Graph, roles: &[Role]) -> Vec<bool> {
     is_table
 }
 
+/// For each node, the last product of whose epilogue it could be part, where it costs no pass over memory.
+fn last_products(graph: &Graph) -> Vec<Option<Value>> {
+    let mut products: Vec<Option<Value>> = Vec::new();
+    for (value, node) in graph.nodes() {
+        products.push(match node.op {
+            Op::Dot | Op::Conv { .. } => Some(value),
+            Op::Map(_) => node.inputs.iter().filter_map(|input| products[input.index()]).max(),
+            _ => None,
+        });
+    }
+    products
+}
+
+/// The roles that no reader has a say in: positions and short chains of movements are inlined, and the rest is stored.
+fn movement_roles(graph: &Graph) -> Vec<Role> {
+    let mut roles = vec![Role::Stored; graph.len()];
+    let mut movements = vec![0; graph.len()];
+    for (value, node) in graph.nodes() {
+        if matches!(node.op, Op::Iota(_)) {
+            roles[value.index()] = Role::Inlined;
+        } else if is_read_through(node) {
+            let depth = movements[node.inputs[node.inputs.len() - 1].index()] + 1;
+            if depth <= MAX_MOVEMENTS {
+                roles[value.index()] = Role::Inlined;
+                movements[value.index()] = depth;
+            }
+        }
+    }
+    roles
+}
+
+/// For each node, whether each reader computes it for itself: tables, and the bytes that a window kernel converts as it
+/// loads them.
+fn repeated(graph: &Graph, roles: &[Role]) -> Vec<bool> {
+    let mut is_repeated = tables(graph, roles);
+    for (_, node) in graph.nodes().filter(|(_, node)| is_stencil(graph, node)) {
+        let mut link = node.inputs[0];
+        while graph.as_widened_bytes(node.inputs[0]).is_some_and(|(bytes, _)| bytes != link) {
+            is_repeated[link.index()] = true;
+            link = graph[link].inputs[0];
+        }
+    }
+    is_repeated
+}
+
 impl Fusion {
     pub fn new(graph: &Graph) -> Self {
-        let mut roles = vec![Role::Stored; graph.len()];
-        // The last product of whose epilogue a node could be part, where it costs no pass over memory.
-        let mut products: Vec<Option<usize>> = vec![None; graph.len()];
-        let mut movements = vec![0; graph.len()];
-        for (value, node) in graph.nodes() {
-            let v = value.index();
-            products[v] = match node.op {
-                Op::Dot | Op::Conv { .. } => Some(v),
-                Op::Map(_) => node.inputs.iter().filter_map(|input| products[input.index()]).max(),
-                _ => None,
-            };
-            if matches!(node.op, Op::Iota(_)) {
-                roles[v] = Role::Inlined;
-            } else if is_read_through(node) {
-                let depth = movements[node.inputs[node.inputs.len() - 1].index()] + 1;
-                if depth <= MAX_MOVEMENTS {
-                    (roles[v], movements[v]) = (Role::Inlined, depth);
-                }
-            }
-        }
-
-        // What each reader computes for itself: tables, and the bytes that a window kernel converts as it loads them.
-        let mut is_repeated = tables(graph, &roles);
-        for (_, node) in graph.nodes().filter(|(_, node)| is_stencil(graph, node)) {
-            let mut link = node.inputs[0];
-            while graph.as_widened_bytes(node.inputs[0]).is_some_and(|(bytes, _)| bytes != link) {
-                is_repeated[link.index()] = true;
-                link = graph[link].inputs[0];
-            }
-        }
+        let mut roles = movement_roles(graph);
+        let is_repeated = repeated(graph, &roles);
         (0..graph.len()).filter(|&v| is_repeated[v]).for_each(|v| roles[v] = Role::Inlined);
-
-        let (users, use_counts) = (graph.users(), graph.use_counts());
-        let mut hosts = vec![None; graph.len()];
-        let mut owners: Vec<Option<Owner>> = vec![None; graph.len()];
-        let mut sizes = vec![0; graph.len()];
-        for (value, node) in graph.nodes().rev() {
-            let (v, readers) = (value.index(), &users[value.index()]);
-            let through = |user: Value| {
-                let (reader, owner) = (&graph[user], owners[user.index()]);
-                if is_repeated[user.index()] {
-                    return None;
-                }
-                if is_read_through(reader) {
-                    let reads_once = readers.len() == 1 && reader.ty.len() <= node.ty.len();
-                    let owner = owner.filter(|_| reads_once && !matches!(reader.op, Op::Check(_)))?;
-                    return Some(Owner { is_direct: false, ..owner });
-                }
-                // A host's operands belong to the host, and not to its epilogue.
-                let owner = owner.unwrap_or(Owner { root: user, is_direct: true });
-                let is_direct = owner.is_direct && matches!(reader.op, Op::Map(_));
-                takes_formula(reader, value).then_some(Owner { is_direct, ..owner })
-            };
-            let is_result = use_counts[v] > readers.len();
-            let first = readers.first().and_then(|&user| through(user));
-            let Some(owner) = first.filter(|_| !is_result && readers.iter().all(|&user| through(user) == first)) else {
-                continue;
-            };
-            let root = owner.root.index();
-            if is_read_through(node) {
-                owners[v] = (roles[v] == Role::Inlined && readers.len() == 1).then_some(owner);
-            } else if matches!(node.op, Op::Map(_) | Op::Gather) {
-                // A kernel has one host. What comes from another product is stored, at best where it has become bytes.
-                let is_narrowed =
-                    node.ty.element.size() < graph[node.inputs[0]].ty.element.size() && node.ty.element.is_integer();
-                let is_foreign = is_narrowed && products[v] != products[root];
-                let is_misplaced = products[v].is_some() && (!owner.is_direct || is_foreign);
-                if sizes[root] < MAX_INLINED && !is_misplaced {
-                    (roles[v], owners[v]) = (Role::Inlined, Some(owner));
-                    sizes[root] += 1;
-                }
-            } else if node.op.takes_epilogue() && owner.is_direct && hosts[root].is_none() {
-                (roles[v], hosts[root]) = (Role::Host, Some(value));
+        let mut fuser = Fuser {
+            graph,
+            fusion: Self { roles, hosts: vec![None; graph.len()] },
+            users: graph.users(),
+            use_counts: graph.use_counts(),
+            products: last_products(graph),
+            is_repeated,
+            owners: vec![None; graph.len()],
+            sizes: vec![0; graph.len()],
+        };
+        for (value, _) in graph.nodes().rev() {
+            if let Some(owner) = fuser.sole_owner(value) {
+                fuser.offer(value, owner);
             }
         }
-        Self { roles, hosts }
+        fuser.fusion
+    }
+}
+
+/// Gives nodes to the kernels of their readers, from the results backward.
+struct Fuser<'a> {
+    graph: &'a Graph,
+    fusion: Fusion,
+    users: Vec<Vec<Value>>,
+    use_counts: Vec<usize>,
+    products: Vec<Option<Value>>,
+    is_repeated: Vec<bool>,
+    owners: Vec<Option<Owner>>,
+    /// For each root, the nodes that are inlined into it.
+    sizes: Vec<usize>,
+}
+
+impl Fuser<'_> {
+    /// The one kernel that reads `value`, if it would compute each element once.
+    fn sole_owner(&self, value: Value) -> Option<Owner> {
+        let readers = &self.users[value.index()];
+        let is_result = self.use_counts[value.index()] > readers.len();
+        let owner = self.owner_through(*readers.first()?, value)?;
+        (!is_result && readers.iter().all(|&user| self.owner_through(user, value) == Some(owner))).then_some(owner)
+    }
+
+    /// The kernel that would compute `value` for its reader `user`.
+    fn owner_through(&self, user: Value, value: Value) -> Option<Owner> {
+        let reader = &self.graph[user];
+        let owner = self.owners[user.index()];
+        if self.is_repeated[user.index()] {
+            return None;
+        }
+        if is_read_through(reader) {
+            let reads_once = self.users[value.index()].len() == 1 && reader.ty.len() <= self.graph[value].ty.len();
+            let owner = owner.filter(|_| reads_once && !matches!(reader.op, Op::Check(_)))?;
+            return Some(Owner { is_direct: false, ..owner });
+        }
+        // A host's operands belong to the host, and not to its epilogue.
+        let owner = owner.unwrap_or(Owner { root: user, is_direct: true });
+        let is_direct = owner.is_direct && matches!(reader.op, Op::Map(_));
+        takes_formula(reader, value).then_some(Owner { is_direct, ..owner })
+    }
+
+    /// Makes `value` a part of its owner's formula, or its host, if it can be either.
+    fn offer(&mut self, value: Value, owner: Owner) {
+        let node = &self.graph[value];
+        let v = value.index();
+        let root = owner.root.index();
+        if is_read_through(node) {
+            self.owners[v] = (self.fusion.roles[v] == Role::Inlined && self.users[v].len() == 1).then_some(owner);
+        } else if matches!(node.op, Op::Map(_) | Op::Gather) {
+            if self.sizes[root] < MAX_INLINED && !self.is_better_as_epilogue(value, owner) {
+                self.fusion.roles[v] = Role::Inlined;
+                self.owners[v] = Some(owner);
+                self.sizes[root] += 1;
+            }
+        } else if node.op.takes_epilogue() && owner.is_direct && self.fusion.hosts[root].is_none() {
+            self.fusion.roles[v] = Role::Host;
+            self.fusion.hosts[root] = Some(value);
+        }
+    }
+
+    /// A kernel has one host. What comes from another product is stored, at best where it has become bytes.
+    fn is_better_as_epilogue(&self, value: Value, owner: Owner) -> bool {
+        let node = &self.graph[value];
+        let product = self.products[value.index()];
+        let is_narrowed =
+            node.ty.element.is_integer() && node.ty.element.size() < self.graph[node.inputs[0]].ty.element.size();
+        let is_foreign = is_narrowed && product != self.products[owner.root.index()];
+        product.is_some() && (!owner.is_direct || is_foreign)
     }
 }

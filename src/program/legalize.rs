@@ -10,7 +10,7 @@ use crate::graph::{
     Border, Builder, Graph, Node, Op, ReduceOp, Result, Rewrite, Value, View, WindowAxis, ensure, rewrite,
 };
 use crate::kernel::WORD;
-use crate::target::Target;
+use crate::target::Goal;
 use crate::tensor::{ElementType, TensorType};
 
 /// The most weights that are packed from a broadcast of fewer.
@@ -18,16 +18,16 @@ const MAX_REPEATED: usize = 1 << 26;
 /// The most windows at one end of an axis that a kernel treats apart.
 const MAX_BORDER: usize = 32;
 
-pub(crate) fn legalize(graph: &Graph, target: &Target) -> Result<Graph> {
+pub(crate) fn legalize(graph: &Graph, goal: Goal) -> Result<Graph> {
     // An expansion can itself hold nodes that need rewriting.
     let changed = Cell::new(false);
     let graph = rewrite(graph, &|node| {
-        rule(node, target).inspect(|replacement| changed.set(changed.get() || replacement.is_some()))
+        rule(node, goal).inspect(|replacement| changed.set(changed.get() || replacement.is_some()))
     })?;
-    if changed.get() { legalize(&graph, target) } else { Ok(graph) }
+    if changed.get() { legalize(&graph, goal) } else { Ok(graph) }
 }
 
-fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, target: &Target) -> Result<Option<Value>> {
+fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, goal: Goal) -> Result<Option<Value>> {
     let is_f32 = node.ty.element == ElementType::F32;
     let is_empty = |operand: usize| b.ty(inputs[operand]).is_empty();
     check_limits(b, node, inputs)?;
@@ -48,17 +48,17 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, target: &Target) ->
             b.pad(b.unview(inputs[0], inner, &larger)?, &cropping, 0)?
         }
         Op::Conv { window, groups, border: Border::Absent }
-            if let Some(exact) = with_padding_absent(b, inputs, window, *groups, target)? =>
+            if let Some(exact) = with_padding_absent(b, inputs, window, *groups, goal)? =>
         {
             exact
         }
         Op::Conv { window, .. } | Op::Pool { window, .. }
-            if let axes = padded_in_memory(b, &node.op, window, inputs, target)
+            if let axes = padded_in_memory(b, &node.op, window, inputs, goal)
                 && window[..axes].iter().any(is_padded) =>
         {
             padded_first(b, node.op.clone(), inputs, axes)?
         }
-        Op::Dot | Op::Conv { .. } if suits_byte_kernel(b, &node.op, inputs, target) => return Ok(None),
+        Op::Dot | Op::Conv { .. } if suits_byte_kernel(b, &node.op, inputs, goal) => return Ok(None),
         Op::Pool { op: ReduceOp::Min | ReduceOp::Max, .. } if node.ty.element.bits() == 8 => {
             b.cast(b.apply(node.op.clone(), &[b.cast(inputs[0], ElementType::F32)?])?, node.ty.element)?
         }
@@ -102,15 +102,15 @@ fn is_padded(axis: &WindowAxis) -> bool {
 
 /// How many of the first axes of a window must have their padding in memory. Along the others, a kernel leaves out the
 /// taps in the padding.
-fn padded_in_memory(b: &Builder, op: &Op, window: &[WindowAxis], inputs: &[Value], target: &Target) -> usize {
+fn padded_in_memory(b: &Builder, op: &Op, window: &[WindowAxis], inputs: &[Value], goal: Goal) -> usize {
     let before_plane = window.len().saturating_sub(2);
     // An infinite weight times the padding is NaN.
     let may_show = || {
         let multiplies = matches!(op, Op::Conv { border: Border::Filled, .. }) && window.iter().any(is_padded);
         multiplies && b.is_finite(inputs[1]) != Some(true)
     };
-    // The small kernels stage the rows of one plane.
-    let is_whole = window.iter().any(has_wide_border) || (before_plane > 0 && target.is_frugal()) || may_show();
+    // For size, kernels buffer the lines of one plane.
+    let is_whole = window.iter().any(has_wide_border) || (before_plane > 0 && goal == Goal::Size) || may_show();
     if is_whole { window.len() } else { before_plane }
 }
 
@@ -125,13 +125,13 @@ fn with_padding_absent(
     inputs: &[Value],
     window: &[WindowAxis],
     groups: usize,
-    target: &Target,
+    goal: Goal,
 ) -> Result<Option<Value>> {
     if !window.iter().any(is_padded) {
         return Ok(None);
     }
-    // The fast kernels leave out the padding of a plane. The small ones do not.
-    let multiplied = if target.is_frugal() { window } else { &window[..window.len().saturating_sub(2)] };
+    // For speed, kernels leave out the padding of a plane. For size they do not.
+    let multiplied = if goal == Goal::Size { window } else { &window[..window.len().saturating_sub(2)] };
     match b.is_finite(inputs[1]) {
         Some(true) => Ok(None),
         None if !window.iter().any(has_wide_border) => {
@@ -182,12 +182,12 @@ fn padded_first(b: &Builder, mut op: Op, inputs: &[Value], axes: usize) -> Resul
 }
 
 /// Whether a product is of bytes by constant weights, and sums whole words.
-fn suits_byte_kernel(b: &Builder, op: &Op, inputs: &[Value], target: &Target) -> bool {
+fn suits_byte_kernel(b: &Builder, op: &Op, inputs: &[Value], goal: Goal) -> bool {
     let (graph, shape) = (b.graph(), b.shape(inputs[1]));
     let has_words = match op {
         Op::Conv { window, groups, .. } if !window.is_empty() => {
             let across = window[window.len() - 1];
-            let is_in_memory = target.is_frugal() || window.iter().all(|axis| axis.padding == [0, 0]);
+            let is_in_memory = goal == Goal::Size || window.iter().all(|axis| axis.padding == [0, 0]);
             let is_one_run = *groups == 1 && across.dilation == 1 && is_in_memory;
             shape[1].is_multiple_of(WORD) || (is_one_run && (across.size * shape[1]).is_multiple_of(WORD))
         }

@@ -23,12 +23,11 @@ pub(crate) use legalize::legalize;
 pub(crate) use lower::{LowerOptions, lower};
 pub use plan::Schedule;
 pub(crate) use weights::Stamp;
-use weights::Weights;
+use weights::WeightStore;
 
 use crate::graph::{Budget, Module, Resource};
 use crate::kernel::Descriptor;
 use crate::kernel::ir::{Kernel, Statement};
-use crate::target::Target;
 use crate::tensor::TensorType;
 
 /// One function.
@@ -49,7 +48,7 @@ pub(crate) struct Program {
 pub(crate) struct Library {
     pub kernels: Vec<NamedKernel>,
     known: HashMap<Descriptor, KernelId>,
-    pub weights: Weights,
+    pub weights: WeightStore,
     /// Once it has run out, weights are left unwritten, and lowering fails after the node that it is at.
     budget: Arc<Budget>,
 }
@@ -140,14 +139,14 @@ fn statements(body: &[Statement]) -> usize {
 impl Library {
     pub fn new(module: &Module) -> Self {
         let budget = Arc::new(Budget::new(module.holdings));
-        Self { kernels: Vec::new(), known: HashMap::new(), weights: Weights::new(budget.clone()), budget }
+        Self { kernels: Vec::new(), known: HashMap::new(), weights: WeightStore::new(budget.clone()), budget }
     }
 
     /// The kernel for `descriptor`. Equal kernels are built once.
-    fn kernel(&mut self, descriptor: Descriptor, buffers: usize, target: &Target) -> KernelId {
+    fn kernel(&mut self, descriptor: Descriptor, buffers: usize, options: LowerOptions) -> KernelId {
         self.budget.count(Resource::Instructions, STATEMENTS_PER_CALL);
         *self.known.entry(descriptor).or_insert_with_key(|descriptor| {
-            let (summary, code) = (descriptor.summary(), descriptor.clone().build(target));
+            let (summary, code) = (descriptor.summary(), descriptor.clone().build(options.machine, options.goal));
             self.budget.count(Resource::Instructions, statements(&code.body));
             let is_parallel = code.item.extent > 1 && summary.operations >= PARALLEL_OPERATIONS;
             let name = format!("{}_{}", summary.kind, self.kernels.len());

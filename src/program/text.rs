@@ -1,8 +1,8 @@
-//! The text form of a program: its buffers, then its steps.
+//! The text form of a program: its buffers, then its steps. `k3` is the kernel whose name ends in `_3`.
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{BufferId, Program, Step, Storage};
+use super::{BufferId, NamedKernel, Program, Step, Storage};
 
 impl Display for BufferId {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -50,5 +50,11 @@ impl Program {
             }
         }
         Ok(())
+    }
+}
+
+impl Display for NamedKernel {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "kernel {}: {}", self.name, self.code)
     }
 }

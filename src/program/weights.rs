@@ -37,14 +37,14 @@ impl Stamp {
 }
 
 #[derive(Debug)]
-pub(crate) struct Weights {
+pub(crate) struct WeightStore {
     pub bytes: Vec<u8>,
     /// The offsets of the entries that have each length and checksum.
     entries: HashMap<(usize, u32), Vec<usize>>,
     budget: Arc<Budget>,
 }
 
-impl Weights {
+impl WeightStore {
     pub(super) fn new(budget: Arc<Budget>) -> Self {
         Self { bytes: Vec::new(), entries: HashMap::new(), budget }
     }

@@ -9,7 +9,7 @@ use super::outliers::{OUTLIERS, RowScaling, Scaling, is_ruinous, scale_matrices}
 use super::plan::Plan;
 use super::profile::Profile;
 use super::range::{Encoding, Scheme};
-use super::weights::Weights;
+use super::weights::FloatMatrix;
 use super::{QuantizeOptions, tables};
 use crate::graph::{Graph, Op, Result, Value};
 use crate::optimize::integer::Obstacle;
@@ -50,7 +50,7 @@ impl Choices {
             if is_kept(product) {
                 *choice = Err("it was asked to stay in float");
             } else if let Ok(Scaling::Rows(RowScaling { float_channels, .. })) = choice {
-                float_channels.extend(Weights::of_product(graph, product)?.rows_with_outliers());
+                float_channels.extend(FloatMatrix::of_product(graph, product)?.rows_with_outliers());
                 float_channels.sort_unstable();
                 float_channels.dedup();
             }

@@ -11,7 +11,7 @@ use super::choices::Choices;
 use super::outliers::Scaling;
 use super::plan::keeps_scale;
 use super::range::Encoding;
-use super::weights::Weights;
+use super::weights::FloatMatrix;
 use super::{rows, tables};
 use crate::graph::{Builder, Graph, Op, ReduceOp, Result, Rewrite, ScalarOp, Value, inline};
 use crate::tensor::ElementType::{F32, U8};
@@ -84,7 +84,7 @@ impl<'a> Writer<'a> {
     fn node(&self, rewrite: &Rewrite) -> Result<Option<Value>> {
         let &Rewrite { builder: b, value, node, inputs, .. } = rewrite;
         let scheme = self.choices.scheme;
-        let weights = || Weights::of_product(self.graph, value);
+        let weights = || FloatMatrix::of_product(self.graph, value);
         if let Some(Scaling::Rows(scaling)) = self.choices.scaling(value) {
             return rows::product(b, inputs[0], weights()?, scaling, scheme).map(Some);
         }

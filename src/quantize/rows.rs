@@ -5,7 +5,7 @@
 
 use super::outliers::RowScaling;
 use super::range::Scheme;
-use super::weights::Weights;
+use super::weights::FloatMatrix;
 use crate::graph::{Builder, Op, ReduceOp, Result, ScalarOp, Value};
 use crate::tensor::ElementType::{F32, I32, U8};
 use crate::tensor::Tensor;
@@ -15,7 +15,13 @@ const FINE_STEPS: f32 = 256.0;
 /// A row whose scale would be less counts as zeros. Both bytes' scales and their reciprocals are then normal numbers.
 const LEAST_SCALE: f32 = 2.0 * FINE_STEPS * f32::MIN_POSITIVE;
 
-pub(super) fn product(b: &Builder, x: Value, weights: Weights, scaling: &RowScaling, scheme: Scheme) -> Result<Value> {
+pub(super) fn product(
+    b: &Builder,
+    x: Value,
+    weights: FloatMatrix,
+    scaling: &RowScaling,
+    scheme: Scheme,
+) -> Result<Value> {
     let channels = &scaling.float_channels;
     if channels.is_empty() {
         return on_bytes(b, x, weights.dequantized(b, scheme)?, scaling, scheme);

@@ -5,7 +5,7 @@
 
 use super::plan::stored;
 use super::range::Scheme;
-use super::weights::Weights;
+use super::weights::FloatMatrix;
 use crate::graph::{Graph, Op, Result, Rewrite, ScalarOp, Value, View};
 use crate::tensor::ElementType::F32;
 
@@ -66,7 +66,7 @@ fn scales_columns(graph: &Graph, factor: Value) -> bool {
 /// Whether the table of `lookup` survives rounding. It does not if some columns, or an offset, dwarf the spread of the rest.
 pub(super) fn suits_bytes(graph: &Graph, lookup: Value, scheme: Scheme) -> Result<bool> {
     let width = graph[graph[lookup].inputs[0]].ty.shape[1];
-    let weights = Weights::of_lookup(graph, lookup)?;
+    let weights = FloatMatrix::of_lookup(graph, lookup)?;
     if !weights.floats().iter().all(|x| x.is_finite()) {
         return Ok(false);
     }
@@ -98,7 +98,7 @@ pub(super) fn look_up(
     &Rewrite { builder: b, graph, value, node, inputs, .. }: &Rewrite,
     scheme: Scheme,
 ) -> Result<Value> {
-    let (codes, scales) = Weights::of_lookup(graph, value)?.constants(b, scheme)?;
+    let (codes, scales) = FloatMatrix::of_lookup(graph, value)?.constants(b, scheme)?;
     let found = b.cast(b.gather(codes, &inputs[1..])?, F32)?;
     b.cast(b.mul(found, b.gather(scales, &inputs[1..2])?)?, node.ty.element)
 }

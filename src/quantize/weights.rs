@@ -16,14 +16,14 @@ const OUTLIER: f32 = 12.0;
 const LEAST_SHARE: f64 = 0.1;
 
 /// Float weights or a table, in row-major order.
-pub(super) struct Weights {
+pub(super) struct FloatMatrix {
     tensor: Tensor,
     name: Option<Arc<str>>,
     /// Each entry along this axis gets a scale.
     axis: usize,
 }
 
-impl Weights {
+impl FloatMatrix {
     /// The weights of a product, with a scale for each channel of its result.
     pub fn of_product(graph: &Graph, product: Value) -> Result<Self> {
         let node = &graph[product];

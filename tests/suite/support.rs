@@ -7,7 +7,7 @@ use castnet::stub::{Model, Processor, ThreadPool};
 use castnet::{CompileOptions, Dump, ElementType, ExecuteError, Module, Target, Tensor, TensorType, compile, execute};
 
 /// A target for each processor level that this machine can run, lowest first, and then the lowest and the
-/// highest again with small kernels.
+/// highest again with the goal of size.
 pub fn levels() -> Vec<Target> {
     let host = Processor::host().unwrap();
     let named = [

@@ -7,7 +7,6 @@ mod kernel;
 
 use std::fmt::Write;
 
-use castnet_runtime_stub::{Architecture, Features};
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
@@ -19,9 +18,8 @@ use cranelift_codegen::isa::{self, CallConv, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{Context, FinalizedRelocTarget};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
-use target_lexicon::BinaryFormat;
 
-use super::{CodegenError, ENDBR64, Generator, Result, Routine};
+use super::{CodegenError, Generator, Result, Routine, protection};
 use crate::target::Target;
 
 /// Accesses never trap, and need no more than their element's alignment.
@@ -67,7 +65,11 @@ impl Backend {
             ];
             chosen.iter().try_for_each(|(name, value)| flags.set(name, value)).map_err(failure)?;
             let mut isa = isa::lookup(target.triple()).map_err(failure)?;
-            extensions(target).iter().try_for_each(|name| isa.enable(name)).map_err(failure)?;
+            let extensions = target.machine().cranelift_flags.iter().copied().flatten();
+            extensions
+                .chain(protection::cranelift_flags(target))
+                .try_for_each(|name| isa.enable(name))
+                .map_err(failure)?;
             isa.finish(settings::Flags::new(flags)).map_err(failure)
         };
         Ok(Self { optimizing: isa("speed")?, plain: isa("none")? })
@@ -90,34 +92,6 @@ impl Backend {
     fn tile_signature(&self) -> Signature {
         Signature { call_conv: CallConv::SystemV, ..self.signature(&[I64], &[]) }
     }
-}
-
-/// Cranelift's names for the target's extensions.
-fn extensions(target: &Target) -> Vec<&'static str> {
-    let mut names = Vec::new();
-    if target.processor().architecture == Architecture::X86_64 {
-        names.extend(["has_sse3", "has_ssse3", "has_sse41", "has_sse42", "has_popcnt"]);
-    }
-    if target.has(Features::AVX2) {
-        names.extend(["has_avx", "has_avx2", "has_fma", "has_bmi1", "has_bmi2", "has_lzcnt"]);
-    }
-    names.extend(target.has(Features::DOTPROD).then_some("has_dotprod"));
-    if target.processor().architecture == Architecture::Aarch64 && target.triple().binary_format == BinaryFormat::Elf {
-        // Their instructions are hints, which a processor without the extensions passes over.
-        names.extend(["use_bti", "sign_return_address"]);
-    }
-    names
-}
-
-/// What goes before a routine's code, whose alignment it keeps. Cranelift writes Arm's pads, but not those of x86-64.
-fn landing_pad(target: &Target, called: Called, alignment: usize) -> Vec<u8> {
-    const NOP: u8 = 0x90;
-    let mut pad = Vec::new();
-    if called == Called::ByPointer && target.processor().architecture == Architecture::X86_64 {
-        pad.extend(ENDBR64);
-        pad.resize(alignment, NOP);
-    }
-    pad
 }
 
 /// A routine that is being built.
@@ -162,7 +136,10 @@ impl Generator<'_> {
         // Above the frame are the return address and the caller's frame pointer.
         let frame = 16 + compiled.buffer.frame_layout().map_or(0, |layout| layout.frame_to_fp_offset as usize);
         let alignment = compiled.buffer.alignment.max(16) as usize;
-        let pad = landing_pad(self.target, called, alignment);
+        let pad = match called {
+            Called::ByPointer => protection::missing_pad(self.target.machine().isa, alignment),
+            Called::Directly => Vec::new(),
+        };
         let code = [&pad, compiled.code_buffer()].concat();
         let routine = self.code.append(name, &[], &code, alignment, frame + callee_stack);
         let start = routine.offset + pad.len();

@@ -162,7 +162,7 @@ impl<'a> Importer<'a> {
         let ancestors = self.builder.graph().ancestors(&[value], |_| false);
         let inputs = self.model.tensors(&self.model.main().inputs).zip(self.inputs);
         let behind =
-            inputs.filter(|&(_, &input)| !self.builder.is_static(input) && ancestors.binary_search(&input).is_ok());
+            inputs.filter(|&(_, &input)| !self.builder.is_constant(input) && ancestors.binary_search(&input).is_ok());
         behind.map(|(info, _)| info.name.as_str()).collect()
     }
 

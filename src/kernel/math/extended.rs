@@ -26,7 +26,7 @@ impl Extended {
     pub fn product(b: &Builder, x: Reg, y: Reg) -> Self {
         let high = b.mul(x, y);
         let negated = b.xor(high, -0.0);
-        if b.target.has_fma() {
+        if b.machine.has_fma {
             return Self { high, low: b.mul_add(x, y, negated) };
         }
         // Dekker's product, from halves whose products need no rounding.

@@ -9,7 +9,7 @@ use crate::kernel::bytes::{ByteProduct, WORD};
 use crate::kernel::index::Index;
 use crate::kernel::ir::SCRATCH;
 use crate::kernel::lookahead::Lookahead;
-use crate::kernel::matmul::Matrix;
+use crate::kernel::matrix::Matrix;
 use crate::tensor::ElementType::I32;
 
 impl Winograd {
@@ -77,6 +77,6 @@ impl Winograd {
         };
         let start = first * filter_size as i64 + distance as i64;
         let panel = Lookahead { buffer: self.weights, start, step: filter_size * padded / self.steps() };
-        (filter_size * self.column.extent > b.target.cache_size() / 2).then(|| panel.share(point, points, self.steps()))
+        (filter_size * self.column.extent > b.machine.cache_size / 2).then(|| panel.share(point, points, self.steps()))
     }
 }

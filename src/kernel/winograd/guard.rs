@@ -10,10 +10,10 @@ use crate::graph::ReduceOp;
 use crate::kernel::accumulators::Arithmetic;
 use crate::kernel::builder::Builder;
 use crate::kernel::formula::{Lanes, Point};
+use crate::kernel::gemm::Gemm;
 use crate::kernel::index::Index;
 use crate::kernel::ir::{Reg, SCRATCH, Type};
-use crate::kernel::matmul::Matrix;
-use crate::kernel::product::Product;
+use crate::kernel::matrix::Matrix;
 use crate::kernel::reduction::Total;
 use crate::tensor::ElementType::F32;
 
@@ -91,7 +91,7 @@ impl Winograd {
         b.for_each_piece(count, width, |first, count| {
             let first = first + start.clone();
             let padded = self.tiling.padded(count);
-            let product = Product {
+            let gemm = Gemm {
                 arithmetic: Arithmetic::Float,
                 left: Matrix { buffer: SCRATCH, start: windows.into(), depth_step: 1 },
                 row_step: depth as i64,
@@ -100,7 +100,7 @@ impl Winograd {
                 ahead: None,
             };
             let place = |pixel: &Index, column: Index| pixel * width as i64 + column + sums;
-            product.emit(b, self.tiling, |pixel, column, count, sum| {
+            gemm.emit(b, self.tiling, |pixel, column, count, sum| {
                 b.store(SCRATCH, F32, &place(&pixel, column), count, sum)
             });
 

@@ -19,15 +19,19 @@ use super::accumulators::Arithmetic;
 use super::builder::Builder;
 use super::bytes::{self, ByteProduct, WORD};
 use super::formula::{Formula, Lanes, Output, Point, TermId};
+use super::gemm::Gemm;
 use super::index::{Index, Var};
 use super::ir::{Reg, SCRATCH, Type, Unary};
-use super::matmul::Matrix;
+use super::matrix::Matrix;
 use super::plane::{self, Piece, Pixel, Plane, Spot};
-use super::product::Product;
 use super::tiling::Tiling;
 use crate::tensor::ElementType::F32;
 
 /// At each point of `image`, `plane` and `column`, the convolution is the subject of `output`.
+///
+/// The window is 3 by 3, with no stride or dilation and at most 1 of padding. The depth of bytes is whole words, and
+/// their sums leave [`Patch::shift`] bits free. The padding of packed filters is read. `output` is contiguous along `column`,
+/// and its formula [suits a tile](Formula::suits_tile). A work item is a block of patches, with all or half of the columns.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Winograd {
     pub image: Var,
@@ -59,7 +63,7 @@ impl Stack {
     fn new(b: &Builder, points: usize, rows: usize, columns: usize) -> Self {
         // An odd number of cache lines, so that the rows of a tile spread over the cache.
         let row_step =
-            if columns.is_multiple_of(128) { columns + 16 } else { columns.next_multiple_of(b.target.lanes()) };
+            if columns.is_multiple_of(128) { columns + 16 } else { columns.next_multiple_of(b.machine.lanes) };
         Self::dense(b, points, rows, row_step)
     }
 
@@ -90,7 +94,7 @@ struct Item {
 impl Winograd {
     pub(super) fn emit(self, b: &Builder) {
         let grid = self.patch.grid(&self.plane);
-        let size = self.patch.block(b.target, &self.plane, self.steps());
+        let size = self.patch.block(b.machine, &self.plane, self.steps());
         // A line is a block of whole rows, or else a row of blocks. Either way few lines differ, so the code is short.
         let line = size.max(grid.width());
         let lines = grid.cut(&[line, size], 1);
@@ -246,7 +250,7 @@ impl Winograd {
         right: Matrix,
         (first, columns): (&Index, usize),
     ) {
-        let product = Product {
+        let gemm = Gemm {
             arithmetic: self.arithmetic(),
             left: Matrix { buffer: SCRATCH, start: inputs.at(point, &0.into()), depth_step: 1 },
             row_step: inputs.row_step,
@@ -254,7 +258,7 @@ impl Winograd {
             sizes: [rows, self.tiling.padded(columns), self.steps()],
             ahead: self.lookahead(b, point, first, columns),
         };
-        product.emit(b, self.tiling, |row, column, count, sum| {
+        gemm.emit(b, self.tiling, |row, column, count, sum| {
             b.store(SCRATCH, self.arithmetic().element(), &(sums.at(point, &row) + column), count, sum)
         });
     }

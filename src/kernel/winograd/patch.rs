@@ -4,7 +4,7 @@ use crate::graph::WindowAxis;
 use crate::kernel::accumulators::Arithmetic;
 use crate::kernel::index::Var;
 use crate::kernel::plane::{Plane, Slide};
-use crate::target::Target;
+use crate::target::Machine;
 
 /// The outputs along one side of a patch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +23,7 @@ const FILTER_CYCLES: f64 = 5.0;
 impl Patch {
     /// Which of the `allowed` patches makes a convolution over `plane` clearly faster, if any does.
     pub fn choose(
-        target: &Target,
+        machine: &Machine,
         arithmetic: Arithmetic,
         plane: &Plane,
         [images, depth, columns]: [usize; 3],
@@ -34,20 +34,20 @@ impl Patch {
             (size, stride, dilation) == (3, 1, 1) && padding[0].max(padding[1]) <= 1
         };
         // With few channels the rounding errors of the transforms do not average out.
-        if !plane.0.iter().all(suits) || depth.min(columns) < 16 || target.lanes() == 1 {
+        if !plane.0.iter().all(suits) || depth.min(columns) < 16 || machine.lanes == 1 {
             return None;
         }
-        let vectors = |channels: usize| channels.div_ceil(target.lanes()) as f64;
+        let vectors = |channels: usize| channels.div_ceil(machine.lanes) as f64;
         // A product of pairs does the work of two multiply-adds, and takes two instructions.
         let cycles = |rows: usize, matrices: usize| {
             let (products, bytes) =
                 ((matrices * depth) as f64 * vectors(columns), (4 * matrices * depth * columns) as f64);
-            let is_streamed = arithmetic == Arithmetic::Float && bytes > target.cache_size() as f64;
+            let is_streamed = arithmetic == Arithmetic::Float && bytes > machine.cache_size as f64;
             (products * rows as f64 / 2.0).hypot(if is_streamed { bytes / STREAMED_BYTES } else { 0.0 })
         };
         let cost = |patch: Self| {
             let (patches, together) = (patch.grid(plane).pixels(), patch.images(images, plane));
-            let blocks = patches.div_ceil(patch.block(target, plane, depth / arithmetic.unit()));
+            let blocks = patches.div_ceil(patch.block(machine, plane, depth / arithmetic.unit()));
             let filters = if arithmetic == Arithmetic::Float { 0 } else { blocks * patch.points() * depth / 2 };
             (1.15 * cycles(together * patches, patch.points()) + FILTER_CYCLES * filters as f64 * vectors(columns))
                 / together as f64
@@ -77,8 +77,8 @@ impl Patch {
 
     /// The patches in a block: whole rows of them if that leaves room in the cache for their transformed inputs,
     /// each of which is `depth` words.
-    pub fn block(self, target: &Target, plane: &Plane, depth: usize) -> usize {
-        let (grid, room) = (self.grid(plane), target.cache_size() / 3 / (4 * self.points() * depth));
+    pub fn block(self, machine: &Machine, plane: &Plane, depth: usize) -> usize {
+        let (grid, room) = (self.grid(plane), machine.cache_size / 3 / (4 * self.points() * depth));
         let (most, width, height) = (room.clamp(FEWEST_PATCHES, 64), grid.width(), grid.pixels() / grid.width());
         let evened = |count: usize, most: usize| count.div_ceil(count.div_ceil(most));
         if width > most { evened(width, most) } else { evened(height, most / width) * width }

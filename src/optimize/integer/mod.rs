@@ -44,7 +44,7 @@ pub(crate) fn explain(graph: &Graph) -> Result<Vec<(Origin, Option<Obstacle>)>> 
             };
             verdicts
                 .borrow_mut()
-                .extend(inputs.iter().any(|&input| !b.is_static(input)).then(|| (node.origin.clone(), obstacle)));
+                .extend(inputs.iter().any(|&input| !b.is_constant(input)).then(|| (node.origin.clone(), obstacle)));
         }
         Ok(None)
     })?;
@@ -58,7 +58,7 @@ fn product(b: &Builder, op: &Op, inputs: &[Value]) -> Result<Result<Value, Obsta
     let depth = if *op == Op::Dot { shape[rank - 2] } else { shape[1..].iter().product() };
     let is_float = b.element(inputs[0]).is_float();
     let (x, weights) = match (Coded::find(b, inputs[0])?, Coded::find(b, inputs[1])?) {
-        _ if !b.is_static(inputs[1]) => return Ok(Err(TWO_ACTIVATIONS)),
+        _ if !b.is_constant(inputs[1]) => return Ok(Err(TWO_ACTIVATIONS)),
         (None, None) => return Ok(Err("neither its input nor its weights are quantized to 8 bits")),
         (_, None) => return Ok(Err("its weights are not integers of at most 8 bits with f32 scales")),
         (Some(x), Some(weights)) if b.element(x.codes).bits() == 8 => (x, weights),

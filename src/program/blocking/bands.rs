@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::graph::{Graph, Node, Op, Result, Rewrite, Value, WindowAxis};
-use crate::target::Target;
+use crate::target::Machine;
 use crate::tensor::ElementType;
 
 const IMAGES: usize = 0;
@@ -28,8 +28,8 @@ pub(super) struct Bands<'a> {
 }
 
 impl<'a> Bands<'a> {
-    pub fn find(graph: &'a Graph, target: &Target) -> Self {
-        let (users, use_counts, is_member) = (graph.users(), graph.use_counts(), members(graph, target));
+    pub fn find(graph: &'a Graph, machine: &Machine) -> Self {
+        let (users, use_counts, is_member) = (graph.users(), graph.use_counts(), members(graph, machine));
         // For each member, the last node of its chain, and of its stretch of elementwise nodes.
         let mut ends: Vec<Option<[Value; 2]>> = vec![None; graph.len()];
         let mut chains = HashMap::<Value, Vec<Value>>::new();
@@ -38,7 +38,7 @@ impl<'a> Bands<'a> {
             let is_result = use_counts[value.index()] > readers.len();
             let shared = readers.first().and_then(|first| ends[first.index()]).filter(|_| !is_result);
             let continues = |reader: &Value| window(&graph[*reader]).is_none() && ends[reader.index()] == shared;
-            let is_large = node.ty.byte_size() > target.cache_size();
+            let is_large = node.ty.byte_size() > machine.cache_size;
             let [last, stretch] = match (shared, &readers[..]) {
                 (Some(ends), _) if readers.iter().all(continues) => ends,
                 (Some([last, _]), [_]) if is_large => [last, value],
@@ -52,7 +52,7 @@ impl<'a> Bands<'a> {
             members.reverse();
             members.iter().any(|&value| window(&graph[value]).is_some() && ends[value.index()] != Some([*last; 2]))
         });
-        Self { graph, band_size: target.cache_size() / 2, chains }
+        Self { graph, band_size: machine.cache_size / 2, chains }
     }
 
     /// Replaces the last node of a chain with its bands.
@@ -152,12 +152,12 @@ fn operations(graph: &Graph, node: &Node) -> usize {
 }
 
 /// For each node, whether it is a light window kernel or could be part of the epilogue of one.
-fn members(graph: &Graph, target: &Target) -> Vec<bool> {
+fn members(graph: &Graph, machine: &Machine) -> Vec<bool> {
     let is_constant = graph.constant_nodes();
     // Each band reads all the weights, and would leave Winograd's patches part empty.
     let is_light = |filter: Value, rows: usize| {
         let ty = &graph[filter].ty;
-        is_constant[filter.index()] && ty.byte_size() <= target.cache_size() / 8 && (rows == 1 || ty.shape[1] < 16)
+        is_constant[filter.index()] && ty.byte_size() <= machine.cache_size / 8 && (rows == 1 || ty.shape[1] < 16)
     };
     let (mut is_member, mut hosts) = (Vec::new(), Vec::<Option<usize>>::new());
     for (value, node) in graph.nodes() {

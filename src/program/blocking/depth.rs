@@ -4,7 +4,7 @@
 //! panels, they come from memory again for each panel.
 
 use crate::graph::{Op, Result, Rewrite, Value};
-use crate::target::Target;
+use crate::target::Machine;
 use crate::tensor::ElementType;
 
 /// With fewer rows than this, a product waits for its weights whatever the left side does.
@@ -14,13 +14,13 @@ const STEP_SIZE: usize = 1024;
 /// Each part costs code.
 const MAX_PARTS: usize = 64;
 
-pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, target: &Target) -> Result<Option<Value>> {
-    if node.op != Op::Dot || node.ty.element != ElementType::F32 || !b.is_static(inputs[1]) {
+pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, machine: &Machine) -> Result<Option<Value>> {
+    if node.op != Op::Dot || node.ty.element != ElementType::F32 || !b.is_constant(inputs[1]) {
         return Ok(None);
     }
     let (shape, rank) = (b.shape(inputs[0]), node.ty.rank());
     let (rows, depth) = (shape[rank - 2], shape[rank - 1]);
-    let most = target.cache_size() / STEP_SIZE;
+    let most = machine.cache_size / STEP_SIZE;
     if rows < FEW_ROWS || !(most * 3 / 2 + 1..=most * MAX_PARTS).contains(&depth) {
         return Ok(None);
     }

@@ -8,12 +8,12 @@ mod depth;
 use bands::Bands;
 
 use crate::graph::{Graph, Result, rewrite};
-use crate::target::Target;
+use crate::target::Machine;
 
-pub(crate) fn block(graph: &Graph, target: &Target) -> Result<Graph> {
-    let bands = Bands::find(graph, target);
+pub(crate) fn block(graph: &Graph, machine: &Machine) -> Result<Graph> {
+    let bands = Bands::find(graph, machine);
     rewrite(graph, &|node| match bands.rule(node)? {
-        None => depth::rule(node, target),
+        None => depth::rule(node, machine),
         banded => Ok(banded),
     })
 }

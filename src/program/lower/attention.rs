@@ -25,7 +25,7 @@ impl Lowering<'_, '_> {
             query.extent <= FEW_QUERIES || place.step(rank - 2) == feature.extent as i64
         });
         let output = self.epilogue(&mut draft, &indices(&axes));
-        if !draft.formula.suits_tile(self.state.target, &output, feature) {
+        if !draft.formula.suits_tile(self.state.options.machine, &output, feature) {
             return false;
         }
         let score = self.score(&mut draft, attention, &indices(&[batch, &[query, key]].concat()));

@@ -194,7 +194,7 @@ impl Lowering<'_, '_> {
             }
         }
         let state = &mut *self.state;
-        let kernel = state.library.kernel(descriptor, buffers.len(), state.target);
+        let kernel = state.library.kernel(descriptor, buffers.len(), state.options);
         let scratch = TensorType::new(ElementType::U8, [state.library.kernels[kernel.0].code.scratch_size]);
         let scratch = (!scratch.is_empty()).then(|| state.buffer("scratch", scratch, Storage::Unplaced));
         let number = state.program.launches.len();

@@ -8,6 +8,7 @@ mod attention;
 mod control;
 mod draft;
 mod loops;
+mod matmul;
 mod panels;
 mod product;
 mod winograd;
@@ -22,12 +23,14 @@ use super::layout::{Place, axis_order, preferred_axes, required_axis};
 use super::{Buffer, BufferId, Library, Program, Step, Storage};
 use crate::graph::{Affine, Function, Graph, Module, Op, Result, Value, View};
 use crate::kernel::{Index, Var};
-use crate::target::Target;
+use crate::target::{Goal, Machine};
 use crate::tensor::{Tensor, TensorType};
 
 /// Which kernels may be chosen.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LowerOptions {
+    pub machine: &'static Machine,
+    pub goal: Goal,
     pub winograd: bool,
 }
 
@@ -36,13 +39,11 @@ pub(crate) fn lower(
     module: &Module,
     function: &Function,
     graph: &Graph,
-    target: &Target,
     options: LowerOptions,
     library: &mut Library,
 ) -> Result<Program> {
     let shares_weights = module.functions().len() > 1;
     let mut state = State {
-        target,
         options,
         library,
         shares_weights,
@@ -69,7 +70,6 @@ pub(crate) fn lower(
 
 /// What the graphs of one function share.
 struct State<'a> {
-    target: &'a Target,
     options: LowerOptions,
     library: &'a mut Library,
     /// Whether other functions of the image may use the same weights, and so must pack them alike.

@@ -3,33 +3,15 @@
 //! Each function returns false, having launched no kernel of its own, if the draft's epilogue cannot run in a tile.
 
 use super::draft::Draft;
+use super::matmul::{Left, Operands};
 use super::panels::Right;
 use super::{Lowering, axes, indices};
-use crate::graph::{Op, ReduceOp, Result, ScalarOp, Value, View, WindowAxis};
+use crate::graph::{Op, ReduceOp, Result, Value, View, WindowAxis};
 use crate::interpret::evaluate;
-use crate::kernel::{Arithmetic, ByteProduct, Descriptor, Index, Matmul, Matrix, Pixels, Plane, Slide, Stencil, Taps};
-use crate::kernel::{Slices, Term, TermId, Tiling, Var, WORD};
+use crate::kernel::{Descriptor, Index, Pixels, Plane, Slices, Slide, Stencil, Taps, Var, WORD};
 use crate::program::fusion::is_stencil;
 use crate::program::layout::{FEW_CHANNELS, Place, axis_order};
-use crate::tensor::{ElementType, Scalar, TensorType};
-
-/// About how often a kernel can flip a byte in the time that a flipped copy of it takes.
-const FLIPS_PER_COPY: usize = 2;
-/// The same for widening it.
-const WIDENINGS_PER_COPY: usize = 4;
-
-/// A product in the terms of the matmul kernel.
-struct Product {
-    /// The axes along which the right side may change, and then those of `slices`.
-    batch: Vec<Var>,
-    slices: Slices,
-    plane: Plane,
-    column: Var,
-    /// The index of the node's result.
-    index: Vec<Index>,
-    left: (Place, Index, i64),
-    right: Right,
-}
+use crate::tensor::{ElementType, TensorType};
 
 impl Lowering<'_, '_> {
     pub(super) fn lower_dot(&mut self, draft: Draft) -> Result<bool> {
@@ -46,8 +28,8 @@ impl Lowering<'_, '_> {
         let right =
             Right { value: node.inputs[1], matrices: View::identity(self.shape(node.inputs[1])), batch: batch.len() };
         let (batch, index) = (batch.to_vec(), indices(&axes));
-        let left = (left, start, depth_step);
-        self.launch_product(draft, Product { batch, slices: Slices::default(), plane, column, index, left, right })
+        let left = Left { buffer: left.buffer, start, depth_step };
+        self.launch_matmul(draft, Operands { batch, slices: Slices::default(), plane, column, index, left, right })
     }
 
     pub(super) fn lower_conv(&mut self, mut draft: Draft, window: &[WindowAxis], groups: usize) -> Result<bool> {
@@ -102,8 +84,8 @@ impl Lowering<'_, '_> {
         let (start, depth_step) = (left.at(&[image.into(), &Index::from(group) * depth as i64]), left.step(1));
         let batch = [image, group].into_iter().chain(slices.axes()).collect();
         let right = Right::filter(filter, self.shape(filter), image.extent, groups);
-        let left = (left, start, depth_step);
-        self.launch_product(draft, Product { batch, slices, plane, column, index, left, right })
+        let left = Left { buffer: left.buffer, start, depth_step };
+        self.launch_matmul(draft, Operands { batch, slices, plane, column, index, left, right })
     }
 
     pub(super) fn lower_pool(&mut self, draft: Draft, op: ReduceOp, window: &[WindowAxis]) -> bool {
@@ -139,7 +121,7 @@ impl Lowering<'_, '_> {
         let batch = [image].into_iter().chain(slices.axes()).collect();
         let channel = Var { id: 1, extent: shape[1] };
         let output = self.epilogue(&mut draft, &index);
-        if !draft.formula.suits_tile(self.state.target, &output, channel) {
+        if !draft.formula.suits_tile(self.state.options.machine, &output, channel) {
             return false;
         }
         let input = Pixels { buffer: draft.stream(place.buffer), start: place.at(&index[..2]), element, zero };
@@ -165,87 +147,5 @@ impl Lowering<'_, '_> {
         let packed = evaluate(&Op::View(view), &ty, &[flat])?;
         let name = self.state.program[place.buffer].name.clone();
         Ok(Place::dense(self.state.constant(&name, packed), shape, &order))
-    }
-
-    /// The byte that pads the left side of a product of bytes.
-    pub(super) fn fill(&self, draft: &mut Draft) -> TermId {
-        let inputs = &self.graph[draft.host()].inputs;
-        match inputs.get(2) {
-            Some(&fill) => self.element(draft, fill, &[]),
-            None => draft.formula.add(self.graph[inputs[0]].ty.element, Term::Constant(0)),
-        }
-    }
-
-    fn launch_product(&mut self, mut draft: Draft, product: Product) -> Result<bool> {
-        let Product { batch, slices, plane, column, index, left: (left, start, depth_step), right } = product;
-        let (inputs, target) = (&self.graph[draft.host()].inputs, self.state.target);
-        let matrices = batch[..right.batch].to_vec();
-        let taps = slices.count() * plane.taps();
-        let pixels = slices.axes().map(|axis| axis.extent).product::<usize>() * plane.pixels();
-        let (mut arithmetic, mut fill, mut depth_step) = (Arithmetic::Float, None, depth_step);
-        if let element @ (ElementType::U8 | ElementType::I8) = self.graph[inputs[0]].ty.element {
-            let bytes = ByteProduct::new(target, element);
-            (arithmetic, depth_step) = (Arithmetic::Bytes(bytes), 1);
-            if bytes.offset() != 0 {
-                draft.correction =
-                    Some(self.column_sums(&right, -bytes.offset(), &[&matrices[..], &[column]].concat())?);
-            }
-            let known = inputs.get(2).map_or(Some(0), |&fill| self.graph.uniform(fill).map(Scalar::to_i64));
-            fill = (known != Some(-bytes.offset())).then(|| self.fill(&mut draft));
-        }
-        let output = self.epilogue(&mut draft, &index);
-        if !draft.formula.suits_tile(target, &output, column) {
-            return Ok(false);
-        }
-        let (shape, rank) = (&right.matrices.shape, right.matrices.shape.len());
-        let depth = shape[rank - 2];
-        let choose = if self.state.shares_weights { Tiling::choose_shared } else { Tiling::choose };
-        let sizes = [plane.pixels(), column.extent, taps * depth / arithmetic.unit()];
-        let tiling = match target.is_frugal() {
-            true => Tiling::small(target, plane.0[1].axis.extent, column.extent),
-            false => choose(target, sizes, arithmetic.temporaries()),
-        };
-        let mut left = left.buffer;
-        // The kernel would flip or widen each byte as often as it reads it.
-        let reads = pixels * taps * depth * column.extent.div_ceil(tiling.width());
-        if let Arithmetic::Bytes(bytes) = arithmetic
-            && bytes.offset() != 0
-            && !target.is_frugal()
-            && let Some(flipped) = self.flipped(draft.host(), left, reads / FLIPS_PER_COPY)
-        {
-            let element = self.graph[inputs[0]].ty.element;
-            let top_bit = draft.formula.add(element, Term::Constant(0x80));
-            fill = fill.map(|fill| draft.formula.add(element, Term::Map(ScalarOp::Xor, vec![fill, top_bit])));
-            (left, arithmetic) = (flipped, Arithmetic::Bytes(bytes.flipped()));
-        }
-        if let Arithmetic::Bytes(bytes) = arithmetic
-            && let Some(wide) = bytes.widened().filter(|_| !target.is_frugal())
-            && let Some(widened) = self.widened(draft.host(), left, reads / WIDENINGS_PER_COPY)
-        {
-            (left, arithmetic) = (widened, Arithmetic::Bytes(wide));
-        }
-        let (place, panels) = self.panels(&right, pixels, arithmetic, tiling);
-        let left = Matrix { buffer: draft.stream(left), start, depth_step };
-        let row_step = (right.batch..rank - 1).rev().find(|&axis| shape[axis] > 1).map_or(0, |axis| place.step(axis));
-        let right =
-            Matrix { buffer: draft.stream(place.buffer), start: place.at(&indices(&matrices)), depth_step: row_step };
-        self.launch(draft, output, |formula, output| {
-            Descriptor::Matmul(Matmul {
-                batch,
-                slices,
-                plane,
-                column,
-                depth,
-                arithmetic,
-                fill,
-                left,
-                right,
-                panels,
-                tiling,
-                formula,
-                output,
-            })
-        });
-        Ok(true)
     }
 }

@@ -36,17 +36,17 @@ impl Lowering<'_, '_> {
         if !self.state.options.winograd || self.state.shares_weights || input.step(1) != 1 {
             return None;
         }
-        let (target, (image, plane, _)) = (self.state.target, self.plane(draft.host(), window, input));
+        let (machine, (image, plane, _)) = (self.state.options.machine, self.plane(draft.host(), window, input));
         let sizes = [image.extent, depth, columns];
         if node.ty.element == ElementType::F32 {
-            let patch = Patch::choose(target, Arithmetic::Float, &plane, sizes, |_| true)?;
+            let patch = Patch::choose(machine, Arithmetic::Float, &plane, sizes, |_| true)?;
             return Some(Method { patch, gains: Some(gains(constant, &filters, [depth, columns])?) });
         }
         // An instruction that multiplies four bytes leaves too little to gain.
-        let is_in_pairs = target.byte_dot() == ByteDot::Pairs && depth.is_multiple_of(WORD);
+        let is_in_pairs = machine.byte_dot == ByteDot::Pairs && depth.is_multiple_of(WORD);
         let largest = LazyCell::new(|| self.largest_sum(node));
         let has_room = |patch: Patch| is_in_pairs && *largest < 1 << (31 - patch.shift());
-        Some(Method { patch: Patch::choose(target, Arithmetic::Pairs, &plane, sizes, has_room)?, gains: None })
+        Some(Method { patch: Patch::choose(machine, Arithmetic::Pairs, &plane, sizes, has_room)?, gains: None })
     }
 
     /// The greatest magnitude that any input can give to a sum of a convolution of bytes.
@@ -66,19 +66,19 @@ impl Lowering<'_, '_> {
         input: &Place,
         Method { patch, gains }: Method,
     ) -> Result<bool> {
-        let (filter, target) = (self.graph[draft.host()].inputs[1], self.state.target);
+        let (filter, machine) = (self.graph[draft.host()].inputs[1], self.state.options.machine);
         let (image, plane, index) = self.plane(draft.host(), window, input);
         let (column, depth) = (Var { id: 1, extent: self.shape(filter)[0] }, self.shape(filter)[1]);
         let output = self.epilogue(&mut draft, &index);
-        if !draft.formula.suits_tile(target, &output, column) {
+        if !draft.formula.suits_tile(machine, &output, column) {
             return Ok(false);
         }
-        let element = self.graph[self.graph[draft.host()].inputs[0]].ty.element;
-        let bytes = element.is_integer().then(|| (ByteProduct::new(target, element), self.fill(&mut draft)));
+        let element = self.left_element(&draft);
+        let bytes = element.is_integer().then(|| (ByteProduct::new(machine, element), self.fill(&mut draft)));
         let arithmetic = if bytes.is_some() { Arithmetic::Pairs } else { Arithmetic::Float };
         let steps = depth / arithmetic.unit();
-        let rows = patch.images(image.extent, &plane) * patch.block(target, &plane, steps);
-        let tiling = Tiling::choose(target, [rows, column.extent, steps], arithmetic.temporaries());
+        let rows = patch.images(image.extent, &plane) * patch.block(machine, &plane, steps);
+        let tiling = Tiling::choose(machine, [rows, column.extent, steps], arithmetic.temporaries());
         let right = Right::filter(filter, self.shape(filter), 1, 1);
         let plain = bytes.map_or(Arithmetic::Float, |(product, _)| Arithmetic::Bytes(product));
         let filters = self.panels(&right, rows, plain, tiling).0.buffer;

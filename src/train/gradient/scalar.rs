@@ -33,8 +33,11 @@ impl Backward<'_> {
             (Min | Max, _) => {
                 let wins = if op == Max { b.less(other, result)? } else { b.less(result, other)? };
                 // A tie with a constant gives nothing, as ReLU does at 0. Any other tie is shared.
-                let tied =
-                    if b.is_static(other) { b.full(&b.ty(g), 0) } else { b.select(b.equal(x, y)?, b.mul(g, 0.5)?, 0) };
+                let tied = if b.is_constant(other) {
+                    b.full(&b.ty(g), 0)
+                } else {
+                    b.select(b.equal(x, y)?, b.mul(g, 0.5)?, 0)
+                };
                 b.select(wins, g, tied?)?
             }
             (Select, 1) => b.select(x, g, 0)?,
@@ -46,7 +49,7 @@ impl Backward<'_> {
             }
         };
         // The side that a `Select` leaves out may be at a pole or overflow, and its cotangent of 0 must not become NaN.
-        let is_unbounded = matches!(op, Sqrt | Exp | Expm1 | Log | Log1p | Pow) || (op == Div && !b.is_static(y));
+        let is_unbounded = matches!(op, Sqrt | Exp | Expm1 | Log | Log1p | Pow) || (op == Div && !b.is_constant(y));
         Ok(Some(if is_unbounded { b.select(b.equal(g, 0)?, 0, term)? } else { term }))
     }
 }

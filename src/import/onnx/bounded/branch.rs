@@ -21,7 +21,7 @@ pub(super) fn is_concerned(site: &Site) -> Result<bool> {
         matches!(node.op_type.as_str(), "Compress" | "NonMaxSuppression" | "NonZero" | "Unique")
             || node.input.iter().any(is_bounded)
     };
-    Ok(!site.b.is_static(condition) && site.proto.subgraphs().any(|graph| graph.node.iter().any(touches)))
+    Ok(!site.b.is_constant(condition) && site.proto.subgraphs().any(|graph| graph.node.iter().any(touches)))
 }
 
 pub(super) fn branch(site: &Site) -> Result<Vec<Binding>> {

@@ -96,7 +96,7 @@ pub(super) fn settled(site: &Site, result: Binding) -> Result<Binding> {
 /// The range of each element of a short run-time list of integers, if all have one.
 fn ranges(site: &Site, list: Value) -> Option<Vec<Range>> {
     let ty = site.b.ty(list);
-    if site.b.is_static(list) || !(1..=MAX_SIZES).contains(&ty.len()) {
+    if site.b.is_constant(list) || !(1..=MAX_SIZES).contains(&ty.len()) {
         return None;
     }
     (0..ty.len()).map(|position| Tracer { site, steps: Cell::new(MAX_STEPS) }.range(list, position)).collect()

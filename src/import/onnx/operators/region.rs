@@ -73,7 +73,7 @@ pub(super) fn stack(b: &Builder, parts: &[Value], axis: usize) -> Result<Value> 
 pub(super) fn precomputed(b: &Builder, sources: &[Value], result: Value) -> Result<Value> {
     /// Beyond this many elements the interpreter would hold up the import, so the loop is left to the run.
     const MAX_ELEMENTS: usize = 1 << 12;
-    if !sources.iter().all(|&source| b.is_static(source) && b.ty(source).len() <= MAX_ELEMENTS) {
+    if !sources.iter().all(|&source| b.is_constant(source) && b.ty(source).len() <= MAX_ELEMENTS) {
         return Ok(result);
     }
     let graph = b.extract(&[], &[result])?;

@@ -1,6 +1,19 @@
-//! Makes instruction fetch see code that was written as data. Each system has one `flush`.
+//! A host with 64-bit Arm.
 
-#[cfg(all(target_arch = "aarch64", target_vendor = "apple"))]
+use crate::{Architecture, Features};
+
+pub(super) const ARCHITECTURE: Option<Architecture> = Some(Architecture::Aarch64);
+
+/// Only an operating system may read the feature registers. Without one, what the program was built for counts.
+pub(super) fn features() -> Features {
+    #[cfg(feature = "std")]
+    let has_dotprod = std::arch::is_aarch64_feature_detected!("dotprod");
+    #[cfg(not(feature = "std"))]
+    let has_dotprod = cfg!(target_feature = "dotprod");
+    if has_dotprod { Features::DOTPROD } else { Features::NONE }
+}
+
+#[cfg(target_vendor = "apple")]
 pub(crate) fn flush(code: &[u8]) {
     unsafe extern "C" {
         fn sys_icache_invalidate(start: *const u8, length: usize);
@@ -9,7 +22,7 @@ pub(crate) fn flush(code: &[u8]) {
     unsafe { sys_icache_invalidate(code.as_ptr(), code.len()) };
 }
 
-#[cfg(all(target_arch = "aarch64", windows))]
+#[cfg(windows)]
 pub(crate) fn flush(code: &[u8]) {
     #[link(name = "kernel32")]
     unsafe extern "system" {
@@ -20,7 +33,7 @@ pub(crate) fn flush(code: &[u8]) {
     unsafe { FlushInstructionCache(THIS_PROCESS, code.as_ptr(), code.len()) };
 }
 
-#[cfg(all(target_arch = "aarch64", not(any(target_vendor = "apple", windows))))]
+#[cfg(not(any(target_vendor = "apple", windows)))]
 pub(crate) fn flush(code: &[u8]) {
     use core::arch::asm;
     let core::ops::Range { start, end } = code.as_ptr_range();
@@ -41,33 +54,4 @@ pub(crate) fn flush(code: &[u8]) {
         }
         asm!("dsb ish", "isb", options(nostack));
     }
-}
-
-#[cfg(all(target_arch = "riscv64", target_os = "linux"))]
-pub(crate) fn flush(code: &[u8]) {
-    // `fence.i` reaches only this hart, and Linux may move the thread to another.
-    const RISCV_FLUSH_ICACHE: usize = 259;
-    let core::ops::Range { start, end } = code.as_ptr_range();
-    // SAFETY: this system call changes no memory, and no register but a0.
-    unsafe {
-        core::arch::asm!(
-            "ecall",
-            inlateout("a0") start => _,
-            in("a1") end,
-            in("a2") 0usize,
-            in("a7") RISCV_FLUSH_ICACHE,
-            options(nostack),
-        );
-    }
-}
-
-#[cfg(all(target_arch = "riscv64", not(target_os = "linux")))]
-pub(crate) fn flush(_code: &[u8]) {
-    // SAFETY: a fence changes no memory and no register.
-    unsafe { core::arch::asm!("fence.i", options(nostack)) };
-}
-
-#[cfg(not(any(target_arch = "aarch64", target_arch = "riscv64")))]
-pub(crate) fn flush(_code: &[u8]) {
-    // x86 keeps its caches coherent.
 }

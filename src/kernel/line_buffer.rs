@@ -1,17 +1,17 @@
-//! Small code for windows. The input rows under one row of output are copied, with their padding, into a *band* of
-//! scratch memory. One tile then serves every pixel, where a border would need a dozen others.
+//! Windows for the goal of size. The input rows under one row of output are copied, with their padding, into a *line
+//! buffer* in scratch memory. One tile then serves every pixel, where a border would need a dozen others.
 
 use super::builder::Builder;
 use super::bytes::{self, WORD};
 use super::index::Index;
 use super::ir::{Reg, SCRATCH};
-use super::matmul::Matrix;
+use super::matrix::Matrix;
 use super::plane::{Pixel, Plane, Slide};
 use crate::graph::WindowAxis;
 use crate::tensor::ElementType;
 
 /// The image that a window slides over.
-pub(super) struct Image {
+pub(super) struct Picture {
     /// Where it starts, and the distance between its channels.
     pub pixels: Matrix,
     pub element: ElementType,
@@ -23,13 +23,19 @@ impl Plane {
         self.0.iter().any(|slide| slide.window.padding != [0, 0])
     }
 
-    /// Fills a band for the output row `y`. Returns it, with a plane whose first row has its windows there.
-    pub(super) fn stage(&self, b: &Builder, image: &Image, y: &Index, fill: impl Fn() -> Reg) -> (Matrix, Self) {
-        let (Self([vertical, horizontal]), &Image { ref pixels, element, channels }) = (self, image);
+    /// Fills a line buffer for the output row `y`. Returns it, with a plane whose first row has its windows there.
+    pub(super) fn buffer_lines(
+        &self,
+        b: &Builder,
+        image: &Picture,
+        y: &Index,
+        fill: impl Fn() -> Reg,
+    ) -> (Matrix, Self) {
+        let (Self([vertical, horizontal]), &Picture { ref pixels, element, channels }) = (self, image);
         let width = (horizontal.axis.extent - 1) * horizontal.window.stride + horizontal.window.span();
         let (line, margin) = ((width * channels) as i64, horizontal.window.padding[0].min(width));
         let start = b.scratch(element, vertical.window.size * width * channels);
-        let has_words = element.size() == 1 && channels.is_multiple_of(WORD) && b.target.lanes() > 1;
+        let has_words = element.size() == 1 && channels.is_multiple_of(WORD) && b.machine.lanes > 1;
         let (unit, moved) = if has_words { (WORD, ElementType::I32) } else { (1, element) };
         let for_each_vector = |count: usize, body: &dyn Fn(Index, usize)| {
             b.for_each_piece(count / unit, b.lanes(), |at, lanes| body(&at * unit as i64, lanes));

@@ -1,0 +1,65 @@
+//! The kinds of processor that castnet makes code for.
+
+use core::fmt;
+
+use crate::{Architecture, Features};
+
+/// An architecture with a set of its extensions, such as `x86-64-v3`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Level {
+    /// As `--cpu` spells it.
+    pub name: &'static str,
+    /// The instruction set.
+    pub architecture: Architecture,
+    /// The extensions.
+    pub features: Features,
+}
+
+impl Level {
+    /// x86-64 with SSE4.
+    pub const X86_64_V2: Self =
+        Self { name: "x86-64-v2", architecture: Architecture::X86_64, features: Features::SSE4 };
+    /// x86-64 with AVX2.
+    pub const X86_64_V3: Self = Self::X86_64_V2.and("x86-64-v3", Features::AVX2);
+    /// x86-64 with AVX2 and its products of bytes.
+    pub const X86_64_V3_AVXVNNI: Self = Self::X86_64_V3.and("x86-64-v3+avxvnni", Features::AVX_VNNI);
+    /// x86-64 with AVX-512.
+    pub const X86_64_V4: Self = Self::X86_64_V3.and("x86-64-v4", Features::AVX512);
+    /// x86-64 with AVX-512 and its products of bytes.
+    pub const X86_64_V4_VNNI: Self = Self::X86_64_V4.and("x86-64-v4+vnni", Features::VNNI);
+    /// 64-bit Arm with NEON.
+    pub const ARMV8_A: Self = Self { name: "armv8-a", architecture: Architecture::Aarch64, features: Features::NONE };
+    /// 64-bit Arm with products of bytes.
+    pub const ARMV8_A_DOTPROD: Self = Self::ARMV8_A.and("armv8-a+dotprod", Features::DOTPROD);
+    /// 64-bit RISC-V, without vectors.
+    pub const RV64GC: Self = Self { name: "rv64gc", architecture: Architecture::Riscv64, features: Features::NONE };
+
+    /// Every level. Of an architecture's, the later is the better.
+    pub const ALL: &[Self] = &[
+        Self::X86_64_V2,
+        Self::X86_64_V3,
+        Self::X86_64_V3_AVXVNNI,
+        Self::X86_64_V4,
+        Self::X86_64_V4_VNNI,
+        Self::ARMV8_A,
+        Self::ARMV8_A_DOTPROD,
+        Self::RV64GC,
+    ];
+
+    /// The level with this name.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|level| level.name == name)
+    }
+
+    const fn and(self, name: &'static str, extension: Features) -> Self {
+        Self { name, features: self.features.union(extension), ..self }
+    }
+}
+
+/// The name.
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name)
+    }
+}

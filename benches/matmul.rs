@@ -89,9 +89,12 @@ fn main() -> Result<()> {
     for (cpu, peak) in levels() {
         for shape @ [rows, columns, depth] in SHAPES {
             let model = product(shape, cpu)?;
-            let (mut session, mut stores) = (model.session(&model.functions()[0])?, (Vec::new(), Vec::new()));
-            let (x, y) = (aligned(&mut stores.0, rows * depth), aligned(&mut stores.1, rows * columns));
-            let (mut best, mut most) = (0.0_f64, 0.0_f64);
+            let mut session = model.session(&model.functions()[0])?;
+            let mut stores = (Vec::new(), Vec::new());
+            let x = aligned(&mut stores.0, rows * depth);
+            let y = aligned(&mut stores.1, rows * columns);
+            let mut best = 0.0_f64;
+            let mut most = 0.0_f64;
             for _ in 0..ROUNDS {
                 most = most.max(rate(|| Ok(peak()))?);
                 best = best.max(rate(|| {

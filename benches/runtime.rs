@@ -52,7 +52,8 @@ static ALLOCATOR: Counting = Counting;
 
 /// Compiles a model with every symbolic dimension as 1.
 fn compile(path: &Path) -> Result<Function> {
-    let (file, mut options) = (ModelFile::open(path)?, ImportOptions::default());
+    let file = ModelFile::open(path)?;
+    let mut options = ImportOptions::default();
     let size = |dimension: &Dimension| if let Dimension::Fixed(size) = dimension { *size } else { 1 };
     for input in file.inputs() {
         options.shapes.extend(input.shape.iter().map(|shape| (input.name.clone(), shape.iter().map(size).collect())));
@@ -97,8 +98,10 @@ fn warm_allocations(function: &Function) -> Result<usize> {
 
 /// The median microseconds of a direct call, and of a request to a device's thread, each after a pause.
 fn latencies(function: &Function, pause: Duration) -> Result<[f64; 2]> {
-    let (host, mut context) = (host(function, 1)?, zeros(function)?);
-    let (mut direct, mut hosted) = (Vec::new(), Vec::new());
+    let host = host(function, 1)?;
+    let mut context = zeros(function)?;
+    let mut direct = Vec::new();
+    let mut hosted = Vec::new();
     for _ in 0..ROUNDS {
         for _ in 0..CALLS {
             std::thread::sleep(pause);
@@ -119,7 +122,8 @@ fn latencies(function: &Function, pause: Duration) -> Result<[f64; 2]> {
 /// Requests a second.
 fn throughput(host: &HostManager, function: &Function) -> Result<f64> {
     let contexts = (0..IN_FLIGHT).map(|_| zeros(function)).collect::<Result<Vec<_>>>()?;
-    let (start, mut done) = (Instant::now(), 0.0);
+    let start = Instant::now();
+    let mut done = 0.0;
     let mut tickets: VecDeque<_> = contexts.into_iter().map(|context| host.run(NETWORK, context, 0)).collect();
     while let Some(ticket) = tickets.pop_front() {
         let context = wait(ticket)?;
@@ -133,7 +137,8 @@ fn throughput(host: &HostManager, function: &Function) -> Result<f64> {
 
 /// The median requests a second on one device, and on two.
 fn throughputs(function: &Function) -> Result<[f64; 2]> {
-    let (hosts, mut rates) = ([host(function, 1)?, host(function, 2)?], [Vec::new(), Vec::new()]);
+    let hosts = [host(function, 1)?, host(function, 2)?];
+    let mut rates = [Vec::new(), Vec::new()];
     for _ in 0..ROUNDS {
         for (host, rates) in hosts.iter().zip(&mut rates) {
             rates.push(throughput(host, function)?);

@@ -41,7 +41,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         step.execute(&mut context)?;
         losses.extend(context.bindings().get("loss").ok_or("there is no loss")?.scalars().map(|x| x.to_string()));
     }
-    let (deadline, mut times) = (Instant::now() + Duration::try_from_secs_f64(seconds.parse()?)?, Vec::new());
+    let deadline = Instant::now() + Duration::try_from_secs_f64(seconds.parse()?)?;
+    let mut times = Vec::new();
     while times.len() < FEWEST_STEPS || Instant::now() < deadline {
         let start = Instant::now();
         step.execute(&mut context)?;

@@ -53,7 +53,8 @@ fn answer(ticket: Ticket, output: &str) -> Result<Vec<f32>> {
 fn client(host: &HostManager, number: f32) -> Result<(usize, f32)> {
     let pixels = include_str!("digits/seven.txt").trim().split_terminator(',');
     let image: Vec<f32> = pixels.map(|pixel| Ok(pixel.trim().parse()?)).collect::<Result<_>>()?;
-    let (digit, square) = (request(host, "digits", &image, ROUTINE)?, request(host, "square", &[number], URGENT)?);
+    let digit = request(host, "digits", &image, ROUTINE)?;
+    let square = request(host, "square", &[number], URGENT)?;
 
     let scores = answer(digit, "scores")?;
     let digit = (1..10).fold(0, |best, digit| if scores[digit] > scores[best] { digit } else { best });

@@ -86,7 +86,8 @@ fn in_stage(stage: &'static str) -> impl Fn(GraphError) -> CompileError {
 pub fn compile(module: &Module, options: &CompileOptions) -> Result<Compiled, CompileError> {
     let target = &options.target;
     let mut dumps = Dumps(options.dumps.iter().map(|&dump| (dump, String::new())).collect());
-    let (mut library, mut programs) = (Library::new(module), Vec::new());
+    let mut library = Library::new(module);
+    let mut programs = Vec::new();
     for function in module.functions() {
         let graph = transform(module, function, options, &mut dumps)?;
         let program = lower(module, function, &graph, options.lowering(), &mut library).map_err(in_stage("program"))?;
@@ -98,7 +99,8 @@ pub fn compile(module: &Module, options: &CompileOptions) -> Result<Compiled, Co
 
     let stamp = library.weights.stamp();
     let mut generator = Generator::new(target, &library, options.dumps.contains(&Dump("clif")).then(String::new))?;
-    let (mut functions, schedules) = (Vec::new(), programs.iter().map(|program| program.schedule()).collect());
+    let mut functions = Vec::new();
+    let schedules = programs.iter().map(|program| program.schedule()).collect();
     for (number, (function, program)) in module.functions().iter().zip(programs).enumerate() {
         let entry = generator.entry(&format!("entry_{number}"), &program, stamp, Tracing::Off)?;
         let traced =
@@ -107,7 +109,8 @@ pub fn compile(module: &Module, options: &CompileOptions) -> Result<Compiled, Co
         let bundle =
             program.bundle(module, function, &library, entry.stack_size.max(traced.unwrap_or(entry).stack_size));
         let mut compiled = castnet_runtime_stub::Function::new(function.name(), entry.offset as u64, bundle);
-        (compiled.traced_entry, compiled.kernels) = (traced.map(|traced| traced.offset as u64), program.launches);
+        compiled.traced_entry = traced.map(|traced| traced.offset as u64);
+        compiled.kernels = program.launches;
         functions.push(compiled);
     }
     let Generator { code, clif, .. } = generator;

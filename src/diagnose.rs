@@ -59,7 +59,8 @@ pub fn first_difference(
     };
     let Some((result, mut difference)) = compare(&graph.results)? else { return Ok(None) };
 
-    let (mut earlier, mut varies) = (Vec::new(), vec![false; graph.len()]);
+    let mut earlier = Vec::new();
+    let mut varies = vec![false; graph.len()];
     for value in graph.ancestors(&graph[result].inputs, |_| false) {
         let node = &graph[value];
         varies[value.index()] = node.op == Op::Parameter || node.inputs.iter().any(|input| varies[input.index()]);

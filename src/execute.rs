@@ -42,7 +42,8 @@ pub fn execute(session: &mut Session, inputs: &[Tensor]) -> Result<Vec<Tensor>, 
         });
     }
 
-    let (mut read, mut written) = (Vec::new(), Vec::new());
+    let mut read = Vec::new();
+    let mut written = Vec::new();
     for ((category, _), input) in taken.iter().zip(inputs) {
         match category {
             Category::State => written.push(input.clone()),

@@ -127,7 +127,8 @@ pub(crate) fn write_stream(blocks: &[(u16, impl AsRef<[u8]>)], mut writer: impl 
     writer.write_all(&seal(&[&MAGIC[..], &record::encode(StreamHeader { version: FORMAT_VERSION })].concat()))?;
     let mut offset = STREAM_HEADER_SIZE;
     for (index, (kind, payload)) in (0..).zip(blocks) {
-        let (kind, payload) = (*kind, payload.as_ref());
+        let kind = *kind;
+        let payload = payload.as_ref();
         let flags = if matches!(kind, kind::TRACE_NAMES | kind::FIXED_INPUTS) { OPTIONAL } else { 0 };
         let header = BlockHeader { kind, flags, index, length: payload.len() as u64, checksum: crc32(payload) };
         let mut header = seal(&record::encode(header));

@@ -13,7 +13,8 @@ pub(crate) fn small_crc32(bytes: &[u8]) -> u32 {
         let mut table = [0; 16];
         let mut nibble = 0;
         while nibble < 16 {
-            let (mut crc, mut bit) = (nibble as u32, 0);
+            let mut crc = nibble as u32;
+            let mut bit = 0;
             while bit < 4 {
                 crc = (crc >> 1) ^ ((crc & 1) * POLYNOMIAL);
                 bit += 1;

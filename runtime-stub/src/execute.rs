@@ -126,7 +126,8 @@ impl EntryPoint<'_> {
         if (workspace.len() as u64) < needed || (needed > 0 && !is_aligned(workspace)) {
             return Err(CallError::Workspace { needed });
         }
-        let (io, workspace) = (io.as_ptr(), workspace.as_mut_ptr().cast());
+        let io = io.as_ptr();
+        let workspace = workspace.as_mut_ptr().cast();
         let code = match (hooks.tracer, self.traced_entry) {
             // SAFETY: loading checked the processor, the entry and the weights, and the caller vouches for the rest.
             (None, _) => unsafe { transmute::<*const u8, Entry>(self.entry)(self.weights, io, workspace, pool) },

@@ -15,7 +15,8 @@
 //! // SAFETY: castnet wrote this file, and nothing rewrites it.
 //! let model = unsafe { Model::open("digits.cnb") }?;
 //! let mut session = model.session(&model.functions()[0])?;
-//! let (image, mut scores) = ([0.0f32; 8 * 8], [0.0f32; 10]);
+//! let image = [0.0f32; 8 * 8];
+//! let mut scores = [0.0f32; 10];
 //! session.run(&[Input::from(&image[..])], &mut [Output::from(&mut scores[..])])?;
 //! # }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -35,7 +36,8 @@
 //! # let flash: &[u8] = &[];
 //! let main = Stream::parse(flash)?.load_in_place()?.entry_point("main").ok_or("no such function")?;
 //! let mut workspace = Workspace([MaybeUninit::uninit(); _]);
-//! let (mut image, mut scores) = ([0.0f32; 8 * 8], [0.0f32; 10]);
+//! let mut image = [0.0f32; 8 * 8];
+//! let mut scores = [0.0f32; 10];
 //! let io = [image.as_mut_ptr().cast(), scores.as_mut_ptr().cast()];
 //! // SAFETY: castnet wrote the stream, flash is executable, and the tensors are those that the model declares.
 //! unsafe { main.call(&io, &mut workspace.0, Hooks::default()) }?;

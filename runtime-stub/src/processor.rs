@@ -130,10 +130,12 @@ impl fmt::Display for Features {
         if *self == Self::NONE {
             return f.write_str("none");
         }
-        let (mut rest, mut separator) = (*self, "");
+        let mut rest = *self;
+        let mut separator = "";
         for &(feature, name) in Self::NAMES.iter().filter(|(feature, _)| self.contains(*feature)) {
             write!(f, "{separator}{name}")?;
-            (rest, separator) = (rest.without(feature), ", ");
+            rest = rest.without(feature);
+            separator = ", ";
         }
         if rest != Self::NONE {
             write!(f, "{separator}unknown extensions {:#x}", rest.0)?;

@@ -26,7 +26,9 @@ impl<'a> Stream<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, StreamError> {
         let blocks = Reader::new(bytes)?;
         let mut reader = blocks;
-        let (mut target, mut code, mut weights) = (None, None, None);
+        let mut target = None;
+        let mut code = None;
+        let mut weights = None;
         loop {
             let block = reader.read()?;
             block.check_payload()?;

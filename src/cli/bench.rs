@@ -44,7 +44,8 @@ impl Arguments {
         }
         let tracing = if self.profile { Tracing::On } else { subject.tracing() };
         let Prepared { runner, compiling, loading } = subject.prepare(&inputs, tracing)?;
-        let (function, mut context) = (&*runner.function, runner.bind(&runner.arguments(&inputs)?)?);
+        let function = &*runner.function;
+        let mut context = runner.bind(&runner.arguments(&inputs)?)?;
 
         let samples = Samples::new(text::busy("timing", || {
             measure(self.duration, MOST_SAMPLES, || {
@@ -62,9 +63,11 @@ impl Arguments {
             subject.write_trace()?;
         }
 
-        let (runs, threads) = (samples.0.len(), self.subject.threads.get());
+        let runs = samples.0.len();
+        let threads = self.subject.threads.get();
         let [min, median, p99] = [0, 50, 99].map(|percent| samples.percentile(percent));
-        let (compile_us, load_us) = (compiling.map(microseconds), microseconds(loading));
+        let compile_us = compiling.map(microseconds);
+        let load_us = microseconds(loading);
         if self.json {
             let mut report = json!({
                 "function": function.name(), "threads": threads, "runs": runs,

@@ -59,7 +59,8 @@ impl Arguments {
         let calibrator = Calibrator::new(&module, function, &source.compile_options());
         let mut calibrator = calibrator.with_context(|| self.path.display().to_string())?;
 
-        let (count, bar) = (samples.count(), text::progress_bar(samples.count() as u64, "samples")?);
+        let count = samples.count();
+        let bar = text::progress_bar(samples.count() as u64, "samples")?;
         bar.set_message("calibrating");
         let order: Vec<usize> = (0..count).collect();
         let (full, left_over) = order.split_at(count - count % size);
@@ -84,7 +85,8 @@ impl Arguments {
         let mut files = Outputs::new(&source.sources);
         files.add(&self.output, |out| out.write_all(profile.to_json().as_bytes()))?;
         files.commit()?;
-        let (tensors, samples) = (text::counted(profile.tensor_count(), "tensor"), text::counted(count, "sample"));
+        let tensors = text::counted(profile.tensor_count(), "tensor");
+        let samples = text::counted(count, "sample");
         Ok(writeln!(out, "{}: {tensors}, measured on {samples}", text::printable(&self.output.to_string_lossy()))?)
     }
 }
@@ -130,7 +132,8 @@ impl<'a> Samples<'a> {
 
     /// The samples in a run, and the shape that gives each input. It is one sample unless the size is fixed.
     fn batch(&self, names: &Names) -> Result<(NonZeroUsize, Shapes)> {
-        let (mut sizes, mut shapes) = (Vec::new(), Shapes::new());
+        let mut sizes = Vec::new();
+        let mut shapes = Shapes::new();
         let given = match self {
             Self::Arrays(arrays) => arrays.keys().collect(),
             Self::Images { input, .. } => vec![&input.name],

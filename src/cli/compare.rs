@@ -52,7 +52,9 @@ impl Tolerance {
             None => excess <= 5e-3 * scales.get_or_insert_with(|| Scales::new(expected)).at(position),
         };
 
-        let (mut largest, mut count, mut first) = (0.0, 0, None);
+        let mut largest = 0.0;
+        let mut count = 0;
+        let mut first = None;
         for (position, (expected, found)) in expected.scalars().zip(found.scalars()).enumerate() {
             match (expected, found) {
                 _ if expected == found => {}

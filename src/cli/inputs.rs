@@ -49,7 +49,8 @@ impl InputFlags {
 
     /// Reads the inputs that were given, which need not be all. `--input` overrides `--inputs`.
     pub fn read(&self, names: &Names, sources: &Sources) -> Result<Named> {
-        let (files, mut singles) = (self.singles(names)?, Vec::new());
+        let files = self.singles(names)?;
+        let mut singles = Vec::new();
         ensure!(
             self.images.is_empty() || files.iter().any(|(_, path)| is_image(path)),
             Usage("--resize, --scale, --mean, --std and --bgr apply to images, and no input is one")
@@ -125,7 +126,9 @@ pub fn read_set(path: &Path, role: Role, names: &Names) -> Result<Named> {
 
 /// `tensor` in the element type of `input`. Integers never become floats, because their scale would be a guess.
 pub fn fit_element(tensor: &Tensor, input: &DeclaredTensor, path: &Path) -> Result<Tensor> {
-    let (name, ty, file) = (&input.name, tensor.ty(), path.display());
+    let name = &input.name;
+    let ty = tensor.ty();
+    let file = path.display();
     let Some(element) = input.element.filter(|&element| element != ty.element) else { return Ok(tensor.clone()) };
     let is_same_kind = element.is_float() == ty.element.is_float();
     ensure!(is_same_kind, "{file}: {name:?} is {ty}, but the model takes {element}: convert it");

@@ -54,7 +54,8 @@ impl Arguments {
             let compiled = source.compile(&module, Tracing::Off)?;
             self.pictures.write(&source, &module, &compiled)?;
             let ImageParts { triple, processor, functions, code, weights, .. } = compiled.into_image().into_parts();
-            let (code_size, weights_size) = (code.len() as u64, weights.len() as u64);
+            let code_size = code.len() as u64;
+            let weights_size = weights.len() as u64;
             Report { triple, processor, functions, code_size, weights_size, products }
         };
         if self.json {

@@ -25,7 +25,9 @@ impl<'a> Labels<'a> {
 
     /// Fails unless they fit one of some rows of scores. A list that is off by one would name every class wrongly.
     pub fn check(&self, rows: impl Iterator<Item = usize>) -> Result<()> {
-        let (rows, path, lines) = (rows.collect::<Vec<_>>(), self.path.display(), self.names.len());
+        let rows = rows.collect::<Vec<_>>();
+        let path = self.path.display();
+        let lines = self.names.len();
         ensure!(!rows.is_empty(), "--labels needs an output that is one row of scores");
         let classes = rows.iter().map(usize::to_string).collect::<Vec<_>>().join(" or ");
         ensure!(

@@ -56,7 +56,8 @@ pub fn measure<T>(duration: Duration, most: usize, mut run: impl FnMut() -> Resu
     while start.elapsed() < duration / 10 {
         run()?;
     }
-    let (start, mut runs) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut runs = Vec::new();
     while runs.len() < FEWEST_RUNS || (start.elapsed() < duration && runs.len() < most) {
         runs.push(run()?);
     }

@@ -67,7 +67,8 @@ impl Runner {
 
     /// Runs once.
     pub fn run(&self, arguments: &[Tensor], trace: Option<TraceContext>) -> Result<Results> {
-        let (bundle, mut context) = (self.function.bundle(), self.bind(arguments)?);
+        let bundle = self.function.bundle();
+        let mut context = self.bind(arguments)?;
         context.set_trace(trace);
         self.function.execute(&mut context)?;
         let trim = |symbol: &Symbol| {
@@ -112,7 +113,9 @@ fn own_outputs(bundle: &RuntimeBundle) -> impl Iterator<Item = &Symbol> {
 /// Why a function cannot take `inputs`, if it cannot.
 fn misfit(bundle: &RuntimeBundle, inputs: &Named) -> Option<String> {
     bundle.inputs().iter().find_map(|symbol| {
-        let (name, ty, given) = (&symbol.name, TensorType::from(symbol), inputs.get(&symbol.name)?.ty());
+        let name = &symbol.name;
+        let ty = TensorType::from(symbol);
+        let given = inputs.get(&symbol.name)?.ty();
         (*given != ty).then(|| format!("the input {name:?} must be {ty}, but the tensor given is {given}"))
     })
 }

@@ -170,7 +170,8 @@ impl Subject<'_> {
             return Ok(Prepared { runner, compiling: None, loading: self.opening + start.elapsed() });
         }
         let image = source.compile(&module, tracing)?.into_image();
-        let (compiling, start) = (self.opening + start.elapsed(), Instant::now());
+        let compiling = self.opening + start.elapsed();
+        let start = Instant::now();
         let runner = self.native(&Model::from_image(image)?, inputs)?;
         Ok(Prepared { runner, compiling: Some(compiling), loading: start.elapsed() })
     }

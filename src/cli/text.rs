@@ -114,7 +114,8 @@ pub fn nodes(names: &[String]) -> String {
 pub fn index(mut position: usize, shape: &[usize]) -> String {
     let mut index = vec![0; shape.len()];
     for (entry, &extent) in index.iter_mut().zip(shape).rev() {
-        (*entry, position) = (position % extent, position / extent);
+        *entry = position % extent;
+        position = position / extent;
     }
     format!("{index:?}")
 }

@@ -39,7 +39,8 @@ impl Arguments {
         }
         ensure!(self.inputs.is_empty(), Usage("DATA holds its own inputs: leave out --inputs and --input"));
         self.data.iter().for_each(|set| spare_set(set, &subject.sources));
-        let (mut prepared, mut failed) = (None, 0);
+        let mut prepared = None;
+        let mut failed = 0;
         for set in &self.data {
             failed += usize::from(!self.against_set(&subject, set, &mut prepared, out)?);
         }
@@ -61,7 +62,8 @@ impl Arguments {
         prepared: &mut Option<(Settings, Runner)>,
         out: &mut String,
     ) -> Result<bool> {
-        let (names, title) = (subject.names(), set.display().to_string());
+        let names = subject.names();
+        let title = set.display().to_string();
         let mut inputs = read_set(set, Role::Input, &names)?;
         let expected = read_set(set, Role::Output, &names)?;
         names.require_all(&inputs).and_then(|()| names.resume(&mut inputs)).context(title.clone())?;

@@ -55,7 +55,8 @@ impl Code {
             // `adrp` and `add` would tie the image to a page boundary. `adr` to a nearby address and a `sub` of whole
             // pages reach 16 MB back from anywhere.
             Reloc::Aarch64AdrPrelPgHi21 => {
-                let (pages, rest) = (within(24)?.wrapping_neg().div_ceil(1 << 12), distance as u32 & 0xfff);
+                let pages = within(24)?.wrapping_neg().div_ceil(1 << 12);
+                let rest = distance as u32 & 0xfff;
                 self.patch(at, !0x1f, 0x1000_0000 | (rest & 3) << 29 | (rest >> 2) << 5);
                 self.patch(at + 4, !0x3ff, 0xd140_0000 | pages << 10);
             }
@@ -78,7 +79,8 @@ impl Code {
 
     /// The instructions of every routine. Those of other architectures than x86-64 are shown as words.
     pub fn disassembly(&self, isa: Isa) -> String {
-        let (mut text, mut formatter) = (String::new(), IntelFormatter::new());
+        let mut text = String::new();
+        let mut formatter = IntelFormatter::new();
         for (name, range) in &self.labels {
             let bytes = &self.bytes[range.clone()];
             _ = writeln!(text, "\n{name}:");

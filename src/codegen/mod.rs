@@ -49,7 +49,8 @@ pub(crate) struct Generator<'a> {
 impl<'a> Generator<'a> {
     /// Generates every kernel of `library`. `clif` is where to collect Cranelift's IR.
     pub fn new(target: &'a Target, library: &'a Library, clif: Option<String>) -> Result<Self> {
-        let (backend, code) = (Backend::new(target)?, Code::default());
+        let backend = Backend::new(target)?;
+        let code = Code::default();
         let mut this =
             Self { target, library, backend, code, tiles: HashMap::new(), kernels: Vec::new(), dispatcher: None, clif };
         for kernel in &library.kernels {

@@ -75,7 +75,9 @@ fn add_function(object: &mut Object, code: SymbolId, name: String, range: Range<
         BinaryFormat::MachO => SymbolFlags::MachO { n_desc: macho::N_ALT_ENTRY },
         _ => SymbolFlags::None,
     };
-    let (name, value, size) = (name.into_bytes(), value + range.start as u64, range.len() as u64);
+    let name = name.into_bytes();
+    let value = value + range.start as u64;
+    let size = range.len() as u64;
     object.add_symbol(Symbol { name, value, size, kind: SymbolKind::Text, scope, weak: false, section, flags });
 }
 

@@ -137,7 +137,8 @@ impl Builder {
 
     /// The matrix product by NumPy's rule: leading axes broadcast, and a vector is a row or a column.
     pub fn matmul(&self, a: Value, b: Value) -> Result<Value> {
-        let (left, right) = (self.ty(a), self.ty(b));
+        let left = self.ty(a);
+        let right = self.ty(b);
         let inner = right.shape.get(right.rank().saturating_sub(2));
         ensure!(inner.is_some() && left.shape.last() == inner, "cannot multiply the matrices {left} and {right}");
         match (&left.shape[..], &right.shape[..]) {
@@ -149,7 +150,8 @@ impl Builder {
             }
             ([_], _) => self.squeeze(self.matmul(self.unsqueeze(a, 0)?, b)?, right.rank() - 2),
             (left, right) => {
-                let (left, right) = (left.split_at(left.len() - 2), right.split_at(right.len() - 2));
+                let left = left.split_at(left.len() - 2);
+                let right = right.split_at(right.len() - 2);
                 let batch = common_shape(&[left.0.to_vec(), right.0.to_vec()])?;
                 let a = self.broadcast(a, &[&batch, left.1].concat())?;
                 self.widened(Op::Dot, &[a, self.broadcast(b, &[&batch, right.1].concat())?])

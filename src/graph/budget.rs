@@ -272,7 +272,8 @@ mod tests {
 
     #[test]
     fn tensors_that_overlap_earn_no_more_than_their_file() {
-        let (budget, file) = (Budget::for_import(0, 1), [0; 4000]);
+        let budget = Budget::for_import(0, 1);
+        let file = [0; 4000];
         for _ in 0..10 {
             budget.open(&file);
             budget.earn(&TensorType::new(F32, [600]));

@@ -188,7 +188,8 @@ impl Builder {
 
     /// Builds a region's nodes. Later code does not share them, which would make them run outside the region.
     pub(super) fn in_region<T>(&self, build: impl FnOnce() -> T) -> T {
-        let (start, origin) = (self.graph().len(), self.state.borrow().origin.clone());
+        let start = self.graph().len();
+        let origin = self.state.borrow().origin.clone();
         self.state.borrow_mut().open_regions += 1;
         let result = build();
         let state = &mut *self.state.borrow_mut();

@@ -72,9 +72,11 @@ impl Builder {
     fn expand_conv(&self, inputs: &[Value], window: &[WindowAxis], groups: usize) -> Result<Value> {
         let is_of_bytes = self.element(inputs[1]) == ElementType::I8;
         let operand = |x: Value| if is_of_bytes { self.cast(x, ElementType::I32) } else { Ok(x) };
-        let (x, filter) = (operand(inputs[0])?, operand(inputs[1])?);
+        let x = operand(inputs[0])?;
+        let filter = operand(inputs[1])?;
         let fill = inputs.get(2).map_or_else(|| self.scalar(self.element(x), 0), |&fill| operand(fill))?;
-        let (input, taps) = (self.shape(x), self.shape(filter));
+        let input = self.shape(x);
+        let taps = self.shape(filter);
         let windows = View::windows(&input, window);
         let space = windows.shape[2 + window.len()..].to_vec();
         let depth = taps[1..].iter().product();

@@ -32,7 +32,8 @@ impl Builder {
         otherwise: impl FnOnce() -> Result<Vec<Value>, E>,
     ) -> Result<Vec<Value>, E> {
         let start = self.graph().len();
-        let (then, otherwise) = (self.in_region(then)?, self.in_region(otherwise)?);
+        let then = self.in_region(then)?;
+        let otherwise = self.in_region(otherwise)?;
         self.check_alike("the second branch's results", &otherwise, &then)?;
         let wide = |results: &[Value]| self.in_region(|| self.with_wide_floats(results));
         let sides = [wide(&then)?, wide(&otherwise)?];

@@ -32,7 +32,8 @@ impl Builder {
     /// The entries of `data` along `axis` that `indices` lists. The axes of `indices` take the place of `axis`.
     pub fn take(&self, data: Value, axis: usize, indices: Value) -> Result<Value> {
         self.extent(data, axis)?;
-        let (source, listed) = (self.shape(data), self.shape(indices));
+        let source = self.shape(data);
+        let listed = self.shape(indices);
         let shape = [&source[..axis], &listed, &source[axis + 1..]].concat();
         let index = |from: usize| match from.cmp(&axis) {
             std::cmp::Ordering::Less => self.iota(&shape, from),
@@ -56,7 +57,8 @@ impl Builder {
     /// which one is out of range stops with [`Status::IndexOutOfRange`].
     pub fn checked_index(&self, indices: Value, extent: usize) -> Result<Value> {
         ensure!(self.element(indices).is_integer(), "indices must be integers, not {}", self.ty(indices));
-        let (indices, extent) = (self.cast(indices, ElementType::I64)?, extent as i64);
+        let indices = self.cast(indices, ElementType::I64)?;
+        let extent = extent as i64;
         let indices = self.select(self.less(indices, 0)?, self.add(indices, extent)?, indices)?;
         self.check(
             self.and(self.less_equal(0, indices)?, self.less(indices, extent)?)?,

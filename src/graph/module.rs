@@ -215,7 +215,8 @@ impl Module {
                 (false, _) => Category::Output,
             };
             let mut symbol = ty.symbol(name, category, position);
-            (symbol.bounds, symbol.quantization) = (bounds.iter().filter_map(bound).collect(), info.quantization());
+            symbol.bounds = bounds.iter().filter_map(bound).collect();
+            symbol.quantization = info.quantization();
             (placeholder, symbol)
         };
         io.iter().enumerate().map(symbol).collect()

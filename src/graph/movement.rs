@@ -7,7 +7,8 @@ impl Builder {
     /// Reads `x` through `view`, which must stay inside it.
     pub fn view(&self, x: Value, view: View) -> Result<Value> {
         infer(&self.graph(), &Op::View(view.clone()), &[x])?;
-        let (view, source) = (view.canonical(), self.node(x));
+        let view = view.canonical();
+        let source = self.node(x);
         match (&source.op, &source.inputs[..]) {
             (Op::View(inner), &[x]) => self.view(x, view.after(inner)),
             _ if view == View::identity(&source.ty.shape).canonical() => Ok(x),

@@ -31,7 +31,8 @@ impl Builder {
     /// `x - zero_point`, as `i32` for integers and widened for floats.
     pub(crate) fn centered(&self, x: Value, zero_point: Value) -> Result<Value> {
         let element = self.quantized_element(x)?;
-        let (ty, zero) = (self.ty(x), self.ty(zero_point));
+        let ty = self.ty(x);
+        let zero = self.ty(zero_point);
         ensure!(zero.element == element, "the zero point {zero} does not have the element type of {ty}");
         let wide = |x: Value| if element.is_float() { self.widen(x) } else { self.cast(x, ElementType::I32) };
         self.sub(wide(x)?, wide(zero_point)?)

@@ -57,7 +57,8 @@ impl Graph {
 
     /// The axes along which `value` is known not to change.
     pub fn repeating_axes(&self, value: Value) -> Vec<usize> {
-        let (shape, view) = (&self[value].ty.shape, self.as_view(value));
+        let shape = &self[value].ty.shape;
+        let view = self.as_view(value);
         (0..shape.len())
             .filter(|&axis| shape[axis] == 1 || view.is_some_and(|(view, _)| view.repeats_along(axis)))
             .collect()

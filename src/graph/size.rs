@@ -35,7 +35,9 @@ impl Graph {
     /// The most bytes of computed values that are needed at once, if every node is stored in its turn.
     pub fn peak_live_bytes(&self) -> usize {
         let size = |node: &super::Node| if node.inputs.is_empty() { 0 } else { node.ty.byte_size() };
-        let (mut uses_left, mut live, mut peak) = (self.use_counts(), 0, 0);
+        let mut uses_left = self.use_counts();
+        let mut live = 0;
+        let mut peak = 0;
         for (_, node) in self.nodes() {
             live += size(node);
             let inside = node.op.regions().iter().map(|region| region.peak_live_bytes()).max();

@@ -51,7 +51,8 @@ impl Axis {
         let tap_step = stride / common;
         let mut starts: Vec<_> = (0..size.min(tap_step)).map(|tap| (tap * dilation % stride, tap)).collect();
         starts.sort_unstable();
-        let (mut runs, mut next) = (Vec::<Run>::new(), 0);
+        let mut runs = Vec::<Run>::new();
+        let mut next = 0;
         let gap = |phases: Range<usize>| (!phases.is_empty()).then_some(Run { phases, first_tap: 0, taps: 0 });
         for (phase, first_tap) in starts {
             runs.extend(gap(next..phase));
@@ -103,7 +104,9 @@ impl Builder {
         groups: usize,
         border: Border,
     ) -> Result<Value> {
-        let (b, input, weights) = (self, self.shape(x), self.shape(filter));
+        let b = self;
+        let input = self.shape(x);
+        let weights = self.shape(filter);
         let fits = weights[0] == input[1] && (1..=input[1].max(1)).contains(&groups) && input[1] % groups == 0;
         ensure!(fits, "the filter {} does not fit the input {} in {groups} group(s)", b.ty(filter), b.ty(x));
         let mut shape = vec![input[0], groups * weights[1]];
@@ -144,7 +147,8 @@ impl Transposed<'_> {
     /// `[n, m, (block, phase)..]`, for one run along each axis.
     fn convolved(&self, runs: &[&Run]) -> Result<Value> {
         let &Self { b, mut x, groups, .. } = self;
-        let (input, columns) = (b.shape(x), b.shape(self.filter)[1]);
+        let input = b.shape(x);
+        let columns = b.shape(self.filter)[1];
         let pairs = self.axes.iter().zip(runs).flat_map(|(axis, run)| [axis.blocks.len(), run.phases.len()]);
         let shape: Vec<usize> = [input[0], groups * columns].into_iter().chain(pairs).collect();
         let mut window = Vec::new();
@@ -172,8 +176,10 @@ impl Transposed<'_> {
 
     /// The filters `[(group, phase.., column), c / groups, taps..]` of these runs, with their taps reversed.
     fn filters(&self, runs: &[&Run]) -> Result<Value> {
-        let (source, count) = (self.b.shape(self.filter), runs.len());
-        let (depth, columns) = (source[0] / self.groups, source[1]);
+        let source = self.b.shape(self.filter);
+        let count = runs.len();
+        let depth = source[0] / self.groups;
+        let columns = source[1];
         let (phases, taps): (Vec<usize>, Vec<usize>) = runs.iter().map(|run| (run.phases.len(), run.taps)).unzip();
         let shape = [&[self.groups], &phases[..], &[columns, depth], &taps].concat();
         let rank = shape.len();

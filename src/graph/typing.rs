@@ -135,7 +135,8 @@ fn map(op: ScalarOp, operands: &[&TensorType]) -> Result<TensorType> {
     for other in values {
         ensure!(other.element == x.element, "the operands of {op:?} have different types: {x} and {other}");
     }
-    let (from, computable) = (x.element, is_computable(x.element));
+    let from = x.element;
+    let computable = is_computable(x.element);
     let (allowed, element) = match op {
         Sqrt | Floor | Ceil | Round | Exp | Expm1 | Log | Log1p | Tanh | Sigmoid | Erf | Sin | Cos | Atan => {
             (computable && from.is_float(), from)
@@ -291,6 +292,7 @@ fn conv(window: &[WindowAxis], groups: usize, x: &TensorType, filter: &TensorTyp
         && filter.shape[1].checked_mul(groups) == Some(x.shape[1])
         && filter.shape[2..].iter().eq(window.iter().map(|axis| &axis.size));
     ensure!(fits, "the filter {filter} does not fit the input {x} in {groups} group(s)");
-    (ty.element, ty.shape[1]) = (element.unwrap_or(x.element), filter.shape[0]);
+    ty.element = element.unwrap_or(x.element);
+    ty.shape[1] = filter.shape[0];
     Ok(ty)
 }

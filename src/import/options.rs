@@ -82,7 +82,8 @@ impl ImportOptions {
             shape.map_or(Ok(()), |shape| bind(input, shape, &mut symbols))?;
         }
 
-        let (mut shapes, mut flags) = (Vec::new(), Vec::new());
+        let mut shapes = Vec::new();
+        let mut flags = Vec::new();
         for (input, given) in inputs.iter().zip(given) {
             match given.map_or_else(|| declared_shape(input, &symbols), |shape| Ok(shape.to_vec())) {
                 Ok(shape) => shapes.push(shape),
@@ -109,7 +110,8 @@ impl ImportOptions {
         });
         let symbols: BTreeSet<&String> = symbols.collect();
         if let Some(symbol) = self.dims.keys().find(|symbol| !symbols.contains(symbol)) {
-            let (known, nearest) = (list(&symbols), suggestion(symbol, &symbols));
+            let known = list(&symbols);
+            let nearest = suggestion(symbol, &symbols);
             refuse!("the model's inputs have no symbolic dimension {symbol:?}: they have {known}{nearest}");
         }
         Ok(())
@@ -132,7 +134,8 @@ impl ImportOptions {
 
 /// Checks `shape` against the declaration of `input`, and records the symbols that it sets.
 fn bind<'a>(input: &'a DeclaredTensor, shape: &[usize], symbols: &mut Symbols<'a>) -> Result<(), ImportError> {
-    let (name, Some(declared)) = (&input.name, &input.shape) else { return Ok(()) };
+    let name = &input.name;
+    let Some(declared) = &input.shape else { return Ok(()) };
     let fits = |(dimension, &size): (&Dimension, &usize)| dimension.allows(size);
     if declared.len() != shape.len() || !declared.iter().zip(shape).all(fits) {
         let declared = declared.iter().map(Dimension::to_string).collect::<Vec<_>>().join(", ");

@@ -86,7 +86,9 @@ impl Stretch {
 
     /// Where the output's `entry` lies in an input of extent `input`.
     fn position(&self, entry: usize, input: usize) -> f32 {
-        let (x, input, output) = (entry as f32, input as f32, self.extent as f32);
+        let x = entry as f32;
+        let input = input as f32;
+        let output = self.extent as f32;
         match self.alignment {
             Alignment::Start => x / self.scale,
             Alignment::Corners => x * (input - 1.0) / (output - 1.0).max(1.0),
@@ -140,7 +142,8 @@ impl Filter {
 
     /// The distinct entries that count at `position`, with weights that are not zero and sum to 1.
     fn taps(&self, position: f32, scale: f32, input: usize) -> Vec<Tap> {
-        let (reach, last) = (self.reach(scale), input as i64 - 1);
+        let reach = self.reach(scale);
+        let last = input as i64 - 1;
         let position = f64::from(position).clamp(-reach, last as f64 + reach);
         let mut taps: Vec<Tap> = Vec::new();
         for entry in (position - reach).floor() as i64 + 1..(position + reach).ceil() as i64 {
@@ -162,7 +165,8 @@ impl Filter {
 
 /// Resizes `x`. Blended integers are rounded to the nearest, and saturate.
 pub(super) fn resize(b: &Builder, x: Value, stretches: &[Stretch], method: Method) -> Result<Value> {
-    let (input, mut ty) = (b.shape(x), b.ty(x));
+    let input = b.shape(x);
+    let mut ty = b.ty(x);
     stretches.iter().for_each(|stretch| ty.shape[stretch.axis] = stretch.extent);
     let zeros = b.full(&ty, 0)?;
     if ty.is_empty() {
@@ -204,7 +208,8 @@ fn nearest(b: &Builder, x: Value, stretch: &Stretch, rounding: Rounding) -> Resu
 
 /// The listed entries of `x` along `axis`: a view if they are evenly spaced or evenly repeated.
 pub(super) fn pick(b: &Builder, x: Value, axis: usize, entries: &[i64]) -> Result<Value> {
-    let (first, step) = (entries[0], entries.get(1).map_or(0, |second| second - entries[0]));
+    let first = entries[0];
+    let step = entries.get(1).map_or(0, |second| second - entries[0]);
     if entries.windows(2).all(|pair| pair[1] - pair[0] == step) {
         return b.strided_slice(x, axis, first as usize, step, entries.len());
     }
@@ -220,7 +225,8 @@ pub(super) fn pick(b: &Builder, x: Value, axis: usize, entries: &[i64]) -> Resul
 
 /// Works with the channels innermost, as convolutions do. Each tap then reads whole vectors.
 fn blend_all(b: &Builder, x: Value, stretches: &[Stretch], filter: Filter) -> Result<Value> {
-    let (shape, last) = (b.shape(x), b.rank(x) - 1);
+    let shape = b.shape(x);
+    let last = b.rank(x) - 1;
     let is_kept = |axis: usize| stretches.iter().all(|stretch| stretch.axis != axis);
     let channels = if !is_kept(last) && last > 1 && is_kept(1) && shape[1] >= MIN_CHANNELS { 1 } else { last };
     let y = stretches.iter().try_fold(b.move_axis(x, channels, last)?, |x, stretch| {
@@ -231,7 +237,8 @@ fn blend_all(b: &Builder, x: Value, stretches: &[Stretch], filter: Filter) -> Re
 }
 
 fn blend(b: &Builder, x: Value, stretch: &Stretch, filter: Filter) -> Result<Value> {
-    let (axis, input) = (stretch.axis, b.extent(x, stretch.axis)?);
+    let axis = stretch.axis;
+    let input = b.extent(x, stretch.axis)?;
     let rows = || (0..stretch.extent).map(|entry| filter.taps(stretch.position(entry, input), stretch.scale, input));
     let width = rows().map(|taps| taps.len()).max().unwrap_or(1);
     // Many taps share one table, and each of a few has its own.

@@ -9,7 +9,8 @@ use crate::tensor::{Scalar, Tensor, TensorError, TensorType, dense_strides, for_
 type Result<T> = std::result::Result<T, TensorError>;
 
 pub(super) fn map(op: ScalarOp, ty: TensorType, operands: &[Tensor]) -> Result<Tensor> {
-    let (element, x) = (operands[0].element(), operands[0].reader());
+    let element = operands[0].element();
+    let x = operands[0].reader();
     match operands {
         [only] if matches!(op, ScalarOp::Bitcast(_)) => Ok(only.reinterpreted(ty)),
         [_] => Tensor::from_fn(ty, |i| unary(op, element, x(i))),
@@ -18,7 +19,8 @@ pub(super) fn map(op: ScalarOp, ty: TensorType, operands: &[Tensor]) -> Result<T
             Tensor::from_fn(ty, |i| binary(op, x(i), y(i)))
         }
         _ => {
-            let (mut result, then) = (operands[2].clone(), operands[1].bytes());
+            let mut result = operands[2].clone();
+            let then = operands[1].bytes();
             let mut copy = copier(&mut result);
             (0..ty.len()).filter(|&i| x(i) != Scalar::Int(0)).for_each(|i| copy(i, then, i));
             drop(copy);
@@ -29,7 +31,8 @@ pub(super) fn map(op: ScalarOp, ty: TensorType, operands: &[Tensor]) -> Result<T
 
 /// A function that copies an element's bits: to a position of `target`, from a position of some bytes.
 fn copier(target: &mut Tensor) -> impl FnMut(usize, &[u8], usize) + '_ {
-    let (size, target) = (target.element().size(), target.bytes_mut());
+    let size = target.element().size();
+    let target = target.bytes_mut();
     move |to, source, from| match size {
         4 => target.as_chunks_mut::<4>().0[to] = source.as_chunks().0[from],
         _ => target[to * size..][..size].copy_from_slice(&source[from * size..][..size]),
@@ -50,7 +53,8 @@ fn for_each_read(view: &View, source: &[usize], mut visit: impl FnMut(usize, usi
             });
         }
     }
-    let (read, mut position) = (view.position(dense_strides(source)), 0);
+    let read = view.position(dense_strides(source));
+    let mut position = 0;
     for_each_offset(&view.shape, &read.steps, read.offset, &mut |offset| {
         if outside.get(position) != Some(&true) {
             visit(position, offset as usize);
@@ -61,7 +65,9 @@ fn for_each_read(view: &View, source: &[usize], mut visit: impl FnMut(usize, usi
 
 pub(super) fn view(view: &View, x: &Tensor, fill: Option<&Tensor>) -> Result<Tensor> {
     let mut result = Tensor::zeros(TensorType::new(x.element(), &view.shape[..]))?;
-    let (count, source, mut copy) = (result.len(), x.bytes(), copier(&mut result));
+    let count = result.len();
+    let source = x.bytes();
+    let mut copy = copier(&mut result);
     if let Some(fill) = fill.map(Tensor::bytes) {
         (0..count).for_each(|to| copy(to, fill, 0));
     }
@@ -84,7 +90,8 @@ fn totals(ty: &TensorType, start: impl Fn(usize) -> Scalar) -> Result<Vec<Scalar
 }
 
 pub(super) fn unview(view: &View, ty: TensorType, x: &Tensor) -> Result<Tensor> {
-    let (mut sums, x) = (totals(&ty, |_| ReduceOp::Sum.identity(ty.element))?, x.reader());
+    let mut sums = totals(&ty, |_| ReduceOp::Sum.identity(ty.element))?;
+    let x = x.reader();
     for_each_read(view, &ty.shape, |from, to| sums[to] = binary(ScalarOp::Add, sums[to], x(from)));
     Tensor::from_fn(ty, |i| sums[i])
 }
@@ -92,7 +99,8 @@ pub(super) fn unview(view: &View, ty: TensorType, x: &Tensor) -> Result<Tensor> 
 pub(super) fn concat(axis: usize, ty: TensorType, parts: &[Tensor]) -> Result<Tensor> {
     let rows: usize = ty.shape[..axis].iter().product();
     let mut result = Tensor::zeros(ty)?;
-    let (target, mut at) = (result.bytes_mut(), 0);
+    let target = result.bytes_mut();
+    let mut at = 0;
     for row in 0..rows {
         for part in parts.iter().map(Tensor::bytes) {
             let size = part.len() / rows;
@@ -107,7 +115,8 @@ pub(super) fn reduce(op: ReduceOp, axes: &[usize], ty: TensorType, x: &Tensor) -
     let mut strides = dense_strides(&ty.shape);
     axes.iter().for_each(|&axis| strides.insert(axis, 0));
     let mut totals = totals(&ty, |_| op.identity(ty.element))?;
-    let (read, mut position) = (x.reader(), 0);
+    let read = x.reader();
+    let mut position = 0;
     for_each_offset(x.shape(), &strides, 0, &mut |to| {
         totals[to as usize] = binary(op.scalar_op(), totals[to as usize], read(position));
         position += 1;
@@ -167,7 +176,9 @@ fn locator<'a>(shape: &'a [usize], indices: &'a [Tensor]) -> impl Fn(usize) -> u
 
 pub(super) fn gather(ty: TensorType, data: &Tensor, indices: &[Tensor]) -> Result<Tensor> {
     let mut result = Tensor::zeros(ty)?;
-    let (count, locate, mut copy) = (result.len(), locator(data.shape(), indices), copier(&mut result));
+    let count = result.len();
+    let locate = locator(data.shape(), indices);
+    let mut copy = copier(&mut result);
     (0..count).for_each(|i| copy(i, data.bytes(), locate(i)));
     drop(copy);
     Ok(result)
@@ -190,7 +201,8 @@ pub(super) fn scatter(op: Option<ReduceOp>, data: &Tensor, updates: &Tensor, ind
 }
 
 pub(super) fn cumulate(op: ReduceOp, axis: usize, x: &Tensor) -> Result<Tensor> {
-    let (extent, stride) = (x.shape()[axis], dense_strides(x.shape())[axis] as usize);
+    let extent = x.shape()[axis];
+    let stride = dense_strides(x.shape())[axis] as usize;
     let mut totals = totals(x.ty(), x.reader())?;
     for i in (0..x.len()).filter(|i| i / stride % extent > 0) {
         totals[i] = binary(op.scalar_op(), totals[i - stride], totals[i]);
@@ -199,8 +211,10 @@ pub(super) fn cumulate(op: ReduceOp, axis: usize, x: &Tensor) -> Result<Tensor> 
 }
 
 pub(super) fn sort(axis: usize, order: Order, ty: TensorType, x: &Tensor) -> Result<Tensor> {
-    let (extent, stride) = (x.shape()[axis], dense_strides(x.shape())[axis] as usize);
-    let (mut positions, read) = (totals(&ty, |_| Scalar::Int(0))?, x.reader());
+    let extent = x.shape()[axis];
+    let stride = dense_strides(x.shape())[axis] as usize;
+    let mut positions = totals(&ty, |_| Scalar::Int(0))?;
+    let read = x.reader();
     let ascending = |a: Scalar, b: Scalar| a.partial_cmp(&b).unwrap_or(a.to_f64().is_nan().cmp(&b.to_f64().is_nan()));
     let compare = |a, b| -> Ordering { if order == Order::Ascending { ascending(a, b) } else { ascending(b, a) } };
     let starts = |extent: usize| (0..).filter(move |i| i / stride % extent == 0);

@@ -92,7 +92,8 @@ impl Accumulators {
         let bytes = if let Arithmetic::Bytes(product) = self.arithmetic { Some(product) } else { None };
         for part in 0..bytes.map_or(1, ByteProduct::parts) {
             let weights = |vector: usize| {
-                let (first, element) = (vector * b.lanes(), self.arithmetic.element());
+                let first = vector * b.lanes();
+                let element = self.arithmetic.element();
                 let lanes = b.lanes().min(panel.readable - first);
                 let loaded = b.load(panel.right.buffer, element, &(line.clone() + first as i64), lanes, 1);
                 bytes.map_or(loaded, |product| product.right(b, loaded, part))

@@ -67,7 +67,8 @@ impl Attention {
         let tile = Tiling::choose(b.machine, [self.query.extent, self.feature.extent, self.key.extent], 0).rows;
         let size = ((b.machine.cache_size / 8 / (4 * row_step)).min(MAX_BLOCK) / tile).max(1) * tile;
         let size = size.min(self.query.extent);
-        let (weights, factors) = (b.scratch(F32, size * row_step), b.scratch(F32, size));
+        let weights = b.scratch(F32, size * row_step);
+        let factors = b.scratch(F32, size);
         let grid = self.batch.iter().map(|axis| axis.extent).chain([self.query.extent.div_ceil(size)]);
         let item = b.work_grid(&grid.collect::<Vec<_>>());
         b.in_piece(&item[self.batch.len()], self.query.extent, size, |first, rows| {
@@ -101,7 +102,8 @@ impl Attention {
         b.vectorized(|| {
             self.fetch(b, block, row);
             let score = |at: Index, count| {
-                let (product, lanes) = (line.load(b, &at, count), Lanes { axis: self.key, count });
+                let product = line.load(b, &at, count);
+                let lanes = Lanes { axis: self.key, count };
                 self.formula.emit(b, self.score, &point.moved(self.key, at), lanes, Some(product))
             };
             b.store(SCRATCH, F32, &factor, 1, line.exponentiate(b, score));
@@ -120,12 +122,14 @@ impl Attention {
     /// A head is a few cache lines of each row of its tensors, which the hardware does not foresee. So in
     /// self-attention each query fetches the place of its result, and its share of the next head.
     fn fetch(&self, b: &Builder, block: &Block, row: &Index) {
-        let (length, features) = (self.key.extent, self.feature.extent);
+        let length = self.key.extent;
+        let features = self.feature.extent;
         let is_dense = self.queries.depth_step == 1 && self.keys.depth_step == length as i64;
         let fits = 4 * length * (2 * self.depth + features) <= b.machine.cache_size / 2;
         let head = self.batch.iter().rfind(|axis| axis.extent > 1);
         let Some(&head) = head.filter(|_| self.query.extent == length && is_dense && fits) else { return };
-        let (next, share) = (block.point.moved(head, 1.into()), block.first.clone() + row.clone());
+        let next = block.point.moved(head, 1.into());
+        let share = block.first.clone() + row.clone();
         for (matrix, step, count) in [
             (&self.queries, self.query_step, self.depth),
             (&self.keys, self.depth as i64, self.depth),

@@ -87,11 +87,15 @@ impl Builder<'_> {
     /// stretches along the last axis, which start at multiples of `unit`.
     pub(super) fn share(&self, axes: &[Var], grain: usize, unit: usize, body: impl Fn(&Point, usize)) {
         // An item is a piece of the axis `cut`, with all of each axis after it.
-        let (mut cut, mut inner_points) = (axes.len() - 1, 1);
+        let mut cut = axes.len() - 1;
+        let mut inner_points = 1;
         while cut > 0 && inner_points * axes[cut].extent <= grain {
-            (cut, inner_points) = (cut - 1, inner_points * axes[cut].extent);
+            inner_points *= axes[cut].extent;
+            cut -= 1;
         }
-        let (outer, axis, inner) = (&axes[..cut], axes[cut], &axes[cut + 1..]);
+        let outer = &axes[..cut];
+        let axis = axes[cut];
+        let inner = &axes[cut + 1..];
         let size = (grain / inner_points).max(1).next_multiple_of(if inner.is_empty() { unit } else { 1 });
         let grid: Vec<usize> = outer.iter().map(|axis| axis.extent).chain([axis.extent.div_ceil(size)]).collect();
         let item = self.work_grid(&grid);

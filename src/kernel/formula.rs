@@ -133,7 +133,8 @@ impl Formula {
 
     /// Whether `output`, whose subject has 32 bits, can be written in a tile whose lanes lie along `axis`.
     pub fn suits_tile(&self, machine: &Machine, output: &Output, axis: Var) -> bool {
-        let (b, mut origin) = (Builder::new(machine, Goal::Speed), Point::default());
+        let b = Builder::new(machine, Goal::Speed);
+        let mut origin = Point::default();
         for index in self.terms.iter().filter_map(|(_, term)| term.index()).chain([&output.position]) {
             origin.0.extend(
                 index.variables().into_iter().filter(|var| var.id < FIRST_LOOKUP).map(|var| (var.id, 0.into())),
@@ -201,7 +202,8 @@ impl Formula {
     /// Prefetches where these lanes of `output`, which suits a tile, will go, and what they read of tensors that are
     /// as large, such as a residual.
     pub(super) fn fetch(&self, b: &Builder, output: &Output, point: &Point, lanes: Lanes) {
-        let (axes, written) = (output.position.variables(), (0, self.element(output.value), &output.position));
+        let axes = output.position.variables();
+        let written = (0, self.element(output.value), &output.position);
         for (buffer, element, index) in self.loads().filter(|&load| load != written).chain([written]) {
             if index.variables() == axes && index.stride(lanes.axis) == Some(1) {
                 lookahead::fetch(b, buffer, element, &point.locate(index), lanes.count);

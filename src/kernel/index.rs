@@ -324,7 +324,8 @@ mod tests {
             1 => (x.remainder(n), values.iter().map(|value| value.rem_euclid(n)).collect()),
             _ => {
                 let (y, others) = random(rng, depth - 1);
-                let (offset, factor) = (rng.i64(-5..6), if rng.u8(..5) == 0 { -n } else { n });
+                let offset = rng.i64(-5..6);
+                let factor = if rng.u8(..5) == 0 { -n } else { n };
                 let sums = values.iter().zip(others).map(|(x, y)| offset + x * factor + y).collect();
                 (Index::affine(offset, &[factor, 1], &[x, y]), sums)
             }

@@ -31,9 +31,11 @@ impl Plane {
         y: &Index,
         fill: impl Fn() -> Reg,
     ) -> (Matrix, Self) {
-        let (Self([vertical, horizontal]), &Picture { ref pixels, element, channels }) = (self, image);
+        let Self([vertical, horizontal]) = self;
+        let &Picture { ref pixels, element, channels } = image;
         let width = (horizontal.axis.extent - 1) * horizontal.window.stride + horizontal.window.span();
-        let (line, margin) = ((width * channels) as i64, horizontal.window.padding[0].min(width));
+        let line = (width * channels) as i64;
+        let margin = horizontal.window.padding[0].min(width);
         let start = b.scratch(element, vertical.window.size * width * channels);
         let has_words = element.size() == 1 && channels.is_multiple_of(WORD) && b.machine.lanes > 1;
         let (unit, moved) = if has_words { (WORD, ElementType::I32) } else { (1, element) };
@@ -49,7 +51,8 @@ impl Plane {
         b.for_each(vertical.window.size, |tap| {
             let row = Slide { step: 1, ..*vertical }.offset(y, &tap);
             b.when_in(&row, 0, vertical.input, |row| {
-                let (from, to) = (pixels.start.clone() + &row * vertical.step, &tap * line + start);
+                let from = pixels.start.clone() + &row * vertical.step;
+                let to = &tap * line + start;
                 let copy = |x: Index| {
                     for_each_vector(channels, &|channel, lanes| {
                         let at = from.clone() + &x * horizontal.step + &channel * pixels.depth_step;

@@ -59,7 +59,8 @@ impl Matmul {
         if b.goal == Goal::Size {
             return self.emit_for_size(b);
         }
-        let (columns, width) = (self.column.extent, self.tiling.width());
+        let columns = self.column.extent;
+        let width = self.tiling.width();
         let depth = self.slices.count() * self.depth.div_ceil(self.arithmetic.unit());
         let sizes = self.tiling.block_and_strip(b.machine, &self.plane, columns, depth);
         let blocks = self.plane.cut(&sizes, self.tiling.rows);
@@ -68,7 +69,8 @@ impl Matmul {
         let [.., block, panel] = &item[..] else { unreachable!("the grid ends with these") };
         let point = self.formula.hoist(b, &Point::new(&self.batch, &item), &[]);
         b.in_piece(panel, columns, width, |first, count| {
-            let (panel, point) = (self.panel(&point, &first, count), point.moved(self.column, first));
+            let panel = self.panel(&point, &first, count);
+            let point = point.moved(self.column, first);
             plane::in_block(b, &blocks, block, &Spot::default(), |block, spot| {
                 block.for_each_tile(b, spot, &|pixels, spot| {
                     let weights = self.next_panel(b, &panel, &spot.rank, block.tiles());
@@ -85,8 +87,10 @@ impl Matmul {
     /// The form with the least code: a row of output at a time, from a line buffer if there is padding, and with the epilogue
     /// as a loop over the sums in scratch memory.
     fn emit_for_size(&self, b: &Builder) {
-        let (Plane([vertical, horizontal]), element) = (&self.plane, self.arithmetic.element());
-        let (width, Tiling { rows, .. }) = (horizontal.axis.extent, self.tiling);
+        let Plane([vertical, horizontal]) = &self.plane;
+        let element = self.arithmetic.element();
+        let width = horizontal.axis.extent;
+        let Tiling { rows, .. } = self.tiling;
         let share = if self.plane.is_padded() { width } else { rows };
         let grid = self.batch.iter().map(|axis| axis.extent).chain([vertical.axis.extent, width.div_ceil(share)]);
         let item = b.work_grid(&grid.collect::<Vec<_>>());
@@ -96,10 +100,11 @@ impl Matmul {
             true => (self.buffered(b, &point, y), Index::default()),
             false => (self.clone(), y.clone()),
         };
-        let (kept, line) = (b.scratch(element, rows * self.tiling.width()), self.tiling.width() as i64);
+        let kept = b.scratch(element, rows * self.tiling.width());
+        let line = self.tiling.width() as i64;
         let tile = |x: Index, pixels: usize, first: Index, columns: usize| {
-            let (panel, spot) =
-                (self.panel(&point, &first, columns), Spot { corner: [top.clone(), x.clone()], ..Spot::default() });
+            let panel = self.panel(&point, &first, columns);
+            let spot = Spot { corner: [top.clone(), x.clone()], ..Spot::default() };
             b.vectorized(|| {
                 for sum in source.sums(b, &point, &panel, &source.plane.inner_pixels(pixels), &spot, &[]).by_column(b) {
                     b.store(SCRATCH, element, &(kept + sum.row as i64 * line + sum.column).into(), b.lanes(), sum.reg);
@@ -186,7 +191,8 @@ impl Matmul {
     /// The next tile's part of a left side that has outgrown the cache, if that is one stretch of floats. The hardware
     /// would take its rows for as many short streams.
     fn next_rows(&self, b: &Builder, point: &Point, pixels: &[Pixel], spot: &Spot) -> Option<Lookahead> {
-        let (Plane([vertical, horizontal]), tap) = (&self.plane, Index::default());
+        let Plane([vertical, horizontal]) = &self.plane;
+        let tap = Index::default();
         let is_dense =
             self.left.depth_step == 1 && horizontal.step * horizontal.window.stride as i64 == self.depth as i64;
         let is_large = 4 * self.rows() * self.depth > b.machine.cache_size / 2;

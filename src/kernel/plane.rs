@@ -142,7 +142,8 @@ impl Plane {
         let coordinates = |pixel: usize| [pixel / self.width(), pixel % self.width()];
         let relative =
             |pixel: usize, to: usize| [0, 1].map(|i| coordinates(pixel)[i] as i64 - coordinates(to)[i] as i64);
-        let (mut runs, mut start): (Vec<Run>, _) = (Vec::new(), range.start);
+        let mut runs: Vec<Run> = Vec::new();
+        let mut start = range.start;
         while start < range.end {
             let left = range.end - start;
             let end = start + sizes.first().map_or(left.div_ceil(left.div_ceil(tile)), |&size| size.min(left));
@@ -188,7 +189,8 @@ impl Run {
         let step = if self.count == 1 { distance } else { self.step };
         let continues = self.piece == *piece && distance == step.map(|step| step * self.count as i64);
         if continues {
-            (self.step, self.count) = (step, self.count + 1);
+            self.step = step;
+            self.count = self.count + 1;
         }
         continues
     }

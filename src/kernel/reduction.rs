@@ -30,8 +30,10 @@ impl Reduction {
     pub(super) fn emit(mut self, b: &Builder) {
         let indices = [&mut self.output.position].into_iter().chain(self.formula.indices_mut());
         let mut simplifier = Simplifier::new(indices, self.kept.len() + self.reduced.len());
-        (self.kept, self.reduced) = (simplifier.reordered(&self.kept, 0), simplifier.reordered(&self.reduced, 1));
-        let (across, along) = (self.kept[self.kept.len() - 1], self.reduced[self.reduced.len() - 1]);
+        self.kept = simplifier.reordered(&self.kept, 0);
+        self.reduced = simplifier.reordered(&self.reduced, 1);
+        let across = self.kept[self.kept.len() - 1];
+        let along = self.reduced[self.reduced.len() - 1];
         // Lanes lie along the axis on which fewer loads must be gathered.
         let gathers =
             |axis| self.formula.loads().filter(|(.., index)| !matches!(index.stride(axis), Some(0 | 1))).count();
@@ -149,7 +151,8 @@ impl Total {
 
     /// Adds `length` elements, of which `read(start, count)` gives `count` in the first lanes of a register.
     pub fn add_line(&self, b: &Builder, length: usize, read: impl Fn(Index, usize) -> Reg) {
-        let (lanes, stride) = (b.lanes(), CHAINS * b.lanes());
+        let lanes = b.lanes();
+        let stride = CHAINS * b.lanes();
         let rounds = if length >= 2 * stride { length / stride } else { 0 };
         if rounds > 0 {
             let chains = [(); CHAINS].map(|()| Self { reg: Self::new(b, self.op, self.element).reg, ..*self });

@@ -37,7 +37,8 @@ impl Rows {
     pub(super) fn emit(mut self, b: &Builder) {
         let indices = [&mut self.output.position].into_iter().chain(self.formula.indices_mut());
         let kept = Simplifier::new(indices, self.kept.len() + 1).reordered(&self.kept, 0);
-        let (element, length) = (self.formula.element(self.input), self.axis.extent);
+        let element = self.formula.element(self.input);
+        let length = self.axis.extent;
         let row = Row { element, length, start: b.scratch(element, length).into() };
         b.share(&kept, GRAIN / length, 1, |point, rows| {
             b.for_each(rows, |i| {

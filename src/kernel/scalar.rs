@@ -59,7 +59,8 @@ impl Builder<'_> {
     /// Applies `op` to operands of type `element`; the first operand of `Select` is a `bool`.
     pub(super) fn apply(&self, op: ScalarOp, element: ElementType, operands: &[Operand]) -> Reg {
         use ScalarOp::*;
-        let (x, y) = (operands[0].reg, operands[operands.len().min(2) - 1].reg);
+        let x = operands[0].reg;
+        let y = operands[operands.len().min(2) - 1].reg;
         match op {
             Select => self.select(x, y, operands[2].reg),
             Cast(to) => self.cast(x, element, to),
@@ -131,7 +132,8 @@ impl Builder<'_> {
     }
 
     fn shift(&self, by_register: Binary, by_number: fn(u32) -> Unary, operands: &[Operand]) -> Reg {
-        let (x, count) = (operands[0].reg, operands[1]);
+        let x = operands[0].reg;
+        let count = operands[1];
         match count.known {
             Some(Scalar::Int(count)) if (0..x.ty.bits().into()).contains(&count) => {
                 self.unary(by_number(count as u32), x)
@@ -143,9 +145,11 @@ impl Builder<'_> {
     /// Dividing by 0 traps, and so can dividing by -1. Both are done as a product instead, which gives the quotient
     /// that the graph defines; the remainder by 1 is the 0 that both need.
     fn divide(&self, op: ScalarOp, element: ElementType, x: Reg, y: Reg) -> Reg {
-        let (mut special, mut ops) = (self.equal(y, 0), [Binary::DivUnsigned, Binary::RemUnsigned]);
+        let mut special = self.equal(y, 0);
+        let mut ops = [Binary::DivUnsigned, Binary::RemUnsigned];
         if element.is_signed() {
-            (special, ops) = (self.or(special, self.equal(y, -1)), [Binary::Div, Binary::Rem]);
+            special = self.or(special, self.equal(y, -1));
+            ops = [Binary::Div, Binary::Rem];
         }
         let divisor = self.select(special, 1, y);
         match op {
@@ -169,7 +173,8 @@ impl Builder<'_> {
 
     fn extremum(&self, op: Binary, element: ElementType, operands: &[Operand]) -> Reg {
         let is_number = |operand: &Operand| operand.known.is_some_and(|value| !value.to_f64().is_nan());
-        let (x, y) = (operands[0].reg, operands[1].reg);
+        let x = operands[0].reg;
+        let y = operands[1].reg;
         match element {
             ElementType::Bool => self.binary(if op == Binary::Min { Binary::And } else { Binary::Or }, x, y),
             _ if !element.is_float() => self
@@ -229,7 +234,8 @@ impl Builder<'_> {
 
     /// The float `x`, rounded toward zero and limited to the range of an integer type. NaN gives 0.
     fn saturate(&self, x: Reg, to: ElementType) -> Reg {
-        let (lowest, highest) = (Scalar::lowest(to), Scalar::highest(to));
+        let lowest = Scalar::lowest(to);
+        let highest = Scalar::highest(to);
         if to.bits() < 24 {
             // Both bounds are exact. For NaN the maximum gives its second operand, which is right if that is 0.
             let number = if to.is_signed() { self.and(x, self.mask_as(self.equal(x, x), x.ty)) } else { x };

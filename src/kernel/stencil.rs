@@ -173,7 +173,8 @@ impl Stencil {
                 }
             }
         };
-        let (all, rows) = ((0..pixels.len()).collect::<Vec<_>>(), pixels[0].taps[0].clone());
+        let all = (0..pixels.len()).collect::<Vec<_>>();
+        let rows = pixels[0].taps[0].clone();
         let summed = totals.iter().filter(|_| op == ReduceOp::Sum).map(|total| total.reg);
         let loops = Sums::of_product(summed, self.slices.count() * self.plane.taps());
         self.slices.for_each(b, &loops, self.plane.taps(), point, &|slice, offset| {

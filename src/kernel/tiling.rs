@@ -73,7 +73,9 @@ impl Tiling {
     /// The pixels in a block, which is multiplied by every panel while it is in the cache, and in a strip, the part
     /// of a block that is cut into tiles.
     pub(super) fn block_and_strip(&self, machine: &Machine, plane: &Plane, columns: usize, depth: usize) -> [usize; 2] {
-        let (pixels, width, cache) = (plane.pixels(), plane.width(), machine.cache_size);
+        let pixels = plane.pixels();
+        let width = plane.width();
+        let cache = machine.cache_size;
         let weights = 4 * plane.taps() * depth * columns;
         let inputs_per_pixel: usize = plane.0.iter().map(|slide| slide.window.stride.min(slide.window.size)).product();
         let pixel = 4 * depth * inputs_per_pixel;
@@ -115,7 +117,8 @@ fn most_rows(machine: &Machine, vectors: usize, spare: usize) -> usize {
 /// The cycles that one step of the sum takes in an average tile, on a core that starts two multiply-adds and two
 /// loads in a cycle and finishes a multiply-add in four.
 fn step_cost(total_rows: usize, tile_rows: usize, vectors: usize) -> f64 {
-    let (rows, vectors) = (total_rows as f64 / total_rows.div_ceil(tile_rows) as f64, vectors as f64);
+    let rows = total_rows as f64 / total_rows.div_ceil(tile_rows) as f64;
+    let vectors = vectors as f64;
     // Chains that only just cover the latency stall at any hitch, and loads are never quite free.
     (rows * vectors / 2.0).max(4.5).max((rows + vectors) / 2.0) + 0.02 * rows + 0.08 * vectors
 }

@@ -51,10 +51,14 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
     let regrouped = |x: Value| b.reshape(x, &[&shape[..shape.len() - 2], &b.shape(x)[b.rank(x) - 2..]].concat());
     let operand = |old: Value| regrouped(rewrite.copy_of(old));
     let [query, keys] = [0, 1].map(|side| unscaled(b, rewrite.copy_of(graph[product].inputs[side])));
-    let ((query, query_scale), (keys, key_scale)) = (query?, keys?);
+    let (query, query_scale) = query?;
+    let (keys, key_scale) = keys?;
     let zeros = b.full(&b.ty(inputs[0]), 0)?;
     let everywhere = b.full(&TensorType::new(ElementType::Bool, &shape[..]), true)?;
-    let (mut scale, mut bias, mut kept, mut fill) = (query_scale * key_scale, zeros, everywhere, zeros);
+    let mut scale = query_scale * key_scale;
+    let mut bias = zeros;
+    let mut kept = everywhere;
+    let mut fill = zeros;
     let mut cap = None;
     for step in steps {
         match step {
@@ -65,7 +69,8 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
                     (Add, amount) if x == zeros => Ok(amount),
                     (_, amount) => b.apply(Op::Map(op), &[x, amount]),
                 };
-                (bias, fill) = (shifted(bias)?, if kept == everywhere { fill } else { shifted(fill)? });
+                bias = shifted(bias)?;
+                fill = if kept == everywhere { fill } else { shifted(fill)? };
             }
             Step::Mask { condition, kept_if, fill: other } => {
                 let condition = if kept_if { operand(condition)? } else { b.unary(Not, operand(condition)?)? };
@@ -85,7 +90,8 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
 fn regrouping(graph: &Graph, value: Value) -> Option<Value> {
     let node = &graph[value];
     let source = *node.inputs.first().filter(|_| node.op.is_movement(node.inputs.len()))?;
-    let (from, to) = (&graph[source].ty.shape, &node.ty.shape);
+    let from = &graph[source].ty.shape;
+    let to = &node.ty.shape;
     let is_reshape = graph.as_view(value).is_none_or(|(view, _)| View::squeezing(from, to).as_ref() == Some(view));
     (is_reshape && from.last_chunk::<2>()? == to.last_chunk()?).then_some(source)
 }
@@ -113,7 +119,8 @@ fn softmax_operand(rewrite: &Rewrite, weights: Value) -> Option<(Value, NanWeigh
 
 /// The product that `scores` come from, and the steps from there.
 fn trace(rewrite: &Rewrite, scores: Value, steps_left: usize) -> Option<(Value, Vec<Step>)> {
-    let (graph, node) = (rewrite.graph, &rewrite.graph[scores]);
+    let graph = rewrite.graph;
+    let node = &rewrite.graph[scores];
     let factor = |value: Value| graph.uniform(value).map(|number| number.to_f64()).filter(|x| is_tame(*x));
     let candidates = match (&node.op, &node.inputs[..]) {
         _ if rewrite.use_count(scores) != 1 || steps_left == 0 => return None,

@@ -17,7 +17,8 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
     let Some(sizes) = inputs.iter().map(|&input| stored_size(&b.graph(), input)).collect::<Option<Vec<_>>>() else {
         return Ok(None);
     };
-    let (given, shape) = (sizes.iter().sum::<usize>(), &node.ty.shape);
+    let given = sizes.iter().sum::<usize>();
+    let shape = &node.ty.shape;
     // A view of an iota stays symbolic, so that a gather can see which of its indices are plain coordinates.
     if inputs.is_empty() || node.ty.is_empty() || (matches!(node.op, Op::View(_)) && given == 0) {
         return Ok(None);

@@ -27,7 +27,8 @@ fn absorb(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, neutral: Scalar) 
     let (Op::Conv { window, .. } | Op::Pool { window, .. }) = &mut op else { unreachable!("it has a window") };
     let padded = b.node(inputs[0]);
     let (Op::View(view), &[x, fill]) = (&padded.op, &padded.inputs[..]) else { return Ok(None) };
-    let (source, rank) = (b.shape(x), view.shape.len());
+    let source = b.shape(x);
+    let rank = view.shape.len();
     if source.len() != rank || b.uniform(fill) != Some(neutral) {
         return Ok(None);
     }

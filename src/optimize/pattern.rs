@@ -53,7 +53,8 @@ impl<'a> At<'a> {
 
     /// What is combined and along which axes, if each element of this reduces its own lines by `op`.
     pub fn reduction(&self, op: ReduceOp) -> Option<(Self, &'a [usize])> {
-        let (graph, shape) = (self.rewrite.graph, &self.view.shape);
+        let graph = self.rewrite.graph;
+        let shape = &self.view.shape;
         let node = &graph[self.value];
         let Op::Reduce { op: found, axes } = &node.op else { return None };
         let mut kept = View::identity(shape);

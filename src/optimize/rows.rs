@@ -32,7 +32,9 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
 
 /// Applies `op` along `axes` as if they were one, if they are neighbours.
 fn along(b: &Builder, x: Value, axes: &[usize], op: impl Fn(Value, usize) -> Result<Value>) -> Result<Option<Value>> {
-    let (shape, first, end) = (b.shape(x), axes[0], axes[axes.len() - 1] + 1);
+    let shape = b.shape(x);
+    let first = axes[0];
+    let end = axes[axes.len() - 1] + 1;
     if end - first != axes.len() {
         return Ok(None);
     }

@@ -17,7 +17,8 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
         return Ok(None);
     };
     let side = usize::from(b.is_constant(inputs[0]) && matches!(op, ScalarOp::Add | ScalarOp::Mul));
-    let (x, constant) = (inputs[side], inputs[1 - side]);
+    let x = inputs[side];
+    let constant = inputs[1 - side];
     let layer = layer(b, x).filter(|_| node.ty.element.is_float() && rewrite.is_only_user(side, is_product));
     let Some(Layer { product, bias }) = layer else { return Ok(None) };
     let Some(vector) = per_channel(b, product, constant)?.filter(|_| is_tame(b, op, constant)) else { return Ok(None) };
@@ -28,7 +29,8 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
         (ScalarOp::Add | ScalarOp::Sub, Some(bias)) => (product, Some(combine(bias, constant)?)),
         _ => {
             let old = b.node(product);
-            let (weights, axis) = (old.inputs[1], if old.op == Op::Dot { old.ty.rank() - 1 } else { 0 });
+            let weights = old.inputs[1];
+            let axis = if old.op == Op::Dot { old.ty.rank() - 1 } else { 0 };
             let weights = combine(weights, b.broadcast_along(vector, axis, &b.shape(weights))?)?;
             b.absorb_origin(product);
             (b.apply(old.op, &[old.inputs[0], weights])?, bias.map(|bias| combine(bias, constant)).transpose()?)
@@ -60,8 +62,8 @@ fn layer(b: &Builder, value: Value) -> Option<Layer> {
 fn per_channel(b: &Builder, product: Value, constant: Value) -> Result<Option<Value>> {
     let shape = b.shape(product);
     let channel = if b.node(product).op == Op::Dot { shape.len() - 1 } else { 1 };
-    let (others, repeating): (Vec<usize>, _) =
-        ((0..shape.len()).filter(|&axis| axis != channel).collect(), b.repeating_axes(constant));
+    let others: Vec<usize> = (0..shape.len()).filter(|&axis| axis != channel).collect();
+    let repeating = b.repeating_axes(constant);
     if !others.iter().all(|axis| repeating.contains(axis)) {
         return Ok(None);
     }

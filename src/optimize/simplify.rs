@@ -18,7 +18,8 @@ pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Resul
 
 fn identity(b: &Builder, op: ScalarOp, inputs: &[Value]) -> Result<Option<Value>> {
     use ScalarOp::*;
-    let (x, y) = (inputs[0], inputs[inputs.len().min(2) - 1]);
+    let x = inputs[0];
+    let y = inputs[inputs.len().min(2) - 1];
     let element = b.element(x);
     let known = |value: Value| b.uniform(value);
     let is = |value: Value, number: f64| known(value).is_some_and(|known| known.to_f64() == number);

@@ -63,7 +63,8 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, goal: Goal) -> Resu
             b.cast(b.apply(node.op.clone(), &[b.cast(inputs[0], ElementType::F32)?])?, node.ty.element)?
         }
         Op::Dot if !is_f32 => {
-            let (rank, wide) = (node.ty.rank(), |x: Value| b.cast(x, node.ty.element));
+            let rank = node.ty.rank();
+            let wide = |x: Value| b.cast(x, node.ty.element);
             let products = b.mul(b.unsqueeze(wide(inputs[0])?, rank)?, b.unsqueeze(wide(inputs[1])?, rank - 2)?)?;
             b.reduce(ReduceOp::Sum, products, &[rank - 1])?
         }
@@ -183,7 +184,8 @@ fn padded_first(b: &Builder, mut op: Op, inputs: &[Value], axes: usize) -> Resul
 
 /// Whether a product is of bytes by constant weights, and sums whole words.
 fn suits_byte_kernel(b: &Builder, op: &Op, inputs: &[Value], goal: Goal) -> bool {
-    let (graph, shape) = (b.graph(), b.shape(inputs[1]));
+    let graph = b.graph();
+    let shape = b.shape(inputs[1]);
     let has_words = match op {
         Op::Conv { window, groups, .. } if !window.is_empty() => {
             let across = window[window.len() - 1];

@@ -146,7 +146,8 @@ impl Library {
     fn kernel(&mut self, descriptor: Descriptor, buffers: usize, options: LowerOptions) -> KernelId {
         self.budget.count(Resource::Instructions, STATEMENTS_PER_CALL);
         *self.known.entry(descriptor).or_insert_with_key(|descriptor| {
-            let (summary, code) = (descriptor.summary(), descriptor.clone().build(options.machine, options.goal));
+            let summary = descriptor.summary();
+            let code = descriptor.clone().build(options.machine, options.goal);
             self.budget.count(Resource::Instructions, statements(&code.body));
             let is_parallel = code.item.extent > 1 && summary.operations >= PARALLEL_OPERATIONS;
             let name = format!("{}_{}", summary.kind, self.kernels.len());

@@ -74,7 +74,8 @@ impl Program {
             |block| (block.size.saturating_mul(block.last - block.first + 1), block.size),
             |block| (usize::MAX - block.first, block.size),
         ];
-        let (bound, mut best) = (peak(&blocks, |size| size.next_multiple_of(ALIGNMENT)).0, (usize::MAX, Vec::new()));
+        let bound = peak(&blocks, |size| size.next_multiple_of(ALIGNMENT)).0;
+        let mut best = (usize::MAX, Vec::new());
         for priority in orders {
             let mut order: Vec<usize> = (0..blocks.len()).collect();
             order.sort_by_key(|&block| Reverse(priority(&blocks[block])));
@@ -92,7 +93,8 @@ impl Program {
         for (buffer, block) in self.buffers.iter_mut().zip(block_of) {
             buffer.storage = block.map_or(buffer.storage, |block| Storage::Workspace(best.1[block]));
         }
-        (self.workspace_size, (self.peak_live_size, self.peak_time)) = (best.0, peak(&blocks, |size| size));
+        self.workspace_size = best.0;
+        (self.peak_live_size, self.peak_time) = peak(&blocks, |size| size);
     }
 
     /// The blocks, and the one that each buffer of the workspace is in.
@@ -113,13 +115,15 @@ impl Program {
 
         let mut born: Vec<_> = (0..self.buffers.len()).filter_map(|id| Some((life(BufferId(id))?, id))).collect();
         born.sort_by_key(|(life, _)| *life.start());
-        let (mut blocks, mut block_of): (Vec<Block>, Vec<Option<usize>>) = (Vec::new(), vec![None; self.buffers.len()]);
+        let mut blocks: Vec<Block> = Vec::new();
+        let mut block_of: Vec<Option<usize>> = vec![None; self.buffers.len()];
         for (life, id) in born {
             let block = replaces[id].and_then(|old| block_of[old.0]).unwrap_or_else(|| {
                 blocks.push(Block { size: self.buffers[id].ty.byte_size(), first: *life.start(), last: 0 });
                 blocks.len() - 1
             });
-            (blocks[block].last, block_of[id]) = (*life.end(), Some(block));
+            blocks[block].last = *life.end();
+            block_of[id] = Some(block);
         }
         (blocks, block_of)
     }
@@ -145,10 +149,12 @@ fn pack(blocks: &[Block], order: &[usize]) -> (usize, Vec<usize>) {
     let end = blocks.iter().map(|block| block.last).max().unwrap_or(0);
     let period = end.isqrt() + 1;
     let mut periods = vec![Vec::<usize>::new(); end / period + 1];
-    let (mut total, mut offsets) = (0, vec![0; blocks.len()]);
+    let mut total = 0;
+    let mut offsets = vec![0; blocks.len()];
     for &new in order {
         let Block { size, first, last } = blocks[new];
-        let (mut taken, own) = (Vec::new(), first / period..=last / period);
+        let mut taken = Vec::new();
+        let own = first / period..=last / period;
         for number in own.clone() {
             // Each rival is found in the period in which the two meet.
             let meets = |old: &&usize| {

@@ -20,7 +20,8 @@ const MOST_IN_F32: usize = 1 << 16;
 /// What a scatter that adds floats gives, if it is long enough to need another form.
 pub(super) fn in_blocks(b: &Builder, inputs: &[Value]) -> Result<Option<Value>> {
     let &[data, updates, ref indices @ ..] = inputs else { unreachable!("a scatter has these operands") };
-    let (whole, shape) = (b.ty(data), b.shape(updates));
+    let whole = b.ty(data);
+    let shape = b.shape(updates);
     let colliding = (0..shape.len()).filter(|&axis| !indices.iter().any(|&index| counts_along(b, index, axis)));
     let Some(axis) = colliding.clone().max_by_key(|&axis| shape[axis]) else { return Ok(None) };
     let terms: usize = colliding.map(|axis| shape[axis]).product();

@@ -34,9 +34,11 @@ impl Program {
         for step in steps {
             match step {
                 Step::Launch(launch) => {
-                    let (info, kernel) = (&self.launches[launch.number], launch.kernel.0);
+                    let info = &self.launches[launch.number];
+                    let kernel = launch.kernel.0;
                     let names: Vec<String> = step.buffers().iter().map(BufferId::to_string).collect();
-                    let (result, operands) = (&names[0], names[1..].join(", "));
+                    let result = &names[0];
+                    let operands = names[1..].join(", ");
                     writeln!(f, "{:indent$}{result} = k{kernel} {} ({operands})  // {:?}", "", info.name, info.nodes)?;
                 }
                 Step::Check(ok, status) => writeln!(f, "{:indent$}check {} or return {status:?}", "", ok.0)?,

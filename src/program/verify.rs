@@ -67,7 +67,8 @@ impl Rehearsal<'_> {
     }
 
     fn launch(&mut self, launch: &Launch) -> Result<()> {
-        let (result, operands) = (launch.buffers[0], &launch.buffers[1..]);
+        let result = launch.buffers[0];
+        let operands = &launch.buffers[1..];
         launch.scratch.map_or(Ok(()), |scratch| self.write(scratch))?;
         operands.iter().try_for_each(|&operand| self.read(operand))?;
         self.write(result)?;

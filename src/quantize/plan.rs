@@ -37,13 +37,15 @@ pub(super) struct Site {
 
 impl Plan {
     pub fn new(graph: &Graph) -> Self {
-        let (mut plan, is_constant) = (Self::default(), graph.constant_nodes());
+        let mut plan = Self::default();
+        let is_constant = graph.constant_nodes();
         for (value, node) in graph.nodes() {
             if !matches!(node.op, Op::Dot | Op::Conv { .. }) || node.ty.element != F32 {
                 continue;
             }
             // A depthwise convolution that came quantized sums its bytes as floats.
-            let (x, weights) = (node.inputs[0], node.inputs[1]);
+            let x = node.inputs[0];
+            let weights = node.inputs[1];
             if is_constant[x.index()] || !is_constant[weights.index()] || is_on_bytes(graph, x, weights) {
                 continue;
             }
@@ -143,7 +145,8 @@ pub(super) fn keeps_scale(graph: &Graph, value: Value) -> bool {
 /// Where the values of `x` were computed. A slice ends the search, because the rest may have another range.
 fn source(graph: &Graph, mut x: Value) -> Value {
     while keeps_scale(graph, x) {
-        let (node, operand) = (&graph[x], graph[x].inputs[0]);
+        let node = &graph[x];
+        let operand = graph[x].inputs[0];
         if matches!(node.op, Op::View(_)) && node.ty.len() < graph[operand].ty.len() {
             break;
         }

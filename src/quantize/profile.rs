@@ -93,7 +93,8 @@ impl Profile {
         fn line(value: &impl Serialize) -> String {
             serde_json::to_string(value).expect("every key is text")
         }
-        let (checksum, model) = (self.checksum(), line(&self.model.0));
+        let checksum = self.checksum();
+        let model = line(&self.model.0);
         let tensors = self.tensors.iter().map(line).collect::<Vec<_>>().join(",\n");
         let head = format!(r#""format":"{FORMAT}","version":{VERSION},"checksum":{checksum}"#);
         format!("{{{head},\n\"model\":{model},\n\"tensors\":[\n{tensors}\n]}}\n")

@@ -50,7 +50,8 @@ fn dequantizes(graph: &Graph) -> bool {
     let is_code = |from: ElementType, to| if from.is_float() { from.bits() <= 8 } else { from != Bool && to == I32 };
     graph.nodes().any(|(value, node)| match graph.as_map(value, ScalarOp::Sub) {
         Some([codes, _]) => {
-            let (codes, to) = (graph.viewed(codes), node.ty.element);
+            let codes = graph.viewed(codes);
+            let to = node.ty.element;
             let from = graph.as_map(codes, ScalarOp::Cast(to)).map(|[narrow]| graph[narrow].ty.element);
             from.is_some_and(|from| from.bits() <= 16 && is_code(from, to))
         }
@@ -71,7 +72,8 @@ impl Quantizer {
     ///
     /// If there is no such function.
     pub fn products(&self, function: usize) -> Result<Vec<Product>> {
-        let (choices, mut function) = (&self.choices[function], self.optimized.functions()[function].clone());
+        let choices = &self.choices[function];
+        let mut function = self.optimized.functions()[function].clone();
         let mut chosen: Vec<_> = choices
             .products
             .iter()
@@ -104,7 +106,8 @@ impl Quantizer {
         inputs: &[Tensor],
         options: &CompileOptions,
     ) -> Result<(Vec<LayerError>, Vec<f64>)> {
-        let (choices, function) = (&self.choices[function], &self.optimized.functions()[function]);
+        let choices = &self.choices[function];
+        let function = &self.optimized.functions()[function];
         let mut graph = function.graph.clone();
         let quantized: Vec<_> =
             graph.nodes().map(|(value, _)| value).filter(|&value| choices.is_quantized(value)).collect();
@@ -118,7 +121,8 @@ impl Quantizer {
         let errors = |graph| -> Result<Vec<f64>> {
             Ok(exact.iter().zip(evaluate(graph)?).map(|(exact, found)| relative_error(exact, &found)).collect())
         };
-        let (own, mut accumulated) = (errors(choices.apply_to_each(&graph)?)?, errors(choices.apply(&graph)?)?);
+        let own = errors(choices.apply_to_each(&graph)?)?;
+        let mut accumulated = errors(choices.apply(&graph)?)?;
         let outputs = accumulated.split_off(quantized.len());
         let layer = |((&value, own), accumulated)| LayerError {
             layers: names(&graph[value].origin),

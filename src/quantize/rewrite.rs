@@ -25,7 +25,8 @@ impl Choices {
 
     /// A graph with a result for each quantized layer: what it gives when all the layers before it are in float.
     pub fn apply_to_each(&self, graph: &Graph) -> Result<Graph> {
-        let (writer, results) = (Writer::new(self, graph), RefCell::new(Vec::new()));
+        let writer = Writer::new(self, graph);
+        let results = RefCell::new(Vec::new());
         let rule = |rewrite: &Rewrite| {
             let quantized = writer.node(rewrite)?;
             results.borrow_mut().extend(quantized.filter(|_| self.is_quantized(rewrite.value)));
@@ -74,7 +75,8 @@ impl<'a> Writer<'a> {
         rule: &dyn Fn(&Rewrite) -> Result<Option<Value>>,
         results: impl FnOnce(Vec<Value>) -> Vec<Value>,
     ) -> Result<Graph> {
-        let (b, graph) = (Builder::new(), self.graph);
+        let b = Builder::new();
+        let graph = self.graph;
         let parameters = graph.parameters.iter().map(|&parameter| b.parameter(graph[parameter].ty.clone()));
         let parameters = parameters.collect::<Result<Vec<_>>>()?;
         let outer = |rewrite: &Rewrite| if std::ptr::eq(rewrite.graph, graph) { rule(rewrite) } else { Ok(None) };
@@ -115,7 +117,8 @@ impl<'a> Writer<'a> {
     fn bytes_of(&self, rewrite: &Rewrite, old: Value) -> Result<Option<Bytes>> {
         let known = self.bytes.borrow().get(&old).copied();
         let (None, Some(&encoding)) = (known, self.choices.sites.get(&old)) else { return Ok(known) };
-        let (b, node) = (rewrite.builder, &self.graph[old]);
+        let b = rewrite.builder;
+        let node = &self.graph[old];
         let reader = b.set_origin(if node.op == Op::Parameter { b.origin() } else { node.origin.clone() });
         let float = rewrite.copy_of(old);
         let codes = match (&node.op, b.node(float)) {

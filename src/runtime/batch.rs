@@ -65,7 +65,8 @@ impl ExecutionEngine {
     ) -> Result<()> {
         let io = self.dag(function)?.io;
         let Feed { size, .. } = Feed::new(&io, bindings.name_of(input.0.into())?, samples)?;
-        let (count, name) = (samples.shape()[0], bindings.name_of(output.into())?);
+        let count = samples.shape()[0];
+        let name = bindings.name_of(output.into())?;
         let written = io.iter().find(|symbol| symbol.name == name && symbol.category != Category::Input);
         let written = written.ok_or_else(|| RuntimeError::UnknownPlaceholder(name.clone()))?;
         if labels.shape().first() != Some(&count) || written.shape.first() != Some(&(size as u64)) {

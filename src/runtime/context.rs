@@ -135,7 +135,8 @@ impl ExecutionContext {
 
     /// A context for one part of a network, with all but the tensors of this one.
     pub(super) fn for_part(&self) -> Self {
-        let (device_bindings, trace) = (self.device_bindings.clone(), self.trace.clone());
+        let device_bindings = self.device_bindings.clone();
+        let trace = self.trace.clone();
         Self { device_bindings, device: self.device, trace, ..Self::default() }
     }
 }

@@ -40,7 +40,8 @@ struct Loaded {
 impl ExecutionEngine {
     /// An engine with an empty module, and one device whose memory has no limit.
     pub fn new(backend: impl Backend + 'static) -> Self {
-        let (backend, device_count) = (Arc::new(backend), NonZeroUsize::MIN);
+        let backend = Arc::new(backend);
+        let device_count = NonZeroUsize::MIN;
         Self { backend, device_memory: u64::MAX, device_count, module: Module::new(), loaded: None }
     }
 
@@ -51,7 +52,8 @@ impl ExecutionEngine {
 
     /// Chooses another backend.
     pub fn set_backend(&mut self, backend: impl Backend + 'static) {
-        (self.backend, self.loaded) = (Arc::new(backend), None);
+        self.backend = Arc::new(backend);
+        self.loaded = None;
     }
 
     /// The bytes that each device has for functions.
@@ -61,7 +63,8 @@ impl ExecutionEngine {
 
     /// Limits the bytes that each device has for functions.
     pub fn set_device_memory(&mut self, bytes: u64) {
-        (self.device_memory, self.loaded) = (bytes, None);
+        self.device_memory = bytes;
+        self.loaded = None;
     }
 
     /// The number of devices.
@@ -71,7 +74,8 @@ impl ExecutionEngine {
 
     /// Chooses the number of devices.
     pub fn set_device_count(&mut self, count: NonZeroUsize) {
-        (self.device_count, self.loaded) = (count, None);
+        self.device_count = count;
+        self.loaded = None;
     }
 
     /// The module. Compiling leaves it as it is.
@@ -149,7 +153,8 @@ impl ExecutionEngine {
 
     /// The same, on a whole context.
     pub fn run_context(&self, function: Option<&str>, context: &mut ExecutionContext) -> Result<()> {
-        let (host, name) = (self.host()?, self.name(function)?);
+        let host = self.host()?;
+        let name = self.name(function)?;
         let completion = host.run(name, std::mem::take(context), 0).wait();
         *context = completion.context;
         completion.result

@@ -120,10 +120,12 @@ impl TraceEvent {
             EventKind::AsyncBegin(id) => json!({"ph": "b", "id": id}),
             EventKind::AsyncEnd(id) => json!({"ph": "e", "id": id}),
         };
-        (event["name"], event["cat"], event["args"]) =
-            (json!(self.name), json!(self.level.names()), json!(self.arguments));
-        (event["ts"], event["pid"], event["tid"]) =
-            (json!(microseconds(self.timestamp())), json!(0), json!(self.thread));
+        event["name"] = json!(self.name);
+        event["cat"] = json!(self.level.names());
+        event["args"] = json!(self.arguments);
+        event["ts"] = json!(microseconds(self.timestamp()));
+        event["pid"] = json!(0);
+        event["tid"] = json!(self.thread);
         event
     }
 }

@@ -213,7 +213,8 @@ impl Tensor {
 
     /// A function from row-major position to element.
     pub(crate) fn reader(&self) -> impl Fn(usize) -> Scalar + Copy + '_ {
-        let (element, bytes) = (self.element(), self.bytes());
+        let element = self.element();
+        let bytes = self.bytes();
         move |position| Scalar::read(element, bytes, position)
     }
 

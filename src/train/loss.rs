@@ -52,7 +52,8 @@ impl Loss {
 
 /// The loss of each row of logits, and its gradient.
 fn cross_entropy(b: &Builder, logits: Value, labels: Value) -> Result<(Value, Value)> {
-    let (shape, axis) = (b.shape(logits), b.rank(logits) - 1);
+    let shape = b.shape(logits);
+    let axis = b.rank(logits) - 1;
     let is_class = b.and(b.less_equal(0, labels)?, b.less(labels, shape[axis] as i64)?)?;
     let labels = b.unsqueeze(b.check(is_class, Status::IndexOutOfRange, labels)?, axis)?;
     let shifted = b.sub(logits, b.reduce_keeping(ReduceOp::Max, logits, &[axis])?)?;

@@ -67,7 +67,8 @@ impl Optimizer {
             }
             (Self::Adam { betas, epsilon }, &[first, second]) => {
                 let average = |old: Value, new: Value, beta: f64| b.add(b.mul(old, beta)?, b.mul(new, 1.0 - beta)?);
-                let (first, second) = (average(first, g, betas[0])?, average(second, b.mul(g, g)?, betas[1])?);
+                let first = average(first, g, betas[0])?;
+                let second = average(second, b.mul(g, g)?, betas[1])?;
                 let share = |beta: f64| b.sub(1, b.pow(beta, b.cast(step, ElementType::F64)?)?);
                 let unbiased = b.mul(second, like_gradient(b.div(1, share(betas[1])?)?)?)?;
                 let size = like_gradient(b.div(descent, share(betas[0])?)?)?;

@@ -60,7 +60,8 @@ impl State {
         };
         let learning_rate = add(module, "learning_rate", TensorType::new(ElementType::F32, []));
         let count = add(module, "step_count", TensorType::new(ElementType::I64, []));
-        let (mut tensors, mut initial) = (Vec::new(), vec![(count, Tensor::scalar(ElementType::I64, 0))]);
+        let mut tensors = Vec::new();
+        let mut initial = vec![(count, Tensor::scalar(ElementType::I64, 0))];
 
         let mut found = Vec::new();
         for (placeholder, info) in marked.iter().filter(|(_, info)| is_free(&info.name)) {
@@ -126,7 +127,9 @@ type Named = (Arc<str>, Tensor, bool);
 
 /// The named constants that training reads, in order of first use, and the names of the running statistics.
 fn named_constants(module: &Module) -> Result<(Vec<Named>, BTreeSet<Arc<str>>)> {
-    let (mut constants, mut positions, mut ambiguous): (Vec<Named>, _, _) = (Vec::new(), HashMap::new(), Vec::new());
+    let mut constants: Vec<Named> = Vec::new();
+    let mut positions = HashMap::new();
+    let mut ambiguous = Vec::new();
     let mut statistics = BTreeSet::new();
     for function in module.functions() {
         ensure!(!function.outputs().is_empty(), "the function {:?} has no output to take a loss of", function.name());

@@ -15,7 +15,8 @@ fn opened(graph: &Graph, state: &State, module: &Module) -> Result<(Graph, Vec<P
     let b = Builder::new();
     let given = graph.parameters.iter().map(|&parameter| b.parameter(graph[parameter].ty.clone()));
     let mut parameters = given.collect::<Result<Vec<_>>>()?;
-    let (mut added, mut replacements) = (Vec::new(), HashMap::new());
+    let mut added = Vec::new();
+    let mut replacements = HashMap::new();
     for Changing { weight, constant, .. } in &state.tensors {
         let Some(constant) = constant else { continue };
         let parameter = b.parameter(module.placeholder(weight.placeholder).ty.clone())?;
@@ -61,7 +62,8 @@ pub(super) fn step(
     options: &TrainOptions,
 ) -> Result<Step> {
     let (graph, promoted) = opened(&training_graph(function)?, state, module)?;
-    let (name, output) = (free_name(module, name), function.outputs()[0]);
+    let name = free_name(module, name);
+    let output = function.outputs()[0];
     let labels = options.loss.label_type(&module.placeholder(output).ty)?;
     let labels = labels.map(|ty| module.add_placeholder(&state.unique("labels"), ty));
     let mut f = module.function(&name);
@@ -99,7 +101,8 @@ pub(super) fn step(
             return Err(blocked(&weight.name, node));
         }
         f.set_layer(&format!("update {}", weight.name));
-        let (old, kept) = (f.widen(arguments[position])?, optimizer.as_deref().unwrap_or_default());
+        let old = f.widen(arguments[position])?;
+        let kept = optimizer.as_deref().unwrap_or_default();
         let Some(gradient) = gradients[position] else {
             let zeros = f.full(&f.ty(old), 0)?;
             writes.extend(weight.gradient.map(|output| (output, zeros)));

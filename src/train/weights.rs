@@ -18,7 +18,8 @@ const MASK_MAGNITUDE: f64 = 1e4;
 pub(super) fn survey(graph: &Graph, visit: &mut dyn FnMut(&Arc<str>, &Tensor, bool)) {
     let is_constant = graph.constant_nodes();
     // Whether each constant value is used as a weight, and whether directly by a product.
-    let (mut is_used, mut is_in_product) = (vec![false; graph.len()], vec![false; graph.len()]);
+    let mut is_used = vec![false; graph.len()];
+    let mut is_in_product = vec![false; graph.len()];
     let mut is_in_layer = vec![false; graph.len()];
     let is_layer = |value: Value| {
         is_product(graph, value) && source(graph, value).inputs.iter().any(|input| is_constant[input.index()])

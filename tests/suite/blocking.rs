@@ -23,7 +23,8 @@ fn assert_unchanged(module: &Module, inputs: &[Tensor], target: Target, what: &s
 
 #[test]
 fn bands_agree_with_whole_images() {
-    let (levels, mut banded) = (levels(), 0);
+    let levels = levels();
+    let mut banded = 0;
     for seed in 0..40 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let shape = [rng.usize(1..3), rng.usize(3..9), rng.usize(70..110), rng.usize(60..70)];

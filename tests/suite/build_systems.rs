@@ -48,7 +48,8 @@ fn bindings_take_any_names_and_return_a_status_as_an_error() {
         use model::{function_type as sum, function_type_2 as look_up};
 
         fn main() {
-            let (mut total, mut checked) = ([0.0], [0; 2]);
+            let mut total = [0.0];
+            let mut checked = [0; 2];
             sum::infer(&[1.0], &[0.0], &[1.0], &[1.0], &[0.0], &[0.0], &mut total, &mut sum::Workspace::new()).unwrap();
             assert_eq!((total, align_of::<sum::Workspace>()), ([44.0], 64));
             let mut workspace = look_up::Workspace::new();
@@ -89,7 +90,8 @@ fn cargo_compiles_the_model_again_only_when_it_changes() {
     let files =
         ["Cargo.toml", "build.rs", "src/lib.rs", "src/main.rs"].map(|file| format!("examples/build-script/{file}"));
     copy_example(&root, &files.each_ref().map(String::as_str));
-    let (manifest, folder) = (root.join(&files[0]), root.join("examples/build-script"));
+    let manifest = root.join(&files[0]);
+    let folder = root.join("examples/build-script");
     fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace("\"../..\"", &format!("{ROOT:?}"))).unwrap();
     fs::copy(Path::new(ROOT).join("Cargo.lock"), folder.join("Cargo.lock")).unwrap();
     assert_rebuilds_only_after_a_change(&root, || {

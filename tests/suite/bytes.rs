@@ -50,7 +50,8 @@ pub struct Problem {
 fn problem(seed: u64, shape: &[usize], layer: impl FnOnce(&FunctionBuilder, &mut Rng, Value) -> Outcome) -> Problem {
     let rng = &mut Rng::with_seed(seed);
     let element = pick(rng, &[U8, I8]);
-    let (inputs, is_known) = ([codes(rng, element, shape), codes(rng, element, &[])], rng.u8(..4) > 0);
+    let inputs = [codes(rng, element, shape), codes(rng, element, &[])];
+    let is_known = rng.u8(..4) > 0;
     let module = module(&inputs.clone().map(|input| input.ty().clone()), |f, x| {
         let zero = if is_known { f.constant(inputs[1].clone())? } else { x[1] };
         Ok(vec![layer(f, rng, centered(f, x[0], zero)?)?])
@@ -96,7 +97,8 @@ fn matrix_products_are_exact() {
 pub fn convolutions() -> impl Iterator<Item = Problem> {
     (0..90).map(|seed| {
         let rng = &mut Rng::with_seed(seed);
-        let (rank, groups) = (pick(rng, &[1, 2, 2]), pick(rng, &[1, 1, 1, 2, 19]));
+        let rank = pick(rng, &[1, 2, 2]);
+        let groups = pick(rng, &[1, 1, 1, 2, 19]);
         let [depth, columns] = if groups == 19 {
             [1, pick(rng, &[1, 1, 2])]
         } else {
@@ -183,7 +185,8 @@ fn a_quantized_residual_block_stores_only_bytes() {
     let rng = &mut Rng::with_seed(1);
     let input = codes(rng, U8, &[1, 6, 6, 8]);
     let module = module(&[input.ty().clone()], |f, x| {
-        let (scale, zero) = (f.scalar(F32, 0.25)?, f.scalar(U8, 100)?);
+        let scale = f.scalar(F32, 0.25)?;
+        let zero = f.scalar(U8, 100)?;
         let x = f.dequantize(f.move_axis(x[0], 3, 1)?, scale, zero)?;
         let scales =
             Tensor::from_fn(TensorType::new(F32, [8, 1, 1, 1]), |channel| 0.5f64.powi(9 + channel as i32 % 2).into());

@@ -181,7 +181,8 @@ fn an_image_takes_the_shape_of_the_input() {
 
 #[test]
 fn a_function_of_a_stream_is_chosen_by_name() {
-    let (desk, mut module) = (Desk::new(), Module::new());
+    let desk = Desk::new();
+    let mut module = Module::new();
     for (name, input, factor) in [("double", "a", 2.0), ("triple", "b", 3.0)] {
         let mut f = module.function(name);
         let x = f.input(input, floats(&[3])).unwrap();

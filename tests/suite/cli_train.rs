@@ -21,8 +21,8 @@ fn model(batch: Vec<u8>, normalized: bool) -> Vec<u8> {
         field(1, [inputs, field(2, output), field(4, op)].concat())
     };
     let initializer = |name: &str, shape: &[usize], value: f32| {
-        let (tensor, mut encoded) =
-            (Tensor::from_fn(TensorType::new(ElementType::F32, shape), |_| value.into()), vec![]);
+        let tensor = Tensor::from_fn(TensorType::new(ElementType::F32, shape), |_| value.into());
+        let mut encoded = vec![];
         tensor_file::write_pb(name, &tensor.unwrap(), &mut encoded).unwrap();
         field(5, encoded)
     };

@@ -138,7 +138,8 @@ fn attention_is_found([queries, keys, depth, features]: [usize; 4], rest: Rest) 
         mask.unwrap(),
     ];
     let module = module(&inputs.clone().map(|input| input.ty().clone()), |f, x| {
-        let (queries, keys) = (f.transpose(x[0], &[0, 2, 1, 3])?, f.transpose(x[1], &[0, 2, 3, 1])?);
+        let queries = f.transpose(x[0], &[0, 2, 1, 3])?;
+        let keys = f.transpose(x[1], &[0, 2, 3, 1])?;
         let scores = f.matmul(f.mul(queries, 0.7)?, f.div(keys, 1.5)?)?;
         rest(f, [scores, f.transpose(x[2], &[0, 2, 1, 3])?, x[3], x[4]])
     });

@@ -83,16 +83,20 @@ fn problems() -> Vec<Problem> {
 fn emulate(machine: Machine, goal: Goal, problems: &[Problem]) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
-    let (mut declarations, mut rows, mut objects) = (String::new(), String::new(), Vec::new());
+    let mut declarations = String::new();
+    let mut rows = String::new();
+    let mut objects = Vec::new();
     for (number, Problem { title, module, optimize, .. }) in problems.iter().enumerate() {
         let mut options = machine.options(goal);
         options.optimize = *optimize;
         let compiled = compile(module, &options).unwrap_or_else(|error| panic!("{goal:?}, {title}: {error}"));
-        let (name, bundle) = (format!("m{number}"), &compiled.image().functions[0].bundle);
+        let name = format!("m{number}");
+        let bundle = &compiled.image().functions[0].bundle;
         objects.push(write_object(&compiled, &name, folder));
         let sizes = bundle.io().iter().map(|symbol| symbol.size.to_string()).collect::<Vec<_>>().join(", ");
         let workspace = bundle.workspace_size.next_multiple_of(ALIGNMENT as u64);
-        let (inputs, io) = (bundle.inputs().len(), bundle.io().len());
+        let inputs = bundle.inputs().len();
+        let io = bundle.io().len();
         _ = writeln!(declarations, "extern __typeof__(*((struct model *)0)->run) {name}_run;");
         _ = writeln!(declarations, "extern const char {name}_weights[];\nconst size_t {name}_sizes[] = {{{sizes}}};");
         _ = writeln!(rows, "{{{title:?}, {name}_run, {name}_weights, {workspace}, {inputs}, {io}, {name}_sizes}},");
@@ -109,7 +113,8 @@ fn emulate(machine: Machine, goal: Goal, problems: &[Problem]) -> Vec<u8> {
 }
 
 fn assert_agrees_with_the_interpreter(machine: Machine) {
-    let (problems, mut failures) = (problems(), Vec::new());
+    let problems = problems();
+    let mut failures = Vec::new();
     for goal in [Goal::Speed, Goal::Size] {
         let outputs = emulate(machine, goal, &problems);
         let mut rest = &outputs[..];
@@ -152,7 +157,8 @@ fn inner_loops(machine: Machine, goal: Goal, module: &Module) -> Vec<Vec<String>
     options.winograd = false;
     let object = write_object(&compile(module, &options).unwrap(), "m", folder.path());
     let listing = output(machine.tool("objdump", folder.path()).args(["-d", "--no-show-raw-insn", &object]));
-    let (listing, mut loops) = (String::from_utf8(listing).unwrap(), Vec::new());
+    let listing = String::from_utf8(listing).unwrap();
+    let mut loops = Vec::new();
     let address = |text: &str| u64::from_str_radix(text.trim(), 16).ok();
     for tile in listing.split("\n\n").filter(|text| text.lines().next().is_some_and(|name| name.contains("_tile_"))) {
         let lines = tile.lines().filter_map(|line| line.split_once(":\t"));
@@ -241,7 +247,8 @@ fn arm_dot_product_tiles_do_not_spill() {
 #[test]
 #[ignore = "needs gcc-aarch64-linux-gnu and qemu-user"]
 fn the_header_asks_linux_for_the_dot_product() {
-    let (folder, module) = (tempfile::tempdir().unwrap(), module(&[floats(&[4])], |_, x| Ok(x.to_vec())));
+    let folder = tempfile::tempdir().unwrap();
+    let module = module(&[floats(&[4])], |_, x| Ok(x.to_vec()));
     let header = compile(&module, &ARM_DOTPROD.options(Goal::Speed)).unwrap().header("m", Weights::File).unwrap();
     fs::write(folder.path().join("main.c"), header + "int main(void) { return m_supported(); }\n").unwrap();
     output(ARM.tool("gcc", folder.path()).args(["-std=c99", "-Wall", "-Wextra", "-Werror", "-static", "main.c"]));

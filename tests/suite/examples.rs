@@ -63,7 +63,8 @@ fn a_c_program_trains_the_classifier() {
         let numbers: Vec<f64> = report.split(' ').filter_map(|word| word.parse().ok()).collect();
         numbers.chunks(2).map(|counts| counts[0] / counts[1]).collect()
     };
-    let (tuned, learned) = (accuracies(&[]), accuracies(&["--random", "1"]));
+    let tuned = accuracies(&[]);
+    let learned = accuracies(&["--random", "1"]);
     assert!(matches!(tuned[..], [0.97..=1.0, 0.97..=1.0]), "{tuned:?}");
     assert!(matches!(learned[..], [0.0..0.3, 0.97..=1.0]), "{learned:?}");
 }

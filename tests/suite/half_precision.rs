@@ -83,7 +83,8 @@ fn regions_still_tell_narrow_floats_from_wide_ones() {
     let mut module = Module::new();
     let mut f = module.function("main");
     let x = f.input("x", TensorType::new(F16, [2])).unwrap();
-    let (wide, proceed) = (f.cast(x, F32).unwrap(), f.less(f.scalar(I64, 0).unwrap(), 1).unwrap());
+    let wide = f.cast(x, F32).unwrap();
+    let proceed = f.less(f.scalar(I64, 0).unwrap(), 1).unwrap();
     assert!(f.branch::<GraphError>(proceed, || Ok(vec![x]), || Ok(vec![wide])).is_err());
     let pass = Iteration { proceed, carried: vec![wide], stacked: Vec::new() };
     assert!(f.repeat::<GraphError>(2, proceed, &[x], |_, _| Ok(pass)).is_err());

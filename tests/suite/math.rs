@@ -78,7 +78,8 @@ fn argument_pairs(element: ElementType) -> [Tensor; 2] {
     let special = special_values();
     let mut pairs: Vec<_> = special.iter().flat_map(|&x| special.iter().map(move |&y| (x, y))).collect();
     for _ in 0..SAMPLES / 2 {
-        let (any, modest) = (any_bits(element, &mut rng), rng.f64() * 2.0);
+        let any = any_bits(element, &mut rng);
+        let modest = rng.f64() * 2.0;
         let logarithm = (rng.f64() * 2.0 - 1.0) * if element == F32 { 105.0 } else { 750.0 };
         pairs.extend([(any, any_bits(element, &mut rng)), (-10.0 * modest, rng.i32(-30..30).into())]);
         pairs.extend([any.abs(), modest].map(|base| (base, logarithm / base.ln())));

@@ -38,7 +38,8 @@ fn assert_follows(backend: impl Backend + 'static, model: &str, options: &TrainO
     let mut recorded = BTreeMap::from_iter(tensor_file::read_archive(format!("{ROOT}/{path}.npz")).unwrap());
     let [x, labels, losses] = ["x", "labels", "losses"].map(|name| recorded.remove(name).unwrap());
 
-    let (mut bindings, mut counter) = (engine.bindings().unwrap(), 0);
+    let mut bindings = engine.bindings().unwrap();
+    let mut counter = 0;
     bindings.insert("learning_rate", Tensor::scalar(ElementType::F32, rate)).unwrap();
     for (step, loss) in losses.scalars().enumerate() {
         engine.run_batch(Some("step"), &mut bindings, 1, &mut counter, &[("x", &x), ("labels", &labels)]).unwrap();
@@ -97,10 +98,13 @@ fn the_classifier_learns_the_digits_from_random_weights() {
     let file = std::fs::read(format!("{ROOT}/examples/digits/digits.bin")).unwrap();
     let records: Vec<_> = file.chunks(IMAGE_PIXELS + 1).collect();
     let (seen, held_out) = records.split_at(records.len() - HELD_OUT);
-    let ((images, labels), held_out) = (digits(seen), digits(held_out));
+    let (images, labels) = digits(seen);
+    let held_out = digits(held_out);
 
     let accuracy = |bindings: &mut _| {
-        let (input, output, mut right) = (("image", &held_out.0), ("scores", &held_out.1), 0);
+        let input = ("image", &held_out.0);
+        let output = ("scores", &held_out.1);
+        let mut right = 0;
         let count = |Sample { output, label, .. }| {
             let scores = output.as_slice::<f32>().unwrap();
             let best = (0..scores.len()).max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap();
@@ -112,7 +116,9 @@ fn the_classifier_learns_the_digits_from_random_weights() {
     };
 
     for seed in 0..3 {
-        let (mut bindings, mut rng, mut counter) = (engine.bindings().unwrap(), fastrand::Rng::with_seed(seed), 0);
+        let mut bindings = engine.bindings().unwrap();
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut counter = 0;
         for weight in &engine.training().unwrap().weights {
             let random = Tensor::from_fn(weight.ty.clone(), |_| (0.2 * rng.f32() - 0.1).into());
             bindings.insert(weight.placeholder, random.unwrap()).unwrap();

@@ -45,7 +45,8 @@ pub fn quantizer(module: &Module, profile: &Profile, options: &QuantizeOptions) 
 
 #[test]
 fn no_floats_are_stored_between_layers() {
-    let (float, profile) = (resnet(1), calibrate(&resnet(16), noise(&[16, 4, 8, 8], 0)));
+    let float = resnet(1);
+    let profile = calibrate(&resnet(16), noise(&[16, 4, 8, 8], 0));
     let quantized = quantizer(&float, &profile, &QuantizeOptions::default()).module().unwrap();
     assert!(is_quantized(&quantized.functions()[0]) && !is_quantized(&float.functions()[0]));
     let obstacles: Vec<_> = products(&quantized.functions()[0]).unwrap().iter().map(|p| p.obstacle).collect();
@@ -67,8 +68,10 @@ fn no_floats_are_stored_between_layers() {
 
 #[test]
 fn large_weights_are_quantized_alike_in_either_stored_order() {
-    let (depth, width) = (2048, 1000);
-    let (weights, input) = (noise(&[width, depth], 1), noise(&[1, depth], 0));
+    let depth = 2048;
+    let width = 1000;
+    let weights = noise(&[width, depth], 1);
+    let input = noise(&[1, depth], 0);
     let values = weights.as_slice::<f32>().unwrap();
     let transposed =
         Tensor::from_fn(floats(&[depth, width]), |i| f64::from(values[i % width * depth + i / width]).into());
@@ -86,13 +89,15 @@ fn large_weights_are_quantized_alike_in_either_stored_order() {
 
 #[test]
 fn every_scheme_and_range_stays_close_to_float() {
-    let (float, profile) = (resnet(2), calibrate(&resnet(16), noise(&[16, 4, 8, 8], 0)));
+    let float = resnet(2);
+    let profile = calibrate(&resnet(16), noise(&[16, 4, 8, 8], 0));
     let input = [noise(&[2, 4, 8, 8], 0)];
     let expected = castnet::interpret(&float.functions()[0], &input).unwrap();
     let schemes = [Scheme::Asymmetric, Scheme::Symmetric, Scheme::PowerOfTwo];
     for (scheme, ranges) in schemes.into_iter().zip([Ranges::Kl, Ranges::Percentile(99.99), Ranges::MinMax]) {
         let mut options = QuantizeOptions::default();
-        (options.scheme, options.ranges) = (scheme, ranges);
+        options.scheme = scheme;
+        options.ranges = ranges;
         let found = run(&jit(&quantizer(&float, &profile, &options).module().unwrap(), &host()), &input, None).unwrap();
         assert_eq!(mismatch(&found[0], &expected[0], 0.05), None, "{options:?}");
         assert!(mismatch(&found[0], &expected[0], 1e-5).is_some());
@@ -114,7 +119,8 @@ fn the_worst_layer_comes_first_and_can_stay_in_float() {
         Ok(vec![f.matmul(z, f.constant(noise(&[16, 2], 3))?)?])
     });
     let input = noise(&[4, 16], 4);
-    let (profile, mut options) = (calibrate(&float, input.clone()), QuantizeOptions::default());
+    let profile = calibrate(&float, input.clone());
+    let mut options = QuantizeOptions::default();
     let errors = |options: &_| quantizer(&float, &profile, options).errors(0, std::slice::from_ref(&input), &host());
     let (layers, outputs) = errors(&options).unwrap();
     assert_eq!(layers.iter().map(|layer| layer.layers.concat()).collect::<Vec<_>>(), ["coarse", "fine"]);

@@ -55,7 +55,8 @@ fn assert_casts(input: Tensor, to: ElementType, expected: &[f64]) {
 #[test]
 fn every_code_of_a_float_has_its_value() {
     for &(element, fraction_bits, least, greatest) in FLOATS {
-        let (numbers, sign) = (ladder(fraction_bits, least, greatest), 1 << (element.bits() - 1));
+        let numbers = ladder(fraction_bits, least, greatest);
+        let sign = 1 << (element.bits() - 1);
         let value = |code: usize| {
             let magnitude = match (element, code) {
                 (F8E4M3FNUZ | F8E5M2FNUZ, 0x80) => f64::NAN,

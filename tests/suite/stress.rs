@@ -115,11 +115,13 @@ struct Request {
 impl Request {
     fn send(host: &HostManager, x: i32, rng: &mut Rng) -> Self {
         let network = if rng.u8(..8) == 0 { rng.i32(PERMANENT..NETWORKS) } else { rng.i32(0..PERMANENT) };
-        let (x, mut context) = ((rng.u8(..100) > 0).then_some(x), ExecutionContext::default());
+        let x = (rng.u8(..100) > 0).then_some(x);
+        let mut context = ExecutionContext::default();
         if let Some(x) = x {
             context.bindings_mut().insert("x", Tensor::vector(&[x])).unwrap();
         }
-        let (name, priority) = (network.to_string(), rng.u64(..4));
+        let name = network.to_string();
+        let priority = rng.u64(..4);
         if rng.bool() {
             let ticket = host.run(&name, context, priority);
             return Self { id: ticket.id(), network, x, wait: Box::new(|| ticket.wait()) };
@@ -130,7 +132,8 @@ impl Request {
     }
 
     fn check(self, tally: &Tally) -> RunId {
-        let (Completion { id, result, context, .. }, k) = ((self.wait)(), self.network);
+        let Completion { id, result, context, .. } = (self.wait)();
+        let k = self.network;
         assert_eq!(id, self.id);
         assert_eq!(context.bindings().get("x"), self.x.map(|x| Tensor::vector(&[x])).as_ref());
         let outcome = match (result, self.x) {
@@ -151,7 +154,8 @@ impl Request {
 
 /// Sends one thread's share of the requests in bursts, and returns the id of each completion.
 fn client(host: &HostManager, number: u32, tally: &Tally) -> Vec<RunId> {
-    let (mut rng, mut ids) = (Rng::with_seed(number.into()), Vec::new());
+    let mut rng = Rng::with_seed(number.into());
+    let mut ids = Vec::new();
     let mut inputs = (number as i32..REQUESTS as i32).step_by(THREADS as usize);
     while inputs.len() > 0 {
         let burst: Vec<_> = inputs.by_ref().take(rng.usize(1..=16)).map(|x| Request::send(host, x, &mut rng)).collect();
@@ -168,10 +172,12 @@ fn every_request_completes_once_with_the_right_answer() {
     let device = || CpuDevice::new(1 << 20).unwrap();
     let flaky = Arc::new(Flaky { device: device(), runs: 0.into(), faults: 0.into() });
     let mut limits = Limits::default();
-    (limits.active, limits.waiting) = (NonZeroUsize::new(8).unwrap(), WAITING);
+    limits.active = NonZeroUsize::new(8).unwrap();
+    limits.waiting = WAITING;
     let backend = Arc::new(CpuBackend::host().unwrap());
     let host = &HostManager::new(backend, vec![Arc::new(device()), flaky.clone(), Arc::new(device())], limits);
-    let (empty, tally) = (host.counters().device_memory, &Tally::default());
+    let empty = host.counters().device_memory;
+    let tally = &Tally::default();
     (0..NETWORKS).for_each(|k| add(host, k).unwrap());
     assert!(host.counters().device_memory.iter().all(|memory| memory.available < memory.maximum));
     assert_eq!(host.dag("1").unwrap().parts.len(), 2);

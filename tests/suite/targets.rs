@@ -53,7 +53,8 @@ fn sample(ty: TensorType) -> Tensor {
 
 /// Large enough to fill every register and to be shared among threads, in floats and in bytes.
 fn convolutions() -> Module {
-    let (image, filter) = ([1, 32, 12, 12], [32, 32, 3, 3]);
+    let image = [1, 32, 12, 12];
+    let filter = [32, 32, 3, 3];
     module(&[floats(&image), TensorType::new(I8, image)], |f, x| {
         let float = f.conv(x[0], f.constant(noise(&filter, 2))?, &PADDED, 1)?;
         let codes = f.constant(sample(TensorType::new(I8, filter)))?;
@@ -87,7 +88,8 @@ fn exercise(targets: impl IntoIterator<Item = Target>, cc: &[&str], launch: impl
     for target in targets {
         let folder = tempdir().unwrap();
         let write = |name: String, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
-        let (mut headers, mut list) = (String::new(), "#define MODELS(X)".to_owned());
+        let mut headers = String::new();
+        let mut list = "#define MODELS(X)".to_owned();
         for Case { name, module, inputs, .. } in &cases {
             let compiled = compile(module, target.clone());
             write(format!("{name}.a"), &archive(&compiled, name));

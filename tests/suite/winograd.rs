@@ -37,7 +37,8 @@ fn patches_agree_with_the_plain_sum_at_every_border() {
         ([1, 64, 2, 17], 64, [[1, 1], [1, 1]]),
         ([1, 16, 9, 261], 32, [[1, 1], [1, 1]]),
     ] {
-        let (module, inputs) = (layer(shape, filters, padding), [noise(&shape, 0)]);
+        let module = layer(shape, filters, padding);
+        let inputs = [noise(&shape, 0)];
         let expected = interpret(&module.functions()[0], &inputs).unwrap();
         for options in levels().into_iter().map(CompileOptions::new) {
             let model = jit(&module, &options);

@@ -109,7 +109,8 @@ impl Graph {
     fn shapes(&self, inputs: &[DeclaredTensor], given: &Buffers) -> Result<Shapes> {
         let mut shapes = Shapes::new();
         for (name, buffer) in given {
-            let (input, ty) = (input(inputs, name)?, &buffer.ty);
+            let input = input(inputs, name)?;
+            let ty = &buffer.ty;
             let padded = self.sequence.as_ref().map_or_else(|| Some(ty.clone()), |sequence| sequence.padded(input, ty));
             let padded = padded.ok_or_else(|| error!(MISMATCHING_SHAPE, "{name:?} is {ty}, which is too long"))?;
             check_type(input, &padded)?;

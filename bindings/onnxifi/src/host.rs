@@ -27,7 +27,8 @@ fn start() -> Result<HostManager> {
     let backend = CpuBackend::new(options).with_pool(Arc::new(pool));
     let mut limits = Limits::default();
     // A device's own queue knows no priorities. And a run that has been promised cannot be refused later.
-    (limits.active, limits.waiting) = (NonZeroUsize::MIN, usize::MAX);
+    limits.active = NonZeroUsize::MIN;
+    limits.waiting = usize::MAX;
     Ok(HostManager::new(Arc::new(backend), vec![Arc::new(CpuDevice::new(memory())?)], limits))
 }
 

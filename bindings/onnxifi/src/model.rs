@@ -95,7 +95,8 @@ impl Model {
 
     fn import(&self, shapes: Shapes) -> Result<Module> {
         let mut options = ImportOptions::default();
-        (options.shapes, options.constants) = (shapes, self.constants.clone());
+        options.shapes = shapes;
+        options.constants = self.constants.clone();
         let module = self.file.import(&options)?;
         for (declared, &output) in self.file.outputs().iter().zip(module.functions()[0].outputs()) {
             let output = module.placeholder(output);

@@ -75,7 +75,9 @@ pub unsafe fn check_backend(list: *const u64) -> Result<()> {
 ///
 /// `list` is null or is a property list, whose pointers are as castnet's header says while the result lives.
 pub unsafe fn read_graph(list: *const u64) -> Result<GraphProperties> {
-    let (mut properties, mut length, mut dimension) = (GraphProperties::default(), None, None);
+    let mut properties = GraphProperties::default();
+    let mut length = None;
+    let mut dimension = None;
     // SAFETY: the caller vouches for the list.
     for (id, value) in unsafe { pairs(list, |id| id.is_power_of_two() && id & ALL != 0) }? {
         let invalid = || error!(INVALID_PROPERTY, "the property {id:#x} cannot be {value}");

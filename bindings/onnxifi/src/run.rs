@@ -77,7 +77,8 @@ impl Run {
             Err(error) => return Err((error.clone(), self.fail(&error))),
         };
         context.set_trace((self.in_flight.0.tracing != Tracing::Off).then(|| TraceContext::new(TraceLevel::ALL)));
-        let (host, name) = (self.io.network.host.clone(), self.io.network.name.clone());
+        let host = self.io.network.host.clone();
+        let name = self.io.network.name.clone();
         host.run_then(&name, context, self.priority, move |completion| self.complete(completion));
         Ok(())
     }

@@ -62,7 +62,8 @@ impl Slot {
 
     /// A new array, of zeros.
     pub fn allocate<'py>(&self, py: Python<'py>) -> PyResult<Fresh<'py>> {
-        let (rank, shape) = (self.shape.len() as i32, self.shape.as_ptr().cast::<npy_intp>().cast_mut());
+        let rank = self.shape.len() as i32;
+        let shape = self.shape.as_ptr().cast::<npy_intp>().cast_mut();
         // SAFETY: NumPy only reads the shape, takes over the reference to the type, and returns an array or null.
         let array = unsafe {
             let array = PY_ARRAY_API.PyArray_Zeros(py, rank, shape, self.dtype.bind(py).clone().into_dtype_ptr(), 0);

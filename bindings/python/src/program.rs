@@ -147,7 +147,8 @@ impl Function {
         feeds: &Bound<'py, PyDict>,
         new_session: impl FnOnce() -> Result<Session, stub::RunError> + Send,
     ) -> PyResult<Option<Vec<Array<'py>>>> {
-        let (py, mut given) = (feeds.py(), Vec::new());
+        let py = feeds.py();
+        let mut given = Vec::new();
         for (category, slot) in self.slots.iter().filter(|(category, _)| *category != Category::Output) {
             // A subclass, such as a masked array, may mean something else by its memory.
             let array = feeds.get_item(&slot.name)?.and_then(|value| value.cast_into_exact().ok());

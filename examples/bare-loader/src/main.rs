@@ -55,7 +55,8 @@ impl<E: fmt::Display> From<E> for Reported {
 }
 
 fn classify(code: &mut [u8], workspace: &mut [MaybeUninit<u8>]) -> Result<usize, Reported> {
-    let (mut image, mut scores) = (PIXELS.map(f32::from), [0.0f32; 10]);
+    let mut image = PIXELS.map(f32::from);
+    let mut scores = [0.0f32; 10];
 
     // A real program does not know at compile time what its flash holds.
     let stream = Stream::parse(black_box(&FLASH.0))?;
@@ -76,7 +77,8 @@ fn classify(code: &mut [u8], workspace: &mut [MaybeUninit<u8>]) -> Result<usize,
 
 #[unsafe(no_mangle)]
 extern "C" fn main() -> i32 {
-    let (code, workspace) = (&raw mut CODE, &raw mut WORKSPACE);
+    let code = &raw mut CODE;
+    let workspace = &raw mut WORKSPACE;
     // SAFETY: `main` runs once, and nothing else names these statics.
     let (code, workspace) = unsafe { (&mut (*code).0, &mut (*workspace).0) };
     let Ok(digit) = classify(code, workspace) else { return 1 };

@@ -45,7 +45,8 @@ impl<'a> Input<'a> {
 
     /// The buffer's address, if it suits `symbol`.
     pub(super) fn address_for(&self, symbol: &Symbol) -> Result<*mut u8, RunError> {
-        let (element, size) = (self.element, self.bytes.len() as u64);
+        let element = self.element;
+        let size = self.bytes.len() as u64;
         let is_read = symbol.category != Category::Output;
         let mismatch = if element != symbol.element {
             Mismatch::Type { expected: symbol.element, given: element }

@@ -39,7 +39,8 @@ impl ImageParts {
 }
 
 fn target(Processor { architecture, convention, features }: Processor, triple: &str) -> Vec<u8> {
-    let (architecture, convention) = (architecture as u8, convention as u8);
+    let architecture = architecture as u8;
+    let convention = convention as u8;
     encode(record::Target { architecture, convention, features: features.bits(), triple })
 }
 

@@ -17,8 +17,12 @@ pub fn changed<T>(mut value: T, change: impl FnOnce(&mut T)) -> T {
 
 pub fn function(name: &str, entry: u64, symbols: Vec<Symbol>) -> Function {
     let mut bundle = RuntimeBundle::default();
-    (bundle.weights_size, bundle.workspace_size, bundle.thread_workspace_size) = (4, 64, 128);
-    (bundle.peak_live_size, bundle.stack_size, bundle.symbols) = (8, 48, symbols);
+    bundle.weights_size = 4;
+    bundle.workspace_size = 64;
+    bundle.thread_workspace_size = 128;
+    bundle.peak_live_size = 8;
+    bundle.stack_size = 48;
+    bundle.symbols = symbols;
     Function::new(name, entry, bundle)
 }
 
@@ -34,11 +38,14 @@ pub fn sample() -> ImageParts {
         symbol("é", Category::Activation, ElementType::F16, &[], 62),
     ];
     let mut main = function("main", 0, symbols);
-    (main.traced_entry, main.kernels) = (Some(4), vec![KernelInfo::new("add", vec!["a".into(), "b".into()], 7)]);
+    main.traced_entry = Some(4);
+    main.kernels = vec![KernelInfo::new("add", vec!["a".into(), "b".into()], 7)];
     let processor =
         Processor { architecture: Architecture::Aarch64, convention: Convention::Standard, features: Features::NONE };
     let mut image = ImageParts::new("aarch64-unknown-none", processor);
-    (image.functions, image.code, image.weights) = (vec![main], vec![1, 2, 3, 4, 5, 6, 7, 8], vec![9, 10, 11, 12]);
+    image.functions = vec![main];
+    image.code = vec![1, 2, 3, 4, 5, 6, 7, 8];
+    image.weights = vec![9, 10, 11, 12];
     image
 }
 
@@ -64,7 +71,8 @@ pub fn frame(version: u32, blocks: &[Block]) -> Vec<u8> {
     let seal = |fields: Vec<u8>| [&fields[..], &crc32fast::hash(&fields).to_le_bytes()].concat();
     let mut bytes = seal([&b"\x89CNB\r\n\x1a\n"[..], &version.to_le_bytes()].concat());
     for (index, Block { kind, flags, payload }) in (0u32..).zip(blocks) {
-        let (length, checksum) = ((payload.len() as u64).to_le_bytes(), crc32fast::hash(payload).to_le_bytes());
+        let length = (payload.len() as u64).to_le_bytes();
+        let checksum = crc32fast::hash(payload).to_le_bytes();
         let fields = [&kind.to_le_bytes()[..], &flags.to_le_bytes(), &index.to_le_bytes(), &length, &checksum];
         bytes.extend(seal(fields.concat()));
         bytes.resize(bytes.len().next_multiple_of(64), 0);
@@ -74,7 +82,8 @@ pub fn frame(version: u32, blocks: &[Block]) -> Vec<u8> {
 }
 
 pub fn unframe(bytes: &[u8]) -> Vec<Block> {
-    let (mut blocks, mut offset) = (Vec::new(), 16);
+    let mut blocks = Vec::new();
+    let mut offset = 16;
     while offset < bytes.len() {
         let header = &bytes[offset..];
         let start = (offset + 24).next_multiple_of(64);

@@ -120,7 +120,8 @@ fn a_block_lost_whole_is_called_damage() {
 #[test]
 fn changed_records_with_good_checksums_never_panic() {
     let blocks = unframe(&stream(&sample()));
-    let (mut accepted, mut refused) = (0, 0);
+    let mut accepted = 0;
+    let mut refused = 0;
     for (index, block) in blocks.iter().enumerate() {
         for (at, value) in (0..block.payload.len()).flat_map(|at| [0, 1, 3, 0x7f, 0xff].map(|value| (at, value))) {
             let mut blocks = blocks.clone();
@@ -141,7 +142,8 @@ fn changed_records_with_good_checksums_never_panic() {
 #[test]
 fn required_blocks_come_exactly_once() {
     for index in 0..4 {
-        let (mut fewer, mut more) = (golden(&[]), golden(&[]));
+        let mut fewer = golden(&[]);
+        let mut more = golden(&[]);
         more.insert(index, fewer.remove(index));
         assert!(matches!(read(&fewer), Err(StreamError::Malformed(_))));
         assert!(matches!(read(&more), Err(StreamError::Malformed(_))));

@@ -59,7 +59,8 @@ fn workers_wake_and_start_on_their_own_shares() {
     let pool = ThreadPool::new(3).unwrap();
     for pause in [0, 20, 0, 20] {
         thread::sleep(Duration::from_millis(pause));
-        let (everyone, starts) = (Barrier::new(3), Mutex::new([None; 3]));
+        let everyone = Barrier::new(3);
+        let starts = Mutex::new([None; 3]);
         parallel_for(&pool, 300, |thread, items| {
             let is_first = *starts.lock().unwrap()[thread].get_or_insert(items.start) == items.start;
             if is_first {
@@ -72,7 +73,8 @@ fn workers_wake_and_start_on_their_own_shares() {
 
 #[test]
 fn the_items_of_a_stalled_thread_are_taken_over() {
-    let (pool, done) = (ThreadPool::new(2).unwrap(), AtomicUsize::new(0));
+    let pool = ThreadPool::new(2).unwrap();
+    let done = AtomicUsize::new(0);
     parallel_for(&pool, 100, |thread, items| {
         done.fetch_add(items.len(), SeqCst);
         assert!(items.len() < 50);
@@ -85,7 +87,8 @@ fn the_items_of_a_stalled_thread_are_taken_over() {
 
 #[test]
 fn a_count_may_exceed_32_bits() {
-    let (count, ranges) = ((1 << 33) + 5, Mutex::new(Vec::new()));
+    let count = (1 << 33) + 5;
+    let ranges = Mutex::new(Vec::new());
     parallel_for(&ThreadPool::new(3).unwrap(), count, |_, items| ranges.lock().unwrap().push(items));
     let mut ranges = ranges.into_inner().unwrap();
     ranges.sort_by_key(|items| items.start);

@@ -97,7 +97,8 @@ fn image() -> ImageParts {
     let mut image = changed(sample(), |image| image.processor = Processor::host().unwrap());
     let one = changed(function("one", entry, symbols(&[1])), |one| one.traced_entry = Some(0));
     image.functions = vec![one, function("two", entry, symbols(&[2]))];
-    (image.code, image.weights) = ([trampoline, ACCUMULATE.concat()].concat(), 100i32.to_le_bytes().into());
+    image.code = [trampoline, ACCUMULATE.concat()].concat();
+    image.weights = 100i32.to_le_bytes().into();
     image
 }
 
@@ -107,13 +108,15 @@ fn session(model: &Model) -> Session {
 
 /// Runs from a sum of 10, and gives the new sum and `y`.
 fn accumulate(session: &mut Session, x: i32) -> Result<[i32; 2], RunError> {
-    let (mut sum, mut y) = ([10], [0]);
+    let mut sum = [10];
+    let mut y = [0];
     session.run(&[Input::from(&[x][..])], &mut [Output::from(&mut sum[..]), Output::from(&mut y[..])])?;
     Ok([sum[0], y[0]])
 }
 
 fn trace(session: &mut Session, x: &[i32], on_event: impl FnMut(usize, bool)) -> Result<i32, RunError> {
-    let (mut sum, mut y) = ([0], [-1]);
+    let mut sum = [0];
+    let mut y = [-1];
     session.run_traced(&[x.into()], &mut [Output::from(&mut sum[..]), Output::from(&mut y[..])], on_event)?;
     Ok(y[0])
 }

@@ -92,7 +92,8 @@ impl ImageFlags {
         let mean = for_each("--mean", &self.mean, usual_mean)?;
         let std = for_each("--std", &self.std, 1.0)?;
 
-        let (height, width) = (image.height() as usize, image.width() as usize);
+        let height = image.height() as usize;
+        let width = image.width() as usize;
         let shape = if channels_last { [1, height, width, channels] } else { [1, channels, height, width] };
         let levels = match is_deep {
             true => image.to_rgba16().into_raw(),
@@ -154,7 +155,8 @@ fn fitted(mut image: DynamicImage, size: [Option<usize>; 2], resize: Resize) -> 
         image = resized(&image, sides(&image).map(|side| side * wanted / shorter))?;
     }
     let [rows, columns] = sides(&image);
-    let (height, width) = (size[0].unwrap_or(rows), size[1].unwrap_or(columns));
+    let height = size[0].unwrap_or(rows);
+    let width = size[1].unwrap_or(columns);
     let (kept_rows, kept_columns) = match resize {
         Resize::Crop => (columns.saturating_mul(height) / width.max(1), rows.saturating_mul(width) / height.max(1)),
         Resize::Stretch => (rows, columns),
@@ -166,7 +168,8 @@ fn fitted(mut image: DynamicImage, size: [Option<usize>; 2], resize: Resize) -> 
             (height, width)
         }
     };
-    let (kept_rows, kept_columns) = (kept_rows.max(1).min(rows), kept_columns.max(1).min(columns));
+    let kept_rows = kept_rows.max(1).min(rows);
+    let kept_columns = kept_columns.max(1).min(columns);
     let [x, y] = [columns - kept_columns, rows - kept_rows].map(|excess| (excess / 2) as u32);
     resized(&image.crop_imm(x, y, kept_columns as u32, kept_rows as u32), [height, width])
 }

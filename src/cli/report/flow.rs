@@ -8,8 +8,10 @@ use castnet::stub::{Category, Function};
 /// The nodes are the kernels, and then the tensors of `io`. Each edge leads to a node from one whose result it reads.
 /// Weights, and what a loop carries back to its start, are left out.
 pub fn edges(function: &Function, schedule: &Schedule) -> BTreeSet<[usize; 2]> {
-    let (io, kernels) = (function.bundle.io(), function.kernels.len());
-    let (mut edges, mut writers) = (BTreeSet::new(), HashMap::<usize, Vec<usize>>::new());
+    let io = function.bundle.io();
+    let kernels = function.kernels.len();
+    let mut edges = BTreeSet::new();
+    let mut writers = HashMap::<usize, Vec<usize>>::new();
     let is = |tensor: usize, excluded: Category| io.get(tensor).is_some_and(|symbol| symbol.category != excluded);
     for (kernel, (written, read)) in schedule.accesses.iter().enumerate() {
         for &tensor in read {

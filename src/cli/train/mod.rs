@@ -133,7 +133,8 @@ struct Trainer<'a> {
 impl Trainer<'_> {
     /// Trains on the samples in `order`, and returns their mean loss.
     fn epoch(&mut self, epoch: u32, order: &[usize], progress: &Progress) -> Result<f64> {
-        let (mut total, mut seen) = (0.0, 0);
+        let mut total = 0.0;
+        let mut seen = 0;
         for (step, (plan, rows)) in (1..).zip(self.schedule.batches(order)) {
             let is_first = (epoch, step) == (1, 1);
             let loss = self.step(plan, rows).map_err(|error| match error.downcast_ref() {
@@ -167,7 +168,8 @@ impl Trainer<'_> {
     fn weights(&self) -> Result<Named> {
         let mut weights = Named::new();
         for weight in &self.schedule.full.training.weights {
-            let (name, state) = (&weight.name, self.schedule.full.bound(&self.context, weight.placeholder)?);
+            let name = &weight.name;
+            let state = self.schedule.full.bound(&self.context, weight.placeholder)?;
             let tensor = state.converted(weight.ty.element)?;
             let is_finite = tensor.scalars().all(|x| x.to_f64().is_finite());
             ensure!(is_finite, "{name:?} is not finite after the last step: {}", self.advice());

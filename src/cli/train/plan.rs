@@ -71,7 +71,8 @@ impl<'a> Planner<'a> {
 
     /// Compiles the steps, and fits the labels to them.
     pub fn schedule(&self, samples: &mut Samples) -> Result<Schedule> {
-        let (count, size) = (samples.count(), self.size_for(samples));
+        let count = samples.count();
+        let size = self.size_for(samples);
         let set = samples.path.display();
         ensure!(count >= size, "{set} has {}, but the model takes {size} at once", counted(count, "sample"));
         let training = self.differentiate(samples, size)?;
@@ -147,7 +148,8 @@ impl<'a> Planner<'a> {
 
 /// Finds the batch size in the model or in the flags. A `--dim` that gives it is taken away, since a batch may be short.
 fn settle_batch(source: &mut Source, flag: Option<NonZeroUsize>) -> Result<Batch> {
-    let (mut fixed, mut asked) = (None, Vec::from_iter(flag.map(NonZeroUsize::get)));
+    let mut fixed = None;
+    let mut asked = Vec::from_iter(flag.map(NonZeroUsize::get));
     let is_batch = |axis: &Dimension| matches!(axis, Dimension::Named(name) if name.to_lowercase().contains("batch"));
     for input in source.file.inputs().iter().filter(|input| !source.options.constants.contains_key(&input.name)) {
         asked.extend(source.options.shapes.get(&input.name).and_then(|shape| shape.first()));
@@ -206,7 +208,8 @@ impl Schedule {
             0 => String::new(),
             count => format!(", and {} of running statistics,", counted(count, "tensor")),
         };
-        let (tensors, samples) = (counted(weights.len(), "tensor"), counted(samples, "sample"));
+        let tensors = counted(weights.len(), "tensor");
+        let samples = counted(samples, "sample");
         let constants = match &self.full.training.constants[..] {
             [] => String::new(),
             names => format!("\nnot trained, since the model does not use them as weights: {}", listed(names)),

@@ -95,7 +95,8 @@ impl Samples {
     }
 
     fn fitted_labels(&self, loss: Loss, output: &TensorType, size: usize) -> Result<Tensor> {
-        let (name, labels) = (&self.labels_name, &self.labels);
+        let name = &self.labels_name;
+        let labels = &self.labels;
         let is_classifier = loss == Loss::CrossEntropy;
         let (needed, advice) = match &output.shape[..] {
             [rows @ .., _] if is_classifier => {
@@ -140,7 +141,8 @@ pub fn classes(output: &TensorType) -> usize {
 
 /// `samples` in the type of `input`, whose shape they must have but for the first axis.
 fn fit_input(samples: &Tensor, input: &DeclaredTensor, path: &Path) -> Result<Tensor> {
-    let (name, ty) = (&input.name, samples.ty());
+    let name = &input.name;
+    let ty = samples.ty();
     if let Some(axes) = &input.shape {
         let fits = |(axis, &size): (&Dimension, &usize)| axis.allows(size);
         ensure!(

@@ -24,7 +24,8 @@ impl Validation {
     /// The mean loss with the weights in `context`, and the accuracy of a classifier.
     pub fn score(&self, context: &mut ExecutionContext) -> Result<String> {
         let Self { plan, samples, loss } = self;
-        let (mut total, mut correct) = (0.0, 0);
+        let mut total = 0.0;
+        let mut correct = 0;
         for first in (0..samples.count()).step_by(plan.size) {
             // The last batch is filled up with repeats. They have no labels below, so they do not count.
             let rows: Vec<usize> = (first..first + plan.size).map(|row| row.min(samples.count() - 1)).collect();

@@ -78,8 +78,8 @@ impl Generator<'_> {
             }
             Step::Check(ok, status) => {
                 let ok = entry.flag(body, *ok);
-                let (failed, status) =
-                    (body.b.ins().icmp_imm_u(IntCC::Equal, ok, 0), body.b.ins().iconst(I32, *status as i64));
+                let failed = body.b.ins().icmp_imm_u(IntCC::Equal, ok, 0);
+                let status = body.b.ins().iconst(I32, *status as i64);
                 body.return_if(failed, status);
             }
             Step::If { condition, then, otherwise } => {
@@ -93,7 +93,8 @@ impl Generator<'_> {
                 let counter = entry.address(body, *counter);
                 body.b.ins().jump(head, &[]);
                 body.b.switch_to_block(head);
-                let (proceed, count) = (entry.flag(body, *proceed), body.b.ins().load(I64, MEMORY, counter, 0));
+                let proceed = entry.flag(body, *proceed);
+                let count = body.b.ins().load(I64, MEMORY, counter, 0);
                 let below_limit = body.b.ins().icmp_imm_s(IntCC::SignedLessThan, count, *limit as i64);
                 let proceed = body.b.ins().band(proceed, below_limit);
                 body.b.ins().brif(proceed, inside, &[], after, &[]);
@@ -122,8 +123,8 @@ impl Generator<'_> {
         if kernel.is_parallel {
             let dispatcher = self.dispatcher()?;
             let through = Routine { stack_size: dispatcher.stack_size + routine.stack_size, ..dispatcher };
-            let (callee, task) =
-                (body.import(through, self.backend.signature(&[I64; 4], &[])), body.b.ins().func_addr(I64, task));
+            let callee = body.import(through, self.backend.signature(&[I64; 4], &[]));
+            let task = body.b.ins().func_addr(I64, task);
             body.b.ins().call(callee, &[entry.parameters[3], task, arguments, count]);
         } else {
             let zero = body.b.ins().iconst(I64, 0);

@@ -50,18 +50,21 @@ impl Scope {
     }
 
     pub fn set(&mut self, b: &mut FunctionBuilder, result: Reg, instruction: &Instruction) {
-        let (value, ty) = (self.compute(b, result.ty, instruction), self.ty(result.ty));
+        let value = self.compute(b, result.ty, instruction);
+        let ty = self.ty(result.ty);
         let variable = *self.registers.entry(result.id).or_insert_with(|| b.declare_var(ty));
         b.def_var(variable, value);
     }
 
     pub fn pointer(&self, b: &mut FunctionBuilder, address: &Address) -> Value {
-        let (base, offset) = (b.use_var(self.buffers[&address.buffer]), self.index(b, &address.offset));
+        let base = b.use_var(self.buffers[&address.buffer]);
+        let offset = self.index(b, &address.offset);
         b.ins().iadd(base, offset)
     }
 
     pub fn store(&self, b: &mut FunctionBuilder, access: &Access, value: Reg) {
-        let ((base, offset), value) = (self.location(b, &access.address), self.get(b, value));
+        let (base, offset) = self.location(b, &access.address);
+        let value = self.get(b, value);
         let size = access.element.size() as i32;
         if access.lanes == self.lanes && access.step == 1 && size >= 4 {
             b.ins().store(MEMORY, value, base, offset);
@@ -96,7 +99,8 @@ impl Scope {
             let value = match atom {
                 Atom::Var(var) => self.variables[&var.id],
                 Atom::Quotient(dividend, divisor) | Atom::Remainder(dividend, divisor) => {
-                    let (x, y) = (self.index(b, dividend), b.ins().iconst(I64, *divisor));
+                    let x = self.index(b, dividend);
+                    let y = b.ins().iconst(I64, *divisor);
                     if matches!(atom, Atom::Quotient(..)) { b.ins().udiv(x, y) } else { b.ins().urem(x, y) }
                 }
             };
@@ -144,7 +148,8 @@ impl Scope {
 
     fn load(&self, b: &mut FunctionBuilder, access: &Access) -> Value {
         let (base, offset) = self.location(b, &access.address);
-        let (ty, size) = (Type::of(access.element), access.element.size() as i32);
+        let ty = Type::of(access.element);
+        let size = access.element.size() as i32;
         if access.lanes == self.lanes && access.step == 1 && size == 4 {
             return b.ins().load(self.ty(ty), MEMORY, base, offset);
         }
@@ -175,7 +180,8 @@ impl Scope {
     }
 
     fn unary(&self, b: &mut FunctionBuilder, op: Unary, from: Type, to: Type, x: Value) -> Value {
-        let (ty, signed) = (self.ty(to), op == Unary::Convert);
+        let ty = self.ty(to);
+        let signed = op == Unary::Convert;
         match op {
             Unary::Sqrt => b.ins().sqrt(x),
             Unary::Floor => b.ins().floor(x),

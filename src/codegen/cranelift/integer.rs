@@ -35,7 +35,8 @@ pub(super) fn by_halves(b: &mut FunctionBuilder, op: Binary, x: Value, y: Value)
 pub(super) fn dot_bytes(b: &mut FunctionBuilder, x: Value, y: Value, sum: Value) -> Value {
     let [x, y] = [x, y].map(|operand| bitcast(b, operand, I8X16));
     let [low, high] = wide_products(b, x, y).map(|products| {
-        let (low, high) = (b.ins().swiden_low(products), b.ins().swiden_high(products));
+        let low = b.ins().swiden_low(products);
+        let high = b.ins().swiden_high(products);
         b.ins().iadd_pairwise(low, high)
     });
     let total = b.ins().iadd_pairwise(low, high);
@@ -56,7 +57,8 @@ pub(super) fn half_bytes(b: &mut FunctionBuilder, op: Unary, x: Value) -> Value 
 
 pub(super) fn mul_fixed(b: &mut FunctionBuilder, x: Value, y: Value) -> Value {
     let rounded = |b: &mut FunctionBuilder, product: Value| {
-        let (ty, mut half) = (b.func.dfg.value_type(product), b.ins().iconst(I64, 1 << 30));
+        let ty = b.func.dfg.value_type(product);
+        let mut half = b.ins().iconst(I64, 1 << 30);
         if ty.is_vector() {
             half = b.ins().splat(ty, half);
         }
@@ -94,6 +96,7 @@ pub(super) fn shift(b: &mut FunctionBuilder, op: Binary, x: Value, count: Value)
         return b.ins().sshr(x, count);
     }
     let shifted = if op == Binary::ShiftLeft { b.ins().ishl(x, count) } else { b.ins().ushr(x, count) };
-    let (fits, zero) = (b.ins().icmp(IntCC::UnsignedLessThanOrEqual, count, last), b.ins().iconst(ty, 0));
+    let fits = b.ins().icmp(IntCC::UnsignedLessThanOrEqual, count, last);
+    let zero = b.ins().iconst(ty, 0);
     b.ins().select(fits, shifted, zero)
 }

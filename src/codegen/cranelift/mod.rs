@@ -114,8 +114,8 @@ impl Generator<'_> {
         build: impl FnOnce(&mut Self, &mut Body, &[Value]) -> Result<()>,
     ) -> Result<Routine> {
         let isa = self.backend.isa(effort);
-        let (mut function, mut scratch) =
-            (Function::with_name_signature(UserFuncName::testcase(&name), signature), FunctionBuilderContext::new());
+        let mut function = Function::with_name_signature(UserFuncName::testcase(&name), signature);
+        let mut scratch = FunctionBuilderContext::new();
         let mut body = Body { b: FunctionBuilder::new(&mut function, &mut scratch), callee_stack: 0, pointers: None };
         let start = body.b.create_block();
         body.b.append_block_params_for_function_params(start);

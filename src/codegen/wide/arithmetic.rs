@@ -125,7 +125,8 @@ impl Emitter {
         };
         let commutes = matches!(op, Binary::Add | Binary::Mul | Binary::And | Binary::Or | Binary::Xor);
         let [x, y] = if commutes { self.register_first(operands) } else { operands };
-        let (first, second) = (self.read(x), self.read_anywhere(y));
+        let first = self.read(x);
+        let second = self.read_anywhere(y);
         let to = self.write(result, &operands);
         self.asm.op(codes, &[to, first, second]);
     }
@@ -141,7 +142,8 @@ impl Emitter {
         // For integers AVX2 has only "equal" and "greater".
         let is_derived = !self.asm.is_avx512() && !x.ty.is_float();
         let [x, y] = if is_derived && op == Binary::Less { [y, x] } else { [x, y] };
-        let (first, second) = (self.read(x), self.read_anywhere(y));
+        let first = self.read(x);
+        let second = self.read_anywhere(y);
         let to = self.write(result, &[x, y]);
         if is_derived {
             let is_order = matches!(op, Binary::Less | Binary::LessEqual);
@@ -167,7 +169,9 @@ impl Emitter {
     }
 
     fn select(&mut self, result: Reg, operands @ [mask, then, otherwise]: [Reg; 3]) {
-        let (mask, otherwise, then) = (self.read(mask), self.read(otherwise), self.read_anywhere(then));
+        let mask = self.read(mask);
+        let otherwise = self.read(otherwise);
+        let then = self.read_anywhere(then);
         let to = self.write(result, &operands);
         if self.asm.is_avx512() {
             self.asm.plain(EVEX_Vpmovd2m_kr_zmm, &[Operand::Register(K1), mask]);
@@ -196,7 +200,8 @@ impl Emitter {
         };
         let keeps_first = first != result && !self.registers.dies(first);
         let mut register = self.registers.read(&mut self.asm, first);
-        let (second, third) = (self.read(second), self.read_anywhere(third));
+        let second = self.read(second);
+        let third = self.read_anywhere(third);
         if keeps_first {
             let copy = self.registers.temporary(&mut self.asm);
             self.asm.copy(self.asm.vector(copy), self.asm.vector(register));

@@ -131,8 +131,9 @@ impl Assembler {
 
     /// Puts the prologue and the epilogue around the instructions, and encodes them all.
     pub fn finish(mut self, saved: &[Register]) -> Result<Encoded, IcedError> {
-        let (body, frame_size, rsp) =
-            (std::mem::take(&mut self.items), self.frame_size as i64, Operand::Register(Register::RSP));
+        let body = std::mem::take(&mut self.items);
+        let frame_size = self.frame_size as i64;
+        let rsp = Operand::Register(Register::RSP);
         saved.iter().for_each(|&register| self.plain(Code::Push_r64, &[Operand::Register(register)]));
         // A page at a time, touching each, so that the frame cannot skip a guard page.
         for reserved in (0..frame_size).step_by(PAGE_SIZE as usize) {
@@ -150,7 +151,9 @@ impl Assembler {
         self.plain(Code::VEX_Vzeroupper, &[]);
         self.plain(Code::Retnq, &[]);
 
-        let (mut encoder, mut addresses, mut address) = (Encoder::new(64), Vec::new(), ORIGIN as u64);
+        let mut encoder = Encoder::new(64);
+        let mut addresses = Vec::new();
+        let mut address = ORIGIN as u64;
         for item in &self.items {
             addresses.push(address);
             address += match *item {
@@ -204,7 +207,8 @@ mod tests {
             let mut assembler = Assembler::new(16);
             assembler.stack_slot(frame_size);
             let encoded = assembler.finish(&[]).unwrap();
-            let (mut depth, mut touched) = (0, 0);
+            let mut depth = 0;
+            let mut touched = 0;
             for instruction in Decoder::new(64, &encoded.code, DecoderOptions::NONE) {
                 if instruction.code() == Code::Sub_rm64_imm32 {
                     depth += instruction.immediate32to64();

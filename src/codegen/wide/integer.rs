@@ -21,7 +21,8 @@ impl Emitter {
     pub(super) fn half_bytes(&mut self, result: Reg, op: Unary, x: Reg) {
         const DOWN_SIGNED: Codes = [VEX_Vpsraw_ymm_ymm_imm8, EVEX_Vpsraw_zmm_k1z_zmmm512_imm8];
         let from = self.read(x);
-        let (to, byte) = (self.write(result, &[x]), Operand::Byte(8));
+        let to = self.write(result, &[x]);
+        let byte = Operand::Byte(8);
         match op {
             Unary::LowBytes(Sign::Unsigned) => {
                 let mask = Operand::Memory(self.asm.constant(|_| 0x00ff_00ff));
@@ -40,8 +41,10 @@ impl Emitter {
     pub(super) fn mul_fixed(&mut self, result: Reg, operands @ [x, y]: [Reg; 2]) {
         const MULTIPLY: Codes = [VEX_Vpmuldq_ymm_ymm_ymmm256, EVEX_Vpmuldq_zmm_k1z_zmm_zmmm512b64];
         const ADD: Codes = [VEX_Vpaddq_ymm_ymm_ymmm256, EVEX_Vpaddq_zmm_k1z_zmm_zmmm512b64];
-        let (x, y) = (self.read(x), self.read(y));
-        let (even, odd) = (self.temporary(), self.temporary());
+        let x = self.read(x);
+        let y = self.read(y);
+        let even = self.temporary();
+        let odd = self.temporary();
         let half = Operand::Memory(self.asm.constant(|lane| if lane % 2 == 0 { 1 << 30 } else { 0 }));
         self.asm.op(SHIFT_WORDS_DOWN, &[even, x, Operand::Byte(32)]);
         self.asm.op(SHIFT_WORDS_DOWN, &[odd, y, Operand::Byte(32)]);

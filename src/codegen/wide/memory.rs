@@ -24,7 +24,8 @@ impl Emitter {
         let to = self.write(result, &[]);
         let memory = self.pointers.memory(&mut self.asm, &access.address);
         let from = Operand::Memory(memory);
-        let (size, is_signed) = (access.element.size(), access.element.is_signed());
+        let size = access.element.size();
+        let is_signed = access.element.is_signed();
         let contiguous = match (size, is_signed) {
             (1, false) => [VEX_Vpmovzxbd_ymm_xmmm64, EVEX_Vpmovzxbd_zmm_k1z_xmmm128],
             (1, true) => [VEX_Vpmovsxbd_ymm_xmmm64, EVEX_Vpmovsxbd_zmm_k1z_xmmm128],
@@ -49,7 +50,8 @@ impl Emitter {
             (step, _) => {
                 let extend = [[Movzx_r32_rm8, Movsx_r32_rm8], [Movzx_r32_rm16, Movsx_r32_rm16]][size - 1]
                     [usize::from(is_signed)];
-                let (staging, lanes) = (self.asm.staging(), if step == 0 { 1 } else { access.lanes as i64 });
+                let staging = self.asm.staging();
+                let lanes = if step == 0 { 1 } else { access.lanes as i64 };
                 for lane in 0..lanes {
                     self.asm.plain(extend, &[Operand::Register(EAX), displaced(memory, lane * step * size as i64)]);
                     self.asm.plain(Mov_rm32_r32, &[displaced(staging, 4 * lane), Operand::Register(EAX)]);
@@ -83,7 +85,9 @@ impl Emitter {
     pub(super) fn store(&mut self, access: &Access, value: Reg) {
         let register = self.registers.read(&mut self.asm, value);
         let memory = self.pointers.memory(&mut self.asm, &access.address);
-        let (to, from, size) = (Operand::Memory(memory), self.asm.vector(register), access.element.size());
+        let to = Operand::Memory(memory);
+        let from = self.asm.vector(register);
+        let size = access.element.size();
         match (size, access.lanes == self.asm.lanes) {
             _ if access.step != 1 => self.store_lanes(memory, from, access),
             (4, true) => self.asm.copy(to, from),
@@ -100,7 +104,8 @@ impl Emitter {
     }
 
     fn store_lanes(&mut self, memory: MemoryOperand, from: Operand, access: &Access) {
-        let (staging, size) = (self.asm.staging(), access.element.size());
+        let staging = self.asm.staging();
+        let size = access.element.size();
         self.asm.copy(Operand::Memory(staging), from);
         let (code, part) = [(Mov_rm8_r8, AL), (Mov_rm16_r16, AX), (Mov_rm32_r32, EAX)][size / 2];
         for lane in 0..access.lanes as i64 {

@@ -50,7 +50,8 @@ impl Pointers {
         weigh(&tile.body, 1, tile.pointers, &mut weights);
         let mut order: Vec<usize> = (0..weights.len()).collect();
         order.sort_by_key(|&cell| Reverse(weights[cell]));
-        let (mut cells, mut free) = (vec![Operand::Byte(0); order.len()], VOLATILE.into_iter().chain(PRESERVED));
+        let mut cells = vec![Operand::Byte(0); order.len()];
+        let mut free = VOLATILE.into_iter().chain(PRESERVED);
         for cell in order {
             cells[cell] = free.next().map_or_else(|| Operand::Memory(asm.stack_slot(8)), Operand::Register);
         }

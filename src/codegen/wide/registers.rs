@@ -75,7 +75,8 @@ fn for_each_result(ops: &[TileOp], visit: &mut impl FnMut(Reg)) {
 
 impl Registers {
     pub fn new(tile: &Tile, lanes: usize) -> Self {
-        let (mut length, mut uses) = (0, vec![Vec::new(); tile.registers]);
+        let mut length = 0;
+        let mut uses = vec![Vec::new(); tile.registers];
         record_uses(&tile.body, &mut length, &mut uses);
         let mut deaths = vec![Vec::new(); length];
         uses.iter().enumerate().for_each(|(value, uses)| deaths[uses[uses.len() - 1]].push(value));
@@ -165,7 +166,8 @@ impl Registers {
             self.locations[value].home = None;
             self.free_slots.extend(self.slots[value].take());
         }
-        (self.now, self.pinned) = (self.now + 1, 0);
+        self.now = self.now + 1;
+        self.pinned = 0;
     }
 
     /// Brings the values that a loop changes into registers, and returns where everything then is.
@@ -174,7 +176,8 @@ impl Registers {
         for_each_result(&repeat.body, &mut |reg| {
             if is_live(&self.locations[reg.id as usize]) {
                 self.read(asm, reg);
-                (self.locations[reg.id as usize].home, self.pinned) = (None, 0);
+                self.locations[reg.id as usize].home = None;
+                self.pinned = 0;
             }
         });
         self.locations.iter().copied().enumerate().filter(|(_, location)| is_live(location)).collect()

@@ -48,7 +48,8 @@ impl Census {
                 skip_field(wire_type, tag, &mut bytes, DecodeContext::default()).ok()?;
                 continue;
             }
-            let (length, (inner, size)) = (decode_varint(&mut bytes).ok()?, message.field(tag));
+            let length = decode_varint(&mut bytes).ok()?;
+            let (inner, size) = message.field(tag);
             let payload = bytes.split_off(..usize::try_from(length).ok()?)?;
             self.bytes += size;
             if let Some(inner) = inner {

@@ -46,7 +46,8 @@ impl<'a> Job<'a> {
             let Some(initializer) = known.get(name.as_str()) else {
                 return Err(ImportError::Options(format!("the model has no initializer {name:?} to replace")));
             };
-            let (ty, given) = (initializer.ty().about(|| format!("the initializer {name:?}"))?, given.ty());
+            let ty = initializer.ty().about(|| format!("the initializer {name:?}"))?;
+            let given = given.ty();
             if ty != *given {
                 return Err(ImportError::Options(format!("the initializer {name:?} is {ty}, but is given {given}")));
             }

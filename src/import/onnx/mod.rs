@@ -62,7 +62,8 @@ impl Model {
     fn module(&self, job @ Job { options, .. }: &Job) -> Result<Module, ImportError> {
         job.check_params()?;
         let elements = self.given_inputs(options).map(input_element).collect::<Result<Vec<_>>>()?;
-        let (mut module, mut weights) = (Module::new(), BTreeMap::new());
+        let mut module = Module::new();
+        let mut weights = BTreeMap::new();
         let variants = options.variants(&self.given_inputs(options).map(declared).collect::<Vec<_>>())?;
         let build = |Variant { name, shapes }: &Variant| {
             let types = elements.iter().zip(shapes).map(|(&element, shape)| TensorType::new(element, &shape[..]));
@@ -94,7 +95,8 @@ impl Model {
         job @ Job { options, graph, findings, .. }: &Job,
     ) -> Result<Vec<(usize, Tensor)>> {
         ensure!(!self.graph.output.is_empty(), "the model has no outputs");
-        let (mut inputs, mut given) = (Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut given = Vec::new();
         for (ValueInfoProto { name, .. }, ty) in self.given_inputs(options).zip(input_types) {
             let value = match options.constants.get(name) {
                 Some(tensor) => function.constant(tensor.clone()),

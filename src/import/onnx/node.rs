@@ -182,7 +182,8 @@ impl<'a> Node<'a> {
     pub fn optional_attribute<T: FromAttribute<'a>>(&self, name: &str) -> Result<Option<T>> {
         let Some(index) = self.mark_attribute(name) else { return Ok(None) };
         let attribute = &self.proto.attribute[index];
-        let (expected, found) = (T::KIND, attribute.kind());
+        let expected = T::KIND;
+        let found = attribute.kind();
         ensure!(found == expected, "the attribute {name:?} must be of type {expected:?}, not {found:?}");
         T::read(attribute).map(Some).about(|| format!("the attribute {name:?}"))
     }

@@ -46,9 +46,11 @@ fn postorder(sources: &[Vec<usize>], roots: Vec<usize>) -> Result<Vec<usize>, Ve
         OnPath { depth: usize },
         Done,
     }
-    let (mut marks, mut order) = (vec![Mark::New; sources.len()], Vec::new());
+    let mut marks = vec![Mark::New; sources.len()];
+    let mut order = Vec::new();
     // `pending` holds the roots that are left, and then for each node of `path` the sources that are left.
-    let (mut path, mut pending) = (Vec::new(), vec![roots.iter()]);
+    let mut path = Vec::new();
+    let mut pending = vec![roots.iter()];
     while let Some(left) = pending.last_mut() {
         match left.next().map(|&node| (node, marks[node])) {
             Some((node, Mark::New)) => {

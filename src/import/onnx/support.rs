@@ -13,7 +13,8 @@ use crate::import::error::Lack;
 /// The error that lists the operators, unless none is sure to be needed. It includes those of each branch whose
 /// condition the import did not reach.
 pub(super) fn lacking_operators(job @ Job { graph, branches, .. }: &Job) -> Option<ImportError> {
-    let (entered, skipped) = (branches.entered.borrow(), branches.skipped.borrow());
+    let entered = branches.entered.borrow();
+    let skipped = branches.skipped.borrow();
     let mut conditional = HashSet::new();
     add_branches(graph, &mut conditional);
     let lacking_without = |doubtful: &HashSet<*const GraphProto>| {

@@ -47,7 +47,8 @@ impl TensorReader {
         let start = number("offset")?.unwrap_or(0);
         // ONNX's own reader takes a length of 0 for none.
         let length = number("length")?.filter(|&length| length != 0).unwrap_or(raw_size(&tensor.ty()?));
-        let (file, end) = (self.file(location)?, start.saturating_add(length));
+        let file = self.file(location)?;
+        let end = start.saturating_add(length);
         budget.open(&file);
         let size = file.len();
         ensure!(end <= size, "{location:?} is cut short: it has {size} bytes, but the data is at {start}..{end}");
@@ -72,7 +73,9 @@ impl TensorReader {
             _ => bail!("the indices {} do not place {} values in {ty}", indices.ty(), values.len()),
         };
         ensure!(!ty.is_empty(), "{ty} has no room for its values");
-        let (size, read, bytes) = (values.bytes().len() / values.len(), indices.reader(), dense.bytes_mut());
+        let size = values.bytes().len() / values.len();
+        let read = indices.reader();
+        let bytes = dense.bytes_mut();
         for (entry, value) in values.bytes().chunks(size).enumerate() {
             let mut position = 0;
             for (axis, &extent) in extents.iter().enumerate() {

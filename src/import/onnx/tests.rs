@@ -84,7 +84,8 @@ fn initializers_load_when_used_and_can_be_replaced() {
 #[test]
 fn external_data_is_read_from_the_models_folder_alone() {
     let root = tempfile::tempdir().unwrap();
-    let (blob, folder) = (root.path().join("blob"), root.path().join("model"));
+    let blob = root.path().join("blob");
+    let folder = root.path().join("model");
     std::fs::create_dir(&folder).unwrap();
     std::fs::write(&blob, [&[9; 3], counting(&[2]).bytes(), &[9]].concat()).unwrap();
     symlink(&blob, folder.join("weights")).unwrap();
@@ -129,7 +130,8 @@ fn a_file_that_is_no_model_is_called_what_it_is() {
 #[test]
 fn a_model_and_its_data_may_be_links_as_in_the_hugging_face_cache() {
     let root = tempfile::tempdir().unwrap();
-    let (blobs, snapshot) = (root.path().join("blobs"), root.path().join("snapshots/main"));
+    let blobs = root.path().join("blobs");
+    let snapshot = root.path().join("snapshots/main");
     let mut model = TestModel::new(17).initializer("w", floats(&[2], &[4.0; 2])).output("w");
     model.graph.initializer[0].external_data = vec![Entry { key: "location".into(), value: "model.onnx_data".into() }];
     model.graph.initializer[0].data_location = TensorProto::EXTERNAL;
@@ -149,7 +151,8 @@ fn a_model_and_its_data_may_be_links_as_in_the_hugging_face_cache() {
 #[test]
 fn sparse_initializers_become_dense() {
     let model = |dims: &[i64], indices: Tensor| {
-        let (values, indices) = (TensorProto::new("w", &floats(&[2], &[5.0, 7.0])), TensorProto::new("", &indices));
+        let values = TensorProto::new("w", &floats(&[2], &[5.0, 7.0]));
+        let indices = TensorProto::new("", &indices);
         let mut model = TestModel::new(17);
         model.graph.sparse_initializer.push(SparseTensorProto { values, indices: Some(indices), dims: dims.into() });
         model

@@ -41,7 +41,8 @@ impl Importer<'_> {
 
     /// The outputs of `graph` for these inputs, in a scope of its own inside `outer`.
     pub fn subgraph(&self, graph: &GraphProto, outer: &Scope, inputs: Vec<Binding>) -> Result<Vec<Binding>> {
-        let (scope, given) = (Scope::new(graph, Some(outer))?, inputs.len());
+        let scope = Scope::new(graph, Some(outer))?;
+        let given = inputs.len();
         // Until version 4 of the format, initializers were listed as further inputs.
         let further = graph.input.get(given..);
         let fits = further

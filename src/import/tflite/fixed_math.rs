@@ -115,7 +115,8 @@ pub(super) fn inverse_sqrt(b: &Builder, x: Value) -> Result<(Value, Value)> {
         let cube = shl_saturated(b, times(b, times(b, y, y)?, y)?, 6)?;
         shl_saturated(b, b.sub(times(b, y, 3 << 27)?, times(b, half, cube)?)?, 3)
     })?;
-    let (exponent, is_one) = (b.sub(pairs, 11)?, b.less_equal(x, 1)?);
+    let exponent = b.sub(pairs, 11)?;
+    let is_one = b.less_equal(x, 1)?;
     let fraction = shl(b, times(b, root, SQRT_HALF)?, b.max(exponent, 0)?)?;
     Ok((b.select(is_one, i32::MAX, fraction)?, b.select(is_one, 0, b.min(exponent, 0)?)?))
 }
@@ -125,7 +126,8 @@ pub(super) fn log(b: &Builder, x: Value) -> Result<Value> {
     const FOURTH_ROOT_OF_HALF: i32 = 1_805_811_301;
     const LOG_2: i32 = 1_488_522_236;
     // `x` is split into a power of `sqrt(2)`, whose binary logarithm is in `Q6`, and a rest near the fourth root.
-    let (room, other_room) = (headroom(b, x)?, headroom(b, times(b, x, SQRT_HALF)?)?);
+    let room = headroom(b, x)?;
+    let other_room = headroom(b, times(b, x, SQRT_HALF)?)?;
     let power = |room: Value, quarters: i32| b.sub(quarters << 23, shl(b, room, 25)?);
     let power = b.max(power(room, 45)?, power(other_room, 47)?)?;
     let rest = shl_saturated(b, times(b, shl(b, x, room)?, SQRT_HALF)?, 1)?;

@@ -168,7 +168,8 @@ impl Rescaling<'_> {
 pub(super) fn look_up(b: &Builder, x: Value, element: ElementType, function: impl Fn(i32) -> i32) -> Result<Value> {
     use ElementType::*;
     let from @ (I8 | U8 | I16) = b.element(x) else { bail!("it does not support {}", b.ty(x)) };
-    let ((first, last), (least, greatest)) = (limits(from).into_inner(), limits(element).into_inner());
+    let (first, last) = limits(from).into_inner();
+    let (least, greatest) = limits(element).into_inner();
     let entry = |index: usize| i64::from(function(first as i32 + index as i32)).clamp(least, greatest).into();
     let table = Tensor::from_fn(TensorType::new(element, [(last - first + 1) as usize]), entry)?;
     b.gather(b.constant(table)?, &[b.cast(b.sub(b.cast(x, I32)?, first)?, I64)?])

@@ -72,12 +72,14 @@ impl<'a> Importer<'a> {
     /// The outputs of a subgraph for these inputs.
     pub fn subgraph(&self, index: usize, inputs: &[Value]) -> Result<Vec<Value>> {
         let Some(graph) = self.model.subgraphs.get(index) else { bail!("the model has no subgraph {index}") };
-        let (taken, given) = (graph.inputs.len(), inputs.len());
+        let taken = graph.inputs.len();
+        let given = inputs.len();
         ensure!(taken == given, "subgraph {index} takes {taken} inputs, but is given {given}");
         self.builder.budget.spend_on_node(graph.tensors.len() / 8 + graph.inputs.len() + graph.outputs.len())?;
         let scope = Scope { graph, index, values: RefCell::new(vec![None; graph.tensors.len()]) };
         for (&tensor, &value) in graph.inputs.iter().zip(inputs) {
-            let (info, found) = (&graph.tensors[tensor], self.builder.element(value));
+            let info = &graph.tensors[tensor];
+            let found = self.builder.element(value);
             ensure!(info.element()? == found, "the input {:?} of subgraph {index} is given {found}", info.name);
             scope.define(tensor, value);
         }
@@ -94,7 +96,8 @@ impl<'a> Importer<'a> {
 
     /// [`Self::subgraph`] on behalf of an operation.
     pub fn call(&self, index: usize, inputs: &[Value]) -> Result<Vec<Value>> {
-        let (depth, origin) = (self.depth.get(), self.builder.origin());
+        let depth = self.depth.get();
+        let origin = self.builder.origin();
         ensure!(depth < MAX_DEPTH, "subgraph {index} calls itself, or lies more than {MAX_DEPTH} calls deep");
         ensure!(self.calls.replace(self.calls.get() + 1) < MAX_CALLS, "subgraphs are called over {MAX_CALLS} times");
         self.depth.set(depth + 1);
@@ -112,11 +115,13 @@ impl<'a> Importer<'a> {
         let results = operator.import(self.builder, &Node { importer: self, scope, operation })?;
         // A handle is no value: those who use it look up the operation that names its variable.
         let outputs = operation.outputs.iter().filter(|&&tensor| !scope.graph.tensors[tensor].is_handle());
-        let (named, given) = (outputs.clone().count(), results.len());
+        let named = outputs.clone().count();
+        let given = results.len();
         ensure!(named <= given, "it has {named} outputs, but the operator gives {given}");
         for (&tensor, value) in outputs.zip(results) {
             let info = &scope.graph.tensors[tensor];
-            let (declared, found) = (info.element()?, self.builder.element(value));
+            let declared = info.element()?;
+            let found = self.builder.element(value);
             ensure!(declared == found, "its output {:?} holds {declared}, but its inputs give {found}", info.name);
             if info.is_variable { self.update(tensor, scope, value)? } else { scope.define(tensor, value) }
         }

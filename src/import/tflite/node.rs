@@ -53,7 +53,8 @@ impl Node<'_> {
 
     /// The real numbers that an input stands for, as `f32`.
     pub fn real_input(&self, index: usize) -> Result<Value> {
-        let (b, x) = (self.importer.builder, self.input(index)?);
+        let b = self.importer.builder;
+        let x = self.input(index)?;
         if b.element(x).is_float() {
             return b.cast(x, ElementType::F32);
         }
@@ -63,14 +64,16 @@ impl Node<'_> {
 
     /// A quantized input less its zero point, as `i32`.
     pub fn centered_input(&self, index: usize) -> Result<Value> {
-        let (b, x) = (self.importer.builder, self.input(index)?);
+        let b = self.importer.builder;
+        let x = self.input(index)?;
         let zero_points = self.per_channel(index, |channel| channel.zero_point)?;
         b.centered(x, b.cast(zero_points, b.element(x))?)
     }
 
     /// A number for each channel of a quantized input, in a shape that broadcasts to it.
     fn per_channel<T: Element + PartialEq>(&self, index: usize, number: fn(Quantization) -> T) -> Result<Value> {
-        let (b, info) = (self.importer.builder, self.input_info(index)?);
+        let b = self.importer.builder;
+        let info = self.input_info(index)?;
         let numbers = super::fixed_point::per_channel(b, info.channels()?.into_iter().map(number))?;
         match b.rank(numbers) {
             0 => Ok(numbers),

@@ -26,7 +26,8 @@ pub(super) struct Resources {
 impl Resources {
     /// Adds and reads a placeholder for each variable.
     pub fn read(function: &mut FunctionBuilder, model: &Model) -> Result<Self> {
-        let (uses, mut variables) = (uses(model)?, BTreeMap::new());
+        let uses = uses(model)?;
+        let mut variables = BTreeMap::new();
         if uses.is_empty() {
             return Ok(Self { variables, started: None });
         }
@@ -55,7 +56,8 @@ impl Resources {
     }
 
     pub fn set(&self, b: &Builder, key: &Key, value: Value) -> Result<()> {
-        let (ty, given) = (b.ty(self.get(key)?), b.ty(value));
+        let ty = b.ty(self.get(key)?);
+        let given = b.ty(value);
         ensure!(ty == given, "the variable {:?} is {ty}, but is given {given}", key.1);
         self.cell(key)?.set(value);
         Ok(())

@@ -103,7 +103,8 @@ fn read_code(table: Table) -> Result<(Code, i32)> {
 
 /// Bytes that are either a vector, or a part of the file after the flatbuffer.
 fn read_bytes(file: &Bytes, table: Table, [vector, offset, size]: [u16; 3]) -> Result<Bytes> {
-    let (offset, size) = (table.number(offset, 0u64)?, table.number(size, 0u64)?);
+    let offset = table.number(offset, 0u64)?;
+    let size = table.number(size, 0u64)?;
     if offset <= 1 {
         return Ok(file.slice_ref(table.bytes(vector)?));
     }
@@ -137,7 +138,9 @@ fn read_operation(file: &Bytes, table: Table, codes: &[(Code, i32)], tensors: us
 }
 
 fn read_tensor(table: Table, buffers: &[Bytes]) -> Result<TensorInfo> {
-    let (name, stored, buffer) = (table.text(3)?, table.numbers::<i32>(0)?, table.number(2, 0u32)? as usize);
+    let name = table.text(3)?;
+    let stored = table.numbers::<i32>(0)?;
+    let buffer = table.number(2, 0u32)? as usize;
     ensure!(buffer == 0 || buffer < buffers.len(), "it refers to buffer {buffer} of {}", buffers.len());
     let (scales, zero_points, quantized_axis, details) = match table.table(4)? {
         Some(table) => (table.numbers(2)?, table.numbers(3)?, table.number(6, 0)?, table.number(4, 0u8)?),
@@ -229,7 +232,8 @@ impl TensorInfo {
         if self.data.is_empty() && !self.shape.contains(&0) {
             return Ok(None);
         }
-        let (ty, size) = (self.ty()?, self.data.len());
+        let ty = self.ty()?;
+        let size = self.data.len();
         let bits = if self.type_code == Self::INT4 { 4 } else { 8 * ty.element.size() };
         let needed = self.shape.iter().try_fold(bits, |bits, &extent| bits.checked_mul(extent));
         let Some(needed) = needed.map(|bits| bits.div_ceil(8)).filter(|&needed| needed <= size) else {
@@ -263,11 +267,13 @@ impl TensorInfo {
 
     /// Its scale and zero point, or those of each entry along [`Self::quantized_axis`].
     pub fn channels(&self) -> Result<Vec<Quantization>> {
-        let (name, count) = (&self.name, self.scales.len());
+        let name = &self.name;
+        let count = self.scales.len();
         ensure!(self.is_quantized(), "the tensor {name:?} must be quantized, with a scale and a zero point");
         let zeros = self.zero_points.len();
         ensure!(zeros <= 1 || zeros == count, "the tensor {name:?} has {count} scales, but {zeros} zero points");
-        let (element, extent) = (self.element()?, self.shape.get(self.quantized_axis()));
+        let element = self.element()?;
+        let extent = self.shape.get(self.quantized_axis());
         ensure!(count == 1 || extent == Some(&count), "the {count} scales of the tensor {name:?} do not fit its shape");
         let channel = |(index, &scale): (usize, &f32)| {
             let zero_point = self.zero_points.get(index).or(self.zero_points.first()).copied().unwrap_or(0);

@@ -46,7 +46,8 @@ impl Sparsity {
             "{ty} is not a size for a sparse tensor"
         );
         let Some(axes) = self.axes(&ty.shape) else { bail!("{MALFORMED}") };
-        let (size, mut tensor) = (ty.element.size(), Tensor::zeros(ty)?);
+        let size = ty.element.size();
+        let mut tensor = Tensor::zeros(ty)?;
         let Some(places) = self.places(&axes, values.len()).filter(|places| places.len() * size <= values.len()) else {
             bail!("{MALFORMED}");
         };

@@ -66,7 +66,8 @@ impl<'a> Reader<'a> {
 
 impl<'a> Table<'a> {
     fn field<T: Follow<'a> + Verifiable + 'a>(self, slot: u16) -> Result<Option<T::Inner>> {
-        let (bytes, offset) = (self.reader.bytes, flatbuffers::field_index_to_field_offset(slot));
+        let bytes = self.reader.bytes;
+        let offset = flatbuffers::field_index_to_field_offset(slot);
         let options = VerifierOptions { max_tables: usize::MAX, max_apparent_size: usize::MAX, ..Default::default() };
         let mut verifier = Verifier::new(&options, bytes);
         verifier

@@ -60,7 +60,8 @@ const WEIGHTS: [i8; 4] = [1, 2, 3, 4];
 fn model(codes: &[Fields], buffer: Fields) -> Vec<u8> {
     let tensor = |name, rows: i32, buffer, scale, zero_point| {
         let quantization = Table(vec![(2, Floats(vec![scale])), (3, Longs(vec![zero_point]))]);
-        let (shape, signature) = (Ints(vec![rows.abs(), 2]), Ints(vec![rows, 2]));
+        let shape = Ints(vec![rows.abs(), 2]);
+        let signature = Ints(vec![rows, 2]);
         vec![(0, shape), (1, Byte(9)), (2, Int(buffer)), (3, Text(name)), (4, quantization), (7, signature)]
     };
     let tensors = vec![tensor("x", -1, 0, 0.5, 1), tensor("w", 2, 1, 2.0, 0), tensor("y", -1, 0, 1.0, -3)];
@@ -102,7 +103,8 @@ fn scales_reach_the_symbols() {
 
 #[test]
 fn options_set_sizes_inputs_and_weights() {
-    let (file, mut options) = (plain(), ImportOptions::default());
+    let file = plain();
+    let mut options = ImportOptions::default();
     let declared = ModelFile::from_bytes(&file[..]).unwrap().inputs()[0].shape.clone();
     assert_eq!(declared, Some(vec![Dimension::Unnamed, Dimension::Fixed(2)]));
     assert_eq!(run(&file, &options, &[rows(&[2, 3])]), rows(&[2, 8]));
@@ -150,7 +152,8 @@ fn a_cut_file_is_refused() {
 
 #[test]
 fn no_damaged_byte_causes_a_panic() {
-    let (file, mut refused) = (plain(), 0);
+    let file = plain();
+    let mut refused = 0;
     for (position, byte) in
         (0..file.len()).flat_map(|position| [0, 1, 4, 0x7f, 0x80, 0xff].map(|byte| (position, byte)))
     {

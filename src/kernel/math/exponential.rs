@@ -104,6 +104,7 @@ pub fn tanh(b: &Builder, x: Reg) -> Reg {
     let (n, exponent) = nearest_integer(b, magnitude, 2.0 * LOG2_E, Format::of(x).bias());
     let reduced = odd_polynomial(b, b.mul_add(n, -LN_2 / 2.0, magnitude), by_type(x, TANH_F32, TANH_F64));
     let power = from_exponent(b, exponent);
-    let (below, above) = (b.sub(power, 1.0), b.add(power, 1.0));
+    let below = b.sub(power, 1.0);
+    let above = b.add(power, 1.0);
     times_sign(b, b.div(b.mul_add(above, reduced, below), b.mul_add(below, reduced, above)), x)
 }

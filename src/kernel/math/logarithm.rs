@@ -11,7 +11,8 @@ use super::{Builder, Format, Reg, Unary, by_type, from_bits, ln_2_parts, polynom
 
 /// The `n` and `f` of a positive normal number.
 fn reduce_normal(b: &Builder, x: Reg) -> (Reg, Reg) {
-    let (bits, fraction_bits) = (to_bits(b, x), Format::of(x).fraction_bits);
+    let bits = to_bits(b, x);
+    let fraction_bits = Format::of(x).fraction_bits;
     let n = b.unary(Unary::ShiftRightSigned(fraction_bits), b.sub(bits, to_bits(b, b.value(x.ty, FRAC_1_SQRT_2))));
     let significand = from_bits(b, b.sub(bits, shift_left(b, n, fraction_bits)));
     (b.convert(n, x.ty), b.sub(significand, 1.0))

@@ -14,12 +14,15 @@ fn unpack(b: &Builder, x: Reg) -> (Reg, Reg) {
 /// C's `fmod`, which is exact and has the sign of `x`.
 pub fn remainder(b: &Builder, x: Reg, y: Reg) -> Reg {
     let format = Format::of(x);
-    let (dividend, divisor) = (b.abs(x), b.abs(y));
+    let dividend = b.abs(x);
+    let divisor = b.abs(y);
     let result = b.variable(b.select(b.less(dividend, divisor), dividend, f64::NAN));
     let is_defined = b.and(b.less(0.0, divisor), b.less(dividend, f64::INFINITY));
     b.when(b.and(is_defined, b.less_equal(divisor, dividend)), || {
-        let ((significand, top), (modulus, bottom)) = (unpack(b, dividend), unpack(b, divisor));
-        let (rest, gap) = (b.variable(significand), b.variable(b.sub(top, bottom)));
+        let (significand, top) = unpack(b, dividend);
+        let (modulus, bottom) = unpack(b, divisor);
+        let rest = b.variable(significand);
+        let gap = b.variable(b.sub(top, bottom));
         let spare_bits = 63 - format.fraction_bits;
         let step = || {
             let shift = b.min(gap, i64::from(spare_bits));

@@ -45,7 +45,8 @@ fn shifted_sine(b: &Builder, x: Reg, quadrants: i64) -> Reg {
         b.set(r, b.select(b.less(magnitude, f64::INFINITY), huge_r, f64::NAN));
         b.set(n, huge_n);
     });
-    let (n, square) = (b.add(n, quadrants), b.mul(r, r));
+    let n = b.add(n, quadrants);
+    let square = b.mul(r, r);
     let sine = odd_polynomial(b, r, by_type(x, SIN_F32, SIN_F64));
     let cosine = b.mul_add(square, polynomial(b, square, by_type(x, COS_F32, COS_F64)), 1.0);
     let value = b.select(b.equal(b.and(n, 1), 0), sine, cosine);
@@ -62,7 +63,8 @@ fn reduce_moderate(b: &Builder, x: Reg) -> [Reg; 2] {
 
 /// `r` and `n mod 4`, from an integer product with the 192 bits of 2/π that bear on them (Payne and Hanek).
 fn reduce_huge(b: &Builder, x: Reg) -> [Reg; 2] {
-    let (bits, fraction_bits) = (to_bits(b, x), Format::F64.fraction_bits);
+    let bits = to_bits(b, x);
+    let fraction_bits = Format::F64.fraction_bits;
     let significand = b.or(b.and(bits, (1 << fraction_bits) - 1), 1 << fraction_bits);
     let exponent = b.sub(shift_right(b, bits, fraction_bits), Format::F64.bias() + i64::from(fraction_bits));
     // Earlier bits add only multiples of 4 to the product.
@@ -86,7 +88,8 @@ fn reduce_huge(b: &Builder, x: Reg) -> [Reg; 2] {
 
 /// Three words of [`TWO_OVER_PI_WORDS`], from the bit at `start` on.
 fn bits_of_two_over_pi(b: &Builder, start: Reg) -> [Reg; 3] {
-    let (index, shift) = (shift_right(b, start, 6), b.and(start, 63));
+    let index = shift_right(b, start, 6);
+    let shift = b.and(start, 63);
     let mut words = [b.value(Type::I64, 0); 4];
     for (position, window) in TWO_OVER_PI_WORDS.windows(words.len()).enumerate() {
         let is_here = b.equal(index, position as i64);
@@ -102,7 +105,8 @@ fn bits_of_two_over_pi(b: &Builder, start: Reg) -> [Reg; 3] {
 /// The high word of the product of two unsigned words.
 fn high_product(b: &Builder, x: Reg, y: Reg) -> Reg {
     let halves = |word| (shift_right(b, word, 32), b.and(word, LOW_HALF));
-    let ((x_high, x_low), (y_high, y_low)) = (halves(x), halves(y));
+    let (x_high, x_low) = halves(x);
+    let (y_high, y_low) = halves(y);
     let (carry, middle) = halves(b.add(b.mul(x_high, y_low), shift_right(b, b.mul(x_low, y_low), 32)));
     b.add(b.add(b.mul(x_high, y_high), carry), shift_right(b, b.add(b.mul(x_low, y_high), middle), 32))
 }

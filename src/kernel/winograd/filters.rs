@@ -21,7 +21,8 @@ impl Winograd {
         columns: usize,
         body: impl Fn(&Index, Matrix),
     ) {
-        let (depth, padded) = (self.depth as i64, self.tiling.padded(columns) as i64);
+        let depth = self.depth as i64;
+        let padded = self.tiling.padded(columns) as i64;
         b.for_each(self.patch.points(), |point| {
             let start = first * (depth * self.patch.points() as i64) + &point * (depth * padded);
             body(&point, Matrix { buffer: self.weights, start, depth_step: padded });
@@ -38,7 +39,9 @@ impl Winograd {
         to: &Stack,
         body: impl Fn(&Index, Matrix),
     ) {
-        let (side, words, padded) = (self.patch.side(), self.depth / WORD, self.tiling.padded(columns));
+        let side = self.patch.side();
+        let words = self.depth / WORD;
+        let padded = self.tiling.padded(columns);
         let transform = |y: usize, word: &Index, column: &Index, part: u32| {
             let tap = |row: usize, x: usize| {
                 let line = word.clone() + ((3 * row + x) * words) as i64;
@@ -70,7 +73,8 @@ impl Winograd {
     /// What the product at `point` fetches of weights that are beyond the cache: the next point's floats, or its share
     /// of the next panel's bytes.
     pub(super) fn lookahead(&self, b: &Builder, point: &Index, first: &Index, columns: usize) -> Option<Lookahead> {
-        let (points, padded) = (self.patch.points(), self.tiling.padded(columns));
+        let points = self.patch.points();
+        let padded = self.tiling.padded(columns);
         let (filter_size, distance) = match self.bytes {
             None => (4 * points * self.depth, 4 * self.depth * padded),
             Some(_) => (9 * self.depth, 9 * self.depth * padded),

@@ -99,7 +99,9 @@ impl Winograd {
         let line = size.max(grid.width());
         let lines = grid.cut(&[line, size], 1);
         let images = self.patch.images(self.image.extent, &self.plane);
-        let [groups, rows, across] = [self.image.extent / images, plane::count(&lines), line.div_ceil(size)];
+        let groups = self.image.extent / images;
+        let rows = plane::count(&lines);
+        let across = line.div_ceil(size);
         // With too few blocks for the threads, the columns are shared too, and the input is transformed again.
         let columns = self.column.extent;
         let share = if groups * rows * across >= 4 {
@@ -136,7 +138,8 @@ impl Winograd {
 
     /// Takes a block through the three steps, and stores the patches that are even.
     fn emit_block(&self, b: &Builder, item: &Item, block: &Piece, spot: &Spot) {
-        let (columns, width) = (self.column.extent, self.tiling.width());
+        let columns = self.column.extent;
+        let width = self.tiling.width();
         let [inputs, sums] = [self.steps(), width.min(columns)]
             .map(|each| Stack::new(b, self.patch.points(), item.images * item.size, each));
         let filters = self.bytes.map(|(product, _)| (product, Stack::dense(b, self.patch.side(), self.steps(), width)));
@@ -189,7 +192,8 @@ impl Winograd {
     }
 
     fn transform_input(&self, b: &Builder, point: &Point, patch: &Pixel, spot: &Spot, to: &Stack, margins: i64) {
-        let (Plane([vertical, horizontal]), side) = (self.patch.grid(&self.plane), self.patch.side());
+        let Plane([vertical, horizontal]) = self.patch.grid(&self.plane);
+        let side = self.patch.side();
         let numbers = if self.bytes.is_some() { Numbers::Pairs } else { Numbers::Floats };
         let position = |y: usize, x: usize| {
             let pixel = vertical.offset(&spot.corner[0], &(y as i64).into())
@@ -264,7 +268,8 @@ impl Winograd {
     }
 
     fn finish(&self, b: &Builder, point: &Point, columns: usize, patch: &Pixel, spot: &Spot, from: &Stack) {
-        let (size, side) = (self.patch as usize, self.patch.side());
+        let size = self.patch as usize;
+        let side = self.patch.side();
         let numbers = if self.bytes.is_some() { Numbers::Words } else { Numbers::Floats };
         let [height, width] = self.outputs(patch);
         let corner =

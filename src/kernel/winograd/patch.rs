@@ -40,13 +40,14 @@ impl Patch {
         let vectors = |channels: usize| channels.div_ceil(machine.lanes) as f64;
         // A product of pairs does the work of two multiply-adds, and takes two instructions.
         let cycles = |rows: usize, matrices: usize| {
-            let (products, bytes) =
-                ((matrices * depth) as f64 * vectors(columns), (4 * matrices * depth * columns) as f64);
+            let products = (matrices * depth) as f64 * vectors(columns);
+            let bytes = (4 * matrices * depth * columns) as f64;
             let is_streamed = arithmetic == Arithmetic::Float && bytes > machine.cache_size as f64;
             (products * rows as f64 / 2.0).hypot(if is_streamed { bytes / STREAMED_BYTES } else { 0.0 })
         };
         let cost = |patch: Self| {
-            let (patches, together) = (patch.grid(plane).pixels(), patch.images(images, plane));
+            let patches = patch.grid(plane).pixels();
+            let together = patch.images(images, plane);
             let blocks = patches.div_ceil(patch.block(machine, plane, depth / arithmetic.unit()));
             let filters = if arithmetic == Arithmetic::Float { 0 } else { blocks * patch.points() * depth / 2 };
             (1.15 * cycles(together * patches, patch.points()) + FILTER_CYCLES * filters as f64 * vectors(columns))
@@ -78,8 +79,11 @@ impl Patch {
     /// The patches in a block: whole rows of them if that leaves room in the cache for their transformed inputs,
     /// each of which is `depth` words.
     pub fn block(self, machine: &Machine, plane: &Plane, depth: usize) -> usize {
-        let (grid, room) = (self.grid(plane), machine.cache_size / 3 / (4 * self.points() * depth));
-        let (most, width, height) = (room.clamp(FEWEST_PATCHES, 64), grid.width(), grid.pixels() / grid.width());
+        let grid = self.grid(plane);
+        let room = machine.cache_size / 3 / (4 * self.points() * depth);
+        let most = room.clamp(FEWEST_PATCHES, 64);
+        let width = grid.width();
+        let height = grid.pixels() / grid.width();
         let evened = |count: usize, most: usize| count.div_ceil(count.div_ceil(most));
         if width > most { evened(width, most) } else { evened(height, most / width) * width }
     }

@@ -48,7 +48,8 @@ impl Patch {
         let line = move |[a, b, c]: [f64; 3]| match self {
             Self::Two => [a, (a + b + c) / 2.0, (a - b + c) / 2.0, c, 0.0, 0.0],
             Self::Four => {
-                let (near, far) = (-(a + c), a / 4.0 + c);
+                let near = -(a + c);
+                let far = a / 4.0 + c;
                 [a * 1.5, near - b, near + b, far + b / 2.0, far - b / 2.0, c * 6.0].map(|x| x * (1.0 / 6.0))
             }
         };
@@ -91,8 +92,10 @@ pub(super) fn input(b: &Builder, n: Numbers, line: &[Reg]) -> Vec<Reg> {
     match *line {
         [d0, d1, d2, d3] => vec![n.sub(b, d0, d2), n.add(b, d1, d2), n.sub(b, d2, d1), n.sub(b, d1, d3)],
         [d0, d1, d2, d3, d4, d5] => {
-            let (even, odd) = (n.mul_add(b, d2, -4, d4), n.mul_add(b, d1, -4, d3));
-            let (wide_even, wide_odd) = (n.sub(b, d4, d2), n.sub(b, d3, d1));
+            let even = n.mul_add(b, d2, -4, d4);
+            let odd = n.mul_add(b, d1, -4, d3);
+            let wide_even = n.sub(b, d4, d2);
+            let wide_odd = n.sub(b, d3, d1);
             vec![
                 n.mul_add(b, d0, 4, n.sub(b, even, d2)),
                 n.add(b, even, odd),
@@ -107,11 +110,13 @@ pub(super) fn input(b: &Builder, n: Numbers, line: &[Reg]) -> Vec<Reg> {
 }
 
 pub(super) fn sums(b: &Builder, n: Numbers, line: &[Reg]) -> Vec<Reg> {
-    let (sum, difference) = (n.add(b, line[1], line[2]), n.sub(b, line[1], line[2]));
+    let sum = n.add(b, line[1], line[2]);
+    let difference = n.sub(b, line[1], line[2]);
     if let [first, _, _, last] = *line {
         return vec![n.add(b, first, sum), n.sub(b, difference, last)];
     }
-    let (wide_sum, wide_difference) = (n.add(b, line[3], line[4]), n.sub(b, line[3], line[4]));
+    let wide_sum = n.add(b, line[3], line[4]);
+    let wide_difference = n.sub(b, line[3], line[4]);
     vec![
         n.add(b, n.add(b, line[0], sum), wide_sum),
         n.mul_add(b, wide_difference, 2, difference),

@@ -54,7 +54,8 @@ pub(crate) fn explain(graph: &Graph) -> Result<Vec<(Origin, Option<Obstacle>)>> 
 const TWO_ACTIVATIONS: Obstacle = "it multiplies two activations, not an activation by weights";
 
 fn product(b: &Builder, op: &Op, inputs: &[Value]) -> Result<Result<Value, Obstacle>> {
-    let (shape, rank) = (b.shape(inputs[1]), b.rank(inputs[1]));
+    let shape = b.shape(inputs[1]);
+    let rank = b.rank(inputs[1]);
     let depth = if *op == Op::Dot { shape[rank - 2] } else { shape[1..].iter().product() };
     let is_float = b.element(inputs[0]).is_float();
     let (x, weights) = match (Coded::find(b, inputs[0])?, Coded::find(b, inputs[1])?) {

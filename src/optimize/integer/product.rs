@@ -35,7 +35,8 @@ fn corrected(b: &Builder, sums: Value, zero: Value, totals: Value) -> Result<Val
 }
 
 pub(super) fn dot(b: &Builder, x: Coded, weights: Coded) -> Result<Value> {
-    let (last, (codes, weight_zero)) = (b.rank(x.codes) - 1, signed(b, weights)?);
+    let last = b.rank(x.codes) - 1;
+    let (codes, weight_zero) = signed(b, weights)?;
     let depth = b.shape(x.codes)[last];
     let whole = |y: Value, axis| extended(b, y, axis, depth.next_multiple_of(WORD) - depth, b.scalar(b.element(y), 0)?);
     let mut sums = b.apply(Op::Dot, &[whole(x.codes, last)?, whole(codes, last - 1)?])?;
@@ -47,7 +48,8 @@ pub(super) fn dot(b: &Builder, x: Coded, weights: Coded) -> Result<Value> {
 }
 
 pub(super) fn conv(b: &Builder, x: Coded, weights: Coded, window: &[WindowAxis], groups: usize) -> Result<Value> {
-    let (filter, (codes, weight_zero)) = (b.shape(weights.codes), signed(b, weights)?);
+    let filter = b.shape(weights.codes);
+    let (codes, weight_zero) = signed(b, weights)?;
     let zero = b.reshape(b.compacted(x.zero, &b.repeating_axes(x.zero))?, &[])?;
     let sums = byte_conv(b, x.codes, zero, codes, window, groups)?;
     let shape = b.shape(sums);
@@ -72,8 +74,11 @@ fn byte_conv(
     window: &[WindowAxis],
     groups: usize,
 ) -> Result<Value> {
-    let (mut window, shape, nothing) = (window.to_vec(), b.shape(x), b.scalar(I8, 0)?);
-    let (depth, across) = (shape[1] / groups, window[window.len() - 1]);
+    let mut window = window.to_vec();
+    let shape = b.shape(x);
+    let nothing = b.scalar(I8, 0)?;
+    let depth = shape[1] / groups;
+    let across = window[window.len() - 1];
     let missing = depth.next_multiple_of(WORD) - depth;
     let wider = (across.size..).find(|taps| (taps * depth).is_multiple_of(WORD)).expect("one of four is");
     if groups == 1 && across.dilation == 1 && missing > 0 && wider * depth <= across.size * (depth + missing) {
@@ -82,9 +87,11 @@ fn byte_conv(
         padding.extend(window.iter_mut().map(|axis| std::mem::take(&mut axis.padding).map(|amount| amount as i64)));
         padding[shape.len() - 1][1] += (wider - across.size) as i64;
         window[shape.len() - 3].size = wider;
-        (x, filter) = (b.pad(x, &padding, fill)?, extended(b, filter, shape.len() - 1, wider - across.size, nothing)?);
+        x = b.pad(x, &padding, fill)?;
+        filter = extended(b, filter, shape.len() - 1, wider - across.size, nothing)?;
     } else if groups == 1 {
-        (x, filter) = (extended(b, x, 1, missing, fill)?, extended(b, filter, 1, missing, nothing)?);
+        x = extended(b, x, 1, missing, fill)?;
+        filter = extended(b, filter, 1, missing, nothing)?;
     } else if missing > 0 {
         let grouped =
             extended(b, b.reshape(x, &[&[shape[0], groups, depth], &shape[2..]].concat())?, 2, missing, fill)?;

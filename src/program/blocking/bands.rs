@@ -29,7 +29,9 @@ pub(super) struct Bands<'a> {
 
 impl<'a> Bands<'a> {
     pub fn find(graph: &'a Graph, machine: &Machine) -> Self {
-        let (users, use_counts, is_member) = (graph.users(), graph.use_counts(), members(graph, machine));
+        let users = graph.users();
+        let use_counts = graph.use_counts();
+        let is_member = members(graph, machine);
         // For each member, the last node of its chain, and of its stretch of elementwise nodes.
         let mut ends: Vec<Option<[Value; 2]>> = vec![None; graph.len()];
         let mut chains = HashMap::<Value, Vec<Value>>::new();
@@ -79,7 +81,8 @@ impl<'a> Bands<'a> {
         let band = |first: usize| self.rows(chain, first..shape[ROWS].min(first + height));
         let bands: Vec<_> = (0..shape[ROWS]).step_by(height).map(band).collect::<Option<_>>()?;
         let repeated = chain.iter().map(|value| {
-            let (node, computed) = (&self.graph[*value], bands.iter().map(|rows| rows[value].len()).sum::<usize>());
+            let node = &self.graph[*value];
+            let computed = bands.iter().map(|rows| rows[value].len()).sum::<usize>();
             let row = node.ty.len() / shape[IMAGES] / node.ty.shape[ROWS];
             computed.saturating_sub(node.ty.shape[ROWS]) * row * operations(self.graph, node)
         });
@@ -88,9 +91,11 @@ impl<'a> Bands<'a> {
 
     /// The rows of each node that some rows of the last one are computed from, unless they lie wholly in padding.
     fn rows(&self, chain: &[Value], last: Range<usize>) -> Option<HashMap<Value, Range<usize>>> {
-        let (mut rows, mut needed) = (HashMap::from([(*chain.last()?, last)]), HashMap::new());
+        let mut rows = HashMap::from([(*chain.last()?, last)]);
+        let mut needed = HashMap::new();
         for value in chain.iter().rev() {
-            let (node, own) = (&self.graph[*value], rows.remove(value)?);
+            let node = &self.graph[*value];
+            let own = rows.remove(value)?;
             let (source, _) = self.source(node, &own);
             if source.is_empty() {
                 return None;
@@ -104,8 +109,10 @@ impl<'a> Bands<'a> {
     /// The rows of its operands from which a node computes `rows`, and the padding around them.
     fn source(&self, node: &Node, rows: &Range<usize>) -> (Range<usize>, [usize; 2]) {
         let Some(axis) = window(node).map(|window| window[0]) else { return (rows.clone(), [0, 0]) };
-        let (top, bottom) = (axis.padding[0], axis.padding[0] + self.graph[node.inputs[0]].ty.shape[ROWS]);
-        let (start, end) = (rows.start * axis.stride, (rows.end - 1) * axis.stride + axis.span());
+        let top = axis.padding[0];
+        let bottom = axis.padding[0] + self.graph[node.inputs[0]].ty.shape[ROWS];
+        let start = rows.start * axis.stride;
+        let end = (rows.end - 1) * axis.stride + axis.span();
         let [first, last] = [start, end].map(|row| row.clamp(top, bottom) - top);
         (first..last, [top.saturating_sub(start), end.saturating_sub(bottom)])
     }
@@ -117,7 +124,8 @@ impl<'a> Bands<'a> {
         image: usize,
         rows: &HashMap<Value, Range<usize>>,
     ) -> Result<Value> {
-        let (b, mut made) = (rewrite.builder, HashMap::new());
+        let b = rewrite.builder;
+        let mut made = HashMap::new();
         for value in chain {
             let node = &self.graph[*value];
             let (source, padding) = self.source(node, &rows[value]);
@@ -159,7 +167,8 @@ fn members(graph: &Graph, machine: &Machine) -> Vec<bool> {
         let ty = &graph[filter].ty;
         is_constant[filter.index()] && ty.byte_size() <= machine.cache_size / 8 && (rows == 1 || ty.shape[1] < 16)
     };
-    let (mut is_member, mut hosts) = (Vec::new(), Vec::<Option<usize>>::new());
+    let mut is_member = Vec::new();
+    let mut hosts = Vec::<Option<usize>>::new();
     for (value, node) in graph.nodes() {
         let host = match node.op {
             Op::Map(_) => node.inputs.iter().filter_map(|input| hosts[input.index()]).max(),

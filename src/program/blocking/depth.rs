@@ -18,8 +18,10 @@ pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, machine:
     if node.op != Op::Dot || node.ty.element != ElementType::F32 || !b.is_constant(inputs[1]) {
         return Ok(None);
     }
-    let (shape, rank) = (b.shape(inputs[0]), node.ty.rank());
-    let (rows, depth) = (shape[rank - 2], shape[rank - 1]);
+    let shape = b.shape(inputs[0]);
+    let rank = node.ty.rank();
+    let rows = shape[rank - 2];
+    let depth = shape[rank - 1];
     let most = machine.cache_size / STEP_SIZE;
     if rows < FEW_ROWS || !(most * 3 / 2 + 1..=most * MAX_PARTS).contains(&depth) {
         return Ok(None);

@@ -14,7 +14,8 @@ impl Lowering<'_, '_> {
     /// Returns false, having launched no kernel of its own, if the draft's epilogue cannot run in a tile.
     pub(super) fn lower_attention(&mut self, mut draft: Draft, attention: graph::Attention) -> bool {
         let node = &self.graph[draft.host()];
-        let (axes, rank) = (axes(&node.ty.shape), node.ty.rank());
+        let axes = axes(&node.ty.shape);
+        let rank = node.ty.rank();
         let [ref batch @ .., query, feature] = axes[..] else { unreachable!("attention has queries and features") };
         let [.., depth, keys] = *self.shape(node.inputs[1]) else { unreachable!("the keys are a matrix") };
         let key = Var { id: rank as u32, extent: keys };
@@ -36,8 +37,11 @@ impl Lowering<'_, '_> {
             start: place.at(&indices(batch)),
             depth_step: place.step(depth_axis),
         };
-        let (queries, keys, values) = (matrix(queries, rank - 1), matrix(keys, rank - 2), matrix(values, rank - 2));
-        let (batch, nan_weights) = (batch.to_vec(), attention.nan_weights);
+        let queries = matrix(queries, rank - 1);
+        let keys = matrix(keys, rank - 2);
+        let values = matrix(values, rank - 2);
+        let batch = batch.to_vec();
+        let nan_weights = attention.nan_weights;
         self.launch(draft, output, |formula, output| {
             Descriptor::Attention(Attention {
                 batch,

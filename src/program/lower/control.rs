@@ -37,7 +37,8 @@ impl Lowering<'_, '_> {
         let mut parameters = [std::slice::from_ref(&counter), &results[1..]].concat();
         parameters.extend(captured.iter().map(|&input| self.stored(input)));
 
-        let (mut outcome, mut stacks) = (results[1..].to_vec(), Vec::new());
+        let mut outcome = results[1..].to_vec();
+        let mut stacks = Vec::new();
         for (position, &result) in body.results[1..].iter().enumerate().skip(carried) {
             let entry = &body[result].ty;
             let whole = TensorType::new(entry.element, [&[limit], &entry.shape[..]].concat());
@@ -56,7 +57,8 @@ impl Lowering<'_, '_> {
         let steps = self.nested(|this| {
             Lowering::run(this.state, body, &parameters, &results)?;
             for (entry, from, to) in stacks {
-                let (mut draft, axes) = (Draft::new(&to).crediting(value), axes(&entry.shape));
+                let mut draft = Draft::new(&to).crediting(value);
+                let axes = axes(&entry.shape);
                 let iteration = draft.load(ElementType::I64, &counter, &[]);
                 let index: Vec<Index> = [vec![draft.formula.look_up(iteration, limit)], indices(&axes)].concat();
                 let term = draft.load(entry.element, &from, &index[1..]);

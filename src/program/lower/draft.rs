@@ -111,8 +111,10 @@ impl Lowering<'_, '_> {
         // A movement that is computed from constants alone belongs to no layer in particular.
         let mut movements = Vec::new();
         let key = self.look_through(value, index.to_vec(), |movement| movements.push(movement));
-        let (value, index) = (key.0, &key.1);
-        let (node, place) = (&self.graph[value], &self.places[value.index()]);
+        let value = key.0;
+        let index = &key.1;
+        let node = &self.graph[value];
+        let place = &self.places[value.index()];
         let constant = place.as_ref().and_then(|place| self.state.constants.get(&place.buffer));
         if constant.is_none() {
             draft.nodes.extend(movements);

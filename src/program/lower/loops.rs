@@ -15,7 +15,8 @@ impl Lowering<'_, '_> {
     /// Makes `place` hold `value`, unless it already does.
     pub(super) fn deliver(&mut self, value: Value, place: &Place) {
         if !self.graph[value].ty.is_empty() && self.locate(value).as_ref() != Some(place) {
-            let (mut draft, axes) = (Draft::new(place).crediting(value), axes(self.shape(value)));
+            let mut draft = Draft::new(place).crediting(value);
+            let axes = axes(self.shape(value));
             let term = self.element(&mut draft, value, &indices(&axes));
             let output = draft.output(term, &indices(&axes));
             self.launch_elementwise(draft, axes, output, Writes::Distinct);
@@ -30,7 +31,8 @@ impl Lowering<'_, '_> {
     /// Copies some elements of `value`, between places that are for this shape.
     pub(super) fn copy_as(&mut self, value: Value, shape: &[usize], from: &Place, to: &Place) {
         if !shape.contains(&0) && from != to {
-            let (mut draft, axes) = (Draft::new(to).crediting(value), axes(shape));
+            let mut draft = Draft::new(to).crediting(value);
+            let axes = axes(shape);
             let term = draft.load(self.graph[value].ty.element, from, &indices(&axes));
             let output = draft.output(term, &indices(&axes));
             self.launch_elementwise(draft, axes, output, Writes::Distinct);
@@ -41,8 +43,10 @@ impl Lowering<'_, '_> {
     /// the buffer is not of whole words or is larger than `limit`.
     pub(super) fn flipped(&mut self, value: Value, source: BufferId, limit: usize) -> Option<BufferId> {
         let ty = Some(self.state.program[source].ty.clone()).filter(|ty| ty.len() <= limit && ty.len() % WORD == 0)?;
-        let (shape, buffer) = ([ty.len() / WORD], self.state.buffer(self.name(value), ty, Storage::Unplaced));
-        let (mut draft, axes) = (Draft::new(&Place::row_major(buffer, &shape)).crediting(value), axes(&shape));
+        let shape = [ty.len() / WORD];
+        let buffer = self.state.buffer(self.name(value), ty, Storage::Unplaced);
+        let mut draft = Draft::new(&Place::row_major(buffer, &shape)).crediting(value);
+        let axes = axes(&shape);
         let words = draft.load(I32, &Place::row_major(source, &shape), &indices(&axes));
         let top_bits = draft.formula.add(I32, Term::Constant(0x8080_8080));
         let flipped = draft.formula.add(I32, Term::Map(ScalarOp::Xor, vec![words, top_bits]));
@@ -57,7 +61,8 @@ impl Lowering<'_, '_> {
         let ty = Some(self.state.program[source].ty.clone()).filter(|ty| ty.len() <= limit)?;
         let shape = [ty.len()];
         let buffer = self.state.buffer(self.name(value), TensorType::new(I16, shape), Storage::Unplaced);
-        let (mut draft, axes) = (Draft::new(&Place::row_major(buffer, &shape)).crediting(value), axes(&shape));
+        let mut draft = Draft::new(&Place::row_major(buffer, &shape)).crediting(value);
+        let axes = axes(&shape);
         let byte = draft.load(ty.element, &Place::row_major(source, &shape), &indices(&axes));
         let wide = draft.formula.add(I16, Term::Map(ScalarOp::Cast(I16), vec![byte]));
         let output = draft.output(wide, &indices(&axes));
@@ -84,9 +89,11 @@ impl Lowering<'_, '_> {
     }
 
     pub(super) fn lower_scatter(&mut self, value: Value, op: Option<ReduceOp>) -> Place {
-        let (inputs, place) = (&self.graph[value].inputs, self.destination(value, None));
+        let inputs = &self.graph[value].inputs;
+        let place = self.destination(value, None);
         self.deliver(inputs[0], &place);
-        let (mut draft, axes) = (Draft::new(&place).crediting(value), axes(self.shape(inputs[1])));
+        let mut draft = Draft::new(&place).crediting(value);
+        let axes = axes(self.shape(inputs[1]));
         let index = self.looked_up(&mut draft, value, &inputs[2..], &indices(&axes));
         let update = self.element(&mut draft, inputs[1], &indices(&axes));
         let output = combined(&mut draft, op.map(ReduceOp::scalar_op), update, &place, &index);
@@ -95,9 +102,11 @@ impl Lowering<'_, '_> {
     }
 
     pub(super) fn lower_unview(&mut self, value: Value, view: &View) -> Place {
-        let (node, place) = (&self.graph[value], self.destination(value, None));
+        let node = &self.graph[value];
+        let place = self.destination(value, None);
         self.clear(value, &node.ty, &place);
-        let (mut draft, axes) = (Draft::new(&place).crediting(value), axes(&view.shape));
+        let mut draft = Draft::new(&place).crediting(value);
+        let axes = axes(&view.shape);
         let index: Vec<Index> =
             view.coordinates.iter().map(|c| Index::affine(c.offset, &c.steps, &indices(&axes))).collect();
         let addend = self.element(&mut draft, node.inputs[0], &indices(&axes));

@@ -18,7 +18,8 @@ pub(super) struct Right {
 impl Right {
     /// The filter `value`, of this shape, as a matrix for each image and group.
     pub fn filter(value: Value, filter: &[usize], images: usize, groups: usize) -> Self {
-        let (depth, columns) = (filter[1], filter[0] / groups);
+        let depth = filter[1];
+        let columns = filter[0] / groups;
         let shape = [&[images, groups], &filter[2..], &[depth, columns]].concat();
         let rank = shape.len();
         let mut coordinates: Vec<Affine> =
@@ -68,8 +69,8 @@ impl Lowering<'_, '_> {
     pub(super) fn column_sums(&mut self, right: &Right, factor: i64, axes: &[Var]) -> Result<(BufferId, Index)> {
         let (source, distinct, sums) = self.column_totals(right, |weight| factor * weight);
         self.state.library.budget.check()?;
-        let (name, sums) =
-            (self.state.program[source].name.clone(), sums.into_iter().map(|sum| sum as i32).collect::<Vec<_>>());
+        let name = self.state.program[source].name.clone();
+        let sums = sums.into_iter().map(|sum| sum as i32).collect::<Vec<_>>();
         let place = Place::row_major(self.state.constant(&name, Tensor::new(&distinct[..], &sums)?), &distinct);
         Ok((place.buffer, place.at(&super::indices(axes))))
     }
@@ -80,7 +81,9 @@ impl Lowering<'_, '_> {
             .locate(right.value)
             .expect("a legal product of bytes has constant weights")
             .viewed(right.matrices.clone());
-        let (shape, batch, last) = (&right.matrices.shape, right.batch, right.matrices.shape.len() - 1);
+        let shape = &right.matrices.shape;
+        let batch = right.batch;
+        let last = right.matrices.shape.len() - 1;
         let distinct = [distinct_matrices(&place, shape, batch), vec![shape[last]]].concat();
         // Each sum is held in a few forms.
         let count = distinct.iter().product::<usize>();
@@ -88,8 +91,9 @@ impl Lowering<'_, '_> {
         if !self.state.library.budget.count(Resource::Packing, count.saturating_mul(depth + 4 * size_of::<i64>())) {
             return (place.buffer, vec![1; distinct.len()], vec![0]);
         }
-        let (weights, steps, mut sums) =
-            (self.state.constants[&place.buffer].bytes(), &place.position.steps, Vec::new());
+        let weights = self.state.constants[&place.buffer].bytes();
+        let steps = &place.position.steps;
+        let mut sums = Vec::new();
         for_each_offset(&distinct, &[&steps[..batch], &steps[last..]].concat(), place.position.offset, &mut |start| {
             let mut sum = 0;
             for_each_offset(&shape[batch..last], &steps[batch..last], start, &mut |at| {
@@ -102,7 +106,8 @@ impl Lowering<'_, '_> {
 
     /// The place of `matrices`, a view of `value`, with columns side by side and rows evenly spaced.
     fn in_rows(&mut self, value: Value, matrices: &View, batch: usize) -> Place {
-        let (shape, rank) = (&matrices.shape, matrices.shape.len());
+        let shape = &matrices.shape;
+        let rank = matrices.shape.len();
         let flat = [&shape[..batch], &[shape[batch..rank - 1].iter().product(), shape[rank - 1]]].concat();
         let suits = |place: &Place| {
             let rows = place.viewed(matrices.clone()).reshaped(shape, &flat);
@@ -117,8 +122,10 @@ impl Lowering<'_, '_> {
     fn gather_panels(&mut self, value: Value, from: &Place, shape: &[usize], batch: usize, tiling: Tiling) -> Place {
         let (distinct, ty, steps) = packed_layout(from, shape, batch, Arithmetic::Float, tiling);
         let buffer = self.state.buffer(self.name(value), ty, Storage::Unplaced);
-        let (last, width) = (shape.len() - 1, tiling.width());
-        let (rows, whole) = (shape[batch..last].iter().product::<usize>(), shape[last] / width);
+        let last = shape.len() - 1;
+        let width = tiling.width();
+        let rows = shape[batch..last].iter().product::<usize>();
+        let whole = shape[last] / width;
         for (first, panels, columns) in [(0, whole, width), (whole * width, 1, shape[last] % width)] {
             if panels * columns == 0 {
                 continue;
@@ -139,20 +146,23 @@ impl Lowering<'_, '_> {
 
     /// Packs the constant matrices at `place` into the weights.
     fn pack(&mut self, place: &Place, shape: &[usize], batch: usize, arithmetic: Arithmetic, tiling: Tiling) -> Place {
-        let (Affine { offset, steps }, last) = (&place.position, shape.len() - 1);
+        let Affine { offset, steps } = &place.position;
+        let last = shape.len() - 1;
         let source = self.state.constants[&place.buffer].clone();
         let (distinct, ty, packed_steps) = packed_layout(place, shape, batch, arithmetic, tiling);
         let fill = |packed: &mut [u8]| {
             let mut targets = packed.as_chunks_mut().0.chunks_mut(ty.shape[batch] * ty.shape[batch + 1]);
             for_each_offset(&distinct, &steps[..batch], *offset, &mut |start| {
-                let (mut rows, target) = (Vec::new(), targets.next().expect("there is room for each"));
+                let mut rows = Vec::new();
+                let target = targets.next().expect("there is room for each");
                 for_each_offset(&shape[batch..last], &steps[batch..last], start, &mut |row| rows.push(row));
                 let Arithmetic::Bytes(product) = arithmetic else {
                     let floats = source.bytes().as_chunks().0;
                     let read = |row: usize, column: usize| floats[(rows[row] + column as i64 * steps[last]) as usize];
                     return tiling.pack(read, [rows.len(), shape[last]], target);
                 };
-                let (bytes, words) = (source.bytes(), rows.as_chunks::<WORD>().0);
+                let bytes = source.bytes();
+                let words = rows.as_chunks::<WORD>().0;
                 let read = |row: usize, column: usize| {
                     product.word(words[row].map(|start| bytes[(start + column as i64 * steps[last]) as usize]))
                 };
@@ -187,7 +197,8 @@ fn packed_layout(
     let distinct = distinct_matrices(place, shape, batch);
     let matrix = [shape[batch..last].iter().product::<usize>() / arithmetic.unit(), tiling.padded(shape[last])];
     let ty = TensorType::new(arithmetic.element(), [&distinct[..], &matrix].concat());
-    let (mut steps, strides) = (vec![0; shape.len()], dense_strides(&ty.shape));
+    let mut steps = vec![0; shape.len()];
+    let strides = dense_strides(&ty.shape);
     (0..batch).filter(|&axis| distinct[axis] > 1).for_each(|axis| steps[axis] = strides[axis]);
     (distinct, ty, steps)
 }

@@ -16,7 +16,8 @@ use crate::tensor::{ElementType, TensorType};
 impl Lowering<'_, '_> {
     pub(super) fn lower_dot(&mut self, draft: Draft) -> Result<bool> {
         let node = &self.graph[draft.host()];
-        let (axes, last) = (axes(&node.ty.shape), node.ty.rank() - 1);
+        let axes = axes(&node.ty.shape);
+        let last = node.ty.rank() - 1;
         let left = match node.ty.element {
             ElementType::F32 => self.stored(node.inputs[0]),
             _ => self.require(node.inputs[0], &axis_order(last + 1, None), |place| place.step(last) == 1),
@@ -24,18 +25,22 @@ impl Lowering<'_, '_> {
         let [ref batch @ .., row, column] = axes[..] else { unreachable!("a product has rows and columns") };
         let unit = Var { id: axes.len() as u32, extent: 1 };
         let plane = Plane([Slide::pointwise(unit, 0), Slide::pointwise(row, left.step(batch.len()))]);
-        let (start, depth_step) = (left.at(&indices(batch)), left.step(batch.len() + 1));
+        let start = left.at(&indices(batch));
+        let depth_step = left.step(batch.len() + 1);
         let right =
             Right { value: node.inputs[1], matrices: View::identity(self.shape(node.inputs[1])), batch: batch.len() };
-        let (batch, index) = (batch.to_vec(), indices(&axes));
+        let batch = batch.to_vec();
+        let index = indices(&axes);
         let left = Left { buffer: left.buffer, start, depth_step };
         self.launch_matmul(draft, Operands { batch, slices: Slices::default(), plane, column, index, left, right })
     }
 
     pub(super) fn lower_conv(&mut self, mut draft: Draft, window: &[WindowAxis], groups: usize) -> Result<bool> {
         let node = &self.graph[draft.host()];
-        let (x, filter) = (node.inputs[0], node.inputs[1]);
-        let (depth, columns) = (self.shape(filter)[1], self.shape(filter)[0] / groups);
+        let x = node.inputs[0];
+        let filter = node.inputs[1];
+        let depth = self.shape(filter)[1];
+        let columns = self.shape(filter)[0] / groups;
         if is_stencil(self.graph, node) {
             let place = self.with_filters_innermost(filter)?;
             // The filter's slices are evenly spaced, by the step of the last of their axes that has one.
@@ -48,7 +53,8 @@ impl Lowering<'_, '_> {
         }
 
         // The bytes of a word must be side by side, and so must the taps of a row if a word holds several.
-        let (is_of_bytes, shape) = (!node.ty.element.is_float(), self.shape(x));
+        let is_of_bytes = !node.ty.element.is_float();
+        let shape = self.shape(x);
         let left = self.require(x, &axis_order(shape.len(), Some(1)), |place| match is_of_bytes {
             true => {
                 place.is_contiguous_along(1, shape)
@@ -63,7 +69,8 @@ impl Lowering<'_, '_> {
             return self.launch_winograd(draft, window, &left, method);
         }
         let fresh = |n: usize, extent| Var { id: (node.ty.rank() + n) as u32, extent };
-        let (group, column) = (fresh(1, groups), fresh(2, columns));
+        let group = fresh(1, groups);
+        let column = fresh(2, columns);
         let (mut image, mut plane, mut index) = self.plane(draft.host(), window, &left);
         let mut slices = self.slices(draft.host(), window, &left);
         // Without a window the pixels, and if possible those of all images, are simply the rows of one matrix.
@@ -74,14 +81,16 @@ impl Lowering<'_, '_> {
                 if let Some(step) = left.at(&rows).stride(row) {
                     image.extent /= images;
                     rows[0] = rows[0].clone() + Index::from(image);
-                    (plane, index) = (Plane([Slide::pointwise(fresh(0, 1), 0), Slide::pointwise(row, step)]), rows);
+                    plane = Plane([Slide::pointwise(fresh(0, 1), 0), Slide::pointwise(row, step)]);
+                    index = rows;
                     slices = Slices::default();
                     break;
                 }
             }
         }
         index[1] = &Index::from(group) * columns as i64 + Index::from(column);
-        let (start, depth_step) = (left.at(&[image.into(), &Index::from(group) * depth as i64]), left.step(1));
+        let start = left.at(&[image.into(), &Index::from(group) * depth as i64]);
+        let depth_step = left.step(1);
         let batch = [image, group].into_iter().chain(slices.axes()).collect();
         let right = Right::filter(filter, self.shape(filter), image.extent, groups);
         let left = Left { buffer: left.buffer, start, depth_step };
@@ -114,7 +123,8 @@ impl Lowering<'_, '_> {
     fn launch_stencil(&mut self, mut draft: Draft, window: &[WindowAxis], taps: Taps) -> bool {
         let x = self.graph[draft.host()].inputs[0];
         let (x, zero) = self.graph.as_widened_bytes(x).unwrap_or((x, 0));
-        let (shape, element) = (self.shape(x), self.graph[x].ty.element);
+        let shape = self.shape(x);
+        let element = self.graph[x].ty.element;
         let place = self.require(x, &axis_order(shape.len(), Some(1)), |place| place.is_contiguous_along(1, shape));
         let (image, plane, index) = self.plane(draft.host(), window, &place);
         let slices = self.slices(draft.host(), window, &place);
@@ -133,7 +143,8 @@ impl Lowering<'_, '_> {
 
     /// A depthwise filter with its channels side by side. A constant one is rearranged now.
     fn with_filters_innermost(&mut self, filter: Value) -> Result<Place> {
-        let (shape, place) = (self.shape(filter), self.stored(filter));
+        let shape = self.shape(filter);
+        let place = self.stored(filter);
         let order = axis_order(shape.len(), Some(0));
         let Some(tensor) = self.state.constants.get(&place.buffer) else {
             let is_dense =

@@ -36,7 +36,8 @@ impl Lowering<'_, '_> {
         if !self.state.options.winograd || self.state.shares_weights || input.step(1) != 1 {
             return None;
         }
-        let (machine, (image, plane, _)) = (self.state.options.machine, self.plane(draft.host(), window, input));
+        let machine = self.state.options.machine;
+        let (image, plane, _) = self.plane(draft.host(), window, input);
         let sizes = [image.extent, depth, columns];
         if node.ty.element == ElementType::F32 {
             let patch = Patch::choose(machine, Arithmetic::Float, &plane, sizes, |_| true)?;
@@ -66,9 +67,11 @@ impl Lowering<'_, '_> {
         input: &Place,
         Method { patch, gains }: Method,
     ) -> Result<bool> {
-        let (filter, machine) = (self.graph[draft.host()].inputs[1], self.state.options.machine);
+        let filter = self.graph[draft.host()].inputs[1];
+        let machine = self.state.options.machine;
         let (image, plane, index) = self.plane(draft.host(), window, input);
-        let (column, depth) = (Var { id: 1, extent: self.shape(filter)[0] }, self.shape(filter)[1]);
+        let column = Var { id: 1, extent: self.shape(filter)[0] };
+        let depth = self.shape(filter)[1];
         let output = self.epilogue(&mut draft, &index);
         if !draft.formula.suits_tile(machine, &output, column) {
             return Ok(false);
@@ -160,11 +163,13 @@ fn transformed(
     patch: Patch,
     tiling: Tiling,
 ) -> Result<Tensor> {
-    let (filters, rows) = (source.as_slice::<f32>().expect("it is of f32"), patch.points() * depth);
+    let filters = source.as_slice::<f32>().expect("it is of f32");
+    let rows = patch.points() * depth;
     let mut packed = Tensor::zeros(TensorType::new(ElementType::F32, [rows, tiling.padded(columns)]))?;
     let panels = packed.as_slice_mut::<f32>().expect("it is of f32").chunks_mut(rows * tiling.width());
     for (panel, first) in panels.zip((0..columns).step_by(tiling.width())) {
-        let (count, width) = (tiling.width().min(columns - first), panel.len() / rows);
+        let count = tiling.width().min(columns - first);
+        let width = panel.len() / rows;
         // The lines of one channel's points lie a power of two apart, so they are put together elsewhere.
         let mut lines = vec![0.0; patch.points() * width];
         for channel in 0..depth {

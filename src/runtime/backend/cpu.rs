@@ -88,7 +88,8 @@ impl Native {
     }
 
     fn new_frame(&self) -> Result<Frame> {
-        let (io, threads) = (self.bundle().io(), self.pool.as_deref().map_or(1, ThreadPool::threads));
+        let io = self.bundle().io();
+        let threads = self.pool.as_deref().map_or(1, ThreadPool::threads);
         let spare = |symbol: &Symbol| {
             let is_shared = io.iter().filter(|other| other.name == symbol.name).count() > 1;
             (is_shared && symbol.category != Category::Input).then(|| Tensor::zeros(symbol.into())).transpose()
@@ -117,7 +118,8 @@ impl Native {
         }
 
         let is_instrumented = self.callable.function().traced_entry.is_some() && !self.kernels().is_empty();
-        let (pool, mut marks) = (self.pool.as_deref(), Vec::new());
+        let pool = self.pool.as_deref();
+        let mut marks = Vec::new();
         let trace = context.trace().filter(|trace| is_instrumented && trace.wants(TraceLevel::OPERATOR));
         // Growing during the run would count towards a kernel's time.
         marks.reserve(trace.map_or(0, |_| 2 * self.kernels().len()));

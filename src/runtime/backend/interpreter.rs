@@ -28,8 +28,10 @@ impl Backend for InterpreterBackend {
     fn compile(&self, module: &Module, function: &Function) -> Result<Arc<dyn CompiledFunction>> {
         let peak_live_size = function.graph.peak_live_bytes() as u64;
         let mut bundle = RuntimeBundle::default();
-        (bundle.workspace_size, bundle.peak_live_size) = (peak_live_size, peak_live_size);
-        (bundle.weights_size, bundle.symbols) = (function.graph.constant_bytes() as u64, function.symbols(module));
+        bundle.workspace_size = peak_live_size;
+        bundle.peak_live_size = peak_live_size;
+        bundle.weights_size = function.graph.constant_bytes() as u64;
+        bundle.symbols = function.symbols(module);
         bundle.fixed_inputs = module.still_fixed();
         Ok(Arc::new(Interpreted { function: function.clone(), bundle }))
     }

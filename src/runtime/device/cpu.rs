@@ -63,7 +63,8 @@ impl DeviceManager for CpuDevice {
     }
 
     fn run(&self, name: &str, context: ExecutionContext, done: Callback) -> RunId {
-        let (id, mut state) = (RunId::fresh(), lock(&self.shared.state));
+        let id = RunId::fresh();
+        let mut state = lock(&self.shared.state);
         let job = Job { id, function: state.registry.get(name), context, done };
         if job.function.is_ok() {
             state.queue.push_back(job);

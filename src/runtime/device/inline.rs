@@ -26,7 +26,8 @@ impl DeviceManager for InlineDevice {
     }
 
     fn run(&self, name: &str, context: ExecutionContext, done: Callback) -> RunId {
-        let (id, function) = (RunId::fresh(), lock(&self.0).get(name));
+        let id = RunId::fresh();
+        let function = lock(&self.0).get(name);
         Job { id, function, context, done }.perform();
         id
     }

@@ -67,8 +67,9 @@ impl Flow {
         let ready = if state.error.is_none() { self.take_ready(&mut state) } else { Vec::new() };
         state.in_flight += ready.len();
         if state.in_flight == 0 {
-            let (error, values, request) =
-                (state.error.take(), std::mem::take(&mut state.values), state.request.take());
+            let error = state.error.take();
+            let values = std::mem::take(&mut state.values);
+            let request = state.request.take();
             drop(state);
             let (mut context, done) = request.expect("a request completes once");
             return done(error.map_or_else(|| self.write_outputs(&values, &mut context), Err), context);
@@ -79,7 +80,8 @@ impl Flow {
 
     /// Outputs are bound by position as inputs are, so names need not be unique.
     fn start(self: &Arc<Self>, part: usize, mut context: ExecutionContext) {
-        let (flow, copies) = (self.clone(), &self.network.parts[part]);
+        let flow = self.clone();
+        let copies = &self.network.parts[part];
         let end = move |result, context| nest(move || flow.end(part, result, &context));
         let symbols = copies.deployment.function.bundle().io().iter().enumerate();
         for (position, symbol) in symbols.filter(|(_, symbol)| symbol.category == Category::Output) {
@@ -123,7 +125,8 @@ impl Flow {
     }
 
     fn write_outputs(&self, values: &BTreeMap<Placeholder, Tensor>, context: &mut ExecutionContext) -> Result<()> {
-        let (wiring, _event) = (self.wiring(), context.scoped_event(TraceLevel::COPY, "write outputs"));
+        let wiring = self.wiring();
+        let _event = context.scoped_event(TraceLevel::COPY, "write outputs");
         wiring.writes.iter().try_for_each(|(position, from)| context.write(&wiring.io[*position], values[from].clone()))
     }
 }

@@ -87,7 +87,8 @@ fn host(mock: &Mock, active: usize, parts: usize) -> Arc<HostManager> {
 }
 
 fn add(host: &HostManager, parts: usize) -> Result<()> {
-    let (mut module, layers) = (Module::new(), &["first", "second"][..parts]);
+    let mut module = Module::new();
+    let layers = &["first", "second"][..parts];
     let mut f = module.function("main");
     let mut x = f.input("x", TensorType::new(ElementType::I32, [1]))?;
     for layer in layers {
@@ -137,7 +138,8 @@ fn assert_settled(host: &HostManager, expected: [usize; 3]) {
 #[test]
 fn with_one_active_request_the_others_wait_their_turn_or_are_refused() {
     explore(|| {
-        let (mock, mut done) = (Mock::default(), 0);
+        let mock = Mock::default();
+        let mut done = 0;
         let host = host(&mock, 1, 1);
         for (x, request) in [1, 2, 3, 4].map(|x| (x, request(&host, x))) {
             match request.join().unwrap() {
@@ -160,7 +162,9 @@ fn a_removal_harms_neither_a_run_nor_the_next_network_of_that_name() {
         let run = request(&host, 1);
         let removal = spawn(&host, |host| host.remove_network("net"));
         let addition = spawn(&host, |host| add(host, 2));
-        let (run, removal, addition) = (run.join().unwrap(), removal.join().unwrap(), addition.join().unwrap());
+        let run = run.join().unwrap();
+        let removal = removal.join().unwrap();
+        let addition = addition.join().unwrap();
         let has_run = match (&run, &removal, &addition) {
             (Ok(2), Err(RuntimeError::Busy(_)), Err(RuntimeError::AlreadyExists(_))) => true,
             (Ok(2), Ok(()), _) | (Ok(3), Ok(()), Ok(())) => true,
@@ -180,7 +184,8 @@ fn a_removal_harms_neither_a_run_nor_the_next_network_of_that_name() {
 #[test]
 fn a_shutdown_finishes_what_it_has_accepted_and_refuses_the_rest() {
     explore(|| {
-        let (host, completions) = (host(&Mock::default(), 1, 2), Arc::new(Mutex::new(Vec::new())));
+        let host = host(&Mock::default(), 1, 2);
+        let completions = Arc::new(Mutex::new(Vec::new()));
         let submitters = [1, 2, 3].map(|x| {
             let completions = completions.clone();
             spawn(&host, move |host| host.run_then("net", input(x), 0, move |end| lock(&completions).push((x, end))))

@@ -207,7 +207,8 @@ impl Shared {
         let Request { id, arrival, context, done } = request;
         context.event(TraceLevel::REQUEST, EventKind::AsyncEnd(id.0), &network.name, &[]);
         let next = {
-            let (State { scheduler, counters, .. }, latency) = (&mut *lock(&self.state), arrival.elapsed());
+            let State { scheduler, counters, .. } = &mut *lock(&self.state);
+            let latency = arrival.elapsed();
             *if result.is_ok() { &mut counters.done } else { &mut counters.failed } += 1;
             counters.total_latency += latency;
             counters.max_latency = counters.max_latency.max(latency);

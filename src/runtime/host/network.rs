@@ -113,7 +113,9 @@ impl Network {
         devices: &[Arc<Device>],
     ) -> Result<Self> {
         let (pieces, wiring) = compile(source, backend, devices)?;
-        let (parts, weights, is_evicted) = (Vec::new(), BTreeMap::new(), AtomicBool::new(false));
+        let parts = Vec::new();
+        let weights = BTreeMap::new();
+        let is_evicted = AtomicBool::new(false);
         let mut network = Self { name: name.to_owned(), parts, wiring, weights, is_evicted };
         for (number, (deployment, device)) in pieces.into_iter().enumerate() {
             let candidates = match device {
@@ -202,7 +204,8 @@ fn compile(source: Source, backend: &dyn Backend, devices: &[Arc<Device>]) -> Re
             compile(Source::Function(module, only(module.functions(), Function::name)?), backend, devices)
         }
         Source::Function(module, function) => {
-            let (whole, rooms) = (deploy(module, function)?, by_room(devices));
+            let whole = deploy(module, function)?;
+            let rooms = by_room(devices);
             let rooms: Vec<_> = rooms.iter().map(|device| (device.id, device.manager.available_memory())).collect();
             if rooms.iter().any(|&(_, room)| whole.memory <= room) {
                 let wiring = Partition::of_parts(&module.with_only(function.clone()))?.wiring;

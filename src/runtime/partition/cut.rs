@@ -32,7 +32,8 @@ impl PartLayers {
 }
 
 pub(in crate::runtime) fn by_layers(module: &Module, function: &Function, parts: &[PartLayers]) -> Result<Partition> {
-    let (graph, refuse) = (&function.graph, |problem: String| Err(RuntimeError::Partition(problem)));
+    let graph = &function.graph;
+    let refuse = |problem: String| Err(RuntimeError::Partition(problem));
     let known: BTreeSet<&str> = graph.nodes().flat_map(|(_, node)| node.origin.iter().map(|name| &**name)).collect();
     let mut named = HashMap::new();
     for (number, layer) in
@@ -77,7 +78,8 @@ pub(super) struct Cutter<'a> {
 
 impl<'a> Cutter<'a> {
     pub fn new(module: &Module, function: &'a Function) -> Self {
-        let (mut module, graph) = (module.with_functions(Vec::new()), &function.graph);
+        let mut module = module.with_functions(Vec::new());
+        let graph = &function.graph;
         let is_constant = graph.constant_nodes();
         let carriers = graph.parameters.iter().copied().zip(function.inputs().iter().copied()).collect();
         let results = function.outputs().iter().zip(&graph.results);
@@ -115,7 +117,8 @@ impl<'a> Cutter<'a> {
 
     /// The parameters, and the anchors that are `outside`, that `roots` need.
     fn boundary(&self, roots: &[Value], outside: impl Fn(Value) -> bool) -> Vec<Value> {
-        let (graph, mut found) = (&self.function.graph, BTreeSet::new());
+        let graph = &self.function.graph;
+        let mut found = BTreeSet::new();
         graph.ancestors(roots, |value| {
             let stops = graph[value].op == Op::Parameter || (self.is_anchor(value) && outside(value));
             found.extend(stops.then_some(value));

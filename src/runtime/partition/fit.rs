@@ -19,11 +19,15 @@ pub(in crate::runtime) fn to_fit(
 ) -> Result<Option<(Wiring, Placed)>> {
     let mut cutter = Cutter::new(module, function);
     let (layer_of, layers) = layers(function, &cutter);
-    let (mut ends, mut parts, mut placed): (Vec<usize>, _, _) = (Vec::new(), Vec::new(), Vec::new());
+    let mut ends: Vec<usize> = Vec::new();
+    let mut parts = Vec::new();
+    let mut placed = Vec::new();
     for &(device, room) in rooms {
         let start = ends.last().copied().unwrap_or(0);
         // `fits` layers are known to fit, and `too_many` not to. All that are left are tried first.
-        let (mut fits, mut too_many, mut best) = (start, layers + 1, None);
+        let mut fits = start;
+        let mut too_many = layers + 1;
+        let mut best = None;
         while fits + 1 < too_many {
             let end = if too_many > layers { layers } else { fits.midpoint(too_many) };
             let cuts = [&ends[..], &[end]].concat();
@@ -51,7 +55,8 @@ pub(in crate::runtime) fn to_fit(
 /// The layer of each node, and the number of layers. A layer is an anchor with the elementwise nodes after it, so that
 /// no cut separates a kernel from its epilogue.
 fn layers(function: &Function, cutter: &Cutter) -> (Vec<usize>, usize) {
-    let (graph, mut is_fixed) = (&function.graph, cutter.is_constant.clone());
+    let graph = &function.graph;
+    let mut is_fixed = cutter.is_constant.clone();
     for (parameter, &input) in graph.parameters.iter().zip(function.inputs()) {
         is_fixed[parameter.index()] = cutter.module.placeholder(input).is_static;
     }
@@ -60,7 +65,8 @@ fn layers(function: &Function, cutter: &Cutter) -> (Vec<usize>, usize) {
     }
     let is_weight =
         |&input: &Value| is_fixed[input.index()] && !graph.as_view(input).is_some_and(|(view, _)| view.is_broadcast());
-    let (mut layer_of, mut count): (Vec<usize>, usize) = (Vec::new(), 0);
+    let mut layer_of: Vec<usize> = Vec::new();
+    let mut count: usize = 0;
     for (value, node) in graph.nodes() {
         layer_of.push(if cutter.is_anchor(value) {
             let continues = match node.op {

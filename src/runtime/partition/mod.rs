@@ -40,7 +40,8 @@ pub(super) struct PartWiring {
 impl Partition {
     /// The network that the functions of `module` make together.
     pub fn of_parts(module: &Module) -> Result<Self> {
-        let (mut left, mut sorted): (Vec<&Function>, Vec<Function>) = (module.functions().iter().collect(), Vec::new());
+        let mut left: Vec<&Function> = module.functions().iter().collect();
+        let mut sorted: Vec<Function> = Vec::new();
         while !left.is_empty() {
             let is_ready =
                 |part: &&Function| !left.iter().any(|other| other.name() != part.name() && feeds(other, part));
@@ -51,7 +52,9 @@ impl Partition {
             sorted.push(left.remove(next).clone());
         }
 
-        let (mut inputs, mut outputs, mut written) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let mut inputs = Vec::new();
+        let mut outputs = Vec::new();
+        let mut written = BTreeSet::new();
         for (number, part) in sorted.iter().enumerate() {
             let unmet = part.inputs().iter().filter(|input| !written.contains(*input) && !inputs.contains(*input));
             inputs.extend(unmet.collect::<Vec<_>>());

@@ -38,7 +38,8 @@ fn sum_onward(b: &Builder, x: Value, axis: usize) -> Result<Value> {
 
 impl Backward<'_> {
     pub(super) fn reduce(&self, op: ReduceOp, axes: &[usize]) -> Result<Value> {
-        let (b, x) = (self.b, self.inputs[0]);
+        let b = self.b;
+        let x = self.inputs[0];
         let spread = |y: Value| b.broadcast(axes.iter().try_fold(y, |y, &axis| b.unsqueeze(y, axis))?, &b.shape(x));
         let result = spread(self.result)?;
         term_of(b, op, [x, result, spread(self.cotangent)?], |op, f| spread(b.reduce(op, f(x, result)?, axes)?))
@@ -46,7 +47,9 @@ impl Backward<'_> {
 
     pub(super) fn scatter(&self, op: Option<ReduceOp>, operand: usize) -> Result<Value> {
         let &Self { b, inputs, result, cotangent } = self;
-        let (data, updates, indices) = (inputs[0], inputs[1], &inputs[2..]);
+        let data = inputs[0];
+        let updates = inputs[1];
+        let indices = &inputs[2..];
         let own = |y: Value| if operand == 0 { Ok(y) } else { b.gather(y, indices) };
         if b.ty(updates).is_empty() {
             return Ok(cotangent);
@@ -64,7 +67,8 @@ impl Backward<'_> {
     }
 
     pub(super) fn cumulate(&self, op: ReduceOp, axis: usize) -> Result<Value> {
-        let (&Self { b, result, cotangent: g, .. }, x) = (self, self.inputs[0]);
+        let &Self { b, result, cotangent: g, .. } = self;
+        let x = self.inputs[0];
         match op {
             ReduceOp::Sum => sum_onward(b, g, axis),
             ReduceOp::Min | ReduceOp::Max => {
@@ -85,8 +89,10 @@ impl Backward<'_> {
     }
 
     pub(super) fn pool(&self, op: ReduceOp, window: &[WindowAxis]) -> Result<Value> {
-        let (b, x) = (self.b, self.inputs[0]);
-        let (windows, taps) = (View::windows(&b.shape(x), window), (2..2 + window.len()).collect::<Vec<_>>());
+        let b = self.b;
+        let x = self.inputs[0];
+        let windows = View::windows(&b.shape(x), window);
+        let taps = (2..2 + window.len()).collect::<Vec<_>>();
         let spread = |y: Value| b.broadcast(taps.iter().try_fold(y, |y, &axis| b.unsqueeze(y, axis))?, &windows.shape);
         let mut each = spread(self.cotangent)?;
         if op != ReduceOp::Sum {

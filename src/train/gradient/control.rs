@@ -51,7 +51,8 @@ pub(super) fn repeat(
     recorded: &[Value],
     cotangents: &[Option<Value>],
 ) -> Result<Cotangents> {
-    let (results, ran) = (body.results.len() - 1, recorded[recorded.len() - 1]);
+    let results = body.results.len() - 1;
+    let ran = recorded[recorded.len() - 1];
     // A carried value that starts as a constant may become active in a later pass.
     let is_float = |position: usize| (1..=carried).contains(&position) && b.element(inputs[position]).is_float();
     let active: Vec<bool> = (0..inputs.len()).map(|position| wanted[position] || is_float(position)).collect();

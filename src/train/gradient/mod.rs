@@ -67,7 +67,8 @@ impl<'a> Tape<'a> {
 
     /// The cotangents of the parameters, from those of the results. Each is added to its entry of `initial`.
     pub fn pull_back(&self, results: &[Option<Value>], initial: &[Option<Value>]) -> Result<Cotangents> {
-        let (b, graph) = (self.b, self.graph);
+        let b = self.b;
+        let graph = self.graph;
         let mut sums: Vec<Cotangents> = self.copies.iter().map(|copies| vec![None; copies.len()]).collect();
         let add = |sum: &mut Option<Value>, term: Option<Value>| -> Result<()> {
             *sum = match (*sum, term) {
@@ -85,7 +86,8 @@ impl<'a> Tape<'a> {
                 continue;
             }
             b.set_origin(node.origin.clone());
-            let (inputs, copies) = (self.inputs(node), &self.copies[value.index()]);
+            let inputs = self.inputs(node);
+            let copies = &self.copies[value.index()];
             let wanted: Vec<bool> = node.inputs.iter().map(|input| self.active[input.index()]).collect();
             let terms = match (&node.op, cotangents[0]) {
                 (Op::If { then, otherwise }, _) => {

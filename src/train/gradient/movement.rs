@@ -29,7 +29,8 @@ fn in_source_order(view: &View) -> Option<View> {
         {
             return None;
         }
-        (aligned.shape[from], aligned.coordinates[axis]) = (view.shape[axis], Affine::axis(from, rank));
+        aligned.shape[from] = view.shape[axis];
+        aligned.coordinates[axis] = Affine::axis(from, rank);
     }
     Some(aligned)
 }

@@ -35,9 +35,12 @@ impl Backward<'_> {
     /// For each group, the cotangent's channels as rows times the input's windows as columns, summed over all pixels.
     pub(super) fn conv_filter(&self, window: &[WindowAxis], groups: usize) -> Result<Value> {
         let &Self { b, inputs, cotangent, .. } = self;
-        let (input, filter, rank) = (b.shape(inputs[0]), b.shape(inputs[1]), window.len());
+        let input = b.shape(inputs[0]);
+        let filter = b.shape(inputs[1]);
+        let rank = window.len();
         let windows = b.view_or(inputs[0], View::windows(&input, window), 0)?;
-        let (taps, positions) = (2..2 + rank, 2 + rank..2 + 2 * rank);
+        let taps = 2..2 + rank;
+        let positions = 2 + rank..2 + 2 * rank;
         if filter[1] == 1 && filter[0] == groups && groups > 1 {
             let spread = taps.clone().try_fold(cotangent, |y, axis| b.unsqueeze(y, axis))?;
             let summed: Vec<usize> = [0].into_iter().chain(positions).collect();
@@ -47,7 +50,8 @@ impl Backward<'_> {
         let output = b.shape(cotangent);
         let pixels = output[0] * output[2..].iter().product::<usize>();
         let divisor = (MAX_PIXELS / 8..=MAX_PIXELS).rev().find(|&size| pixels.is_multiple_of(size));
-        let (chunk, depth) = (divisor.unwrap_or(pixels), filter[1..].iter().product());
+        let chunk = divisor.unwrap_or(pixels);
+        let depth = filter[1..].iter().product();
         let by_group = |x: Value, each: usize| b.move_axis(b.reshape(x, &[pixels / chunk, chunk, groups, each])?, 2, 1);
         let split = b.reshape(windows, &[&[input[0], groups, filter[1]], &b.shape(windows)[2..]].concat())?;
         let order: Vec<usize> = [0].into_iter().chain(positions.map(|axis| axis + 1)).chain([1]).collect();

@@ -7,7 +7,9 @@ use crate::graph::{Result, Value};
 impl Backward<'_> {
     pub(super) fn map(&self, op: ScalarOp, operand: usize) -> Result<Option<Value>> {
         let &Self { b, inputs, result, cotangent: g } = self;
-        let (x, y, other) = (inputs[0], inputs[inputs.len() - 1], inputs[usize::from(operand == 0) % inputs.len()]);
+        let x = inputs[0];
+        let y = inputs[inputs.len() - 1];
+        let other = inputs[usize::from(operand == 0) % inputs.len()];
         let times = |factor: Result<Value>| b.mul(g, factor?);
         let term = match (op, operand) {
             (Add, _) | (Sub | Rem, 0) => g,

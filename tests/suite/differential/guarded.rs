@@ -60,7 +60,8 @@ struct Guarded {
 impl Guarded {
     /// A copy of `bytes`, which can be written only if `is_written`.
     fn new(bytes: &[u8], alignment: usize, side: Side, is_written: bool) -> Self {
-        let (size, inside) = (bytes.len(), bytes.len().next_multiple_of(GUARD));
+        let size = bytes.len();
+        let inside = bytes.len().next_multiple_of(GUARD);
         let mut pages = MmapMut::map_anon(inside + 2 * GUARD).unwrap();
         let start = if let Side::Start = side { GUARD } else { GUARD + inside - size.next_multiple_of(alignment) };
         pages[start..][..size].copy_from_slice(bytes);
@@ -82,14 +83,16 @@ impl Guarded {
 
 /// The outputs of an image's first function. They and the workspace start as NaNs.
 pub fn run(image: &Image, inputs: &[Tensor], pool: Option<&ThreadPool>, side: Side) -> Vec<Tensor> {
-    let (model, function) = (Model::from_image(image.clone()).unwrap(), &image.functions[0]);
+    let model = Model::from_image(image.clone()).unwrap();
+    let function = &image.functions[0];
     let types: Vec<TensorType> = function.bundle.outputs().iter().map(TensorType::from).collect();
     let nans = |size: usize, alignment| Guarded::new(&vec![0xff; size], alignment, side, true);
     let read = inputs.iter().map(|input| Guarded::new(input.bytes(), input.element().size(), side, false));
     let io: Vec<Guarded> = read.chain(types.iter().map(|ty| nans(ty.byte_size(), ty.element.size()))).collect();
     let weights = Guarded::new(&image.weights, ALIGNMENT, side, false);
     let workspace = nans(function.bundle.workspace_size_for(pool.map_or(1, ThreadPool::threads)) as usize, ALIGNMENT);
-    let (pointers, pool) = (io.iter().map(Guarded::pointer).collect::<Vec<_>>(), pool.map(ThreadPool::as_abi));
+    let pointers = io.iter().map(Guarded::pointer).collect::<Vec<_>>();
+    let pool = pool.map(ThreadPool::as_abi);
     // SAFETY: the model keeps the code mapped, and each buffer is as its bundle describes.
     let status = unsafe {
         let entry = std::mem::transmute::<*const u8, Entry>(model.code().as_ptr().add(function.entry as usize));

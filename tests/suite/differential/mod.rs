@@ -83,9 +83,13 @@ pub fn seeds(usual: Range<u64>) -> Range<u64> {
 
 #[test]
 fn random_graphs_give_one_answer() {
-    let (seeds, pools) = (seeds(0..1500), [2, 3].map(|threads| ThreadPool::new(threads).unwrap()));
-    let (mut made, mut kernels, mut types) = (Counts::new(), Counts::new(), Counts::new());
-    let (mut discarded, mut failed) = (0, Vec::new());
+    let seeds = seeds(0..1500);
+    let pools = [2, 3].map(|threads| ThreadPool::new(threads).unwrap());
+    let mut made = Counts::new();
+    let mut kernels = Counts::new();
+    let mut types = Counts::new();
+    let mut discarded = 0;
+    let mut failed = Vec::new();
     for seed in seeds.clone() {
         eprint!("{seed}\r");
         let case = generate(seed);

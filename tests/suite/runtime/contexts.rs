@@ -30,7 +30,8 @@ fn runs(context: &mut ExecutionContext) -> &mut u32 {
 #[test]
 fn a_handle_and_a_name_reach_one_tensor() {
     let module = double();
-    let (x, mut bindings) = (module.functions()[0].inputs()[0], Bindings::for_module(&module));
+    let x = module.functions()[0].inputs()[0];
+    let mut bindings = Bindings::for_module(&module);
     assert_eq!(bindings.insert(x, pair(1.0)).unwrap(), None);
     assert_eq!(bindings.insert("x0", pair(2.0)).unwrap(), Some(pair(1.0)));
     assert_eq!(bindings.remove(x), Some(pair(2.0)));
@@ -64,7 +65,8 @@ fn bindings_check_types_and_an_update_binds_all_or_none() {
 #[test]
 fn external_bindings_go_by_position_and_come_before_names() {
     for backend in backends() {
-        let (mut context, output) = (request(9.0), vec![0.0f32; 2]);
+        let mut context = request(9.0);
+        let output = vec![0.0f32; 2];
         let address = output.as_ptr();
         context.set_external(0, Some(pair(2.0).into()));
         context.set_external(1, Some(External::from_vec([2], output).unwrap()));
@@ -84,7 +86,8 @@ fn external_memory_is_checked() {
     assert_fails!(at(memory.as_ptr().cast::<u8>().wrapping_add(1)), BadPointer(_));
     assert_fails!(External::from_vec([3], vec![0.0f32; 2]), Tensor(_));
     for backend in backends() {
-        let (function, mut context) = (compiled(&*backend, &double()), request(1.0));
+        let function = compiled(&*backend, &double());
+        let mut context = request(1.0);
         context.set_external(1, Some(at(memory.as_ptr().cast()).unwrap()));
         assert_fails!(function.execute(&mut context), ReadOnly(_));
         context.set_external(1, Some(Tensor::vector(&[0.0f32]).into()));

@@ -72,9 +72,11 @@ fn run_ids_differ_and_only_the_inline_device_uses_the_callers_thread() {
 fn the_cpu_devices_limit_counts_weights_and_workspaces() {
     for backend in backends() {
         let function = compiled(&*backend, &dense(3));
-        let (weights, workspace) = (function.bundle().weights_size, function.bundle().workspace_size);
+        let weights = function.bundle().weights_size;
+        let workspace = function.bundle().workspace_size;
         assert!(weights > 0 && workspace > 0);
-        let (size, copy) = (weights + workspace, |name| Deployment::new(name, function.clone()));
+        let size = weights + workspace;
+        let copy = |name| Deployment::new(name, function.clone());
         let device = CpuDevice::new(2 * size - 1).unwrap();
         assert_fails!(device.add(vec![copy("a"), copy("b")]), OutOfMemory { needed, .. } if needed == 2 * size);
         device.add(vec![copy("a")]).unwrap();
@@ -86,7 +88,9 @@ fn the_cpu_devices_limit_counts_weights_and_workspaces() {
 
 #[test]
 fn the_cpu_device_finishes_its_queue_in_order_despite_an_eviction_and_a_stop() {
-    let (device, gate, (sender, receiver)) = (CpuDevice::new(1000).unwrap(), Arc::new(Barrier::new(2)), channel());
+    let device = CpuDevice::new(1000).unwrap();
+    let gate = Arc::new(Barrier::new(2));
+    let (sender, receiver) = channel();
     device.add(named(&InterpreterBackend, &["f"])).unwrap();
     let held = gate.clone();
     device.run("f", request(0.0), Box::new(move |_| _ = held.wait()));

@@ -45,7 +45,8 @@ fn every_function_is_compiled_and_only_a_single_one_needs_no_name() {
 
 #[test]
 fn changing_one_setting_resets_no_other_and_clearing_keeps_them_all() {
-    let ([mut engine, _], two) = (engines(&dense(2)), NonZeroUsize::new(2).unwrap());
+    let [mut engine, _] = engines(&dense(2));
+    let two = NonZeroUsize::new(2).unwrap();
     engine.set_device_memory(20_000);
     assert_fails!(engine.compile(Mode::Inference), OutOfMemory { .. });
     engine.set_device_count(two);
@@ -62,7 +63,8 @@ fn changing_one_setting_resets_no_other_and_clearing_keeps_them_all() {
 fn run_batch_feeds_each_placeholder_round_its_own_data_set() {
     for engine in engines(&module(&[floats(&[2, 1]), floats(&[2, 1])], |f, x| Ok(vec![f.add(x[0], x[1])?]))) {
         let data = [("x0", &column(&[0.0, 1.0, 2.0])), ("x1", &column(&[0.0, 10.0, 20.0, 30.0, 40.0]))];
-        let (mut bindings, mut counter) = (Bindings::default(), 0);
+        let mut bindings = Bindings::default();
+        let mut counter = 0;
         for (iterations, sums, after) in [(2, [22.0, 30.0], 4), (1, [41.0, 2.0], 6), (0, [41.0, 2.0], 6)] {
             engine.run_batch(None, &mut bindings, iterations, &mut counter, &data).unwrap();
             assert_eq!((bindings.get("y0"), counter), (Some(&column(&sums)), after));
@@ -78,7 +80,9 @@ fn run_batch_feeds_each_placeholder_round_its_own_data_set() {
 #[test]
 fn eval_batch_visits_each_sample_with_its_input_output_label_and_index() {
     for engine in engines(&module(&[floats(&[2, 1])], |f, x| Ok(vec![f.mul(x[0], 2.0)?]))) {
-        let (samples, mut bindings, mut counter) = (column(&[1.0, 2.0, 3.0]), Bindings::default(), 1);
+        let samples = column(&[1.0, 2.0, 3.0]);
+        let mut bindings = Bindings::default();
+        let mut counter = 1;
         let mut seen = Vec::new();
         let mut evaluate = |labels: &[f32]| {
             engine.eval_batch(None, &mut bindings, 2, &mut counter, ("x0", &samples), ("y0", &column(labels)), |s| {

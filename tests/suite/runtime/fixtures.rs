@@ -58,7 +58,8 @@ pub fn accumulator() -> Module {
     let mut module = Module::new();
     let total = module.add_placeholder("total", floats(&[2]));
     let mut f = module.function("main");
-    let (x, old) = (f.input("x0", floats(&[2])).unwrap(), f.read(total).unwrap());
+    let x = f.input("x0", floats(&[2])).unwrap();
+    let old = f.read(total).unwrap();
     f.set_layer("add");
     f.write(total, f.add(old, x).unwrap()).unwrap();
     f.set_layer("scale");

@@ -14,8 +14,10 @@ use crate::support::{floats, mismatch, noise};
 #[test]
 fn a_function_keeps_its_constants_when_the_module_is_dropped() {
     for backend in backends() {
-        let (module, inputs) = (dense(2), [noise(&[1, 64], 9)]);
-        let (function, expected) = (compiled(&*backend, &module), interpret(&module.functions()[0], &inputs).unwrap());
+        let module = dense(2);
+        let inputs = [noise(&[1, 64], 9)];
+        let function = compiled(&*backend, &module);
+        let expected = interpret(&module.functions()[0], &inputs).unwrap();
         drop(module);
         function.finish_loading();
         let mut context = given(&inputs);
@@ -39,7 +41,8 @@ fn a_function_names_its_backend_and_describes_itself() {
 
 #[test]
 fn a_stream_loads_without_the_graph_and_a_truncated_one_is_refused() {
-    let (backend, mut stream) = (CpuBackend::host().unwrap(), Vec::new());
+    let backend = CpuBackend::host().unwrap();
+    let mut stream = Vec::new();
     compiled(&backend, &double()).serialize(&mut stream).unwrap();
     let mut context = request(3.0);
     // SAFETY: it is given what the backend has just written, or a part of that.
@@ -88,7 +91,9 @@ fn a_warm_run_allocates_nothing_and_leaves_tensors_where_they_are() {
 fn a_warm_run_works_in_the_callers_memory_and_allocates_nothing() {
     let function = compiled(&CpuBackend::host().unwrap(), &double());
     function.execute(&mut request(0.0)).unwrap();
-    let (x, mut y, mut context) = ([1.0f32, 2.0], [0.0f32; 2], ExecutionContext::default());
+    let x = [1.0f32, 2.0];
+    let mut y = [0.0f32; 2];
+    let mut context = ExecutionContext::default();
     // SAFETY: both arrays outlive the context, and nothing else uses them meanwhile.
     unsafe {
         context.set_external(0, Some(External::from_ptr(floats(&[2]), x.as_ptr().cast()).unwrap()));
@@ -107,7 +112,8 @@ fn an_output_may_have_the_name_of_an_input() {
     f.output("x0", f.add(f.reverse(x, 0).unwrap(), 1.0).unwrap()).unwrap();
     f.finish().unwrap();
     for backend in backends() {
-        let (function, mut context) = (compiled(&*backend, &module), given(&[Tensor::vector(&[1.0f32, 2.0, 3.0])]));
+        let function = compiled(&*backend, &module);
+        let mut context = given(&[Tensor::vector(&[1.0f32, 2.0, 3.0])]);
         let counts = [(); 3].map(|()| allocations(|| function.execute(&mut context).unwrap()));
         assert_eq!(bound(&context, "x0"), Tensor::vector(&[6.0f32, 5.0, 4.0]));
         assert!(backend.name() != "cpu" || counts[1..] == [0, 0], "{counts:?}");
@@ -117,7 +123,8 @@ fn an_output_may_have_the_name_of_an_input() {
 #[test]
 fn state_must_be_given_and_is_carried_from_run_to_run() {
     for backend in backends() {
-        let (function, mut context) = (compiled(&*backend, &accumulator()), request(3.0));
+        let function = compiled(&*backend, &accumulator());
+        let mut context = request(3.0);
         assert_fails!(function.execute(&mut context), MissingInput(name) if name == "total");
         context.bindings_mut().insert("total", pair(1.0)).unwrap();
         (0..2).for_each(|_| function.execute(&mut context).unwrap());

@@ -17,7 +17,8 @@ use crate::support::{floats, module};
 /// A host manager that has `double` as `net`, and runs one request at a time.
 fn serial(waiting: usize) -> (HostManager, Arc<Manual>) {
     let mut limits = Limits::default();
-    (limits.active, limits.waiting) = (NonZeroUsize::MIN, waiting);
+    limits.active = NonZeroUsize::MIN;
+    limits.waiting = waiting;
     let (host, [device]) = Manual::host(limits);
     add(&host, "net", &double()).unwrap();
     (host, device)
@@ -74,8 +75,10 @@ fn a_ticket_can_be_awaited() {
             self.0.send(()).unwrap();
         }
     }
-    let ((host, device), (sender, rings)) = (serial(0), channel());
-    let (waker, mut ticket) = (Waker::from(Arc::new(Bell(sender))), pin!(host.run("net", request(1.0), 0)));
+    let (host, device) = serial(0);
+    let (sender, rings) = channel();
+    let waker = Waker::from(Arc::new(Bell(sender)));
+    let mut ticket = pin!(host.run("net", request(1.0), 0));
     let before = ticket.as_mut().poll(&mut Context::from_waker(&waker));
     device.perform();
     assert!(before.is_pending() && rings.try_iter().count() == 1);
@@ -85,7 +88,8 @@ fn a_ticket_can_be_awaited() {
 
 #[test]
 fn no_lock_is_held_during_a_callback() {
-    let (host, (sender, receiver)) = (Arc::new(cpu_host(Arc::new(InterpreterBackend), &[1000])), channel());
+    let host = Arc::new(cpu_host(Arc::new(InterpreterBackend), &[1000]));
+    let (sender, receiver) = channel();
     add(&host, "net", &double()).unwrap();
     let inner = host.clone();
     host.run_then("net", request(1.0), 0, move |_| {
@@ -140,9 +144,11 @@ fn shutdown_refuses_new_work_and_finishes_the_rest() {
 #[test]
 fn a_callback_may_shut_down_or_drop_the_host_manager() {
     for end in [|host: Arc<HostManager>| host.shutdown(), drop] {
-        let (host, gate) = (Arc::new(cpu_host(Arc::new(InterpreterBackend), &[1000; 2])), Arc::new(Barrier::new(2)));
+        let host = Arc::new(cpu_host(Arc::new(InterpreterBackend), &[1000; 2]));
+        let gate = Arc::new(Barrier::new(2));
         add(&host, "net", &double()).unwrap();
-        let (last, held) = (host.clone(), gate.clone());
+        let last = host.clone();
+        let held = gate.clone();
         host.run_then("net", request(1.0), 0, move |_| {
             held.wait();
             end(last);

@@ -13,7 +13,8 @@ use crate::support::{floats, mismatch, module, noise};
 
 /// Asserts that the network `net` gives what the interpreter makes of the whole of `module`.
 fn assert_same(host: &HostManager, module: &Module, inputs: &[Tensor], tolerances: &[f64]) {
-    let (context, expected) = (finish(host.run("net", given(inputs), 0)), interpret(&module.functions()[0], inputs));
+    let context = finish(host.run("net", given(inputs), 0));
+    let expected = interpret(&module.functions()[0], inputs);
     for (number, expected) in expected.unwrap().iter().enumerate() {
         assert_eq!(mismatch(&bound(&context, &format!("y{number}")), expected, tolerances[number]), None, "{module}");
     }
@@ -55,7 +56,8 @@ fn diamond() -> Module {
 #[test]
 fn a_network_too_large_for_one_device_is_cut_into_parts_that_fit() {
     for backend in backends() {
-        let (host, module) = (cpu_host(backend, &[40_000; 3]), dense(6));
+        let host = cpu_host(backend, &[40_000; 3]);
+        let module = dense(6);
         assert_fails!(add(&host, "net", &dense(7)), OutOfMemory { .. });
         add(&host, "net", &module).unwrap();
         assert_eq!(parents(&host), [vec![], vec![0], vec![1]]);
@@ -84,7 +86,8 @@ fn deferred_weights_count_towards_a_cut() {
 
 #[test]
 fn the_user_may_give_the_cut_and_its_devices() {
-    let (host, module) = (cpu_host(Arc::new(InterpreterBackend), &[u64::MAX; 2]), dense(3));
+    let host = cpu_host(Arc::new(InterpreterBackend), &[u64::MAX; 2]);
+    let module = dense(3);
     let add = |device| {
         let cut = [PartLayers::new(["dense0"]).on(DeviceId(device)), PartLayers::new(["dense2"]).on(DeviceId(0))];
         host.add_network("net", Source::Cut(&module, &module.functions()[0], &cut), NetworkOptions::default())
@@ -150,7 +153,8 @@ fn tensors_between_parts_may_share_a_name() {
 
 #[test]
 fn a_long_chain_of_parts_on_an_inline_device_does_not_overflow_the_stack() {
-    let (host, links) = (inline_host(Arc::new(InterpreterBackend)), Vec::from_iter((0..500).map(|n| [n, n + 1])));
+    let host = inline_host(Arc::new(InterpreterBackend));
+    let links = Vec::from_iter((0..500).map(|n| [n, n + 1]));
     let chain: Vec<_> = links.iter().map(|link| link.split_at(1)).collect();
     add_parts(&host, &parts(&["x0"; 501], &chain)).unwrap();
     let thread = std::thread::Builder::new().stack_size(256 << 10);
@@ -161,7 +165,8 @@ fn a_long_chain_of_parts_on_an_inline_device_does_not_overflow_the_stack() {
 #[test]
 fn every_part_reads_the_old_state_and_external_bindings_work_across_a_cut() {
     for backend in backends() {
-        let (host, mut context) = (inline_host(backend), request(3.0));
+        let host = inline_host(backend);
+        let mut context = request(3.0);
         add_cut(&host, &accumulator(), &[&["add"], &["scale"]]).unwrap();
         context.set_external(1, Some(External::from_vec([2], vec![1.0f32; 2]).unwrap()));
         let context = (0..2).fold(context, |context, _| finish(host.run("net", context, 0)));
@@ -218,7 +223,8 @@ fn random_graphs_cut_by_layers_give_the_wholes_results() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let names: Vec<String> = (0..rng.usize(2..10)).map(|number| format!("layer{number}")).collect();
         let module = module(&[floats(&[4, 4])], |f, x| {
-            let (mut values, mut outputs) = (x.to_vec(), vec![x[0], f.constant(pair(1.0))?]);
+            let mut values = x.to_vec();
+            let mut outputs = vec![x[0], f.constant(pair(1.0))?];
             for (number, name) in names.iter().enumerate() {
                 f.set_layer(name);
                 // The addition makes each layer's nodes its own, and the last value keeps the layer alive.

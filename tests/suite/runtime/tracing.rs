@@ -67,7 +67,8 @@ fn contexts_merge_with_their_threads_and_thread_names() {
     let [here, there] = [(); 2].map(|()| TraceContext::new(DEBUG));
     here.set_thread_name("first");
     here.record(TraceEvent::new(DEBUG, Instant, "a"));
-    let (second, trace) = (thread::Builder::new().name("second".to_owned()), there.clone());
+    let second = thread::Builder::new().name("second".to_owned());
+    let trace = there.clone();
     second.spawn(move || trace.record(TraceEvent::new(DEBUG, Instant, "b"))).unwrap().join().unwrap();
     here.merge(&there);
     assert_eq!(names(&here), ["a", "b"]);
@@ -77,7 +78,9 @@ fn contexts_merge_with_their_threads_and_thread_names() {
 
 #[test]
 fn the_file_is_chromes_trace_json() {
-    let (trace, mut file, name) = (TraceContext::new(DEBUG), Vec::new(), "a \"name\"\n");
+    let trace = TraceContext::new(DEBUG);
+    let mut file = Vec::new();
+    let name = "a \"name\"\n";
     trace.set_thread_name("thread");
     for kind in [Begin, End, Instant, Complete(Duration::from_nanos(1500)), AsyncBegin(7), AsyncEnd(7)] {
         trace.record(TraceEvent::new(DEBUG, kind, name).with("key", 3));

@@ -44,12 +44,16 @@ fn value_at(problem: &Problem, input: usize, direction: &[f64], distance: f64) -
 
 #[test]
 fn gradients_agree_with_finite_differences() {
-    let (mut covered, mut compared, mut kinks) = (BTreeMap::new(), 0, 0);
+    let mut covered = BTreeMap::new();
+    let mut compared = 0;
+    let mut kinks = 0;
     for_each_seed("0..600", |seed| {
-        let (problem, mut rng) = (problem(seed, F64), fastrand::Rng::with_seed(seed));
+        let problem = problem(seed, F64);
+        let mut rng = fastrand::Rng::with_seed(seed);
         let (training, arguments) = prepare(&problem, Optimizer::Gradients);
         let step = &training.module.functions()[1];
-        let (outputs, here) = (interpret(step, &arguments).unwrap(), value_at(&problem, 0, &[], 0.0));
+        let outputs = interpret(step, &arguments).unwrap();
+        let here = value_at(&problem, 0, &[], 0.0);
         let mut has_slope = false;
         for (input, weight) in training.weights.iter().enumerate() {
             let gradient = &outputs[step.outputs().iter().position(|&output| Some(output) == weight.gradient).unwrap()];
@@ -57,7 +61,8 @@ fn gradients_agree_with_finite_differences() {
             let direction = numbers(&data(&mut rng, weight.ty.clone()));
             let found: f64 = numbers(gradient).iter().zip(&direction).map(|(g, d)| g * d).sum();
             let [ahead, behind] = [STEP, -STEP].map(|h| (value_at(&problem, input, &direction, h) - here) / h);
-            let (expected, scale) = ((ahead + behind) / 2.0, ahead.abs().max(1.0));
+            let expected = (ahead + behind) / 2.0;
+            let scale = ahead.abs().max(1.0);
             let agrees = (found - expected).abs() < 1e-6 * scale;
             if !agrees && found.is_finite() && (ahead - behind).abs() > 1e-3 * scale {
                 kinks += 1;

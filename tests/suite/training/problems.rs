@@ -69,10 +69,12 @@ pub fn problem(seed: u64, element: ElementType) -> Problem {
         placeholders.iter().for_each(|&placeholder| module.mark_trainable(placeholder));
         let mut f = module.function("main");
         let given: Vec<Value> = placeholders.iter().map(|&placeholder| f.read(placeholder).unwrap()).collect();
-        let (rng, (shapes, covered, regions)) = (fastrand::Rng::with_seed(seed).into(), Default::default());
+        let rng = fastrand::Rng::with_seed(seed).into();
+        let (shapes, covered, regions) = Default::default();
         let maker = Maker { b: &f, element, rng, given: &given, shapes, covered, regions };
         let total = maker.whole(if seed % 2 == 1 { 1 } else { 2 + maker.below(4) }).unwrap();
-        let (shapes, covered) = (maker.shapes.into_inner(), maker.covered.into_inner());
+        let shapes = maker.shapes.into_inner();
+        let covered = maker.covered.into_inner();
         f.output("total", total).unwrap();
         f.finish().unwrap();
         (module, shapes, covered)
@@ -130,7 +132,8 @@ impl Maker<'_> {
 
     /// A value of this shape that depends on as much of `x` as fits.
     fn fitted(&self, x: Value, shape: &[usize]) -> Made {
-        let (b, count) = (self.b, shape.iter().product::<usize>());
+        let b = self.b;
+        let count = shape.iter().product::<usize>();
         let kept = count.min(b.ty(x).len());
         let part = b.slice(b.reshape(x, &[b.ty(x).len()])?, 0, 0..kept)?;
         b.reshape(if kept == count { part } else { b.concat(&[part, self.variable(&[count - kept])?], 0)? }, shape)
@@ -144,7 +147,8 @@ impl Maker<'_> {
 
     /// For a product, `x` with some elements replaced by those of a placeholder that holds zeros.
     fn terms(&self, op: Option<ReduceOp>, x: Value) -> Made {
-        let (b, shape) = (self.b, self.b.shape(x));
+        let b = self.b;
+        let shape = self.b.shape(x);
         if op != Some(ReduceOp::Product) {
             return Ok(x);
         }
@@ -152,7 +156,8 @@ impl Maker<'_> {
     }
 
     fn whole(&self, length: usize) -> Made {
-        let (b, first) = (self.b, self.variable(&self.shape(self.below(5)))?);
+        let b = self.b;
+        let first = self.variable(&self.shape(self.below(5)))?;
         let y = (0..length).try_fold(first, |x, _| self.any(x))?;
         b.reduce(ReduceOp::Sum, b.mul(y, self.constant(&b.shape(y))?)?, &(0..b.rank(y)).collect::<Vec<_>>())
     }
@@ -193,7 +198,8 @@ impl Maker<'_> {
             Select,
             Cast(ElementType::I32),
         ];
-        let (b, op) = (self.b, self.pick(OPS));
+        let b = self.b;
+        let op = self.pick(OPS);
         let positive = |x: Value| b.add(b.unary(Sin, x)?, 1.5);
         let partner = || self.variable(&self.thinned(&b.shape(x)));
         let y = match op {
@@ -215,12 +221,15 @@ impl Maker<'_> {
     }
 
     fn movement(&self, x: Value) -> Made {
-        let (b, (x, axis)) = (self.b, self.with_axis(x)?);
-        let (mut shape, extent) = (b.shape(x), b.shape(x)[axis]);
+        let b = self.b;
+        let (x, axis) = self.with_axis(x)?;
+        let mut shape = b.shape(x);
+        let extent = b.shape(x)[axis];
         match self.below(7) {
             0 => self.note("transpose", b.move_axis(x, axis, self.below(shape.len()))?),
             1 if extent > 0 => {
-                let (start, step) = (self.below(extent), self.pick(&[-2i64, -1, 1, 2, 3]));
+                let start = self.below(extent);
+                let step = self.pick(&[-2i64, -1, 1, 2, 3]);
                 let room = if step < 0 { start + 1 } else { extent - start };
                 self.note("slice", b.strided_slice(x, axis, start, step, room.div_ceil(step.unsigned_abs() as usize))?)
             }
@@ -243,7 +252,9 @@ impl Maker<'_> {
 
     /// Any view at all: it may overlap itself, run backward or along a diagonal, and leave its source.
     fn affine(&self, x: Value) -> Made {
-        let (b, other, is_adjoint) = (self.b, self.shape(self.below(4)), self.below(3) == 0);
+        let b = self.b;
+        let other = self.shape(self.below(4));
+        let is_adjoint = self.below(3) == 0;
         let (source, shape) = if is_adjoint { (other, b.shape(x)) } else { (b.shape(x), other) };
         let coordinate = |&extent: &usize| {
             let offset = self.below(extent + 1) as i64 - self.pick(&[0, 0, 1, 2]);
@@ -260,7 +271,9 @@ impl Maker<'_> {
     }
 
     fn combine(&self, x: Value) -> Made {
-        let (b, op, (x, axis)) = (self.b, self.pick(&COMBINATIONS), self.with_axis(x)?);
+        let b = self.b;
+        let op = self.pick(&COMBINATIONS);
+        let (x, axis) = self.with_axis(x)?;
         let x = self.terms(Some(op), x)?;
         if self.below(2) == 0 {
             return self.note(format!("cumulate {op:?}"), b.cumulate(op, x, axis)?);
@@ -270,7 +283,8 @@ impl Maker<'_> {
     }
 
     fn index(&self, x: Value) -> Made {
-        let (b, (x, axis)) = (self.b, self.with_axis(x)?);
+        let b = self.b;
+        let (x, axis) = self.with_axis(x)?;
         let x = if b.ty(x).is_empty() { self.fitted(x, &vec![2; b.rank(x)])? } else { x };
         let shape = self.shape(self.below(3));
         // Many are equal, and some are clamped.
@@ -292,7 +306,9 @@ impl Maker<'_> {
     }
 
     fn dot(&self, x: Value) -> Made {
-        let (b, batch, mut sizes) = (self.b, self.shape(self.below(3)), self.shape(3));
+        let b = self.b;
+        let batch = self.shape(self.below(3));
+        let mut sizes = self.shape(3);
         let is_wide = batch.len() < 2 && self.below(2) == 0;
         if is_wide {
             sizes[self.below(3)] = self.pick(&[33, 70, 131, 259]);
@@ -312,10 +328,13 @@ impl Maker<'_> {
 
     /// `x` as images with this many channels, and a window over them.
     fn images(&self, x: Value, channels: usize) -> Result<(Value, Vec<WindowAxis>), GraphError> {
-        let (rank, mut shape) = (1 + self.below(3), vec![self.pick(&[1, 1, 1, 2, 2, 2, 3, 3, 3, 0]), channels]);
+        let rank = 1 + self.below(3);
+        let mut shape = vec![self.pick(&[1, 1, 1, 2, 2, 2, 3, 3, 3, 0]), channels];
         let axis = |_| {
-            let (size, stride) = (1 + self.below(if rank == 3 { 2 } else { 3 }), self.pick(&[1, 1, 2, 3]));
-            let (dilation, padding) = (self.pick(&[1, 1, 2]), [0; 2].map(|_| self.pick(&[0, 0, 1, 5 - rank.max(2)])));
+            let size = 1 + self.below(if rank == 3 { 2 } else { 3 });
+            let stride = self.pick(&[1, 1, 2, 3]);
+            let dilation = self.pick(&[1, 1, 2]);
+            let padding = [0; 2].map(|_| self.pick(&[0, 0, 1, 5 - rank.max(2)]));
             let least = ((size - 1) * dilation + 1).saturating_sub(padding[0] + padding[1]).max(1);
             shape.push(least + self.below(8 / rank));
             WindowAxis { size, stride, dilation, padding }
@@ -337,7 +356,8 @@ impl Maker<'_> {
     }
 
     fn pool(&self, x: Value) -> Made {
-        let (op, (x, window)) = (self.pick(&COMBINATIONS), self.images(x, self.pick(&[1, 2, 9]))?);
+        let op = self.pick(&COMBINATIONS);
+        let (x, window) = self.images(x, self.pick(&[1, 2, 9]))?;
         // A window that is all padding has an infinite extreme.
         self.note(format!("pool {op:?}"), self.b.clamp(self.b.pool(op, self.terms(Some(op), x)?, &window)?, -9, 9)?)
     }
@@ -351,7 +371,8 @@ impl Maker<'_> {
     }
 
     fn attention(&self, x: Value) -> Made {
-        let (b, [queries, keys, depth]) = (self.b, [0; 3].map(|_| self.pick(&[2, 3, 5, 9])));
+        let b = self.b;
+        let [queries, keys, depth] = [0; 3].map(|_| self.pick(&[2, 3, 5, 9]));
         let columns = b.move_axis(self.variable(&[2, keys, depth])?, 1, 2)?;
         let scores = b.mul(b.matmul(self.fitted(x, &[2, queries, depth])?, columns)?, 0.5)?;
         let kept = b.less_equal(b.iota(&[queries, keys], 1)?, b.iota(&[queries, keys], 0)?)?;
@@ -368,15 +389,19 @@ impl Maker<'_> {
     }
 
     fn branch(&self, x: Value) -> Made {
-        let (b, switch) = (self.b, self.variable(&[])?);
+        let b = self.b;
+        let switch = self.variable(&[])?;
         let then = || Ok::<_, GraphError>(vec![self.inner(x)?, switch]);
         let results = b.branch(b.less(switch, 0.1)?, then, || Ok(vec![x, b.mul(switch, self.variable(&[])?)?]))?;
         self.note("if", b.mul(results[0], results[1])?)
     }
 
     fn repeat(&self, x: Value) -> Made {
-        let (b, limit, shape) = (self.b, self.pick(&[0, 1, 2, 3, 3, 4]), self.b.shape(x));
-        let (passes, rows) = (self.pick(&[None, None, None, Some(0), Some(1), Some(2)]), self.variable(&[4])?);
+        let b = self.b;
+        let limit = self.pick(&[0, 1, 2, 3, 3, 4]);
+        let shape = self.b.shape(x);
+        let passes = self.pick(&[None, None, None, Some(0), Some(1), Some(2)]);
+        let rows = self.variable(&[4])?;
         let goes_on = |pass: Value| passes.map_or_else(|| b.scalar(ElementType::Bool, true), |n: i64| b.less(pass, n));
         let zero = b.scalar(ElementType::I64, 0)?;
         let initial = [x, self.constant(&shape)?, zero];

@@ -34,17 +34,22 @@ fn classifier() -> Module {
 
 #[test]
 fn optimizers_and_decays_follow_their_formulas_as_the_rate_changes() {
-    let (start, x, labels) = ([0.5f32, -1.5, 0.0], [1.0f32, 2.0, -3.0], [2.0f32, 1.0, 0.5]);
+    let start = [0.5f32, -1.5, 0.0];
+    let x = [1.0f32, 2.0, -3.0];
+    let labels = [2.0f32, 1.0, 0.5];
     let module = model(&[3], &[("w", Tensor::vector(&start))], |b, x, c| b.mul(x, c[0]));
     let optimizers = [Optimizer::Sgd { momentum: 0.0 }, Optimizer::Sgd { momentum: 0.9 }, Optimizer::ADAM];
     for (optimizer, [l1, l2]) in
         optimizers.into_iter().flat_map(|o| [[0.0, 0.0], [0.3, 0.0], [0.1, 0.2]].map(|d| (o, d)))
     {
         let mut options = TrainOptions::new(Loss::MeanSquaredError, optimizer);
-        (options.l1_decay, options.l2_decay) = (l1, l2);
+        options.l1_decay = l1;
+        options.l2_decay = l2;
         for (engine, mut bindings) in engines(&module, &options) {
             bindings.update(&[("x", &Tensor::vector(&x)), ("labels", &Tensor::vector(&labels))]).unwrap();
-            let (mut w, mut first, mut second) = (start.map(f64::from), [0.0; 3], [0.0; 3]);
+            let mut w = start.map(f64::from);
+            let mut first = [0.0; 3];
+            let mut second = [0.0; 3];
             for (step, rate) in (1..).zip([0.1, 0.05, 0.0, 0.2]) {
                 let errors = [0, 1, 2].map(|i| w[i] * f64::from(x[i]) - f64::from(labels[i]));
                 for i in 0..3 {
@@ -54,7 +59,8 @@ fn optimizers_and_decays_follow_their_formulas_as_the_rate_changes() {
                         first[i] = momentum * first[i] - rate * g;
                         w[i] += first[i];
                     } else {
-                        (first[i], second[i]) = (0.9 * first[i] + 0.1 * g, 0.999 * second[i] + 0.001 * g * g);
+                        first[i] = 0.9 * first[i] + 0.1 * g;
+                        second[i] = 0.999 * second[i] + 0.001 * g * g;
                         let size = (second[i] / (1.0 - 0.999f64.powi(step))).sqrt() + 1e-8;
                         w[i] -= rate * first[i] / (1.0 - 0.9f64.powi(step)) / size;
                     }
@@ -111,8 +117,8 @@ fn batches_teach_a_classifier_exclusive_or() {
         engine.run_batch(Some("step"), &mut bindings, 80, &mut 0, &[("x", &x), ("labels", &labels)]).unwrap();
         let mut margins = Vec::new();
         let visit = |sample: castnet::runtime::Sample| {
-            let (logits, label) =
-                (sample.output.as_slice::<f32>().unwrap(), sample.label.as_slice::<i64>().unwrap()[0]);
+            let logits = sample.output.as_slice::<f32>().unwrap();
+            let label = sample.label.as_slice::<i64>().unwrap()[0];
             margins.push(logits[label as usize] - logits[1 - label as usize]);
         };
         engine.eval_batch(Some("main"), &mut bindings, 2, &mut 0, ("x", &x), ("y", &labels), visit).unwrap();

@@ -52,7 +52,8 @@ type Visitor = unsafe extern "C" fn(*mut c_void, &RawTraceEvent);
 
 unsafe extern "C" fn visit_trace(event: Handle, visit: Option<Visitor>, user: *mut c_void) -> Status {
     boundary(|| {
-        let (event, visit) = (EVENTS.get(event)?, required(visit, "visit")?);
+        let event = EVENTS.get(event)?;
+        let visit = required(visit, "visit")?;
         for event in event.trace.get().ok_or_else(|| error!(INVALID_STATE, "the event has no trace"))? {
             let (phase, duration) = match event.kind {
                 EventKind::Complete(duration) => (b'X', duration),
@@ -78,7 +79,8 @@ unsafe extern "C" fn write_trace(graph: Handle, path: *const c_char) -> Status {
         let graph = GRAPHS.get(graph)?;
         // SAFETY: the header has it be null or a string.
         let path = OsStr::from_bytes(required(unsafe { string(path) }, "path")?.to_bytes());
-        let (merged, taken) = (graph.runs.merged_trace()?, TraceContext::new(TraceLevel::ALL));
+        let merged = graph.runs.merged_trace()?;
+        let taken = TraceContext::new(TraceLevel::ALL);
         taken.merge(merged);
         File::create(path).and_then(|file| taken.write_json(BufWriter::new(file))).map_err(|cause| {
             merged.merge(&taken);

@@ -9,7 +9,8 @@ use std::{env, fs};
 
 /// Holds the client and its models.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-    let (package, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")), Path::new(env!("CARGO_TARGET_TMPDIR")));
+    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let folder = folder.join("onnxifi");
     fs::create_dir_all(&folder).unwrap();
     fs::copy(package.join("../../examples/digits/digits.onnx"), folder.join("digits.onnx")).unwrap();

@@ -15,7 +15,8 @@ pub(super) fn split(site: &Site) -> Result<Vec<Binding>> {
 }
 
 pub(super) fn softmax(site: &Site) -> Result<Vec<Binding>> {
-    let (x, is_flattened) = (site.data()?, site.n.opset < 13);
+    let x = site.data()?;
+    let is_flattened = site.n.opset < 13;
     let axis = site.n.axis(x.padded, if is_flattened { 1 } else { -1 })?;
     let is_crossed = x.axis == axis || (is_flattened && x.axis > axis);
     let padded = if is_crossed { x.filled(site.b, f32::NEG_INFINITY)? } else { x.padded };
@@ -38,7 +39,8 @@ fn reduce_others(site: &Site, x: Bounded, reduced: &[usize]) -> Result<Vec<Bindi
 
 /// A reduction on which the identity of `op` has no effect.
 fn reduce(site: &Site, op: ReduceOp) -> Result<Vec<Binding>> {
-    let (b, x) = (site.b, site.data()?);
+    let b = site.b;
+    let x = site.data()?;
     let reduced = reduced_axes(site, b.rank(x.padded))?;
     if !reduced.contains(&x.axis) {
         return reduce_others(site, x, &reduced);
@@ -63,8 +65,10 @@ pub(super) fn reduce_max(site: &Site) -> Result<Vec<Binding>> {
 }
 
 pub(super) fn reduce_mean(site: &Site) -> Result<Vec<Binding>> {
-    let (b, x) = (site.b, site.data()?);
-    let (shape, reduced) = (b.shape(x.padded), reduced_axes(site, b.rank(x.padded))?);
+    let b = site.b;
+    let x = site.data()?;
+    let shape = b.shape(x.padded);
+    let reduced = reduced_axes(site, b.rank(x.padded))?;
     if !reduced.contains(&x.axis) {
         return reduce_others(site, x, &reduced);
     }
@@ -79,7 +83,8 @@ pub(super) fn reduce_mean(site: &Site) -> Result<Vec<Binding>> {
 }
 
 pub(super) fn arg_extreme(site: &Site) -> Result<Vec<Binding>> {
-    let (b, x) = (site.b, site.data()?);
+    let b = site.b;
+    let x = site.data()?;
     let axis = site.n.axis(x.padded, 0)?;
     if axis != x.axis {
         return reduce_others(site, x, &[axis]);
@@ -92,11 +97,15 @@ pub(super) fn arg_extreme(site: &Site) -> Result<Vec<Binding>> {
 }
 
 pub(super) fn top_k(site: &Site) -> Result<Vec<Binding>> {
-    let (b, n, data, mut x) = (site.b, &site.n, site.bounded(0)?, site.padded(0)?);
+    let b = site.b;
+    let n = &site.n;
+    let data = site.bounded(0)?;
+    let mut x = site.padded(0)?;
     let axis = n.axis(x, -1)?;
     let asked = if n.opset < 10 { vec![Size::Known(n.attribute("k")?)] } else { sizes::listed(site, 1)? };
     let [k] = asked[..] else { bail!("k must be one number") };
-    let (open, room) = (sizes::open_axis(site, &asked)?, b.extent(x, axis)? as i64);
+    let open = sizes::open_axis(site, &asked)?;
+    let room = b.extent(x, axis)? as i64;
     let mut fits = b.less_equal(k.value(site)?, room)?;
     match data {
         Some(data) if data.axis == axis => {
@@ -106,7 +115,8 @@ pub(super) fn top_k(site: &Site) -> Result<Vec<Binding>> {
                 (false, element) if element.is_float() => f32::NAN.into(),
                 (false, element) => Scalar::highest(element),
             };
-            (x, fits) = (data.filled(b, last)?, b.less_equal(k.value(site)?, data.count)?);
+            x = data.filled(b, last)?;
+            fits = b.less_equal(k.value(site)?, data.count)?;
         }
         Some(_) if open.is_some() => return refuse_two_axes(),
         Some(data) => return site.carry(data, data.axis),

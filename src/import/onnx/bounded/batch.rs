@@ -20,7 +20,8 @@ pub(super) fn gemm(site: &Site) -> Result<Vec<Binding>> {
 }
 
 pub(super) fn matmul(site: &Site) -> Result<Vec<Binding>> {
-    let (b, x) = (site.b, site.data()?);
+    let b = site.b;
+    let x = site.data()?;
     if x.axis + 1 == b.rank(x.padded) || b.rank(site.n.input(1)?) > 2 {
         return refuse("sum over, or pair a batch of matrices with,", x);
     }

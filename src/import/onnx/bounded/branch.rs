@@ -25,13 +25,15 @@ pub(super) fn is_concerned(site: &Site) -> Result<bool> {
 }
 
 pub(super) fn branch(site: &Site) -> Result<Vec<Binding>> {
-    let (b, condition) = (site.b, site.b.reshape(site.n.input(0)?, &[])?);
+    let b = site.b;
+    let condition = site.b.reshape(site.n.input(0)?, &[])?;
     let side = |index: usize| {
         let graph: &GraphProto = site.n.attribute(SIDES[index])?;
         site.n.subgraph(graph, Vec::new()).about(|| SIDES[index].to_owned())
     };
     // The room that either side must leave depends on the other, so a first branch is built only to be measured.
-    let (mut then, mut otherwise) = (Vec::new(), Vec::new());
+    let mut then = Vec::new();
+    let mut otherwise = Vec::new();
     let measure = |index, results: &mut Vec<Binding>| -> Result<_, GraphError> {
         *results = side(index)?;
         Ok(Vec::new())
@@ -59,7 +61,8 @@ pub(super) fn branch(site: &Site) -> Result<Vec<Binding>> {
 
 /// A layout that holds the result of either side.
 fn layout(b: &Builder, sides: [Binding; 2]) -> Result<Layout> {
-    let (mut bounded, mut types) = (None, Vec::<TensorType>::new());
+    let mut bounded = None;
+    let mut types = Vec::<TensorType>::new();
     for side in sides {
         types.push(b.ty(match side {
             Binding::Bounded(x) if bounded.replace(x.axis).is_some_and(|other| other != x.axis) => {
@@ -69,7 +72,8 @@ fn layout(b: &Builder, sides: [Binding; 2]) -> Result<Layout> {
             other => other.tensor()?,
         }));
     }
-    let (x, y) = (&types[0], &types[1]);
+    let x = &types[0];
+    let y = &types[1];
     let is_alike = x.rank() == y.rank() && (0..x.rank()).all(|i| bounded == Some(i) || x.shape[i] == y.shape[i]);
     ensure!(is_alike && x.element == y.element, "an output is {x} in one branch and {y} in the other");
     Ok(bounded.map(|axis| (axis, x.shape[axis].max(y.shape[axis]))))

@@ -30,7 +30,8 @@ fn extents(site: &Site, start: usize, width: usize) -> Result<Value> {
 
 /// The second input as indices from 0 that are below `extents`, with 0 as their padding.
 fn resolved(site: &Site, extents: Value) -> Result<Value> {
-    let (b, indices) = (site.b, site.padded(1)?);
+    let b = site.b;
+    let indices = site.padded(1)?;
     ensure!(b.element(indices).is_integer(), "indices must be integers, not {}", b.ty(indices));
     let indices = b.cast(indices, I64)?;
     let mut indices = b.select(b.less(indices, 0)?, b.add(indices, extents)?, indices)?;
@@ -53,7 +54,9 @@ fn gathered(site: &Site, indices: Value, bounds: [Option<Bounded>; 2]) -> Result
 }
 
 pub(super) fn gather(site: &Site) -> Result<Vec<Binding>> {
-    let (data, axis, added) = (site.bounded(0)?, site.n.axis(site.padded(0)?, 0)?, site.b.rank(site.padded(1)?));
+    let data = site.bounded(0)?;
+    let axis = site.n.axis(site.padded(0)?, 0)?;
+    let added = site.b.rank(site.padded(1)?);
     let list = site.bounded(1)?.map(|list| list.along(axis + list.axis));
     let kept = data.filter(|x| x.axis != axis).map(|x| if x.axis < axis { x } else { x.along(x.axis + added - 1) });
     // Constant indices into another axis stay constant, so that they can become a view.
@@ -62,7 +65,9 @@ pub(super) fn gather(site: &Site) -> Result<Vec<Binding>> {
 }
 
 pub(super) fn gather_elements(site: &Site) -> Result<Vec<Binding>> {
-    let (b, axis, list) = (site.b, site.n.axis(site.padded(0)?, 0)?, site.bounded(1)?);
+    let b = site.b;
+    let axis = site.n.axis(site.padded(0)?, 0)?;
+    let list = site.bounded(1)?;
     let mut indices = resolved(site, extent(site, axis)?)?;
     match (site.bounded(0)?.filter(|x| x.axis != axis), list) {
         (None, _) => {}
@@ -75,8 +80,10 @@ pub(super) fn gather_elements(site: &Site) -> Result<Vec<Binding>> {
 }
 
 pub(super) fn gather_nd(site: &Site) -> Result<Vec<Binding>> {
-    let (batch, (rows, width)) = (site.n.attribute_or("batch_dims", 0usize)?, tuples(site)?);
-    let (data, list) = (site.bounded(0)?, site.bounded(1)?);
+    let batch = site.n.attribute_or("batch_dims", 0usize)?;
+    let (rows, width) = tuples(site)?;
+    let data = site.bounded(0)?;
+    let list = site.bounded(1)?;
     if let Some(&x) = [data, list].iter().flatten().find(|x| x.axis < batch) {
         return refuse("take batches along", x);
     }
@@ -114,13 +121,17 @@ fn scatter(
     indices: Value,
     spare: impl FnOnce(i64) -> Result<Value>,
 ) -> Result<Vec<Binding>> {
-    let (b, data, x, axis) = (site.b, site.bounded(0)?, site.padded(0)?, indexed.start);
+    let b = site.b;
+    let data = site.bounded(0)?;
+    let x = site.padded(0)?;
+    let axis = indexed.start;
     if let Some(x) = data.filter(|x| !indexed.contains(&x.axis)) {
         return refuse("scatter whole slices along", x);
     }
     let y = match (site.bounded(1)?, site.bounded(2)?) {
         (Some(list), Some(updates)) if list.axis == updates.axis => {
-            let (room, count) = (b.extent(x, axis)?, agreed(b, list.count, updates.count)?);
+            let room = b.extent(x, axis)?;
+            let count = agreed(b, list.count, updates.count)?;
             let indices = b.select(list.counting(count).mask(b)?, indices, spare(room as i64)?)?;
             let longer = Bounded { padded: x, axis, count }.resized(b, room + 1)?;
             let y = site.tensor(&[(0, longer), (1, indices), (2, updates.resized(b, list.room(b))?)])?;
@@ -146,7 +157,9 @@ fn fixed_updates(site: &Site, updates: Bounded) -> Result<Value> {
 }
 
 pub(super) fn slice(site: &Site) -> Result<Vec<Binding>> {
-    let (b, n, x) = (site.b, &site.n, site.padded(0)?);
+    let b = site.b;
+    let n = &site.n;
+    let x = site.padded(0)?;
     let starts = n.moved_ints("starts", 10, 1)?.unwrap_or_default();
     let listed = n.moved_ints("axes", 10, 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
     let mut replaced = vec![(0, x)];
@@ -162,7 +175,8 @@ pub(super) fn slice(site: &Site) -> Result<Vec<Binding>> {
     };
     // The operator makes sure that the lists are equally long.
     let y = site.tensor(&replaced)?;
-    let (steps, mut result) = (n.optional_ints(4)?, site.bounded(0)?);
+    let steps = n.optional_ints(4)?;
+    let mut result = site.bounded(0)?;
     for (i, axis) in axes(&listed, b.rank(x))?.into_iter().enumerate() {
         let is_open = matches!(ends[i], Size::Open { .. });
         if !is_open && result.is_none_or(|result| result.axis != axis) {

@@ -25,7 +25,8 @@ pub(super) fn elementwise(site: &Site) -> Result<Vec<Binding>> {
 
 /// One of the bounded inputs, and the values for all of them, once they are [aligned](Bounded::align).
 fn aligned_inputs(site: &Site) -> Result<(Bounded, Vec<(usize, Value)>)> {
-    let (mut indices, mut parts) = (Vec::new(), Vec::new());
+    let mut indices = Vec::new();
+    let mut parts = Vec::new();
     for index in site.inputs() {
         if let Some(part) = site.bounded(index)? {
             indices.push(index);
@@ -42,10 +43,13 @@ pub(super) fn cast_like(site: &Site) -> Result<Vec<Binding>> {
 }
 
 pub(super) fn expand(site: &Site) -> Result<Vec<Binding>> {
-    let (b, mut sizes) = (site.b, sizes::listed(site, 1)?);
-    let (mut x, mut bound) = (site.padded(0)?, site.bounded(0)?);
+    let b = site.b;
+    let mut sizes = sizes::listed(site, 1)?;
+    let mut x = site.padded(0)?;
+    let mut bound = site.bounded(0)?;
     let rank = b.rank(x).max(sizes.len());
-    let (x_shift, sizes_shift) = (rank - b.rank(x), rank - sizes.len());
+    let x_shift = rank - b.rank(x);
+    let sizes_shift = rank - sizes.len();
     match (bound, sizes::open_axis(site, &sizes)?) {
         (Some(data), Some((open, _))) if data.axis + x_shift != open + sizes_shift => return refuse_two_axes(),
         (Some(data), Some((open, count))) => {
@@ -87,21 +91,25 @@ pub(super) fn squeeze(site: &Site) -> Result<Vec<Binding>> {
 }
 
 pub(super) fn unsqueeze(site: &Site) -> Result<Vec<Binding>> {
-    let (x, listed) = (site.data()?, site.n.moved_ints("axes", 13, 1)?.unwrap_or_default());
+    let x = site.data()?;
+    let listed = site.n.moved_ints("axes", 13, 1)?.unwrap_or_default();
     let mut added = axes(&listed, site.b.rank(x.padded) + listed.len())?;
     added.sort_unstable();
     site.carry(x, added.into_iter().fold(x.axis, |axis, added| axis + usize::from(added <= axis)))
 }
 
 pub(super) fn flatten(site: &Site) -> Result<Vec<Binding>> {
-    let (x, at) = (site.data()?, site.n.attribute_or("axis", 1i64)?);
+    let x = site.data()?;
+    let at = site.n.attribute_or("axis", 1i64)?;
     let y = site.tensor(&[(0, x.padded)])?;
     let at = if at < 0 { at + site.b.rank(x.padded) as i64 } else { at };
     Ok(vec![Binding::Bounded(regrouped(site, x, y, usize::from(x.axis as i64 >= at))?)])
 }
 
 pub(super) fn reshape(site: &Site) -> Result<Vec<Binding>> {
-    let (b, x, mut sizes) = (site.b, site.data()?, sizes::listed(site, 1)?);
+    let b = site.b;
+    let x = site.data()?;
+    let mut sizes = sizes::listed(site, 1)?;
     let open = sizes::open_axis(site, &sizes)?;
     let inferred = sizes.iter().position(|size| matches!(size, Size::Known(-1)));
     let is_copied = matches!(sizes.get(x.axis), Some(Size::Known(0))) && !site.n.attribute_or("allowzero", false)?;
@@ -135,8 +143,8 @@ fn regrouped(site: &Site, x: Bounded, y: Value, axis: usize) -> Result<Bounded> 
     let b = site.b;
     let around =
         |shape: Vec<usize>, axis: usize| [&shape[..axis], &shape[axis + 1..]].map(|part| part.iter().product());
-    let ([before, after], [new_before, new_after]): ([usize; 2], [usize; 2]) =
-        (around(b.shape(x.padded), x.axis), around(b.shape(y), axis));
+    let [before, after]: [usize; 2] = around(b.shape(x.padded), x.axis);
+    let [new_before, new_after]: [usize; 2] = around(b.shape(y), axis);
     let y = Bounded { padded: y, axis, count: x.count };
     if before != new_before {
         return refuse("merge the axes before it into", x);
@@ -168,7 +176,9 @@ fn join(site: &Site, axis: usize) -> Result<Vec<Binding>> {
     let parts = site.inputs().map(|index| Ok((index, site.padded(index)?))).collect::<Result<Vec<_>>>()?;
     let joined = site.tensor(&parts)?;
     let positions = b.iota(&[b.extent(joined, axis)?], 0)?;
-    let (mut sources, mut count, mut start) = (positions, b.scalar(ElementType::I64, 0)?, 0);
+    let mut sources = positions;
+    let mut count = b.scalar(ElementType::I64, 0)?;
+    let mut start = 0;
     for (index, part) in parts {
         sources = b.select(b.less(positions, count)?, sources, b.add(b.sub(positions, count)?, start)?)?;
         let room = b.extent(part, axis)? as i64;
@@ -180,7 +190,9 @@ fn join(site: &Site, axis: usize) -> Result<Vec<Binding>> {
 
 /// Pads with a constant. The amount after the bounded axis may follow from a count.
 pub(super) fn pad(site: &Site) -> Result<Vec<Binding>> {
-    let (b, n, x) = (site.b, &site.n, site.data()?);
+    let b = site.b;
+    let n = &site.n;
+    let x = site.data()?;
     let rank = b.rank(x.padded);
     let padded_axes = axes(&n.optional_ints(3)?.unwrap_or_else(|| (0..rank as i64).collect()), rank)?;
     let Some(position) = padded_axes.iter().position(|&axis| axis == x.axis) else { return site.carry(x, x.axis) };

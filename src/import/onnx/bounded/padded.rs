@@ -59,7 +59,8 @@ impl Bounded {
     /// are not known to be equal are compared at run time.
     pub(super) fn align(b: &Builder, parts: &mut [Self]) -> Result<()> {
         let Some(&first) = parts.first() else { return Ok(()) };
-        let (mut count, mut room) = (first.count, first.room(b));
+        let mut count = first.count;
+        let mut room = first.room(b);
         for part in parts.iter() {
             if b.rank(part.padded) - part.axis != b.rank(first.padded) - first.axis {
                 return refuse_two_axes();

@@ -39,7 +39,8 @@ impl Site<'_> {
 
     /// The operator's results, with other values for some of its inputs.
     pub fn apply(&self, replaced: &[(usize, Value)]) -> Result<Vec<Binding>> {
-        let (mut proto, scope) = (self.proto.clone(), Scope::inside(self.scope));
+        let mut proto = self.proto.clone();
+        let scope = Scope::inside(self.scope);
         for &(index, value) in replaced {
             // Two inputs may have one name, and only one of them this value.
             while self.inputs().any(|other| other != index && proto.input[other] == proto.input[index]) {

@@ -48,7 +48,8 @@ impl Size {
 
 /// The sizes that the input `index` lists.
 pub(super) fn listed(site: &Site, index: usize) -> Result<Vec<Size>> {
-    let (b, list) = (site.b, site.n.input(index)?);
+    let b = site.b;
+    let list = site.n.input(index)?;
     let Some(ranges) = ranges(site, list) else {
         return Ok(site.n.ints(index)?.into_iter().map(Size::Known).collect());
     };
@@ -62,7 +63,8 @@ pub(super) fn listed(site: &Site, index: usize) -> Result<Vec<Size>> {
 
 /// The input `index` with each size at its greatest.
 pub(super) fn worst_case(site: &Site, index: usize, sizes: &[Size]) -> Result<(usize, Value)> {
-    let (b, ty) = (site.b, site.b.ty(site.n.input(index)?));
+    let b = site.b;
+    let ty = site.b.ty(site.n.input(index)?);
     let numbers: Vec<i64> = sizes.iter().map(|size| size.most()).collect();
     Ok((index, b.cast(b.constant(Tensor::new(ty.shape, &numbers)?)?, ty.element)?))
 }
@@ -89,7 +91,8 @@ pub(super) fn settled(site: &Site, result: Binding) -> Result<Binding> {
     let known = |[least, most]: Range| (least == most).then_some(most);
     let numbers = ranges(site, list).and_then(|ranges| ranges.into_iter().map(known).collect::<Option<Vec<_>>>());
     let Some(numbers) = numbers else { return Ok(result) };
-    let (b, ty) = (site.b, site.b.ty(list));
+    let b = site.b;
+    let ty = site.b.ty(list);
     Ok(b.cast(b.constant(Tensor::new(ty.shape, &numbers)?)?, ty.element)?.into())
 }
 
@@ -170,14 +173,18 @@ impl Tracer<'_> {
     fn clamped(&self, limited: Value, limit: Option<Range>) -> Option<Range> {
         let b = self.site.b;
         let [_, floor] = b.as_map(limited, ScalarOp::Max)?;
-        let ([least, most], floor) = (limit?, b.uniform(floor)?.to_i64());
+        let [least, most] = limit?;
+        let floor = b.uniform(floor)?.to_i64();
         (floor == 0 && least >= 0).then_some([0, most])
     }
 
     /// The range of a selection. Exporters ask whether a size is -1 before they expand to it.
     fn choice(&self, condition: Value, [then, otherwise]: [Value; 2], position: usize) -> Option<Range> {
-        let ([x, y], otherwise) = (self.site.b.as_map(condition, ScalarOp::Equal)?, self.range(otherwise, position)?);
-        let (x, y, then) = (self.range(x, position)?, self.range(y, position)?, self.range(then, position)?);
+        let [x, y] = self.site.b.as_map(condition, ScalarOp::Equal)?;
+        let otherwise = self.range(otherwise, position)?;
+        let x = self.range(x, position)?;
+        let y = self.range(y, position)?;
+        let then = self.range(then, position)?;
         Some(match (x[1] < y[0] || y[1] < x[0], x == y && x[0] == x[1]) {
             (true, _) => otherwise,
             (_, true) => then,
@@ -219,8 +226,10 @@ fn extents(site: &Site, x: Bounded) -> Result<Value> {
 }
 
 pub(super) fn shape(site: &Site) -> Result<Vec<Binding>> {
-    let (b, x) = (site.b, site.data()?);
-    let (rank, length) = (b.rank(x.padded), b.ty(site.tensor(&[(0, x.padded)])?).len());
+    let b = site.b;
+    let x = site.data()?;
+    let rank = b.rank(x.padded);
+    let length = b.ty(site.tensor(&[(0, x.padded)])?).len();
     let start: i64 = site.n.attribute_or("start", 0)?;
     let start = (if start < 0 { start + rank as i64 } else { start }).clamp(0, rank as i64) as usize;
     Ok(vec![b.slice(extents(site, x)?, 0, start..start + length)?.into()])
@@ -242,7 +251,8 @@ pub(super) fn constant_of_shape(site: &Site) -> Result<Vec<Binding>> {
 }
 
 pub(super) fn range(site: &Site) -> Result<Vec<Binding>> {
-    let (b, limits) = (site.b, listed(site, 1)?);
+    let b = site.b;
+    let limits = listed(site, 1)?;
     let [limit] = limits[..] else { bail!("its limit must be a scalar") };
     ensure!(site.n.scalar(2)?.to_i64() == 1, "its step must be 1, since its limit depends on the data");
     let padded = site.tensor(&[worst_case(site, 1, &limits)?])?;

@@ -43,7 +43,8 @@ fn clip(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn hard_sigmoid(b: &Builder, n: &Node) -> Result<Value> {
-    let (alpha, beta) = (n.attribute_or("alpha", 0.2f32)?, n.attribute_or("beta", 0.5f32)?);
+    let alpha = n.attribute_or("alpha", 0.2f32)?;
+    let beta = n.attribute_or("beta", 0.5f32)?;
     widened(b, n.input(0)?, |x| b.clamp(b.add(b.mul(x, alpha)?, beta)?, 0, 1))
 }
 
@@ -57,7 +58,8 @@ fn leaky_relu(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn prelu(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, slope) = (n.input(0)?, n.input(1)?);
+    let x = n.input(0)?;
+    let slope = n.input(1)?;
     b.select(b.less(x, 0)?, b.mul(x, b.broadcast(slope, &b.shape(x))?)?, x)
 }
 
@@ -67,7 +69,8 @@ fn thresholded_relu(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn shrink(b: &Builder, n: &Node) -> Result<Value> {
-    let (bias, threshold) = (n.attribute_or("bias", 0.0f32)?, n.attribute_or("lambd", 0.5f32)?);
+    let bias = n.attribute_or("bias", 0.0f32)?;
+    let threshold = n.attribute_or("lambd", 0.5f32)?;
     widened(b, n.input(0)?, |x| {
         let real = if b.element(x).is_integer() { b.cast(x, ElementType::F64)? } else { x };
         // An `f64` cannot hold every 64-bit integer, so a whole bias is applied to the integer itself.
@@ -91,7 +94,8 @@ fn celu(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn selu(b: &Builder, n: &Node) -> Result<Value> {
-    let (alpha, gamma) = (n.attribute_or("alpha", 1.673_263_2)?, n.attribute_or("gamma", 1.050_701f32)?);
+    let alpha = n.attribute_or("alpha", 1.673_263_2)?;
+    let gamma = n.attribute_or("gamma", 1.050_701f32)?;
     widened(b, n.input(0)?, |x| b.mul(elu(b, x, alpha)?, gamma))
 }
 
@@ -105,7 +109,8 @@ fn swish(b: &Builder, n: &Node, x: Value) -> Result<Value> {
 
 /// The activation of the first input, times the second.
 fn gated(b: &Builder, n: &Node, activate: fn(&Builder, &Node, Value) -> Result<Value>) -> Result<Value> {
-    let (gate, x) = (n.input(0)?, n.input(1)?);
+    let gate = n.input(0)?;
+    let x = n.input(1)?;
     ensure!(b.ty(gate) == b.ty(x), "its inputs must be alike, but are {} and {}", b.ty(gate), b.ty(x));
     widened(b, gate, |gate| b.mul(activate(b, n, gate)?, b.widen(x)?))
 }
@@ -147,7 +152,8 @@ fn along_softmax_axis(b: &Builder, n: &Node, apply: fn(&Builder, Value, usize) -
     if n.opset >= 13 {
         return apply(b, x, n.axis(x, -1)?);
     }
-    let (shape, axis) = (b.shape(x), n.axis(x, 1)?);
+    let shape = b.shape(x);
+    let axis = n.axis(x, 1)?;
     b.reshape(apply(b, merged_from(b, x, axis)?, axis)?, &shape)
 }
 
@@ -166,7 +172,8 @@ mod tests {
     #[test]
     fn log_softmax_is_accurate_near_zero_and_with_ties() {
         let model = TestModel::new(13).input("x", floats(&[2, 2], &[0.0, -40.0, 3.0, 3.0]));
-        let (tiny, half) = (-(-40f64).exp() as f32, -std::f32::consts::LN_2);
+        let tiny = -(-40f64).exp() as f32;
+        let half = -std::f32::consts::LN_2;
         assert_eq!(model.node("LogSoftmax", &["x"], &["y"]).value("y"), floats(&[2, 2], &[tiny, -40.0, half, half]));
     }
 

@@ -13,13 +13,15 @@ const KEY_AXIS: usize = 4;
 
 fn attention(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let query = heads_first(b, n, 0, "q_num_heads")?;
-    let (new_keys, new_values) = (heads_first(b, n, 1, "kv_num_heads")?, heads_first(b, n, 2, "kv_num_heads")?);
+    let new_keys = heads_first(b, n, 1, "kv_num_heads")?;
+    let new_values = heads_first(b, n, 2, "kv_num_heads")?;
     let (key, value) = match (n.optional_input(4)?, n.optional_input(5)?) {
         (Some(keys), Some(values)) => (b.concat(&[keys, new_keys], 2)?, b.concat(&[values, new_values], 2)?),
         (None, None) => (new_keys, new_values),
         _ => bail!("past keys and past values must be given together"),
     };
-    let ([batch, heads, queries, depth], [_, key_heads, keys, _]) = (extents(b, query)?, extents(b, key)?);
+    let [batch, heads, queries, depth] = extents(b, query)?;
+    let [_, key_heads, keys, _] = extents(b, key)?;
     let fit = b.shape(key) == [batch, key_heads, keys, depth] && b.shape(value)[..3] == [batch, key_heads, keys];
     ensure!(fit, "the queries {}, keys {} and values {} do not fit together", b.ty(query), b.ty(key), b.ty(value));
     ensure!(key_heads > 0 && heads % key_heads == 0, "{heads} query heads cannot share {key_heads} key heads");
@@ -111,7 +113,8 @@ impl Mask {
             Some(lengths) => b.add(row, b.sub(lengths, queries as i64)?)?,
             None => b.add(row, past as i64)?,
         };
-        let (left, right) = (reach(n, "left_window_size", shape)?, reach(n, "right_window_size", shape)?);
+        let left = reach(n, "left_window_size", shape)?;
+        let right = reach(n, "right_window_size", shape)?;
         let right = if n.attribute_or("is_causal", false)? { Some(0) } else { right };
 
         // There is a comparison for each score, and only narrow ones fill vectors.

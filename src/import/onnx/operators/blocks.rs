@@ -43,7 +43,8 @@ fn space_to_depth(b: &Builder, n: &Node) -> Result<Value> {
     let ([batch, channels, height, width], size) = image(b, n, x)?;
     let fits = height.is_multiple_of(size) && width.is_multiple_of(size);
     ensure!(fits, "{} does not divide into blocks of {size} by {size}", b.ty(x));
-    let (height, width) = (height / size, width / size);
+    let height = height / size;
+    let width = width / size;
     let blocks = b.reshape(x, &[batch, channels, height, size, width, size])?;
     let order = [&[0], &depth_axes(n)?[..], &[2, 4]].concat();
     b.reshape(b.transpose(blocks, &order)?, &[batch, channels * size * size, height, width])
@@ -51,7 +52,9 @@ fn space_to_depth(b: &Builder, n: &Node) -> Result<Value> {
 
 /// The adjoint of reading every window of an image.
 fn col2im(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, space, taps) = (n.input(0)?, sizes(&n.ints(1)?)?, sizes(&n.ints(2)?)?);
+    let x = n.input(0)?;
+    let space = sizes(&n.ints(1)?)?;
+    let taps = sizes(&n.ints(2)?)?;
     check_extents("image_shape", &space)?;
     let window = window(n, &space, &taps)?;
     let [batch, depth, blocks] = b.shape(x)[..] else { bail!("{} must have three axes", b.ty(x)) };

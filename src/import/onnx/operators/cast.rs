@@ -20,9 +20,11 @@ enum Rounding {
 }
 
 fn cast(b: &Builder, n: &Node, to: ElementType) -> Result<Value> {
-    let (x, saturates) = (n.input(0)?, n.attribute_or("saturate", true)?);
+    let x = n.input(0)?;
+    let saturates = n.attribute_or("saturate", true)?;
     let modes = [("up", Rounding::Up), ("down", Rounding::Down), ("nearest", Rounding::Nearest)];
-    let (from, rounding) = (b.element(x), n.choice("round_mode", &modes)?);
+    let from = b.element(x);
+    let rounding = n.choice("round_mode", &modes)?;
     match to {
         F8E8M0 => {
             let size = b.unary(ScalarOp::Abs, before_narrowing(b, x, to)?)?;
@@ -71,7 +73,8 @@ fn before_narrowing(b: &Builder, x: Value, to: ElementType) -> Result<Value> {
 /// The `f64` `x` as an `f32`: exactly, or else whichever of its two neighbors has its last bit set.
 fn round_to_odd(b: &Builder, x: Value) -> Result<Value> {
     let nearest = b.cast(x, F32)?;
-    let (bits, back) = (b.unary(ScalarOp::Bitcast(I32), nearest)?, b.cast(nearest, F64)?);
+    let bits = b.unary(ScalarOp::Bitcast(I32), nearest)?;
+    let back = b.cast(nearest, F64)?;
     let has_grown = b.less(b.unary(ScalarOp::Abs, x)?, b.unary(ScalarOp::Abs, back)?)?;
     let odd = b.or(b.sub(bits, b.cast(has_grown, I32)?)?, 1)?;
     b.unary(ScalarOp::Bitcast(F32), b.select(b.equal(x, back)?, bits, odd)?)
@@ -91,7 +94,8 @@ fn to_power_of_two(b: &Builder, x: Value, rounding: Rounding) -> Result<Value> {
 fn bitcast(b: &Builder, n: &Node) -> Result<Value> {
     // ONNX counts the whole byte of a `bool`.
     let stored = |element: ElementType| if element == Bool { U8 } else { element };
-    let (x, to): (_, ElementType) = (n.input(0)?, n.attribute("to")?);
+    let x = n.input(0)?;
+    let to: ElementType = n.attribute("to")?;
     let from = b.element(x);
     ensure!(stored(from).bits() == stored(to).bits(), "{from} and {to} do not have the same number of bits");
     b.cast(b.unary(ScalarOp::Bitcast(stored(to)), b.cast(x, stored(from))?)?, to)
@@ -145,7 +149,8 @@ mod tests {
         assert_eq!(values(casting(around(19.0), F8E4M3FN)), [18.0, 20.0, 20.0, -20.0]);
         assert_eq!(values(casting(Tensor::vector(&[1e300, 1e-300]), BF16)), [INFINITY, 0.0]);
         let expected = |shift: u32| [256i64, 258, -258, 3].map(|y| (y << if y == 3 { 0 } else { shift }) as f64);
-        let (short, long) = (257i32 << 22, 257i64 << 54);
+        let short = 257i32 << 22;
+        let long = 257i64 << 54;
         assert_eq!(values(casting(Tensor::vector(&[short, short + 1, -short - 1, 3]), BF16)), expected(22));
         assert_eq!(values(casting(Tensor::vector(&[long, long + 1, -long - 1, 3]), BF16)), expected(54));
     }

@@ -44,7 +44,9 @@ fn eye_like(b: &Builder, n: &Node) -> Result<Value> {
 
 /// An index that is out of range is no error here: it turns nothing on.
 fn one_hot(b: &Builder, n: &Node) -> Result<Value> {
-    let (mut indices, depth, values) = (b.cast(n.input(0)?, ElementType::I64)?, n.scalar(1)?.to_i64(), n.input(2)?);
+    let mut indices = b.cast(n.input(0)?, ElementType::I64)?;
+    let depth = n.scalar(1)?.to_i64();
+    let values = n.input(2)?;
     ensure!(b.shape(values) == [2], "its values must be a pair, not {}", b.ty(values));
     if b.element(n.input(0)?).is_signed() || b.element(n.input(0)?).is_float() {
         indices = b.select(b.less(indices, 0)?, b.add(indices, depth)?, indices)?;
@@ -57,7 +59,9 @@ fn one_hot(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn range(b: &Builder, n: &Node) -> Result<Value> {
-    let (start, limit, delta) = (n.scalar(0)?, n.scalar(1)?, n.scalar(2)?);
+    let start = n.scalar(0)?;
+    let limit = n.scalar(1)?;
+    let delta = n.scalar(2)?;
     ensure!(delta.to_f64() != 0.0, "its step is 0");
     let length = match (start, limit, delta) {
         (Scalar::Int(start), Scalar::Int(limit), Scalar::Int(delta)) => {
@@ -80,7 +84,8 @@ fn shape(b: &Builder, n: &Node) -> Result<Value> {
     let shape: Vec<i64> = b.shape(n.input(0)?).into_iter().map(|extent| extent as i64).collect();
     let rank = shape.len() as i64;
     let position = |bound: i64| (if bound < 0 { bound + rank } else { bound }).clamp(0, rank) as usize;
-    let (start, end) = (position(n.attribute_or("start", 0)?), position(n.attribute_or("end", rank)?));
+    let start = position(n.attribute_or("start", 0)?);
+    let end = position(n.attribute_or("end", rank)?);
     b.constant(Tensor::vector(&shape[start..end.max(start)]))
 }
 

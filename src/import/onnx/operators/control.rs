@@ -13,7 +13,8 @@ pub(super) const OPERATORS: &[Operator] = &[Operator::general("If", 1, branch)
 
 fn branch(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
     let condition = single(b, n.input(0)?, ElementType::Bool, "condition")?;
-    let (then, otherwise): (&GraphProto, &GraphProto) = (n.attribute("then_branch")?, n.attribute("else_branch")?);
+    let then: &GraphProto = n.attribute("then_branch")?;
+    let otherwise: &GraphProto = n.attribute("else_branch")?;
     let counts = [then.output.len(), otherwise.output.len()];
     ensure!(counts[0] == counts[1], "its branches give {} and {} outputs", counts[0], counts[1]);
     let import_then = || n.subgraph(then, Vec::new()).about(|| "then_branch".to_owned());

@@ -21,7 +21,8 @@ enum Label {
 type Extents = BTreeMap<Label, usize>;
 
 fn einsum(b: &Builder, n: &Node) -> Result<Value> {
-    let (operands, equation) = (n.inputs()?, n.attribute::<&str>("equation")?.replace(' ', ""));
+    let operands = n.inputs()?;
+    let equation = n.attribute::<&str>("equation")?.replace(' ', "");
     ensure!(
         operands.len() <= MAX_OPERANDS,
         Limit,
@@ -31,7 +32,9 @@ fn einsum(b: &Builder, n: &Node) -> Result<Value> {
     let (left, right) = equation.split_once("->").map_or((&equation[..], None), |(left, right)| (left, Some(right)));
     ensure!(left.split(',').count() == operands.len(), "{equation:?} does not have {} operands", operands.len());
 
-    let (mut terms, mut extents, mut mentions) = (Vec::new(), Extents::new(), Vec::new());
+    let mut terms = Vec::new();
+    let mut extents = Extents::new();
+    let mut mentions = Vec::new();
     for (text, &x) in left.split(',').zip(&operands) {
         let labels = parse(text, |letters| b.rank(x).saturating_sub(letters))?;
         ensure!(labels.len() == b.rank(x), "the subscripts {text:?} do not fit {}", b.ty(x));
@@ -143,7 +146,8 @@ impl Term {
             let matrix = [rows, columns].map(|labels| shape(labels).iter().product());
             b.reshape(term.transposed(b, &[&batch, rows, columns].concat())?, &[&shape(&batch)[..], &matrix].concat())
         };
-        let (left, right) = (matrices(&left, &rows, &inner)?, matrices(&right, &inner, &columns)?);
+        let left = matrices(&left, &rows, &inner)?;
+        let right = matrices(&right, &inner, &columns)?;
         let product = if inner.is_empty() { b.mul(left, right)? } else { b.matmul(left, right)? };
         let labels = [batch, rows, columns].concat();
         Ok(Self { value: b.reshape(product, &shape(&labels))?, labels })

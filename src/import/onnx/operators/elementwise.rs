@@ -61,7 +61,8 @@ fn modulo(b: &Builder, n: &Node) -> Result<Value> {
     if n.attribute_or("fmod", false)? {
         return Ok(remainder);
     }
-    let (element, is_negative) = (b.element(divisor), b.less(divisor, 0)?);
+    let element = b.element(divisor);
+    let is_negative = b.less(divisor, 0)?;
     let signs_agree = b.equal(b.less(remainder, 0)?, is_negative)?;
     let nonzero = b.select(signs_agree, remainder, b.add(remainder, divisor)?)?;
     let zero = b.scalar(element, 0)?;
@@ -75,8 +76,10 @@ fn sign(b: &Builder, n: &Node) -> Result<Value> {
 
 /// The exponent may be of another type than the base, which is the type of the result.
 fn power(b: &Builder, n: &Node) -> Result<Value> {
-    let (base, exponent) = (n.input(0)?, b.widen(n.input(1)?)?);
-    let (wide, other) = (b.element(b.widen(base)?), b.element(exponent));
+    let base = n.input(0)?;
+    let exponent = b.widen(n.input(1)?)?;
+    let wide = b.element(b.widen(base)?);
+    let other = b.element(exponent);
     let fits = |constant: Tensor| constant.scalars().all(|number| number.cast(wide).cast(other) == number);
     let common = match (wide.is_float(), other.is_float()) {
         _ if wide == other => wide,

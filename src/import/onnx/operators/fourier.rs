@@ -50,7 +50,8 @@ pub(super) fn table<const N: usize>(
     b.constant(Tensor::from_fn(TensorType::new(element, shape), |mut position| {
         let mut index = [0; N];
         for axis in (0..N).rev() {
-            (position, index[axis]) = (position / shape[axis], position % shape[axis]);
+            index[axis] = position % shape[axis];
+            position /= shape[axis];
         }
         entry(index).into()
     })?)

@@ -21,13 +21,16 @@ fn gather_elements(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn scatter_elements(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, indices, updates) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    let x = n.input(0)?;
+    let indices = n.input(1)?;
+    let updates = n.input(2)?;
     scatter(b, n, x, updates, &element_coordinates(b, x, indices, n.axis(x, 0)?)?)
 }
 
 /// The places in `x` of `indices` that each replace their own coordinate along `axis`.
 fn element_coordinates(b: &Builder, x: Value, indices: Value, axis: usize) -> Result<Vec<Value>> {
-    let (data, listed) = (b.ty(x), b.ty(indices));
+    let data = b.ty(x);
+    let listed = b.ty(indices);
     let is_inside = |other: usize| other == axis || listed.shape[other] <= data.shape[other];
     ensure!(listed.rank() == data.rank() && (0..data.rank()).all(is_inside), "the indices {listed} do not fit {data}");
     b.indices_along(axis, b.checked_index(indices, data.shape[axis])?)
@@ -45,7 +48,8 @@ fn scatter_nd(b: &Builder, n: &Node) -> Result<Value> {
 
 /// The places in `x` of the slices that the rows of `tuples` name. The two share their first `batch` axes.
 fn tuple_coordinates(b: &Builder, x: Value, tuples: Value, batch: usize) -> Result<Vec<Value>> {
-    let (data, listed) = (b.ty(x), b.ty(tuples));
+    let data = b.ty(x);
+    let listed = b.ty(tuples);
     let Some((&width, rows)) = listed.shape.split_last() else { bail!("its indices must not be a scalar") };
     let fits = batch <= rows.len() && batch + width <= data.rank() && rows[..batch] == data.shape[..batch];
     ensure!(fits && data.rank() > 0, "the indices {listed} do not fit {data} with {batch} batch axes");
@@ -72,7 +76,8 @@ enum Reduction {
 /// Scatters with the node's reduction.
 fn scatter(b: &Builder, n: &Node, x: Value, updates: Value, at: &[Value]) -> Result<Value> {
     use {ReduceOp::*, Reduction::*};
-    let (shape, given) = (b.shape(at[0]), b.ty(updates));
+    let shape = b.shape(at[0]);
+    let given = b.ty(updates);
     ensure!(given.shape == shape, "its updates are {given}, but its indices call for the shape {shape:?}");
     ensure!(given.element == b.element(x), "cannot scatter {given} into {}", b.ty(x));
     let choices = [
@@ -102,7 +107,8 @@ fn scatter_mean(b: &Builder, x: Value, updates: Value, at: &[Value]) -> Result<V
         _ if element.is_float() => ElementType::F64,
         _ => ElementType::I64,
     };
-    let (x, updates) = (b.cast(x, wide)?, b.cast(updates, wide)?);
+    let x = b.cast(x, wide)?;
+    let updates = b.cast(updates, wide)?;
     let sum = |x, updates| b.scatter(Some(ReduceOp::Sum), x, updates, at);
     let terms = sum(b.full(&b.ty(x), 1)?, b.full(&b.ty(updates), 1)?)?;
     if element.is_float() {
@@ -110,14 +116,17 @@ fn scatter_mean(b: &Builder, x: Value, updates: Value, at: &[Value]) -> Result<V
     }
     let apply = |op, x: Value, y: Value| b.map(op, &[x.into(), y.into()]);
     let shares = |op| sum(apply(op, x, terms)?, apply(op, updates, b.gather(terms, at)?)?);
-    let (whole, rest) = (shares(ScalarOp::Div)?, shares(ScalarOp::Rem)?);
+    let whole = shares(ScalarOp::Div)?;
+    let rest = shares(ScalarOp::Rem)?;
     let rounded_up = b.cast(b.less(apply(ScalarOp::Rem, rest, terms)?, 0)?, wide)?;
     b.cast(b.sub(b.add(whole, b.div(rest, terms)?)?, rounded_up)?, element)
 }
 
 fn tensor_scatter(b: &Builder, n: &Node) -> Result<Value> {
-    let (cache, update) = (n.input(0)?, n.input(1)?);
-    let (axis, shape) = (n.axis(cache, -2)?, b.shape(update));
+    let cache = n.input(0)?;
+    let update = n.input(1)?;
+    let axis = n.axis(cache, -2)?;
+    let shape = b.shape(update);
     ensure!(axis > 0, "its axis must not be the batch axis");
     let mut fitting = b.shape(cache);
     let room = fitting[axis];
@@ -137,8 +146,9 @@ fn tensor_scatter(b: &Builder, n: &Node) -> Result<Value> {
 
 fn reverse_sequence(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let (shape, batch, time) =
-        (b.shape(x), n.attribute_or("batch_axis", 1usize)?, n.attribute_or("time_axis", 0usize)?);
+    let shape = b.shape(x);
+    let batch = n.attribute_or("batch_axis", 1usize)?;
+    let time = n.attribute_or("time_axis", 0usize)?;
     ensure!(matches!((batch, time), (0, 1) | (1, 0)), "its batch axis and its time axis must be 0 and 1, in any order");
     ensure!(shape.len() >= 2, "{} has no batch axis and time axis", b.ty(x));
     let lengths = checked_length(b, per_batch(b, n.input(1)?, batch, &shape)?, shape[time])?;
@@ -149,7 +159,8 @@ fn reverse_sequence(b: &Builder, n: &Node) -> Result<Value> {
 
 /// One integer for each entry along `axis`, as `i64` that broadcast to `shape`.
 fn per_batch(b: &Builder, numbers: Value, axis: usize, shape: &[usize]) -> Result<Value> {
-    let (ty, batches) = (b.ty(numbers), shape[axis]);
+    let ty = b.ty(numbers);
+    let batches = shape[axis];
     ensure!(ty.element.is_integer() && ty.shape == [batches], "it needs {batches} integers, one a batch, not {ty}");
     let mut column = vec![1; shape.len()];
     column[axis] = batches;

@@ -44,7 +44,9 @@ const IQ4: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 
 const DOUBLED_FP4: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
 
 fn dequantize_packed(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, shape, to) = (n.input(0)?, n.attribute::<Vec<usize>>("shape")?, n.attribute_or("output_dtype", F32)?);
+    let x = n.input(0)?;
+    let shape = n.attribute::<Vec<usize>>("shape")?;
+    let to = n.attribute_or("output_dtype", F32)?;
     ensure!(!n.attribute::<&str>("format")?.is_empty(), "the attribute \"format\" is empty");
     let (values, size, decode) = n.choice("format", FORMATS)?;
     ensure!(to.is_float() && to.bits() >= 16, "it cannot give {to}: output_dtype must name a wider float");
@@ -85,7 +87,8 @@ impl Blocks<'_> {
 
     /// Each run of `run` bytes times each of `factors` in turn, modulo 256.
     fn multiples(&self, range: Range<usize>, run: usize, factors: &[i32]) -> Result<Value> {
-        let (b, length) = (self.b, range.len());
+        let b = self.b;
+        let length = range.len();
         let runs = b.reshape(self.unsigned(range)?, &[self.count, length / run, 1, run])?;
         let products = b.mul(runs, b.unsqueeze(b.constant(Tensor::vector(factors))?, 1)?)?;
         b.reshape(b.and(products, 255)?, &[self.count, length * factors.len()])
@@ -188,7 +191,8 @@ fn mxfp4(x: &Blocks) -> Result<Value> {
 }
 
 fn nvfp4(x: &Blocks) -> Result<Value> {
-    let (b, codes) = (x.b, x.unsigned(0..4)?);
+    let b = x.b;
+    let codes = x.unsigned(0..4)?;
     // GGUF ignores the sign, and reads the two NaNs as 0 and as the number after the greatest.
     let scales = b.select(b.equal(codes, 255)?, 240, halved(x, b.and(codes, 127)?, F8E4M3FN)?)?;
     x.scaled(b.select(b.equal(codes, 127)?, 0, scales)?, x.look_up(&DOUBLED_FP4, x.fields(4..36, 4, 8)?)?)

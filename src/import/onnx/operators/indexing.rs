@@ -10,15 +10,19 @@ pub(super) const OPERATORS: &[Operator] =
 const MAX_INSPECTED_INDICES: usize = 1 << 16;
 
 fn gather(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, indices) = (n.input(0)?, n.input(1)?);
-    let (shape, listed, axis) = (b.shape(x), b.ty(indices), n.axis(x, 0)?);
+    let x = n.input(0)?;
+    let indices = n.input(1)?;
+    let shape = b.shape(x);
+    let listed = b.ty(indices);
+    let axis = n.axis(x, 0)?;
     let extent = shape[axis];
     let is_inspected = listed.element.is_integer() && listed.len() <= MAX_INSPECTED_INDICES;
     let Some(known) = (if is_inspected { n.fold(indices)? } else { None }) else {
         return b.take(x, axis, b.checked_index(indices, extent)?);
     };
     let position = |index: Scalar| {
-        let (index, extent) = (index.to_i64(), extent as i64);
+        let index = index.to_i64();
+        let extent = extent as i64;
         ensure!((-extent..extent).contains(&index), "the index {index} is outside axis {axis} of {}", b.ty(x));
         Ok(index.rem_euclid(extent))
     };
@@ -64,7 +68,8 @@ fn slice(b: &Builder, n: &Node) -> Result<Value> {
 fn split(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let axis = n.axis(x, 0)?;
-    let (extent, count) = (b.extent(x, axis)?, n.output_count());
+    let extent = b.extent(x, axis)?;
+    let count = n.output_count();
     let stated = n.attribute_or("num_outputs", count)?;
     ensure!(stated == count, "num_outputs is {stated}, but the node has {count} outputs");
     let parts = match n.moved_ints("split", 13, 1)?.filter(|parts| !parts.is_empty()) {

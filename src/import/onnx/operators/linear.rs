@@ -15,7 +15,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 const MAX_BLOCK: usize = 128;
 
 fn gemm(b: &Builder, n: &Node) -> Result<Value> {
-    let (left, right) = (b.ty(n.input(0)?), b.ty(n.input(1)?));
+    let left = b.ty(n.input(0)?);
+    let right = b.ty(n.input(1)?);
     let are_matrices = right.rank() == 2 && (left.rank() == 2 || n.opset >= 29);
     ensure!(are_matrices, "it multiplies matrices, not {left} and {right}");
     let factor = |index: usize, transposed: &str| {
@@ -25,7 +26,8 @@ fn gemm(b: &Builder, n: &Node) -> Result<Value> {
             _ => Ok(x),
         }
     };
-    let (alpha, beta) = (n.attribute_or("alpha", 1.0f32)?, n.attribute_or("beta", 1.0f32)?);
+    let alpha = n.attribute_or("alpha", 1.0f32)?;
+    let beta = n.attribute_or("beta", 1.0f32)?;
     // Integers are scaled as floats, and the sum is rounded once.
     let scales_integers = left.element.is_integer() && (alpha != 1.0 || (beta != 1.0 && beta != 0.0));
     let scaled = |x: Value, scale: f32| {
@@ -40,9 +42,12 @@ fn gemm(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn grouped_matmul(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, weights, chosen) = (n.input(0)?, n.input(1)?, n.input(2)?);
+    let x = n.input(0)?;
+    let weights = n.input(1)?;
+    let chosen = n.input(2)?;
     let weights = if n.attribute_or("transB", false)? { b.transpose(weights, &[0, 2, 1])? } else { weights };
-    let ([tokens, choices], [groups, depth, columns]) = (extents(b, chosen)?, extents(b, weights)?);
+    let [tokens, choices] = extents(b, chosen)?;
+    let [groups, depth, columns] = extents(b, weights)?;
     ensure!(b.shape(x) == [tokens, depth], "the input must have the shape [{tokens}, {depth}], but is {}", b.ty(x));
     let bias = n.optional_input(3)?;
     ensure!(bias.is_none_or(|bias| b.shape(bias) == [groups, columns]), "the bias must be {groups} by {columns}");
@@ -63,13 +68,15 @@ fn grouped_matmul(b: &Builder, n: &Node) -> Result<Value> {
 /// The entries are sorted by group, and each pass multiplies a block of them by the matrix of the first. Those that
 /// belong to a later group are done again by a later pass, whose result is the one that is kept.
 fn multiply_by_group(b: &Builder, x: Value, weights: Value, chosen: Value) -> Result<Value> {
-    let ([tokens, choices], [groups, _, columns]) = (extents(b, chosen)?, extents(b, weights)?);
+    let [tokens, choices] = extents(b, chosen)?;
+    let [groups, _, columns] = extents(b, weights)?;
     let count = tokens * choices;
     let block = (count / groups).clamp(1, MAX_BLOCK);
     let passes = (count / block + groups).min(count);
     let chosen = b.reshape(chosen, &[count])?;
     let order = b.argsort(chosen, 0, Order::Ascending)?;
-    let (always, start) = (b.scalar(ElementType::Bool, true)?, b.scalar(ElementType::I64, 0)?);
+    let always = b.scalar(ElementType::Bool, true)?;
+    let start = b.scalar(ElementType::I64, 0)?;
     let results = b.repeat(passes, always, &[start], |_, start| -> Result<_> {
         // Past the end, the gather repeats the last entry.
         let entries = b.take(order, 0, b.add(b.iota(&[block], 0)?, start[0])?)?;

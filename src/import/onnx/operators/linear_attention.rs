@@ -11,8 +11,10 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn causal_convolution(b: &Builder, n: &Node) -> Result<Vec<Value>> {
-    let (x, filter) = (n.input(0)?, n.input(1)?);
-    let ([batch, channels, length], [filters, depth, size]) = (extents(b, x)?, extents(b, filter)?);
+    let x = n.input(0)?;
+    let filter = n.input(1)?;
+    let [batch, channels, length] = extents(b, x)?;
+    let [filters, depth, size] = extents(b, filter)?;
     ensure!(filters == channels && depth == 1 && size > 0, "{} is no filter for {}", b.ty(filter), b.ty(x));
     let dilation = if n.opset >= 29 { n.attribute_or("dilation", 1usize)? } else { 1 };
     ensure!(dilation > 0, "the dilation must be positive");
@@ -40,7 +42,8 @@ fn state(b: &Builder, n: &Node, element: ElementType, shape: &[usize]) -> Result
 fn linear_attention(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     n.ignore_attributes(&["chunk_size"]);
     let tokens = Tokens::read(b, n)?;
-    let ([length, batch, heads, group, key_depth], element) = (extents(b, tokens.query)?, b.element(n.input(0)?));
+    let [length, batch, heads, group, key_depth] = extents(b, tokens.query)?;
+    let element = b.element(n.input(0)?);
     let value_depth = b.shape(tokens.value)[4];
     let past = state(b, n, element, &[batch, heads, key_depth, value_depth])?;
     let initial = b.widen(past)?;
@@ -81,7 +84,8 @@ struct Tokens {
 
 impl Tokens {
     fn read(b: &Builder, n: &Node) -> Result<Self> {
-        let (query_heads, key_heads): (usize, usize) = (n.attribute("q_num_heads")?, n.attribute("kv_num_heads")?);
+        let query_heads: usize = n.attribute("q_num_heads")?;
+        let key_heads: usize = n.attribute("kv_num_heads")?;
         let value_heads = if n.opset >= 29 { n.attribute_or("v_num_heads", 0usize)? } else { 0 };
         let heads = if value_heads == 0 { key_heads } else { value_heads };
         ensure!(key_heads > 0 && query_heads % key_heads == 0, "{query_heads} query heads cannot share {key_heads}");
@@ -96,7 +100,8 @@ impl Tokens {
         // An input of `count` heads, in groups of `rows`, each of which serves as many state heads as it must.
         let arrange = |index: usize, count: usize, rows: usize| {
             let x = split_heads(b, b.widen(n.input(index)?)?, count)?;
-            let (groups, depth) = (count / rows, b.shape(x)[3]);
+            let groups = count / rows;
+            let depth = b.shape(x)[3];
             let fits = b.element(x).is_float() && b.shape(x)[..2] == [batch, length] && depth > 0;
             ensure!(fits, "its input {index}, {}, must hold floats for each token", b.ty(n.input(index)?));
             let x = b.reshape(b.move_axis(x, 1, 0)?, &[length, batch, groups, 1, rows, depth])?;
@@ -104,7 +109,8 @@ impl Tokens {
             b.reshape(x, &[length, batch, heads, rows, depth])
         };
         let query = arrange(0, query_heads, (query_heads / key_heads).max(1))?;
-        let (key, value) = (arrange(1, key_heads, 1)?, arrange(2, heads, 1)?);
+        let key = arrange(1, key_heads, 1)?;
+        let value = arrange(2, heads, 1)?;
         ensure!(b.shape(query)[4] == b.shape(key)[4], "the heads of queries and of keys must be of one size");
         let retention = n.has_input(4).then(|| b.unary(ScalarOp::Exp, arrange(4, heads, 1)?)).transpose()?;
         let rate = n.optional_input(5)?.map(|beta| {

@@ -127,7 +127,8 @@ impl Loop<'_> {
     }
 
     fn is_constant(self, rolled: &Rolled) -> Result<bool> {
-        let (results, graph) = ([flatten(&rolled.carried)?, rolled.scanned.clone()].concat(), self.b.graph());
+        let results = [flatten(&rolled.carried)?, rolled.scanned.clone()].concat();
+        let graph = self.b.graph();
         let mut reads_parameter = false;
         graph.ancestors(&results, |value| {
             reads_parameter |= graph[value].op == Op::Parameter;
@@ -138,7 +139,8 @@ impl Loop<'_> {
 
     fn rolled(self) -> Result<Rolled> {
         let Self { b, n, initial, .. } = self;
-        let (start, mut is_counted) = (flatten(initial)?, false);
+        let start = flatten(initial)?;
+        let mut is_counted = false;
         let mut values = b.repeat(self.limit.unwrap_or(i64::MAX as usize), self.proceed, &start, |number, carried| {
             let Pass { proceed, carried, scanned: mut stacked } = (self.body)(number, unflatten(initial, carried))?;
             if let Some((position, before, after)) = first_difference(b, initial, &carried) {
@@ -170,7 +172,9 @@ impl Loop<'_> {
 
     /// The last carried values, and what each pass scanned.
     fn unrolled(self) -> Result<(Vec<Binding>, Vec<Vec<Value>>), Obstacle> {
-        let (mut proceed, mut carried, mut passes) = (self.proceed, self.initial.to_vec(), Vec::new());
+        let mut proceed = self.proceed;
+        let mut carried = self.initial.to_vec();
+        let mut passes = Vec::new();
         while Some(passes.len()) != self.limit {
             match known(self.n, proceed)? {
                 Some(0) => break,
@@ -183,7 +187,8 @@ impl Loop<'_> {
                 None => return Err(Obstacle::Loop(GraphError::NotConstant(RUN_TIME.into()))),
             }
             let pass = (self.body)(self.b.scalar(ElementType::I64, passes.len() as i64)?, carried)?;
-            (proceed, carried) = (pass.proceed, pass.carried);
+            proceed = pass.proceed;
+            carried = pass.carried;
             passes.push(pass.scanned);
         }
         Ok((carried, passes))
@@ -213,7 +218,8 @@ impl From<GraphError> for Obstacle {
 fn repeat(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
     let graph: &GraphProto = n.attribute("body")?;
     let scalar = |index, element, what| n.optional_input(index)?.map(|x| single(b, x, element, what)).transpose();
-    let (trips, yes) = (scalar(0, ElementType::I64, "trip count")?, b.scalar(ElementType::Bool, 1)?);
+    let trips = scalar(0, ElementType::I64, "trip count")?;
+    let yes = b.scalar(ElementType::Bool, 1)?;
     let condition = scalar(1, ElementType::Bool, "condition")?.unwrap_or(yes);
     let limit = trips.map(|trips| known(n, trips)).transpose()?.flatten().map(|trips| trips.max(0) as usize);
     let may_run = |number: Value, condition: Value| match trips {
@@ -271,13 +277,15 @@ fn scan(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
         return scan_batch(b, n, graph, states, sequences);
     }
 
-    let (axes, reversed) = (one_each(n, "scan_input_axes", count)?, directions(n, "scan_input_directions", count)?);
+    let axes = one_each(n, "scan_input_axes", count)?;
+    let reversed = directions(n, "scan_input_directions", count)?;
     let in_order = |index: usize| {
         let x = b.move_axis(sequences[index], axis(axes[index], b.rank(sequences[index]))?, 0)?;
         if reversed[index] { b.reverse(x, 0) } else { Ok(x) }
     };
     let sequences = (0..count).map(in_order).collect::<Result<Vec<_>>>()?;
-    let (initial, proceed) = (bindings(states), b.scalar(ElementType::Bool, 1)?);
+    let initial = bindings(states);
+    let proceed = b.scalar(ElementType::Bool, 1)?;
     let body = |number: Value, carried: Vec<Binding>| {
         let inputs = [carried, bindings(&entries(b, &sequences, number)?)].concat();
         Pass::new(proceed, n.subgraph(graph, inputs)?, states.len())
@@ -286,7 +294,8 @@ fn scan(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
     let mut results = Loop { b, n, limit, proceed, initial: &initial, body: &body }.import()?;
 
     let count = graph.output.len().saturating_sub(states.len());
-    let (axes, reversed) = (one_each(n, "scan_output_axes", count)?, directions(n, "scan_output_directions", count)?);
+    let axes = one_each(n, "scan_output_axes", count)?;
+    let reversed = directions(n, "scan_output_directions", count)?;
     for (index, result) in results.iter_mut().skip(states.len()).enumerate() {
         let y = result.clone().tensor()?;
         let y = if reversed[index] { b.reverse(y, 0)? } else { y };
@@ -303,7 +312,8 @@ fn scan_batch(
     states: &[Value],
     sequences: &[Value],
 ) -> Result<Vec<Binding>> {
-    let (reversed, longest) = (directions(n, "directions", sequences.len())?, common_extent(b, sequences, 1)?);
+    let reversed = directions(n, "directions", sequences.len())?;
+    let longest = common_extent(b, sequences, 1)?;
     let batch = common_extent(b, &[states, sequences].concat(), 0)?;
     let ty = TensorType::new(ElementType::I64, [batch]);
     let lengths = n.optional_input(0)?.map_or_else(|| b.full(&ty, longest as i64), Ok)?;
@@ -315,7 +325,8 @@ fn scan_batch(
     let carrier = n.carrier();
     let results = b.repeat(batch, yes, &carrier.values(), |row, statistics| -> Result<Iteration> {
         carrier.restore(statistics);
-        let (length, sequences) = (entry(b, lengths, row)?, entries(b, sequences, row)?);
+        let length = entry(b, lengths, row)?;
+        let sequences = entries(b, sequences, row)?;
         let body = |number: Value, mut inputs: Vec<Binding>| {
             let next = b.add(number, 1)?;
             for (&sequence, &reversed) in sequences.iter().zip(&reversed) {
@@ -323,7 +334,8 @@ fn scan_batch(
             }
             Pass::new(b.less(next, length)?, n.subgraph(graph, inputs)?, states.len())
         };
-        let (initial, proceed) = (bindings(&entries(b, states, row)?), b.less(0, length)?);
+        let initial = bindings(&entries(b, states, row)?);
+        let proceed = b.less(0, length)?;
         let inner = Loop { b, n, limit: Some(longest), proceed, initial: &initial, body: &body };
         let padded = |this: Loop| Ok(Rolled { count: None, ..this.rolled()? }.bindings());
         let stacked = flatten(&carrier.pass(b, row, || inner.with_training(padded))?)?;

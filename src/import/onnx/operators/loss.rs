@@ -22,7 +22,8 @@ fn softmax_cross_entropy(b: &Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 fn negative_likelihood(b: &Builder, n: &Node, likelihoods: Value) -> Result<Value> {
-    let (labels, classes) = (n.input(1)?, b.extent(likelihoods, 1)?);
+    let labels = n.input(1)?;
+    let classes = b.extent(likelihoods, 1)?;
     let mut shape = b.shape(likelihoods);
     shape.remove(1);
     let ty = b.ty(labels);

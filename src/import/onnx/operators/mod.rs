@@ -89,6 +89,7 @@ const FAMILIES: &[&[Operator]] = &[
     sequence::OPERATORS,
     shape::OPERATORS,
     signal::OPERATORS,
+    suppression::OPERATORS,
     transposed::OPERATORS,
     trigonometry::OPERATORS,
 ];

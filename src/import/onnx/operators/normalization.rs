@@ -19,7 +19,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// `x * scale + shift`, with the arithmetic on the statistics kept apart so that it folds to two vectors.
 fn batch_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
-    let (epsilon, momentum) = (epsilon(n)?, n.attribute_or("momentum", 0.9f32)?);
+    let epsilon = epsilon(n)?;
+    let momentum = n.attribute_or("momentum", 0.9f32)?;
     let input = b.ty(n.input(0)?);
     // A vector is a batch with one channel.
     let shape = if input.rank() == 1 { vec![input.len(), 1] } else { input.shape.clone() };
@@ -36,7 +37,9 @@ fn batch_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
         [_] => b.broadcast_along(value, 1, &shape),
         _ => b.broadcast(value, &shape),
     };
-    let (mut mean, mut variance, mut running) = (parameter(3)?, parameter(4)?, Vec::new());
+    let mut mean = parameter(3)?;
+    let mut variance = parameter(4)?;
+    let mut running = Vec::new();
     let is_stored_training = n.opset >= 14 && n.attribute_or("training_mode", false)?;
     let stored = [initializer(b, n.input(3)?, |_| false), initializer(b, n.input(4)?, |_| false)];
     let (is_training, step) = match (n.phase(), stored) {
@@ -52,7 +55,8 @@ fn batch_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
         let others: Vec<usize> = (0..shape.len()).filter(|axis| !(1..=features.len()).contains(axis)).collect();
         let count: f64 = others.iter().map(|&axis| shape[axis] as f64).product();
         let batch = moments(b, x, &others)?;
-        (mean, variance) = (b.reshape(batch.0, features)?, b.reshape(batch.1, features)?);
+        mean = b.reshape(batch.0, features)?;
+        variance = b.reshape(batch.1, features)?;
         for (index, current) in [(3, mean), (4, variance)] {
             let updated = b.add(b.mul(parameter(index)?, momentum)?, b.mul(current, 1.0 - momentum)?)?;
             running.push(b.narrow(updated, b.element(n.input(index)?))?);
@@ -127,7 +131,8 @@ fn instance_normalization(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn group_normalization(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, groups) = (stashed(b, n, n.input(0)?)?, n.attribute("num_groups")?);
+    let x = stashed(b, n, n.input(0)?)?;
+    let groups = n.attribute("num_groups")?;
     let y = normalize_groups(b, n, x, groups)?;
     // Before opset 21, a whole group shared its scale and bias.
     let y = if n.opset < 21 {
@@ -140,7 +145,8 @@ fn group_normalization(b: &Builder, n: &Node) -> Result<Value> {
 
 /// `x`, of shape `[n, c, space..]`, as `[n, groups, elements]`.
 fn grouped(b: &Builder, x: Value, groups: usize) -> Result<Value> {
-    let (channels, shape) = (b.extent(x, 1)?, b.shape(x));
+    let channels = b.extent(x, 1)?;
+    let shape = b.shape(x);
     ensure!(channels.is_multiple_of(groups), "the channels of {} do not make {groups} equal groups", b.ty(x));
     b.reshape(x, &[shape[0], groups, shape[1..].iter().product::<usize>() / groups.max(1)])
 }
@@ -151,7 +157,8 @@ fn normalize_groups(b: &Builder, n: &Node, x: Value, groups: usize) -> Result<Va
 
 /// Applies the scale and the bias of each channel.
 fn scale_and_shift(b: &Builder, n: &Node, x: Value) -> Result<Value> {
-    let (shape, channels) = (b.shape(x), b.extent(x, 1)?);
+    let shape = b.shape(x);
+    let channels = b.extent(x, 1)?;
     let parameter = |index: usize| {
         let value = n.input(index)?;
         ensure!(b.shape(value) == [channels], "its input {index} is {}, but must have {channels} entries", b.ty(value));
@@ -177,7 +184,8 @@ fn lp_normalization(b: &Builder, n: &Node) -> Result<Value> {
 
 /// Unlike the others, this adds its epsilon outside the root.
 fn mean_variance_normalization(b: &Builder, n: &Node) -> Result<Value> {
-    let (listed, epsilon) = (n.attribute_or("axes", vec![0i64, 2, 3])?, n.attribute_or("epsilon", 1e-9f32)?);
+    let listed = n.attribute_or("axes", vec![0i64, 2, 3])?;
+    let epsilon = n.attribute_or("epsilon", 1e-9f32)?;
     widened(b, n.input(0)?, |x| {
         let axes = if listed.is_empty() { (0..b.rank(x)).collect() } else { axes(&listed, b.rank(x))? };
         let (mean, variance) = moments(b, x, &axes)?;
@@ -186,8 +194,10 @@ fn mean_variance_normalization(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn local_response_normalization(b: &Builder, n: &Node) -> Result<Value> {
-    let (alpha, beta) = (n.attribute_or("alpha", 1e-4f32)?, n.attribute_or("beta", 0.75f32)?);
-    let (bias, size) = (n.attribute_or("bias", 1.0f32)?, n.attribute::<usize>("size")?);
+    let alpha = n.attribute_or("alpha", 1e-4f32)?;
+    let beta = n.attribute_or("beta", 0.75f32)?;
+    let bias = n.attribute_or("bias", 1.0f32)?;
+    let size = n.attribute::<usize>("size")?;
     widened(b, n.input(0)?, |x| {
         // The channels become the first spatial axis of a pool.
         let mut window = vec![WindowAxis { padding: [size.saturating_sub(1) / 2, size / 2], ..WindowAxis::new(size) }];

@@ -34,7 +34,9 @@ impl Digits {
 }
 
 fn pack(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, packing, word) = (n.input(0)?, Digits::read(n)?, n.attribute_or("output_type", U8)?);
+    let x = n.input(0)?;
+    let packing = Digits::read(n)?;
+    let word = n.attribute_or("output_type", U8)?;
     ensure!(b.element(x) == U8, "it packs u8 codes, not {}", b.ty(x));
     along_axis(b, n, x, |codes, count| {
         let digits = b.cast(codes, unsigned(packing.bits))?;
@@ -44,7 +46,9 @@ fn pack(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn unpack(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, packing, count) = (n.input(0)?, Digits::read(n)?, sizes(&[n.scalar(1)?.to_i64()])?[0]);
+    let x = n.input(0)?;
+    let packing = Digits::read(n)?;
+    let count = sizes(&[n.scalar(1)?.to_i64()])?[0];
     let needed = packing.words(count, b.element(x))?;
     along_axis(b, n, x, |words, given| {
         ensure!(given == needed, "{count} codes take {needed} words, but there are {given}");
@@ -72,7 +76,8 @@ fn split(b: &Builder, x: Value, radix: u64, digits: usize) -> Result<Value> {
     if digits == 1 {
         return Ok(x);
     }
-    let (mut shape, rank) = (b.shape(x), b.rank(x));
+    let mut shape = b.shape(x);
+    let rank = b.rank(x);
     shape[rank - 1] *= digits;
     let shifted = b.div(b.unsqueeze(x, rank)?, places(b, b.element(x), radix, digits)?)?;
     b.reshape(b.map(ScalarOp::Rem, &[shifted.into(), radix.into()])?, &shape)

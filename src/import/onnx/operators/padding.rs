@@ -16,7 +16,8 @@ enum Extension {
 fn pad(b: &Builder, n: &Node) -> Result<Value> {
     use Extension::*;
     let x = n.input(0)?;
-    let (element, rank) = (b.element(x), b.rank(x));
+    let element = b.element(x);
+    let rank = b.rank(x);
     let Some(amounts) = n.moved_ints("pads", 11, 1)? else { bail!("its pads are missing") };
     let axes = n.optional_ints(3)?.map_or(Ok((0..rank).collect()), |listed| axes(&listed, rank))?;
     ensure!(amounts.len() == 2 * axes.len(), "the pads {amounts:?} are not two for each of {} axes", axes.len());
@@ -40,8 +41,10 @@ fn pad(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn center_crop_pad(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, wanted) = (n.input(0)?, sizes(&n.ints(1)?)?);
-    let (shape, listed) = (b.shape(x), n.optional_attribute::<Vec<i64>>("axes")?);
+    let x = n.input(0)?;
+    let wanted = sizes(&n.ints(1)?)?;
+    let shape = b.shape(x);
+    let listed = n.optional_attribute::<Vec<i64>>("axes")?;
     let axes = listed.map_or(Ok((0..shape.len()).collect()), |listed| axes(&listed, shape.len()))?;
     ensure!(wanted.len() == axes.len(), "the shape {wanted:?} is not one size for each of {} axes", axes.len());
     let mut padding = vec![[0, 0]; shape.len()];

@@ -51,7 +51,8 @@ fn average_pool(b: &Builder, n: &Node) -> Result<Value> {
     widened(b, n.input(0)?, |x| {
         let Pool { stated, window } = Pool::new(b, n, x)?;
         // The divisor is the same pool over ones. Stated padding may count, but what `ceil_mode` adds never does.
-        let (mut space, mut counted) = (space(b, x)?, window.clone());
+        let mut space = space(b, x)?;
+        let mut counted = window.clone();
         if n.attribute_or("count_include_pad", false)? {
             for ((extent, axis), stated) in space.iter_mut().zip(&mut counted).zip(stated) {
                 let after = axis.padding[1].min(stated.padding[1]);
@@ -78,7 +79,8 @@ fn max_pool(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     }
 
     // The index of a maximum is the least of the positions in its window that hold it.
-    let (mut shape, positions) = (b.shape(x), b.iota(&[b.ty(x).len()], 0)?);
+    let mut shape = b.shape(x);
+    let positions = b.iota(&[b.ty(x).len()], 0)?;
     let windows = View::windows(&shape, &window);
     let taps: Vec<usize> = (2..shape.len()).collect();
     let beside_taps = taps.iter().try_fold(greatest, |greatest, &axis| b.unsqueeze(greatest, axis))?;
@@ -95,7 +97,8 @@ fn max_pool(b: &Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 fn max_unpool(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, indices) = (n.input(0)?, n.input(1)?);
+    let x = n.input(0)?;
+    let indices = n.input(1)?;
     ensure!(b.shape(indices) == b.shape(x), "the indices {} do not fit the input {}", b.ty(indices), b.ty(x));
     let spreads = spread(n, &space(b, x)?, &n.attribute::<Vec<usize>>("kernel_shape")?)?;
     let shape = match n.optional_ints(2)? {

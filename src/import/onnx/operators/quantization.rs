@@ -19,7 +19,9 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn quantize_linear(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, scale, stated) = (n.input(0)?, n.input(1)?, optional_type(n, "output_dtype")?);
+    let x = n.input(0)?;
+    let scale = n.input(1)?;
+    let stated = optional_type(n, "output_dtype")?;
     let zero_point = zero_point(b, n, 2, stated.unwrap_or(U8))?;
     let to = b.element(zero_point);
     ensure!(stated.is_none_or(|stated| stated == to), "output_dtype is not the type of the zero point, {to}");
@@ -28,7 +30,8 @@ fn quantize_linear(b: &Builder, n: &Node) -> Result<Value> {
         I32 => F64,
         float => float,
     };
-    let (x, scale) = (b.cast(x, precision)?, b.cast(spread(b, n, scale, x)?, precision)?);
+    let x = b.cast(x, precision)?;
+    let scale = b.cast(spread(b, n, scale, x)?, precision)?;
     let zero_point = spread(b, n, zero_point, x)?;
     if !n.attribute_or("saturate", true)? && is_float8(to) {
         return b.cast(b.add(b.cast(b.cast(b.div(x, scale)?, precision)?, F32)?, b.widen(zero_point)?)?, to);
@@ -37,7 +40,8 @@ fn quantize_linear(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn dequantize_linear(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, scale) = (n.input(0)?, n.input(1)?);
+    let x = n.input(0)?;
+    let scale = n.input(1)?;
     let to = optional_type(n, "output_dtype")?.unwrap_or(b.element(scale));
     ensure!(to.is_float() && to.bits() >= 16, "it cannot give {to}: output_dtype must name a wider float");
     let zero_point = spread(b, n, zero_point(b, n, 2, b.element(x))?, x)?;
@@ -66,8 +70,10 @@ fn zero_point(b: &Builder, n: &Node, index: usize, element: ElementType) -> Resu
 
 /// Makes a scale or a zero point broadcast to `x`, be it one for the tensor, for each slice or for each block.
 fn spread(b: &Builder, n: &Node, parameter: Value, x: Value) -> Result<Value> {
-    let (stated_axis, block) = (n.attribute_or("axis", 1)?, n.attribute_or("block_size", 0usize)?);
-    let (given, shape) = (b.ty(parameter), b.shape(x));
+    let stated_axis = n.attribute_or("axis", 1)?;
+    let block = n.attribute_or("block_size", 0usize)?;
+    let given = b.ty(parameter);
+    let shape = b.shape(x);
     if given.len() == 1 {
         return b.reshape(parameter, &[]);
     }
@@ -87,7 +93,8 @@ fn spread(b: &Builder, n: &Node, parameter: Value, x: Value) -> Result<Value> {
 
 /// `x` with each entry along `axis` there `count` times in a row.
 pub(super) fn repeat_each(b: &Builder, x: Value, axis: usize, count: usize) -> Result<Value> {
-    let (mut split, mut joined) = (b.shape(x), b.shape(x));
+    let mut split = b.shape(x);
+    let mut joined = b.shape(x);
     split.insert(axis + 1, count);
     let repeated = b.broadcast(b.unsqueeze(x, axis + 1)?, &split)?;
     joined[axis] *= count;
@@ -133,21 +140,24 @@ fn centered_matmul(b: &Builder, n: &Node, left: [usize; 2], right: [usize; 2]) -
         let x = n.input(data)?;
         b.centered(x, per_line(b, zero_point(b, n, zero, b.element(x))?, x, side)?)
     };
-    let (left, right) = (factor(left, Side::Left)?, factor(right, Side::Right)?);
+    let left = factor(left, Side::Left)?;
+    let right = factor(right, Side::Right)?;
     let element = if b.element(left) == b.element(right) { b.element(left) } else { F32 };
     b.matmul(b.cast(left, element)?, b.cast(right, element)?)
 }
 
 /// The convolution of an image and a filter, which are given as for [`centered_matmul`].
 fn centered_conv(b: &Builder, n: &Node, image: [usize; 2], filter: [usize; 2]) -> Result<Value> {
-    let (x, w) = (n.input(image[0])?, n.input(filter[0])?);
+    let x = n.input(image[0])?;
+    let w = n.input(filter[0])?;
     let x_zero = single(b, zero_point(b, n, image[1], b.element(x))?)?;
     let w_zero = per_channel(b, zero_point(b, n, filter[1], b.element(w))?, w, 0)?;
     convolve(b, n, b.centered(x, x_zero)?, b.centered(w, w_zero)?)
 }
 
 fn qlinear_matmul(b: &Builder, n: &Node) -> Result<Value> {
-    let (left, right) = (n.input(0)?, n.input(3)?);
+    let left = n.input(0)?;
+    let right = n.input(3)?;
     let sums = centered_matmul(b, n, [0, 2], [3, 5])?;
     let mut rows = per_line(b, n.input(1)?, left, Side::Left)?;
     let mut columns = per_line(b, n.input(4)?, right, Side::Right)?;
@@ -172,7 +182,8 @@ fn qlinear_conv(b: &Builder, n: &Node) -> Result<Value> {
 /// Quantizes sums of products by the inputs 6 and 7. The three scales become one factor first, as they do in the
 /// reference implementation and in ONNX Runtime, because the order decides how a near tie rounds.
 fn requantize(b: &Builder, n: &Node, sums: Value, [left, right]: [Value; 2]) -> Result<Value> {
-    let (scale, zero_point) = (single(b, n.input(6)?)?, single(b, n.input(7)?)?);
+    let scale = single(b, n.input(6)?)?;
+    let zero_point = single(b, n.input(7)?)?;
     let factor = b.div(b.mul(b.widen(left)?, b.widen(right)?)?, b.widen(scale)?)?;
     let steps = b.dequantize(sums, factor, b.scalar(b.element(sums), 0)?)?;
     b.quantize(steps, b.scalar(b.element(steps), 1)?, zero_point)
@@ -218,7 +229,8 @@ mod tests {
 
     #[test]
     fn a_vector_of_zero_points_goes_with_rows_on_the_left_and_columns_on_the_right() {
-        let (x, zeros) = (tensor(&[2, 2], &[1u8, 2, 3, 4]), tensor(&[2], &[1u8, 4]));
+        let x = tensor(&[2, 2], &[1u8, 2, 3, 4]);
+        let zeros = tensor(&[2], &[1u8, 4]);
         let y = model("MatMulInteger", &[x.clone(), x, zeros.clone(), zeros]).value("y");
         assert_eq!(y, tensor(&[2, 2], &[2, 0, 0, 2]));
     }

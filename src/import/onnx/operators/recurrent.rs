@@ -18,7 +18,8 @@ fn gru(b: &Builder, n: &Node) -> Result<Vec<Value>> {
         let hidden = step.state[0];
         let recurrent = step.recurrence(hidden, 0..if resets_product { 3 } else { 2 })?;
         let gate = |index| step.gate(0, b.add(step.part(step.projected, index)?, step.part(recurrent, index)?)?);
-        let (update, reset) = (gate(0)?, gate(1)?);
+        let update = gate(0)?;
+        let reset = gate(1)?;
         let remembered = match resets_product {
             true => b.mul(reset, step.part(recurrent, 2)?)?,
             false => step.recurrence(b.mul(reset, hidden)?, 2..3)?,
@@ -90,13 +91,15 @@ impl<'a> Layer<'a> {
         let stated = n.attribute_or("hidden_size", hidden)?;
         ensure!(stated == hidden, "its hidden_size is {stated}, but its weights have {hidden}");
         let x = b.move_axis(x, is_batch_first.into(), 0)?;
-        let (activations, clip) = (activations(n, &defaults.repeat(reversed.len()))?, n.optional_attribute("clip")?);
+        let activations = activations(n, &defaults.repeat(reversed.len()))?;
+        let clip = n.optional_attribute("clip")?;
         Ok(Self { b, n, x, gates, hidden, reversed, is_batch_first, activations, clip })
     }
 
     /// An input that has this shape for each direction.
     fn parameter(&self, index: usize, shape: &[usize]) -> Result<Value> {
-        let (value, shape) = (self.n.input(index)?, [&[self.reversed.len()], shape].concat());
+        let value = self.n.input(index)?;
+        let shape = [&[self.reversed.len()], shape].concat();
         ensure!(self.b.shape(value) == shape, "its input {index} is {}, but must be {shape:?}", self.b.ty(value));
         self.b.widen(value)
     }
@@ -111,7 +114,8 @@ impl<'a> Layer<'a> {
 
     /// A state before the first step, as `[direction, batch, hidden]`.
     fn initial_state(&self, index: usize) -> Result<Value> {
-        let (b, zeros) = (self.b, self.zeros(&[self.b.shape(self.x)[1], self.hidden])?);
+        let b = self.b;
+        let zeros = self.zeros(&[self.b.shape(self.x)[1], self.hidden])?;
         let Some(given) = self.n.optional_input(index)? else { return Ok(zeros) };
         let state = b.move_axis(b.widen(given)?, self.is_batch_first.into(), 0)?;
         ensure!(b.ty(state) == b.ty(zeros), "its initial state {} does not fit its input and weights", b.ty(given));
@@ -120,7 +124,8 @@ impl<'a> Layer<'a> {
 
     /// The `i64` length of each sequence, as `[batch, 1]`, unless all are known to be whole.
     fn lengths(&self) -> Result<Option<Value>> {
-        let (b, shape) = (self.b, self.b.shape(self.x));
+        let b = self.b;
+        let shape = self.b.shape(self.x);
         let Some(lengths) = self.n.optional_input(4)? else { return Ok(None) };
         if self.n.fold(lengths)?.is_some_and(|known| known.scalars().all(|length| length.to_i64() == shape[0] as i64)) {
             return Ok(None);
@@ -132,19 +137,23 @@ impl<'a> Layer<'a> {
 
     /// The hidden state at every time, and then each last state. `states` are the inputs that they start from.
     fn run(&self, states: &[usize], cell: impl Fn(&Step) -> Result<Vec<Value>>) -> Result<Vec<Value>> {
-        let (b, width, shape) = (self.b, self.gates * self.hidden, self.b.shape(self.x));
-        let (input_weights, weights) =
-            (self.parameter(1, &[width, shape[2]])?, self.parameter(2, &[width, self.hidden])?);
+        let b = self.b;
+        let width = self.gates * self.hidden;
+        let shape = self.b.shape(self.x);
+        let input_weights = self.parameter(1, &[width, shape[2]])?;
+        let weights = self.parameter(2, &[width, self.hidden])?;
         let biases = self.optional_parameter(3, &[2 * width])?.map_or_else(|| self.zeros(&[2 * width]), Ok)?;
         let initial = states.iter().map(|&index| self.initial_state(index)).collect::<Result<Vec<_>>>()?;
-        let (lengths, steps) = (self.lengths()?, shape[0]);
+        let lengths = self.lengths()?;
+        let steps = shape[0];
 
         let mut outputs = vec![Vec::new(); 1 + states.len()];
         let each = self.activations.chunks(self.activations.len() / self.reversed.len());
         for (direction, (&is_reversed, activations)) in self.reversed.iter().zip(each).enumerate() {
             let own = |x: Value| entry(b, x, direction);
             let transposed = |x: Value| b.transpose(own(x)?, &[1, 0]);
-            let (weights, bias) = (transposed(weights)?, b.slice(own(biases)?, 0, width..2 * width)?);
+            let weights = transposed(weights)?;
+            let bias = b.slice(own(biases)?, 0, width..2 * width)?;
             let projected =
                 b.add(b.matmul(self.x, transposed(input_weights)?)?, b.slice(own(biases)?, 0, 0..width)?)?;
             // A loop needs something to index even if it makes no pass.

@@ -72,7 +72,8 @@ pub(super) enum Tie {
 
 /// The position along `axis`, which is left with extent 1, of the element that `op` keeps. That is a NaN if any is.
 pub(super) fn position_of(b: &Builder, op: ReduceOp, x: Value, axis: usize, tie: Tie) -> Result<Value> {
-    let (x, shape) = (b.widen(x)?, b.shape(x));
+    let shape = b.shape(x);
+    let x = b.widen(x)?;
     let is_kept = b.or(b.equal(x, b.reduce_keeping(op, x, &[axis])?)?, is_nan(b, x)?)?;
     let (prefer, last_resort) = match tie {
         Tie::First => (ReduceOp::Min, shape[axis] as i64 - 1),
@@ -92,7 +93,8 @@ fn arg_extreme(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
 
 fn cumulate(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
     let x = n.input(0)?;
-    let (axis, reverse) = (axis(n.scalar(1)?.to_i64(), b.rank(x))?, n.attribute_or("reverse", false)?);
+    let axis = axis(n.scalar(1)?.to_i64(), b.rank(x))?;
+    let reverse = n.attribute_or("reverse", false)?;
     let orient = |x: Value| if reverse { b.reverse(x, axis) } else { Ok(x) };
     let mut delay = vec![[0, 0]; b.rank(x)];
     if n.attribute_or("exclusive", false)? {
@@ -109,12 +111,15 @@ fn log_cumulative_sum_exp(b: &Builder, n: &Node) -> Result<Value> {
             return Ok(x);
         }
         let ty = TensorType::new(b.element(x), b.shape(b.squeeze(b.slice(x, axis, 0..1)?, axis)?));
-        let (proceed, initial) =
-            (b.scalar(ElementType::Bool, true)?, [b.full(&ty, f64::NEG_INFINITY)?, b.full(&ty, 0)?]);
+        let proceed = b.scalar(ElementType::Bool, true)?;
+        let initial = [b.full(&ty, f64::NEG_INFINITY)?, b.full(&ty, 0)?];
         // `rest` sums the exponentials of all but the greatest element so far, as fractions of that one's.
         let results = b.repeat(b.extent(x, axis)?, proceed, &initial, |position, carried| -> Result<Iteration> {
-            let (next, greatest, rest) = (b.take(x, axis, position)?, carried[0], carried[1]);
-            let (low, high) = (b.min(next, greatest)?, b.max(next, greatest)?);
+            let next = b.take(x, axis, position)?;
+            let greatest = carried[0];
+            let rest = carried[1];
+            let low = b.min(next, greatest)?;
+            let high = b.max(next, greatest)?;
             // Equal infinities have no difference.
             let ratio = b.select(b.equal(low, high)?, 1, b.unary(ScalarOp::Exp, b.sub(low, high)?)?)?;
             let rest = b.add(b.select(b.less(greatest, next)?, b.mul(rest, ratio)?, rest)?, ratio)?;

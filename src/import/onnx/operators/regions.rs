@@ -19,14 +19,16 @@ const MAX_SAMPLES: usize = 4096;
 
 fn roi_align(b: &Builder, n: &Node) -> Result<Value> {
     let bins = [n.attribute_or("output_height", 1usize)?, n.attribute_or("output_width", 1)?];
-    let (scale, ratio) = (n.attribute_or("spatial_scale", 1.0f32)?, n.attribute_or("sampling_ratio", 0i64)?);
+    let scale = n.attribute_or("spatial_scale", 1.0f32)?;
+    let ratio = n.attribute_or("sampling_ratio", 0i64)?;
     ensure!(ratio <= MAX_SAMPLES as i64, Limit, "sampling_ratio is {ratio}, but must be at most {MAX_SAMPLES}");
     let op = n.choice("mode", &[("avg", ReduceOp::Sum), ("max", ReduceOp::Max)])?;
     let shifts = [("half_pixel", true), ("output_half_pixel", false)];
     // Before opset 16 there was no shift, and no attribute.
     let is_shifted = n.opset >= 16 && n.choice("coordinate_transformation_mode", &shifts)?;
     widened(b, n.input(0)?, |x| {
-        let (boxes, images) = (b.widen(n.input(1)?)?, n.input(2)?);
+        let boxes = b.widen(n.input(1)?)?;
+        let images = n.input(2)?;
         let regions = Regions::new(b, x, boxes, 4, bins)?;
         ensure!(b.shape(images) == b.shape(boxes)[..1], "{} is not one index for each box", b.ty(images));
         let corners = b.sub(b.mul(boxes, scale)?, if is_shifted { 0.5 } else { 0.0 })?;
@@ -48,7 +50,8 @@ fn roi_align(b: &Builder, n: &Node) -> Result<Value> {
             let counts = axes.map(|[.., count]| count);
             let pooled = regions.pool(op, counts, MAX_SAMPLES * MAX_SAMPLES, |steps| {
                 let position = |axis: usize| {
-                    let ([starts, spacing, _], extent) = (axes[axis], regions.space[axis] as f64);
+                    let [starts, spacing, _] = axes[axis];
+                    let extent = regions.space[axis] as f64;
                     let at = b.add(starts, b.mul(b.add(steps[axis], 0.5)?, spacing)?)?;
                     // The edge continues for one entry, and beyond that are zeros.
                     let is_outside = b.or(b.less(at, -1.0)?, b.less(extent, at)?)?;
@@ -75,12 +78,14 @@ fn max_roi_pool(b: &Builder, n: &Node) -> Result<Value> {
         regions.each(corners, images, |image, sides| {
             // The start and the end of each bin, and the greatest length of any.
             let divide = |axis: usize| -> Result<[Value; 3]> {
-                let ([first, last], numbers) = (sides[axis], regions.bin_numbers(axis)?);
+                let [first, last] = sides[axis];
+                let numbers = regions.bin_numbers(axis)?;
                 let bin = b.div(b.max(b.add(b.sub(last, first)?, 1.0)?, 1.0)?, bins[axis] as f64)?;
                 let bound = |rounding, numbers| {
                     b.clamp(b.add(first, b.unary(rounding, b.mul(numbers, bin)?)?)?, 0.0, regions.space[axis] as f64)
                 };
-                let (starts, ends) = (bound(ScalarOp::Floor, numbers)?, bound(ScalarOp::Ceil, b.add(numbers, 1.0)?)?);
+                let starts = bound(ScalarOp::Floor, numbers)?;
+                let ends = bound(ScalarOp::Ceil, b.add(numbers, 1.0)?)?;
                 Ok([starts, ends, b.reduce(ReduceOp::Max, b.sub(ends, starts)?, &[0, 1])?])
             };
             let axes = [divide(0)?, divide(1)?];
@@ -130,13 +135,15 @@ impl<'b> Regions<'b> {
         images: Value,
         pool: impl FnOnce(Value, [[Value; 2]; 2]) -> Result<Value>,
     ) -> Result<Value> {
-        let (b, count) = (self.b, self.b.extent(corners, 0)?);
+        let b = self.b;
+        let count = self.b.extent(corners, 0)?;
         let ty = TensorType::new(self.pooled.element, [&[count], &self.pooled.shape[..]].concat());
         let zeros = b.full(&ty, 0)?;
         if ty.is_empty() {
             return b.move_axis(zeros, 3, 1);
         }
-        let (images, proceed) = (b.checked_index(images, self.batch)?, b.scalar(ElementType::Bool, true)?);
+        let images = b.checked_index(images, self.batch)?;
+        let proceed = b.scalar(ElementType::Bool, true)?;
         let results = b.repeat(count, proceed, &[], |number, _| -> Result<_> {
             let row = b.take(corners, 0, number)?;
             let side = |field| entry(b, row, 0, field);
@@ -154,13 +161,15 @@ impl<'b> Regions<'b> {
         limit: usize,
         sample: impl FnOnce([Value; 2]) -> Result<Value>,
     ) -> Result<Value> {
-        let (b, element) = (self.b, self.pooled.element);
+        let b = self.b;
+        let element = self.pooled.element;
         let columns = b.cast(counts[1], ElementType::I64)?;
         let total = b.mul(b.cast(counts[0], ElementType::I64)?, columns)?;
         let any = b.less(0, total)?;
         let initial = b.select(any, b.full(&self.pooled, op.identity(element))?, 0)?;
         let results = b.repeat(limit, any, &[initial], |pass, carried| -> Result<_> {
-            let (row, column) = (b.div(pass, columns)?, b.map(ScalarOp::Rem, &[pass.into(), columns.into()])?);
+            let row = b.div(pass, columns)?;
+            let column = b.map(ScalarOp::Rem, &[pass.into(), columns.into()])?;
             let samples = sample([b.cast(row, element)?, b.cast(column, element)?])?;
             let carried = vec![b.map(op.scalar_op(), &[carried[0].into(), samples.into()])?];
             Ok(Iteration { proceed: b.less(b.add(pass, 1)?, total)?, carried, stacked: Vec::new() })

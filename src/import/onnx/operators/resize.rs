@@ -39,7 +39,8 @@ fn resize(b: &Builder, n: &Node) -> Result<Value> {
     let policies =
         [("stretch", Aspect::Stretch), ("not_larger", Aspect::NotLarger), ("not_smaller", Aspect::NotSmaller)];
     let aspect = n.choice("keep_aspect_ratio_policy", &policies)?;
-    let (scales, wanted) = (floats(n, 2)?, sizes(&n.optional_ints(3)?.unwrap_or_default())?);
+    let scales = floats(n, 2)?;
+    let wanted = sizes(&n.optional_ints(3)?.unwrap_or_default())?;
     ensure!(scales.is_empty() != wanted.is_empty(), "it must have either scales or sizes");
     let targets = if wanted.is_empty() { by_scales(&extents, &scales)? } else { by_sizes(&extents, &wanted, aspect)? };
 
@@ -95,7 +96,8 @@ fn alignments(n: &Node, targets: &[(usize, f32)]) -> Result<Vec<Alignment>> {
         n.ignore_input(1);
         return Ok(targets.iter().map(|&(extent, _)| if extent == 1 { single } else { several }).collect());
     }
-    let (roi, count) = (floats(n, 1)?, targets.len());
+    let roi = floats(n, 1)?;
+    let count = targets.len();
     if roi.is_empty() {
         return Ok(vec![Crop { start: 0.0, end: 1.0, fill }; count]);
     }
@@ -108,7 +110,8 @@ fn method(n: &Node) -> Result<Method> {
     use Rounding::*;
     let roundings = [("round_prefer_floor", HalfDown), ("round_prefer_ceil", HalfUp), ("floor", Down), ("ceil", Up)];
     let nearest = Method::Nearest(n.choice("nearest_mode", &roundings)?);
-    let (antialias, exclude_outside) = (n.attribute_or("antialias", false)?, n.attribute_or("exclude_outside", false)?);
+    let antialias = n.attribute_or("antialias", false)?;
+    let exclude_outside = n.attribute_or("exclude_outside", false)?;
     let blend = |curve| Method::Blend(Filter { curve, antialias, exclude_outside });
     let cubic = Curve::Cubic(n.attribute_or("cubic_coeff_a", -0.75f32)?.into());
     n.choice("mode", &[("nearest", nearest), ("linear", blend(Curve::Linear)), ("cubic", blend(cubic))])

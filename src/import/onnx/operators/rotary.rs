@@ -22,10 +22,12 @@ fn rotate(b: &Builder, n: &Node, x: Value) -> Result<Value> {
         let per_token = b.broadcast(table(b, n, index, pairs)?, &[batch, sequence, pairs])?;
         b.unsqueeze(b.unsqueeze(b.widen(per_token)?, 1)?, pair_axis)
     };
-    let (cos, sin) = (factor(1)?, factor(2)?);
+    let cos = factor(1)?;
+    let sin = factor(2)?;
 
     let head = b.reshape(b.slice(x, 3, 0..width)?, &[batch, heads, sequence, paired[0], paired[1]])?;
-    let (real, imaginary) = (b.slice(head, pair_axis, 0..1)?, b.slice(head, pair_axis, 1..2)?);
+    let real = b.slice(head, pair_axis, 0..1)?;
+    let imaginary = b.slice(head, pair_axis, 1..2)?;
     let turned = [b.sub(b.mul(real, cos)?, b.mul(imaginary, sin)?)?, b.add(b.mul(real, sin)?, b.mul(imaginary, cos)?)?];
     let turned = b.reshape(b.concat(&turned, pair_axis)?, &[batch, heads, sequence, width])?;
     b.concat(&[turned, b.slice(x, 3, width..depth)?], 3)

@@ -142,8 +142,11 @@ pub(super) fn entry(b: &Builder, x: Value, axis: usize, index: usize) -> Result<
 
 fn grid_sample(b: &Builder, n: &Node) -> Result<Value> {
     use Interpolation::*;
-    let (x, grid) = (n.input(0)?, b.widen(n.input(1)?)?);
-    let (space, shape, last) = (space(b, x)?, b.shape(grid), b.rank(x) - 1);
+    let x = n.input(0)?;
+    let grid = b.widen(n.input(1)?)?;
+    let space = space(b, x)?;
+    let shape = b.shape(grid);
+    let last = b.rank(x) - 1;
     let fits = shape.len() == last + 1 && shape[0] == b.shape(x)[0] && shape[last] == space.len();
     ensure!(fits && b.element(grid).is_float(), "the grid {} does not fit the input {}", b.ty(grid), b.ty(x));
     let corners = n.attribute_or("align_corners", false)?;
@@ -169,7 +172,8 @@ fn grid_sample(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn affine_grid(b: &Builder, n: &Node) -> Result<Value> {
-    let (size, corners) = (sizes(&n.ints(1)?)?, n.attribute_or("align_corners", false)?);
+    let size = sizes(&n.ints(1)?)?;
+    let corners = n.attribute_or("align_corners", false)?;
     widened(b, n.input(0)?, |theta| {
         let [batch, _, ref space @ ..] = size[..] else { bail!("the size {size:?} has too few axes") };
         let rank = space.len();
@@ -188,16 +192,22 @@ fn affine_grid(b: &Builder, n: &Node) -> Result<Value> {
 /// Samples every tap of every window, and convolves those with a filter that is one row of taps.
 fn deform_conv(b: &Builder, n: &Node) -> Result<Value> {
     widened(b, n.input(0)?, |x| {
-        let (filter, offsets) = (b.widen(n.input(1)?)?, b.widen(n.input(2)?)?);
-        let (input, space, taps) = (b.shape(x), space(b, x)?, taps(b, n, x, filter)?);
+        let filter = b.widen(n.input(1)?)?;
+        let offsets = b.widen(n.input(2)?)?;
+        let input = b.shape(x);
+        let space = space(b, x)?;
+        let taps = taps(b, n, x, filter)?;
         let window = window(n, &space, &taps)?;
         check_fit(&window, &space)?;
-        let (batch, channels, rank) = (input[0], input[1], space.len());
+        let batch = input[0];
+        let channels = input[1];
+        let rank = space.len();
         let sets = n.attribute_or("offset_group", 1usize)?;
         let divides = (1..=channels.max(1)).contains(&sets) && channels.is_multiple_of(sets);
         ensure!(divides, "offset_group is {sets}, but the input is {}", b.ty(x));
         let windows = View::windows(&input, &window);
-        let (output, tap_count) = (&windows.shape[2 + rank..], taps.iter().product::<usize>());
+        let output = &windows.shape[2 + rank..];
+        let tap_count = taps.iter().product::<usize>();
         // `[n, (set, tap, count), output..]` as `[(n, set), pixel, tap, count]`.
         let by_pixel = |name: &str, value: Value, count: usize| {
             let expected = [&[batch, sets.saturating_mul(tap_count * count)], output].concat();

@@ -9,11 +9,10 @@ use crate::graph::{Iteration, Order};
 use crate::import::onnx::scope::{Binding, Bounded};
 use crate::tensor::ElementType::{Bool, I64};
 
-const BOUNDED: &str = "The result is [bounded](bounded.md)";
+pub(super) const BOUNDED: &str = "The result is [bounded](bounded.md)";
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::general("Compress", 9, compress).limits(BOUNDED),
-    Operator::general("NonMaxSuppression", 10, super::suppression::non_max_suppression).limits(BOUNDED),
     Operator::general("NonZero", 9, non_zero).limits(BOUNDED),
     Operator::general("Unique", 11, unique).limits(BOUNDED),
 ];
@@ -29,7 +28,8 @@ impl Selection {
     /// The positions, in row-major order, where `mask` is true.
     pub fn of(b: &Builder, mask: Value) -> Result<Self> {
         let mask = flattened(b, mask)?;
-        let (ones, length) = (b.cast(mask, I64)?, b.extent(mask, 0)?);
+        let ones = b.cast(mask, I64)?;
+        let length = b.extent(mask, 0)?;
         // What is not selected goes to a spare last slot.
         let slots = b.select(mask, b.sub(b.cumulate(ReduceOp::Sum, ones, 0)?, 1)?, length as i64)?;
         let empty = b.full(&TensorType::new(I64, [length + 1]), 0)?;
@@ -90,7 +90,8 @@ fn non_zero(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
 }
 
 fn compress(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
-    let ((x, axis), condition) = (input_and_axis(b, n)?, n.input(1)?);
+    let (x, axis) = input_and_axis(b, n)?;
+    let condition = n.input(1)?;
     let ty = b.ty(condition);
     ensure!(ty.element == Bool && ty.rank() == 1, "its condition must be a vector of bool, not {ty}");
     let shared = ty.len().min(b.extent(x, axis)?);
@@ -104,7 +105,8 @@ fn compress(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
 
 fn unique(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
     let (x, axis) = input_and_axis(b, n)?;
-    let (length, is_sorted) = (b.extent(x, axis)?, n.attribute_or("sorted", true)?);
+    let length = b.extent(x, axis)?;
+    let is_sorted = n.attribute_or("sorted", true)?;
     let zeros = b.full(&TensorType::new(I64, [length]), 0)?;
     if length == 0 {
         return Ok([x, zeros, zeros, zeros].map(Binding::from).into());
@@ -131,8 +133,10 @@ fn unique(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
 
 /// The positions that sort the rows of a matrix: one stable sort for each column, from the last.
 fn lexical_order(b: &Builder, rows: Value) -> Result<Value> {
-    let (length, width) = (b.extent(rows, 0)?, b.extent(rows, 1)?);
-    let (unmoved, always) = (b.iota(&[length], 0)?, b.scalar(Bool, true)?);
+    let length = b.extent(rows, 0)?;
+    let width = b.extent(rows, 1)?;
+    let unmoved = b.iota(&[length], 0)?;
+    let always = b.scalar(Bool, true)?;
     let pass = |pass: Value, order: &[Value]| -> Result<Iteration> {
         let keys = b.gather(rows, &[order[0], b.sub(width as i64 - 1, pass)?])?;
         let order = b.take(order[0], 0, b.argsort(keys, 0, Order::Ascending)?)?;
@@ -148,7 +152,8 @@ fn lexical_order(b: &Builder, rows: Value) -> Result<Value> {
 /// Whether each row differs from the one before it. All NaNs count as one value.
 fn run_starts(b: &Builder, rows: Value) -> Result<Value> {
     let length = b.extent(rows, 0)?;
-    let (before, after) = (b.slice(rows, 0, 0..length - 1)?, b.slice(rows, 0, 1..length)?);
+    let before = b.slice(rows, 0, 0..length - 1)?;
+    let after = b.slice(rows, 0, 1..length)?;
     let has_number = b.or(b.equal(before, before)?, b.equal(after, after)?)?;
     let differs = b.and(b.unary(ScalarOp::Not, b.equal(before, after)?)?, has_number)?;
     b.pad(b.reduce(ReduceOp::Max, differs, &[1])?, &[[1, 0]], true)

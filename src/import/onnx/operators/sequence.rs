@@ -80,7 +80,8 @@ fn erase(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
 }
 
 fn at(b: &Builder, n: &Node) -> Result<Value> {
-    let (elements, position) = (elements(n, 0)?, n.input(1)?);
+    let elements = elements(n, 0)?;
+    let position = n.input(1)?;
     let ty = b.ty(position);
     ensure!(ty.element.is_integer() && ty.len() == 1, "its position must be one integer, not {ty}");
     if let Some(position) = known(n, position)? {
@@ -93,7 +94,8 @@ fn at(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn concat(b: &Builder, n: &Node) -> Result<Value> {
-    let (elements, along) = (elements(n, 0)?, n.attribute("axis")?);
+    let elements = elements(n, 0)?;
+    let along = n.attribute("axis")?;
     let Some(&first) = elements.first() else { bail!("its sequence is empty") };
     match n.attribute_or("new_axis", false)? {
         true => stack(b, &elements, axis(along, b.rank(first) + 1)?),
@@ -104,7 +106,8 @@ fn concat(b: &Builder, n: &Node) -> Result<Value> {
 fn split(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
     let x = n.input(0)?;
     let axis = n.axis(x, 0)?;
-    let (extent, keeps_axis) = (b.extent(x, axis)?, n.attribute_or("keepdims", true)? || n.has_input(1));
+    let extent = b.extent(x, axis)?;
+    let keeps_axis = n.attribute_or("keepdims", true)? || n.has_input(1);
     let mut parts = sizes(&n.optional_ints(1)?.unwrap_or(vec![1]))?;
     if n.optional_input(1)?.is_none_or(|split| b.rank(split) == 0) {
         let size = parts[0];
@@ -125,7 +128,8 @@ fn split(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
 }
 
 fn map(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
-    let (body, length): (&GraphProto, _) = (n.attribute("body")?, elements(n, 0)?.len());
+    let body: &GraphProto = n.attribute("body")?;
+    let length = elements(n, 0)?.len();
     let inputs = (0..n.input_count()).map(|index| n.binding(index)).collect::<Result<Vec<_>>>()?;
     for input in &inputs {
         if let Binding::Sequence(elements) = input {

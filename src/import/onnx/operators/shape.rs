@@ -27,7 +27,8 @@ fn expand(b: &Builder, n: &Node) -> Result<Value> {
 
 fn flatten(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let (shape, at) = (b.shape(x), n.attribute_or("axis", 1i64)?);
+    let shape = b.shape(x);
+    let at = n.attribute_or("axis", 1i64)?;
     let (rows, columns) = shape.split_at(if at == shape.len() as i64 { shape.len() } else { axis(at, shape.len())? });
     b.reshape(x, &[rows.iter().product(), columns.iter().product()])
 }
@@ -39,8 +40,10 @@ pub(super) fn merged_from(b: &Builder, x: Value, axis: usize) -> Result<Value> {
 }
 
 fn reshape(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, asked) = (n.input(0)?, n.ints(1)?);
-    let (ty, zero_copies) = (b.ty(x), !n.attribute_or("allowzero", false)?);
+    let x = n.input(0)?;
+    let asked = n.ints(1)?;
+    let ty = b.ty(x);
+    let zero_copies = !n.attribute_or("allowzero", false)?;
     let inferred = asked.iter().position(|&extent| extent == -1);
     let extent = |(axis, &extent): (usize, &i64)| match extent {
         0 if zero_copies => b.extent(x, axis),

@@ -27,7 +27,8 @@ fn dft(b: &Builder, n: &Node) -> Result<Value> {
     };
     let along = axis(along, b.rank(x))?;
     ensure!(along + 1 < b.rank(x), "the last axis holds the parts of a number, and cannot be transformed");
-    let (is_inverse, is_one_sided) = (n.attribute_or("inverse", false)?, n.attribute_or("onesided", false)?);
+    let is_inverse = n.attribute_or("inverse", false)?;
+    let is_one_sided = n.attribute_or("onesided", false)?;
     let given = b.shape(x)[along];
     let length = match optional_size(n, 1)? {
         Some(length) => length,
@@ -48,7 +49,9 @@ fn stft(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     // PyTorch leaves out the last axis of a real signal.
     let x = if b.rank(x) == 2 { b.unsqueeze(x, 2)? } else { x };
-    let ([batch, samples, parts], step, window) = (extents(b, x)?, size(n, 1)?, n.optional_input(2)?);
+    let [batch, samples, parts] = extents(b, x)?;
+    let step = size(n, 1)?;
+    let window = n.optional_input(2)?;
     let window_length = window.map(|window| extents(b, window)).transpose()?.map(|[length]| length);
     let length = optional_size(n, 3)?.or(window_length).unwrap_or(samples);
     check_length(length)?;
@@ -104,7 +107,8 @@ fn hamming_window(b: &Builder, n: &Node) -> Result<Value> {
     if n.opset < 29 {
         return cosine_window(b, n, &[25.0 / 46.0, -21.0 / 46.0]);
     }
-    let (alpha, beta) = (n.attribute_or("alpha", 0.54f32)?, n.attribute_or("beta", 0.46f32)?);
+    let alpha = n.attribute_or("alpha", 0.54f32)?;
+    let beta = n.attribute_or("beta", 0.46f32)?;
     cosine_window(b, n, &[alpha.into(), (-beta).into()])
 }
 
@@ -121,19 +125,24 @@ fn cosine_window(b: &Builder, n: &Node, weights: &[f64]) -> Result<Value> {
 
 /// Triangles whose corners are evenly spaced on the mel scale, and then rounded down to whole bins.
 fn mel_weight_matrix(b: &Builder, n: &Node) -> Result<Value> {
-    let (bands, length, rate) = (size(n, 0)?, size(n, 1)?, size(n, 2)?);
-    let (lower, upper) = (n.scalar(3)?.to_f64(), n.scalar(4)?.to_f64());
+    let bands = size(n, 0)?;
+    let length = size(n, 1)?;
+    let rate = size(n, 2)?;
+    let lower = n.scalar(3)?.to_f64();
+    let upper = n.scalar(4)?.to_f64();
     let is_range = 0.0 <= lower && lower <= upper && upper.is_finite();
     ensure!(is_range && rate > 0, "there are no bands from {lower} Hz to {upper} Hz at {rate} samples a second");
     let mel = |hertz: f64| 2595.0 * libm::log10(1.0 + hertz / 700.0);
     // The specification divides by the number of corners, so the last one falls short of the upper edge.
-    let (first, step) = (mel(lower), (mel(upper) - mel(lower)) / (bands + 2) as f64);
+    let first = mel(lower);
+    let step = (mel(upper) - mel(lower)) / (bands + 2) as f64;
     let corner = |index: usize| {
         let hertz = 700.0 * (libm::pow(10.0, (first + step * index as f64) / 2595.0) - 1.0);
         ((length + 1) as f64 * hertz / rate as f64).floor()
     };
     table(b, n.attribute_or("output_datatype", ElementType::F32)?, [length / 2 + 1, bands], |[bin, band]| {
-        let (bin, peak) = (bin as f64, corner(band + 1));
+        let bin = bin as f64;
+        let peak = corner(band + 1);
         let foot = corner(if bin < peak { band } else { band + 2 });
         if bin == peak { 1.0 } else { (1.0 - (bin - peak).abs() / (foot - peak).abs()).max(0.0) }
     })

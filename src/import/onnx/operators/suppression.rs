@@ -6,17 +6,22 @@
 
 use super::prelude::*;
 use super::region::{precomputed, stack};
-use super::selection::{Selection, bounded};
+use super::selection::{BOUNDED, Selection, bounded};
 use crate::graph::{Iteration, Order};
 use crate::import::onnx::scope::Binding;
 use crate::tensor::ElementType::{F32, I32, I64};
 
+pub(super) const OPERATORS: &[Operator] =
+    &[Operator::general("NonMaxSuppression", 10, non_max_suppression).limits(BOUNDED)];
+
 /// The most boxes in a heat. Each heat costs a pass over the scores, and each pick a pass over a heat.
 const HEAT: usize = 128;
 
-pub(super) fn non_max_suppression(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
-    let (boxes, scores) = (n.input(0)?, n.input(1)?);
-    let (located, scored) = (b.ty(boxes), b.ty(scores));
+fn non_max_suppression(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
+    let boxes = n.input(0)?;
+    let scores = n.input(1)?;
+    let located = b.ty(boxes);
+    let scored = b.ty(scores);
     let [batches, classes, length] = scored.shape[..] else { bail!("its scores must have three axes, not {scored}") };
     ensure!(located.shape == [batches, length, 4], "the boxes {located} do not fit the scores {scored}");
     ensure!([located.element, scored.element] == [F32; 2], "it needs f32, not {located} and {scored}");
@@ -43,7 +48,8 @@ pub(super) fn non_max_suppression(b: &Builder, n: &Node) -> Result<Vec<Binding>>
     let classes_done = b.repeat(batches * classes, b.less(0, filled.count)?, &[], turn)?;
     let sources: Vec<Value> = [boxes, scores, most, overlap].into_iter().chain(least).collect();
     let [picks, counts] = [0, 1].map(|result| precomputed(b, &sources, classes_done[result]));
-    let (picks, counts) = (picks?, counts?);
+    let picks = picks?;
+    let counts = counts?;
     let count = b.reduce(ReduceOp::Sum, counts, &[0])?;
     let rows = listed(b, filled.positions, [picks, counts], count, classes, limit)?;
     Ok(vec![bounded(b, n, precomputed(b, &sources, rows)?, 0, count)?])
@@ -186,7 +192,8 @@ impl Class<'_> {
         let shape = [&[4], &b.shape(numbers)[..]].concat();
         let along = |values: Tensor| b.broadcast_along(b.constant(values)?, 0, &shape);
         let read = |fields: [i64; 4]| b.gather(self.boxes, &[self.batch, numbers, along(Tensor::vector(&fields))?]);
-        let (first, second) = (read([0, 1, 0, 1])?, read([2, 3, 2, 3])?);
+        let first = read([0, 1, 0, 1])?;
+        let second = read([2, 3, 2, 3])?;
         let is_low = along(Tensor::vector(&[true, true, false, false]))?;
         if self.is_centered {
             let half = b.div(second, 2)?;

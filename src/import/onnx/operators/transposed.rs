@@ -9,7 +9,8 @@ pub(super) const OPERATORS: &[Operator] = &[Operator::new("ConvTranspose", 1, co
 
 fn conv_transpose(b: &Builder, n: &Node) -> Result<Value> {
     widened(b, n.input(0)?, |x| {
-        let (filter, groups) = (b.widen(n.input(1)?)?, n.attribute_or("group", 1usize)?);
+        let filter = b.widen(n.input(1)?)?;
+        let groups = n.attribute_or("group", 1usize)?;
         let spreads = spread(n, &space(b, x)?, &taps(b, n, x, filter)?)?;
         add_bias(b, b.conv_transpose(x, filter, &spreads, groups, Border::Absent)?, n.optional_input(2)?)
     })
@@ -24,7 +25,10 @@ mod tests {
     fn every_small_window_follows_the_definition() {
         let x = [1.0, f32::INFINITY, 100.0, 1000.0];
         for code in 0..5 * 4 * 3 * 3 {
-            let (size, stride, dilation, pad) = (1 + code % 5, 1 + code / 5 % 4, 1 + code / 20 % 3, code / 60);
+            let size = 1 + code % 5;
+            let stride = 1 + code / 5 % 4;
+            let dilation = 1 + code / 20 % 3;
+            let pad = code / 60;
             let filter: Vec<f32> = (1..=size).map(|tap| tap as f32).collect();
             let mut full = vec![0.0; 3 * stride + (size - 1) * dilation + 2];
             for (i, value) in x.iter().enumerate() {

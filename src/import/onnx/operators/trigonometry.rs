@@ -90,7 +90,8 @@ mod tests {
         let check = |name: &str, exact: fn(f64) -> f64| {
             let model = TestModel::new(22).input("x", floats(&[arguments.len()], &arguments));
             for (&x, y) in arguments.iter().zip(model.node(name, &["x"], &["y"]).value("y").scalars()) {
-                let (y, expected) = (y.to_f64() as f32, exact(x.into()) as f32);
+                let y = y.to_f64() as f32;
+                let expected = exact(x.into()) as f32;
                 let is_close = (y / expected - 1.0).abs() <= 4.0 * f32::EPSILON;
                 assert!(
                     y == expected || is_close || y.is_nan() && expected.is_nan(),

@@ -49,7 +49,8 @@ pub(super) fn window(n: &Node, space: &[usize], taps: &[usize]) -> Result<Vec<Wi
 pub(super) fn spread(n: &Node, space: &[usize], taps: &[usize]) -> Result<Vec<Spread>> {
     let rank = space.len();
     check_extents("the input's shape", space)?;
-    let ((stated, mode), extra) = (stated(n, rank, taps)?, list(n, "output_padding", rank, 0)?);
+    let (stated, mode) = stated(n, rank, taps)?;
+    let extra = list(n, "output_padding", rank, 0)?;
     let wanted = match n.optional_attribute::<Vec<usize>>("output_shape")?.filter(|given| !given.is_empty()) {
         // Some exporters include the batch and the channels.
         Some(given) if given.len() == rank + 2 => Some(checked("output_shape", given[2..].to_vec(), rank, 0)?),
@@ -76,7 +77,8 @@ fn stated(n: &Node, rank: usize, taps: &[usize]) -> Result<(Vec<WindowAxis>, Aut
     use AutoPad::*;
     ensure!(rank <= MAX_RANK, Limit, "a window of {rank} axes passes the limit of {MAX_RANK}");
     let taps = checked("kernel_shape", taps.to_vec(), rank, 1)?;
-    let (strides, dilations) = (list(n, "strides", rank, 1)?, list(n, "dilations", rank, 1)?);
+    let strides = list(n, "strides", rank, 1)?;
+    let dilations = list(n, "dilations", rank, 1)?;
     let pads = list(n, "pads", 2 * rank, 0)?;
     let axis = |i: usize| WindowAxis {
         size: taps[i],

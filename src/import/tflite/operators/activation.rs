@@ -28,7 +28,8 @@ fn rectify(b: &Builder, n: &Node, activation: Activation) -> Result<Value> {
 }
 
 fn leaky_relu(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, alpha) = (n.input(0)?, n.option(0, 0f32)?);
+    let x = n.input(0)?;
+    let alpha = n.option(0, 0f32)?;
     if operand_type(n, &[F32, I8, U8, I16])? == F32 {
         return b.select(b.less(x, 0)?, b.mul(x, alpha)?, x);
     }
@@ -45,7 +46,8 @@ fn prelu(b: &Builder, n: &Node) -> Result<Value> {
 
 /// The quantized input where it is not negative, and elsewhere `below`, whose scale is `slope` times the input's.
 fn sloped(b: &Builder, n: &Node, below: Value, slope: f32) -> Result<Value> {
-    let (x, codes) = (n.centered_input(0)?, Activation::None.codes(n)?);
+    let x = n.centered_input(0)?;
+    let codes = Activation::None.codes(n)?;
     let [from, to] = [n.input_quantization(0)?, n.output_quantization()?].map(|q| f64::from(q.scale));
     let below = rescale(b, below, &[Multiplier::new(from * f64::from(slope) / to)?])?;
     let above = rescale(b, x, &[Multiplier::new(from / to)?])?;
@@ -61,15 +63,17 @@ fn gelu(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn hard_swish(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, element) = (n.input(0)?, operand_type(n, &[F32, I8, U8])?);
+    let x = n.input(0)?;
+    let element = operand_type(n, &[F32, I8, U8])?;
     if element == F32 {
         return b.mul(x, b.clamp(b.add(b.mul(x, 1.0 / 6.0)?, 0.5)?, 0, 1)?);
     }
     // The reference works in 16 bits, on an input that is 7 bits finer. In the gate, 3 is the end of that range.
-    let (from, to) = (n.input_quantization(0)?, n.output_quantization()?);
+    let from = n.input_quantization(0)?;
+    let to = n.output_quantization()?;
     let fine = from.scale / 128.0;
-    let (to_output, to_gate) =
-        (Multiplier::new((fine / to.scale).into())?, Multiplier::new((fine / (3.0 / 32768.0)).into())?);
+    let to_output = Multiplier::new((fine / to.scale).into())?;
+    let to_gate = Multiplier::new((fine / (3.0 / 32768.0)).into())?;
     ensure!(to_output.exponent <= 0, "its output's scale is too fine for its input's");
     let times = |x: i32, m: Multiplier| (x * shift_right_rounded(m.fraction, 16).min(0x7fff) + (1 << 14)) >> 15;
     let doubled = |x: i32, count: i32| (i64::from(x) << count).clamp(-0x8000, 0x7fff) as i32;

@@ -4,7 +4,8 @@ use super::prelude::*;
 
 /// An axis of `rank`. A negative one counts from the end.
 pub(super) fn axis(axis: impl Into<i64>, rank: usize) -> Result<usize> {
-    let (axis, count) = (axis.into(), rank as i64);
+    let axis = axis.into();
+    let count = rank as i64;
     ensure!((-count..count).contains(&axis), "there is no axis {axis} among {rank}");
     Ok(axis.rem_euclid(count) as usize)
 }

@@ -28,7 +28,8 @@ fn sum(b: &Builder, n: &Node, op: ScalarOp) -> Result<Value> {
     let scales = [n.input_quantization(0)?.scale, n.input_quantization(1)?.scale].map(f64::from);
     let common = 2.0 * scales[0].max(scales[1]);
     let operand = |index: usize| {
-        let (x, factor) = (n.centered_input(index)?, scales[index] / common);
+        let x = n.centered_input(index)?;
+        let factor = scales[index] / common;
         let shifted = |count: i32| b.map(ScalarOp::Shl, &[x.into(), count.into()]);
         // The operand of the greater scale is exactly halved.
         if factor == 0.5 { shifted(shift - 1) } else { rescale(b, shifted(shift)?, &[Multiplier::new(factor)?]) }

@@ -34,7 +34,8 @@ fn add_n(b: &Builder, n: &Node) -> Result<Value> {
 /// and not from the zero point, so every sum has that as one more term.
 pub(super) fn requantize_sum(b: &Builder, n: &Node, total: Value) -> Result<Value> {
     const BITS: i32 = 19;
-    let (from, to) = (n.input_quantization(0)?, n.output_quantization()?);
+    let from = n.input_quantization(0)?;
+    let to = n.output_quantization()?;
     let multiplier = Multiplier::new(f64::from(from.scale) / (f64::from(1 << BITS) * f64::from(to.scale)))?;
     Activation::None.codes(n)?.requantize(b, shl(b, b.sub(total, from.zero_point)?, BITS)?, &[multiplier])
 }
@@ -64,8 +65,10 @@ fn unless_by_zero(b: &Builder, divisor: Value, result: Value) -> Result<Value> {
 }
 
 fn div(b: &Builder, n: &Node) -> Result<Value> {
-    let (element, activation) = (operand_type(n, &[F32, I8, U8, I32])?, Activation::of(n, 0)?);
-    let (x, y) = (n.input(0)?, n.input(1)?);
+    let element = operand_type(n, &[F32, I8, U8, I32])?;
+    let activation = Activation::of(n, 0)?;
+    let x = n.input(0)?;
+    let y = n.input(1)?;
     ensure!(b.element(y) == element, "it cannot divide {} by {}", b.ty(x), b.ty(y));
     if matches!(element, F32 | I32) {
         return unless_by_zero(b, y, activation.apply(b, b.div(x, y)?)?);
@@ -75,9 +78,11 @@ fn div(b: &Builder, n: &Node) -> Result<Value> {
     let inverse = |steps: Value| reciprocal(b, b.unary(ScalarOp::Abs, steps)?);
     let fraction = tabulate(b, y, below.zero_point, |steps| Ok(inverse(steps)?.0))?;
     let exponent = tabulate(b, y, below.zero_point, |steps| b.add(inverse(steps)?.1, multiplier.exponent))?;
-    let (x, y) = (n.centered_input(0)?, n.centered_input(1)?);
+    let x = n.centered_input(0)?;
+    let y = n.centered_input(1)?;
     let x = b.select(b.less(y, 0)?, b.sub(0, x)?, x)?;
-    let (room, codes) = (headroom(b, x)?, activation.codes(n)?);
+    let room = headroom(b, x)?;
+    let codes = activation.codes(n)?;
     let quotient = times(b, shl(b, x, room)?, fraction)?;
     // A quotient that would be shifted left is far beyond a byte already.
     let exponent = b.min(b.sub(exponent, room)?, 0)?;
@@ -92,7 +97,8 @@ fn remainder(b: &Builder, x: Value, y: Value) -> Result<(Value, Value)> {
 }
 
 fn floor_div(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, y) = (plain_input(n, 0)?, n.input(1)?);
+    let x = plain_input(n, 0)?;
+    let y = n.input(1)?;
     if b.element(x) == F32 {
         // In `f32` a quotient just below an integer could be rounded up to it.
         return b.cast(b.unary(ScalarOp::Floor, b.div(b.cast(x, F64)?, b.cast(y, F64)?)?)?, F32);
@@ -101,7 +107,8 @@ fn floor_div(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn floor_mod(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, y) = (plain_input(n, 0)?, n.input(1)?);
+    let x = plain_input(n, 0)?;
+    let y = n.input(1)?;
     let (rest, is_across) = remainder(b, x, y)?;
     unless_by_zero(b, y, b.select(is_across, b.add(rest, y)?, rest)?)
 }

@@ -33,7 +33,8 @@ fn depth_to_space(b: &Builder, n: &Node) -> Result<Value> {
 
 fn space_to_depth(b: &Builder, n: &Node) -> Result<Value> {
     let (x, [batch, height, width, depth], size) = image(b, n)?;
-    let (height, width) = (height / size, width / size);
+    let height = height / size;
+    let width = width / size;
     let shape = [batch, height, width, product(&[size, size, depth])];
     rearrange(b, x, &[batch, height, size, width, size, depth], &[0, 1, 3, 2, 4, 5], &shape)
 }
@@ -41,7 +42,8 @@ fn space_to_depth(b: &Builder, n: &Node) -> Result<Value> {
 /// The input as `[batch, height, width, depth]`, with the size of a block and the margins along the height and the
 /// width. An input of three axes has the width 1.
 fn batches(b: &Builder, n: &Node) -> Result<(Value, [usize; 2], [[usize; 2]; 2])> {
-    let (x, block) = (n.input(0)?, sizes(n, 1)?);
+    let x = n.input(0)?;
+    let block = sizes(n, 1)?;
     match (b.rank(x), &block[..], &margins(n, 2, block.len())?[..]) {
         (3, &[rows @ (1..)], &[vertical]) => Ok((b.unsqueeze(x, 2)?, [rows, 1], [vertical, [0, 0]])),
         (4, &[rows @ (1..), columns @ (1..)], &[vertical, horizontal]) => {
@@ -69,7 +71,8 @@ fn space_to_batch(b: &Builder, n: &Node) -> Result<Value> {
     let (x, [rows, columns], [vertical, horizontal]) = batches(b, n)?;
     let x = pad_with_zero(b, n, x, &[[0, 0], vertical, horizontal, [0, 0]])?;
     let [batch, height, width, depth] = std::array::from_fn(|axis| b.shape(x)[axis]);
-    let (height, width) = (height / rows, width / columns);
+    let height = height / rows;
+    let width = width / columns;
     let shape = [product(&[rows, columns, batch]), height, width, depth];
     let y = rearrange(b, x, &[batch, height, rows, width, columns, depth], &[2, 4, 0, 1, 3, 5], &shape)?;
     with_rank_of_input(b, n, y)

@@ -45,7 +45,8 @@ fn compare(b: &Builder, n: &Node, op: ScalarOp, order: [usize; 2]) -> Result<Val
 
 /// Scales take no part. If either float is NaN, the result is the second.
 fn extreme(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
-    let (x, y) = (n.input(0)?, n.input(1)?);
+    let x = n.input(0)?;
+    let y = n.input(1)?;
     if !b.element(x).is_float() {
         return b.map(op.scalar_op(), &[x.into(), y.into()]);
     }
@@ -55,7 +56,8 @@ fn extreme(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
 /// The first position of the element that `op` keeps. A NaN is chosen only if it comes first.
 fn arg_extreme(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
     let mut x = b.widen(n.input(0)?)?;
-    let (shape, axis) = (b.shape(x), axis_input(n, 1, b.rank(x))?);
+    let shape = b.shape(x);
+    let axis = axis_input(n, 1, b.rank(x))?;
     ensure!(shape[axis] > 0, "axis {axis} of {} has no element to choose", b.ty(x));
     if b.element(x).is_float() {
         x = b.select(b.equal(x, x)?, x, b.slice(x, axis, 0..1)?)?;
@@ -68,7 +70,8 @@ fn arg_extreme(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
 
 /// A condition that is a vector chooses whole entries of the first axis.
 fn select(b: &Builder, n: &Node) -> Result<Value> {
-    let (condition, x) = (n.input(0)?, n.input(1)?);
+    let condition = n.input(0)?;
+    let x = n.input(1)?;
     let is_by_row = b.rank(condition) == 1 && b.rank(x) > 1;
     b.select(if is_by_row { b.broadcast_along(condition, 0, &b.shape(x))? } else { condition }, x, n.input(2)?)
 }

@@ -46,7 +46,8 @@ fn assign_variable(b: &Builder, n: &Node) -> Result<Vec<Value>> {
 /// The subgraph can only assign to variables, and what it assigns is kept only in the first run.
 fn call_once(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     ensure!(!b.is_in_region(), "it must not be inside a branch or a loop");
-    let (variables, before) = (variables(n), variables(n).values());
+    let variables = variables(n);
+    let before = variables.values();
     call(n, 0, &[])?;
     let Some(started) = variables.started() else { return Ok(Vec::new()) };
     let kept = |(old, new)| if old == new { Ok(old) } else { b.select(started, old, new) };
@@ -54,8 +55,10 @@ fn call_once(b: &Builder, n: &Node) -> Result<Vec<Value>> {
 }
 
 fn branch(b: &Builder, n: &Node) -> Result<Vec<Value>> {
-    let (condition, inputs) = (condition(b, &[n.input(0)?])?, inputs(n)?);
-    let (variables, before) = (variables(n), variables(n).values());
+    let condition = condition(b, &[n.input(0)?])?;
+    let inputs = inputs(n)?;
+    let variables = variables(n);
+    let before = variables.values();
     let side = |slot| {
         variables.restore(&before);
         call(n, slot, &inputs[1..]).map(|results| [variables.values(), results].concat())

@@ -43,7 +43,8 @@ impl Activation {
 
     /// The integers that it leaves to the quantized first output of `n`.
     pub fn codes(self, n: &Node) -> Result<Codes> {
-        let (element, Quantization { scale, zero_point }) = (n.output_element()?, n.output_quantization()?);
+        let element = n.output_element()?;
+        let Quantization { scale, zero_point } = n.output_quantization()?;
         ensure!(element.size() < 4 || element == ElementType::I32, "its output cannot be quantized to {element}");
         let (least, greatest) = fixed_point::limits(element).into_inner();
         let code =

@@ -23,9 +23,12 @@ fn embedding_lookup(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn gather(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, indices) = (n.input(0)?, n.input(1)?);
-    let (source, listed) = (b.shape(x), b.shape(indices));
-    let (along, stated) = (axis(n.option(0, 0i32)?, source.len())?, n.option(1, 0i32)?);
+    let x = n.input(0)?;
+    let indices = n.input(1)?;
+    let source = b.shape(x);
+    let listed = b.shape(indices);
+    let along = axis(n.option(0, 0i32)?, source.len())?;
+    let stated = n.option(1, 0i32)?;
     let batch = if stated < 0 { axis(stated, listed.len())? } else { stated as usize };
     let fits = batch <= along && listed.get(..batch) == Some(&source[..batch]);
     ensure!(fits, "the indices {} do not fit {} with {batch} batch axes", b.ty(indices), b.ty(x));
@@ -40,12 +43,15 @@ fn gather(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn gather_nd(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, tuples) = (n.input(0)?, n.input(1)?);
-    let (source, listed) = (b.shape(x), b.shape(tuples));
+    let x = n.input(0)?;
+    let tuples = n.input(1)?;
+    let source = b.shape(x);
+    let listed = b.shape(tuples);
     let Some((&width, rows)) = listed.split_last().filter(|(width, _)| (1..=source.len()).contains(width)) else {
         bail!("the indices {} do not fit {}", b.ty(tuples), b.ty(x));
     };
-    let (shape, spread) = ([rows, &source[width..]].concat(), [rows, &vec![1; source.len() - width]].concat());
+    let shape = [rows, &source[width..]].concat();
+    let spread = [rows, &vec![1; source.len() - width]].concat();
     let coordinate = |axis: usize| match axis.checked_sub(width) {
         None => b.reshape(below(b, b.slice(tuples, rows.len(), axis..axis + 1)?, source[axis])?, &spread),
         Some(inner) => b.iota(&shape, rows.len() + inner),

@@ -22,7 +22,8 @@ fn part(b: &Builder, n: &Node, index: usize) -> Result<Value> {
     if b.element(x).size() > 2 || !n.input_info(index)?.is_quantized() || !n.output_info(0)?.is_quantized() {
         return Ok(x);
     }
-    let (from, to) = (n.input_quantization(index)?, n.output_info(0)?.quantization()?);
+    let from = n.input_quantization(index)?;
+    let to = n.output_info(0)?.quantization()?;
     if from == to {
         return Ok(x);
     }
@@ -46,13 +47,15 @@ fn pack(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn split(b: &Builder, n: &Node) -> Result<Vec<Value>> {
-    let (x, count) = (n.input(1)?, n.operation.outputs.len());
+    let x = n.input(1)?;
+    let count = n.operation.outputs.len();
     let axis = axis_input(n, 0, b.rank(x))?;
     pieces(b, x, axis, &vec![(b.shape(x)[axis] / count.max(1)) as i64; count])
 }
 
 fn split_v(b: &Builder, n: &Node) -> Result<Vec<Value>> {
-    let (x, mut sizes) = (n.input(0)?, n.ints(1)?);
+    let x = n.input(0)?;
+    let mut sizes = n.ints(1)?;
     let axis = axis_input(n, 2, b.rank(x))?;
     if let Some(open) = sizes.iter().position(|&size| size == -1) {
         sizes[open] = sizes.iter().copied().fold(b.shape(x)[axis] as i64 - 1, i64::saturating_sub);

@@ -28,14 +28,16 @@ fn depthwise_conv(b: &Builder, n: &Node) -> Result<Value> {
 fn convolve(b: &Builder, n: &Node, x: Value, filter: Value, slot: u16) -> Result<Value> {
     let dilations = [n.size_option(slot + 1, "dilation", 1)?, n.size_option(slot, "dilation", 1)?];
     let window = window(n, space(b, x)?, space(b, filter)?, dilations)?;
-    let (channels, depth) = (b.extent(x, 3)?, b.extent(filter, 3)?);
+    let channels = b.extent(x, 3)?;
+    let depth = b.extent(filter, 3)?;
     ensure!(depth > 0 && channels.is_multiple_of(depth), "its filter takes {depth} channels, but is given {channels}");
     b.conv(b.move_axis(x, 3, 1)?, b.move_axis(filter, 3, 1)?, &window, channels / depth)
 }
 
 fn fully_connected(b: &Builder, n: &Node) -> Result<Value> {
     ensure!(n.option(1, 0i8)? == 0, UnsupportedForm, "shuffled weights are not supported");
-    let (input, weights) = (b.ty(n.input(0)?), b.ty(n.input(1)?));
+    let input = b.ty(n.input(0)?);
+    let weights = b.ty(n.input(1)?);
     let [units, depth @ (1..)] = weights.shape[..] else { bail!("its weights must be a matrix, not {weights}") };
     let keeps_axes = n.flag(2)?;
     let fits = if keeps_axes { input.shape.last() == Some(&depth) } else { input.len().is_multiple_of(depth) };
@@ -65,7 +67,8 @@ impl Layer {
                 Self::FullyConnected => 0,
             },
         )?;
-        let (element, bias) = (b.element(n.input(0)?), n.optional_input(2)?);
+        let element = b.element(n.input(0)?);
+        let bias = n.optional_input(2)?;
         if element.is_float() {
             let sums = product(n.real_input(0)?, real_weights(b, n)?)?;
             let sums = with_bias(b, sums, bias.map(|_| n.real_input(2)).transpose()?)?;
@@ -74,7 +77,8 @@ impl Layer {
         let accumulator = accumulator(element, b.element(n.input(1)?), bias.map(|bias| b.element(bias)))?;
         let operand = |index: usize| b.cast(n.centered_input(index)?, accumulator);
         let sums = with_bias(b, product(operand(0)?, operand(1)?)?, bias)?;
-        let (codes, factors) = (activation.codes(n)?, self.factors(n)?);
+        let codes = activation.codes(n)?;
+        let factors = self.factors(n)?;
         if let (Self::FullyConnected, U8, &[factor]) = (self, element, &factors[..]) {
             // Only LiteRT has this kernel, and it rounds once.
             return codes.round(b, b.mul(b.cast(sums, F64)?, factor)?);
@@ -84,9 +88,11 @@ impl Layer {
 
     /// From the scale of the sums to that of the result: one factor, or one for each channel.
     fn factors(self, n: &Node) -> Result<Vec<f64>> {
-        let (input, weights, output) =
-            (n.input_quantization(0)?.scale, n.input_info(1)?, n.output_quantization()?.scale);
-        let (channels, axis) = (weights.channels()?, if self == Self::Depthwise { 3 } else { 0 });
+        let input = n.input_quantization(0)?.scale;
+        let weights = n.input_info(1)?;
+        let output = n.output_quantization()?.scale;
+        let channels = weights.channels()?;
+        let axis = if self == Self::Depthwise { 3 } else { 0 };
         ensure!(
             channels.len() == 1 || weights.quantized_axis() == axis,
             "the scales of its weights must run along axis {axis}"

@@ -22,7 +22,8 @@ fn broadcast_args(b: &Builder, n: &Node) -> Result<Value> {
     let shapes = [n.input(0)?, n.input(1)?];
     let rank = b.extent(shapes[0], 0)?.max(b.extent(shapes[1], 0)?);
     let [x, y] = shapes.map(|shape| b.pad(shape, &[[(rank - b.shape(shape)[0]) as i64, 0]], 1));
-    let (x, y) = (x?, y?);
+    let x = x?;
+    let y = y?;
     let common = b.select(b.equal(x, 1)?, y, x)?;
     b.check(b.or(b.equal(y, 1)?, b.equal(y, common)?)?, crate::Status::InvalidValue, common)
 }
@@ -45,7 +46,8 @@ fn shape(b: &Builder, n: &Node) -> Result<Value> {
 
 fn squeeze(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let (shape, listed) = (b.shape(x), axes(&n.ints_option(0)?, b.rank(x))?);
+    let shape = b.shape(x);
+    let listed = axes(&n.ints_option(0)?, b.rank(x))?;
     let goes = |axis: &usize| if listed.is_empty() { shape[*axis] == 1 } else { listed.contains(axis) };
     (0..shape.len()).rev().filter(goes).try_fold(x, |x, axis| b.squeeze(x, axis))
 }

@@ -31,7 +31,8 @@ fn l2_normalization(b: &Builder, n: &Node) -> Result<Value> {
         let x = n.input(0)?;
         return b.div(x, b.max(b.unary(ScalarOp::Sqrt, squares(x)?)?, 1e-6)?);
     }
-    let (x, codes) = (n.centered_input(0)?, standard_codes(n, 128.0, if element == U8 { 128 } else { 0 })?);
+    let x = n.centered_input(0)?;
+    let codes = standard_codes(n, 128.0, if element == U8 { 128 } else { 0 })?;
     let (fraction, exponent) = inverse_sqrt(b, squares(x)?)?;
     let steps = match element {
         U8 => rescale_by(b, shl(b, x, 7)?, fraction, exponent)?,
@@ -46,7 +47,8 @@ fn log_softmax(b: &Builder, n: &Node) -> Result<Value> {
         let shifted = b.sub(x, of_rows(b, ReduceOp::Max, x)?)?;
         return b.sub(shifted, b.unary(ScalarOp::Log, of_rows(b, ReduceOp::Sum, b.unary(ScalarOp::Exp, shifted)?)?)?);
     }
-    let (x, codes) = (b.cast(n.input(0)?, I32)?, standard_codes(n, 16.0, 127)?);
+    let x = b.cast(n.input(0)?, I32)?;
+    let codes = standard_codes(n, 16.0, 127)?;
     // Distances from the greatest element have 5 integer bits. One that is too far for that counts for nothing.
     let multiplier = Multiplier::new(f64::from(n.input_quantization(0)?.scale) * f64::from(1 << 26))?;
     let is_near = |steps: Value| b.less_equal(-((31 << 26) >> multiplier.exponent.max(0)), steps);

@@ -34,7 +34,8 @@ pub(super) fn real_function(b: &Builder, n: &Node, function: impl Fn(Value) -> R
     if operand_type(n, &[F32, I8, U8])? == F32 {
         return function(n.input(0)?);
     }
-    let (from, codes) = (n.input_quantization(0)?, Activation::None.codes(n)?);
+    let from = n.input_quantization(0)?;
+    let codes = Activation::None.codes(n)?;
     let inverse = 1.0 / n.output_quantization()?.scale;
     tabulate(b, n.input(0)?, from.zero_point, |steps| {
         let steps = b.cast(b.mul(function(b.mul(b.cast(steps, F32)?, from.scale)?)?, inverse)?, F64)?;

@@ -19,7 +19,8 @@ fn average_pool(b: &Builder, n: &Node) -> Result<Value> {
     if b.element(x).is_float() {
         return Activation::of(n, 5)?.apply(b, b.div(sums(x)?, b.cast(counts, b.element(x))?)?);
     }
-    let (sums, half) = (sums(b.cast(x, I32)?)?, b.div(counts, 2)?);
+    let sums = sums(b.cast(x, I32)?)?;
+    let half = b.div(counts, 2)?;
     let away = b.add(sums, b.select(b.less(sums, 0)?, b.unary(ScalarOp::Neg, half)?, half)?)?;
     // Floats divide in vectors, and below 2²⁴ their quotient has the right whole part.
     let is_small = window[0].size * window[1].size < 1 << (24 - b.element(x).bits());
@@ -57,7 +58,8 @@ fn pool_window(b: &Builder, n: &Node, x: Value) -> Result<[WindowAxis; 2]> {
 /// How many taps of each window are not padding, as `i32` that broadcast to the result.
 fn taps_inside(b: &Builder, space: [usize; 2], window: &[WindowAxis; 2]) -> Result<Value> {
     let along = |index: usize| {
-        let (axis, extent) = (window[index], space[index]);
+        let axis = window[index];
+        let extent = space[index];
         if axis.padding == [0, 0] {
             return b.scalar(I32, axis.size as i64);
         }
@@ -70,7 +72,8 @@ fn taps_inside(b: &Builder, space: [usize; 2], window: &[WindowAxis; 2]) -> Resu
 }
 
 fn saturated(b: &Builder, n: &Node, pooled: Value) -> Result<Value> {
-    let (pooled, element) = (b.cast(pooled, I32)?, b.element(n.input(0)?));
+    let pooled = b.cast(pooled, I32)?;
+    let element = b.element(n.input(0)?);
     match Activation::of(n, 5)? {
         Activation::None => b.cast(pooled, element),
         activation => Codes { element, ..activation.codes(n)? }.saturate(b, pooled),

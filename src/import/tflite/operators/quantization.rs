@@ -8,7 +8,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn quantize(b: &Builder, n: &Node) -> Result<Value> {
-    let (codes, scale) = (Activation::None.codes(n)?, n.output_quantization()?.scale);
+    let codes = Activation::None.codes(n)?;
+    let scale = n.output_quantization()?.scale;
     if !b.element(n.input(0)?).is_float() {
         let factor = f64::from(n.input_quantization(0)?.scale) / f64::from(scale);
         return codes.requantize(b, n.centered_input(0)?, &[Multiplier::new(factor)?]);

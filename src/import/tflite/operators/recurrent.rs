@@ -14,7 +14,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// An input of this shape to compute with: floats, or integers less their zero point.
 fn operand(b: &Builder, n: &Node, index: usize, shape: &[usize]) -> Result<Value> {
-    let (x, is_real) = (n.input(index)?, operand_type(n, &[F32, I8])? == F32);
+    let x = n.input(index)?;
+    let is_real = operand_type(n, &[F32, I8])? == F32;
     ensure!(b.element(x).is_float() == is_real, "its input {index} is {}, but must not be hybrid", b.ty(x));
     let x = if n.input_info(index)?.is_quantized() && b.element(x) != I32 { n.centered_input(index)? } else { x };
     let fits = b.shape(x) == shape || n.input_info(index)?.is_variable;
@@ -28,7 +29,8 @@ fn scale(n: &Node, index: usize) -> Result<f64> {
 
 /// The integers of the quantized input `index`.
 fn codes(n: &Node, index: usize) -> Result<Codes> {
-    let (element, zero_point) = (n.input_info(index)?.element()?, n.input_quantization(index)?.zero_point);
+    let element = n.input_info(index)?.element()?;
+    let zero_point = n.input_quantization(index)?.zero_point;
     ensure!(matches!(element, I8 | I16), "its state cannot be {element}");
     Ok(Codes { element, zero_point, range: fixed_point::limits(element) })
 }
@@ -47,7 +49,8 @@ fn svdf(b: &Builder, n: &Node) -> Result<Value> {
     };
     let rank = n.size_option(0, "rank", 0)?;
     ensure!(filters % rank == 0 && memory > 0, "its weights do not fit the rank {rank}");
-    let (units, is_real) = (filters / rank, operand_type(n, &[F32, I8])? == F32);
+    let units = filters / rank;
+    let is_real = operand_type(n, &[F32, I8])? == F32;
     let mut latest = project(b, operand(b, n, 0, &[batch, features])?, operand(b, n, 1, &[filters, features])?)?;
     if !is_real {
         let multiplier = Multiplier::new(scale(n, 0)? * scale(n, 1)? / scale(n, STATE)?)?;
@@ -90,9 +93,12 @@ fn lstm(b: &Builder, n: &Node) -> Result<Value> {
     }
     ensure!(n.has_input(INPUT_WEIGHTS), UnsupportedForm, "an LSTM without an input gate is not supported");
     ensure!(n.option(0, 0i8)? == 4, "its activation must be TANH");
-    let (shape, time_axis) = (b.shape(n.input(0)?), usize::from(!n.flag(3)?));
+    let shape = b.shape(n.input(0)?);
+    let time_axis = usize::from(!n.flag(3)?);
     ensure!(shape.len() == 3 && !shape.contains(&0), "its input must have three axes that are not empty");
-    let (steps, batch, cells) = (shape[time_axis], shape[1 - time_axis], b.extent(n.input(INPUT_WEIGHTS)?, 0)?);
+    let steps = shape[time_axis];
+    let batch = shape[1 - time_axis];
+    let cells = b.extent(n.input(INPUT_WEIGHTS)?, 0)?;
     let layer = Lstm { b, n, cells, is_real: operand_type(n, &[F32, I8])? == F32 };
 
     let stacked = |first: usize, shape: &[usize]| {
@@ -100,7 +106,8 @@ fn lstm(b: &Builder, n: &Node) -> Result<Value> {
     };
     let x = b.move_axis(operand(b, n, 0, &shape)?, time_axis, 0)?;
     let sums = b.add(project(b, x, stacked(INPUT_WEIGHTS, &[cells, shape[2]])?)?, stacked(BIASES, &[cells])?)?;
-    let (weights, always) = (stacked(RECURRENT_WEIGHTS, &[cells, cells])?, b.scalar(Bool, true)?);
+    let weights = stacked(RECURRENT_WEIGHTS, &[cells, cells])?;
+    let always = b.scalar(Bool, true)?;
     let from_inputs = layer.gate_inputs(sums, 0, INPUT_WEIGHTS)?;
     let initial = [b.reshape(n.input(HIDDEN)?, &[batch, cells])?, b.reshape(n.input(CELL)?, &[batch, cells])?];
     let results = b.repeat(steps, always, &initial, |time, state| -> Result<_> {
@@ -170,7 +177,9 @@ impl Lstm<'_> {
     }
 
     fn integer_step(&self, inputs: Value, cell: Value) -> Result<[Value; 2]> {
-        let (b, n, cell_scale) = (self.b, self.n, scale(self.n, CELL)?);
+        let b = self.b;
+        let n = self.n;
+        let cell_scale = scale(self.n, CELL)?;
         let power = cell_scale.log2().round();
         let fits = b.element(cell) == I16 && (cell_scale.log2() - power).abs() < 1e-3;
         ensure!(fits, "its cell state must be int16, with a scale that is a power of two");

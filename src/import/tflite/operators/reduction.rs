@@ -72,7 +72,8 @@ fn quantized_sum(b: &Builder, n: &Node, divisor: i64) -> Result<Value> {
 
 fn cumsum(b: &Builder, n: &Node) -> Result<Value> {
     let axis = arguments::axis_input(n, 1, b.rank(n.input(0)?))?;
-    let (is_exclusive, is_reversed) = (n.flag(0)?, n.flag(1)?);
+    let is_exclusive = n.flag(0)?;
+    let is_reversed = n.flag(1)?;
     let ordered = |x: Value| if is_reversed { b.reverse(x, axis) } else { Ok(x) };
     let sums = |x: Value| {
         let mut delay = vec![[0, 0]; b.rank(x)];

@@ -6,7 +6,8 @@ pub(super) const OPERATORS: &[Operator] = &[Operator::new("RESHAPE", 1, reshape)
 
 fn reshape(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let (ty, wanted) = (b.ty(x), wanted_shape(b, n)?);
+    let ty = b.ty(x);
+    let wanted = wanted_shape(b, n)?;
     let mut stated = wanted.iter().filter(|&&extent| extent != -1);
     let known = stated.try_fold(1usize, |count, &extent| count.checked_mul(extent.try_into().ok()?));
     let rest = match (known, wanted.iter().filter(|&&extent| extent == -1).count()) {

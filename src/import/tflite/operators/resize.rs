@@ -25,12 +25,14 @@ struct Axis {
 impl Axis {
     /// The height and the width. `slot` is that of the first of the two options.
     fn both(b: &Builder, n: &Node, slot: u16) -> Result<[Self; 2]> {
-        let (ty, size) = (b.ty(n.input(0)?), sizes(n, 1)?);
+        let ty = b.ty(n.input(0)?);
+        let size = sizes(n, 1)?;
         let fits = ty.rank() == 4 && size.len() == 2;
         let is_extent = |extent| (1..=MAX_EXTENT).contains(extent);
         ensure!(fits && ty.shape[1..3].iter().chain(&size).all(is_extent), "cannot resize {ty} to {size:?}");
         crate::import::common::reserve_table(b, 4 * (size[0] + size[1]), size_of::<i64>())?;
-        let (aligns_corners, has_half_pixels) = (n.flag(slot)?, n.flag(slot + 1)?);
+        let aligns_corners = n.flag(slot)?;
+        let has_half_pixels = n.flag(slot + 1)?;
         let axis =
             |index| Self { index, input: ty.shape[index], output: size[index - 1], aligns_corners, has_half_pixels };
         Ok([1, 2].map(axis))
@@ -72,7 +74,8 @@ fn nearest(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn bilinear(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, axes) = (n.input(0)?, Axis::both(b, n, 2)?);
+    let x = n.input(0)?;
+    let axes = Axis::both(b, n, 2)?;
     let alignment = match (axes[0].aligns_corners, axes[0].has_half_pixels) {
         (false, false) => Alignment::Start,
         (true, false) => Alignment::Corners,
@@ -120,7 +123,8 @@ fn blend_fixed(b: &Builder, x: Value, axes: [Axis; 2], wide: ElementType) -> Res
 fn blend_unsigned(b: &Builder, x: Value, axes: [Axis; 2]) -> Result<Value> {
     let mut sum = b.scalar(ElementType::F32, 0)?;
     for corner in [[false, false], [true, false], [false, true], [true, true]] {
-        let (mut term, mut weights) = (x, Vec::new());
+        let mut term = x;
+        let mut weights = Vec::new();
         for (axis, is_upper) in axes.into_iter().zip(corner) {
             let positions = axis.positions().map(|position| position - axis.offset());
             let round = if is_upper { f32::ceil } else { f32::floor };

@@ -20,7 +20,8 @@ pub(super) enum Sigmoid {
 
 impl Sigmoid {
     fn import(self, b: &Builder, n: &Node) -> Result<Value> {
-        let (x, element) = (n.input(0)?, operand_type(n, &[F32, I8, U8, I16])?);
+        let x = n.input(0)?;
+        let element = operand_type(n, &[F32, I8, U8, I16])?;
         if matches!(element, F32 | U8) {
             return real_function(b, n, |x| self.of_floats(b, x));
         }
@@ -29,7 +30,8 @@ impl Sigmoid {
             (I8, Self::Tanh) => (128.0, 0),
             _ => (32768.0, 0),
         };
-        let (from, to) = (n.input_quantization(0)?, n.output_quantization()?);
+        let from = n.input_quantization(0)?;
+        let to = n.output_quantization()?;
         let is_standard = (to.scale * steps - 1.0).abs() < 0.01 && to.zero_point == zero_point;
         ensure!(is_standard, "its output must have the scale 1/{steps} and the zero point {zero_point}");
         if element == I8 {
@@ -51,7 +53,8 @@ impl Sigmoid {
         let multiplier = Multiplier::new(f64::from(scale) * f64::from(1 << 27))?;
         let radius = (15 << 27) >> multiplier.exponent.max(0);
         let x = rescale(b, steps, &[multiplier])?;
-        let (falling, is_negative) = (b.sub(0, b.unary(ScalarOp::Abs, x)?)?, b.less(x, 0)?);
+        let falling = b.sub(0, b.unary(ScalarOp::Abs, x)?)?;
+        let is_negative = b.less(x, 0)?;
         let code = match self {
             Self::Logistic => {
                 let y = one_over_one_plus(b, exp(b, falling, 4)?)?;
@@ -68,18 +71,22 @@ impl Sigmoid {
 
     /// The results in steps of `2^-15`, for 16-bit multiples of `scale`. Both are held in `i32`.
     pub fn of_words(self, b: &Builder, steps: Value, scale: f32) -> Result<Value> {
-        let (mut multiplier, mut shift) = (f64::from(scale) * 3.0 * 4096.0, 0);
+        let mut multiplier = f64::from(scale) * 3.0 * 4096.0;
+        let mut shift = 0;
         ensure!(multiplier < 65536.0, "the scale {scale} is out of range");
         while multiplier <= 32767.0 / 2.0 && shift <= 30 {
-            (multiplier, shift) = (2.0 * multiplier, shift + 1);
+            multiplier = 2.0 * multiplier;
+            shift = shift + 1;
         }
         let x = shr(b, b.add(b.mul(steps, multiplier as i32)?, (1i64 << shift) / 2)?, shift)?;
         // `tanh(x)` is `2 * logistic(2 * x) - 1`, so it reads the same table at twice the pace.
         let (bits, limit) = if self == Self::Tanh { (8, 0xffff << 8) } else { (9, 0x7fff << 10) };
         let magnitude = b.unary(ScalarOp::Abs, x)?;
-        let (index, table) = (shr(b, magnitude, bits)?, b.constant(Tensor::vector(&LOGISTIC))?);
+        let index = shr(b, magnitude, bits)?;
+        let table = b.constant(Tensor::vector(&LOGISTIC))?;
         let entry = |index: Value| b.gather(table, &[b.cast(index, I64)?]);
-        let (low, high) = (entry(index)?, entry(b.add(index, 1)?)?);
+        let low = entry(index)?;
+        let high = entry(b.add(index, 1)?)?;
         let between = b.add(shl(b, low, bits)?, b.mul(b.and(magnitude, (1 << bits) - 1)?, b.sub(high, low)?)?)?;
         let y = b.select(b.less(index, 255)?, between, limit)?;
         let y = b.select(b.less(x, 0)?, b.sub((1 << (16 + bits)) - 1, y)?, y)?;

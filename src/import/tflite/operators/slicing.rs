@@ -23,8 +23,10 @@ fn known(n: &Node, number: Value) -> Result<Option<i64>> {
 
 /// A start that would leave the update outside is moved until it fits.
 fn dynamic_update_slice(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, update) = (n.input(0)?, n.input(1)?);
-    let (room, shape) = (b.shape(x), b.shape(update));
+    let x = n.input(0)?;
+    let update = n.input(1)?;
+    let room = b.shape(x);
+    let shape = b.shape(update);
     let fits = room.len() == shape.len() && room.iter().zip(&shape).all(|(room, extent)| extent <= room);
     ensure!(fits, "the update {} does not fit {}", b.ty(update), b.ty(x));
     if room == shape {
@@ -37,10 +39,12 @@ fn dynamic_update_slice(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn slice(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, sizes) = (n.input(0)?, n.ints(2)?);
+    let x = n.input(0)?;
+    let sizes = n.ints(2)?;
     ensure!(sizes.len() == b.rank(x), "{sizes:?} is not one size for each axis of {}", b.ty(x));
     sizes.into_iter().enumerate().try_fold(x, |x, (axis, size)| {
-        let (extent, start) = (b.shape(x)[axis] as i64, entry(b, n, 1, axis)?);
+        let extent = b.shape(x)[axis] as i64;
+        let start = entry(b, n, 1, axis)?;
         let first = if size == -1 { n.ints(1)?.get(axis).copied() } else { known(n, start)? };
         let least = first.unwrap_or(0);
         let size = if size == -1 { extent.saturating_sub(least) } else { size };
@@ -56,11 +60,17 @@ fn slice(b: &Builder, n: &Node) -> Result<Value> {
 
 /// Indexing as in NumPy. Each position of the three vectors is one subscript, and each mask has a bit for it.
 fn strided_slice(b: &Builder, n: &Node) -> Result<Value> {
-    let (mut x, strides) = (n.input(0)?, n.ints(3)?);
-    let (count, rank) = (strides.len(), b.rank(x));
+    let mut x = n.input(0)?;
+    let strides = n.ints(3)?;
+    let count = strides.len();
+    let rank = b.rank(x);
     ensure!(count < 32, "it has {count} subscripts, which is more than its masks have bits");
     let mask = |slot| Ok::<_, crate::graph::GraphError>(n.option(slot, 0i32)? as u32 & ((1 << count) - 1));
-    let (open_start, open_end, ellipsis, new_axis, shrink) = (mask(0)?, mask(1)?, mask(2)?, mask(3)?, mask(4)?);
+    let open_start = mask(0)?;
+    let open_end = mask(1)?;
+    let ellipsis = mask(2)?;
+    let new_axis = mask(3)?;
+    let shrink = mask(4)?;
     let named = count - (ellipsis | new_axis).count_ones() as usize;
     ensure!(named <= rank && ellipsis.count_ones() <= 1, "its subscripts do not fit {}", b.ty(x));
     let mut axis = 0;

@@ -10,12 +10,14 @@ use crate::tensor::ElementType::{F32, I8, I16, I32, I64, U8};
 pub(super) const OPERATORS: &[Operator] = &[Operator::new("SOFTMAX", 4, softmax)];
 
 fn softmax(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, beta) = (n.input(0)?, n.option(0, 0f32)?);
+    let x = n.input(0)?;
+    let beta = n.option(0, 0f32)?;
     let Some(axis) = b.rank(x).checked_sub(1) else { bail!("its input must not be a scalar") };
     if b.element(x).is_float() {
         return b.softmax(if beta == 1.0 { x } else { b.mul(x, beta)? }, axis);
     }
-    let (element, output) = (n.output_element()?, n.output_quantization()?);
+    let element = n.output_element()?;
+    let output = n.output_quantization()?;
     let factor = f64::from(beta) * f64::from(n.input_quantization(0)?.scale);
     ensure!(factor >= 0.0, "its beta must not be negative, but is {beta}");
     let codes = b.cast(x, I32)?;
@@ -97,14 +99,17 @@ fn interpolate(b: &Builder, x: Value, function: fn(f32) -> f32, [start, end]: [f
     let at = |position: f32| function(start + position * step) * 32768.0;
     // Each knot moves by half of the error in the middle of its segment.
     let knot = |index: i16| {
-        let (position, value) = (f32::from(index), at(index.into()).round());
+        let position = f32::from(index);
+        let value = at(index.into()).round();
         let error = ((at(position + 1.0) + value) / 2.0).round() - at(position + 0.5).round();
         (if index < 512 { value - (error / 2.0).round() } else { value }) as i16
     };
     let knots: Vec<i16> = (0..=512).map(knot).collect();
     let position = b.add(b.clamp(x, i16::MIN, i16::MAX)?, 1 << 15)?;
-    let (segment, seven) = (b.map(ScalarOp::Shr, &[position.into(), 7.into()])?, b.scalar(I32, 7)?);
-    let (base, next) = (b.cast(pick(b, &knots, segment)?, I32)?, b.cast(pick(b, &knots[1..], segment)?, I32)?);
+    let segment = b.map(ScalarOp::Shr, &[position.into(), 7.into()])?;
+    let seven = b.scalar(I32, 7)?;
+    let base = b.cast(pick(b, &knots, segment)?, I32)?;
+    let next = b.cast(pick(b, &knots[1..], segment)?, I32)?;
     let offset = b.map(ScalarOp::And, &[position.into(), 127.into()])?;
     b.add(base, shift_rounded(b, b.mul(b.sub(next, base)?, offset)?, seven)?)
 }

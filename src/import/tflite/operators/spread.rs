@@ -31,13 +31,15 @@ fn images(b: &Builder, x: Value) -> Result<[usize; 4]> {
 }
 
 fn transpose_conv(b: &Builder, n: &Node) -> Result<Value> {
-    let (x, filter) = (n.input(2)?, n.input(1)?);
+    let x = n.input(2)?;
+    let filter = n.input(1)?;
     let taps = images(b, x).and(images(b, filter))?;
     let [_, height @ 0..=0x7fff_ffff, width @ 0..=0x7fff_ffff, _] = n.ints(0)?[..] else {
         bail!("its first input must be the shape of a batch of images");
     };
     let strides = [n.size_option(2, "stride", 0)?, n.size_option(1, "stride", 0)?];
-    let (is_same, activation) = (n.option(0, 0i8)? == 0, Activation::of(n, 3)?);
+    let is_same = n.option(0, 0i8)? == 0;
+    let activation = Activation::of(n, 3)?;
     let spreads = [0, 1].map(|i| {
         let extent = [height, width][i] as usize;
         let padding = if is_same { same_padding(extent, taps[1 + i], strides[i]) } else { 0 };
@@ -67,8 +69,12 @@ fn mediapipe(b: &Builder, n: &Node) -> Result<Value> {
     operand_type(n, &[F32])?;
     let fields: Vec<i32> = n.operation.custom_options.chunks_exact(4).map(bytemuck::pod_read_unaligned).collect();
     let [padding @ (1 | 2), across @ (1..), down @ (1..), ..] = fields[..] else { bail!("its options are not valid") };
-    let (x, filter, strides) = (n.input(0)?, n.real_input(1)?, [down as usize, across as usize]);
-    let (input, taps, is_same) = (images(b, x)?, images(b, filter)?, padding == 1);
+    let x = n.input(0)?;
+    let filter = n.real_input(1)?;
+    let strides = [down as usize, across as usize];
+    let input = images(b, x)?;
+    let taps = images(b, filter)?;
+    let is_same = padding == 1;
     let spreads = [0, 1].map(|i| {
         // MediaPipe takes the padding from the input's extent, where TRANSPOSE_CONV takes it from the output's.
         let padding = if is_same { same_padding(input[1 + i], taps[1 + i], strides[i]) } else { 0 };

@@ -39,7 +39,9 @@ fn sqrt(b: &Builder, n: &Node) -> Result<Value> {
     if operand_type(n, &[F32, I8])? == F32 {
         return b.unary(ScalarOp::Sqrt, n.input(0)?);
     }
-    let (from, to, codes) = (n.input_quantization(0)?, n.output_quantization()?, Activation::None.codes(n)?);
+    let from = n.input_quantization(0)?;
+    let to = n.output_quantization()?;
+    let codes = Activation::None.codes(n)?;
     let roots = tabulate(b, n.input(0)?, from.zero_point, |steps| {
         let root = b.unary(ScalarOp::Sqrt, b.mul(b.cast(steps, F32)?, from.scale)?)?;
         // Unlike its other tables, the reference rounds this one toward zero.
@@ -54,7 +56,8 @@ fn rsqrt(b: &Builder, n: &Node) -> Result<Value> {
     if operand_type(n, &[F32, I8])? == F32 {
         return b.div(1, b.unary(ScalarOp::Sqrt, n.input(0)?)?);
     }
-    let (from, codes) = (n.input_quantization(0)?, Activation::None.codes(n)?);
+    let from = n.input_quantization(0)?;
+    let codes = Activation::None.codes(n)?;
     let scale = f64::from(from.scale).sqrt() * f64::from(n.output_quantization()?.scale);
     let multiplier = Multiplier::new(1.0 / (scale * f64::from(1 << BITS)))?;
     let roots = tabulate(b, n.input(0)?, from.zero_point, |steps| {

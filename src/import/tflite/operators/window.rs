@@ -16,7 +16,8 @@ pub(super) fn window(n: &Node, space: [usize; 2], taps: [usize; 2], dilations: [
     const VALID: i8 = 1;
     let strides = [n.size_option(2, "stride", 0)?, n.size_option(1, "stride", 0)?];
     let axis = |index: usize| {
-        let (extent, stride) = (space[index], strides[index]);
+        let extent = space[index];
+        let stride = strides[index];
         let axis = WindowAxis { size: taps[index], stride, dilation: dilations[index], padding: [0, 0] };
         let span = axis.span();
         ensure!(axis.size > 0 && span <= i32::MAX as usize, "a window of {taps:?} taps is out of range");

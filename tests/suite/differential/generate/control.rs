@@ -17,7 +17,8 @@ impl Generator<'_> {
     }
 
     pub fn control(&self, x: Item) -> Made {
-        let (b, x) = (self.b, if self.below(2) == 0 { x } else { self.summable(x)? });
+        let b = self.b;
+        let x = if self.below(2) == 0 { x } else { self.summable(x)? };
         let bound = self.positions(&[])?;
         let value = if self.below(2) == 0 {
             b.branch(b.less(bound, 4)?, || self.region(x).map(|y| vec![y]), || self.region(x).map(|y| vec![y]))?[0]

@@ -21,13 +21,12 @@ impl Generator<'_> {
 
     pub fn function(&self, x: Item) -> Made {
         use ScalarOp::*;
-        let (b, op) = (
-            self.b,
-            self.pick(&[
-                Neg, Abs, Not, Sqrt, Exp, Expm1, Log, Log1p, Tanh, Sigmoid, Sigmoid, Erf, Sin, Cos, Atan, Div, Pow,
-            ]),
-        );
-        let (real, positive) = (self.real(x)?, b.add(b.unary(Abs, self.real(x)?)?, 1.0)?);
+        let b = self.b;
+        let op = self.pick(&[
+            Neg, Abs, Not, Sqrt, Exp, Expm1, Log, Log1p, Tanh, Sigmoid, Sigmoid, Erf, Sin, Cos, Atan, Div, Pow,
+        ]);
+        let real = self.real(x)?;
+        let positive = b.add(b.unary(Abs, self.real(x)?)?, 1.0)?;
         let value = match op {
             Neg | Abs | Not => return Ok(Item { value: b.unary(op, x.value)?, ..x }),
             Sqrt | Log | Log1p => b.unary(op, positive)?,
@@ -43,8 +42,10 @@ impl Generator<'_> {
 
     pub fn jump(&self, x: Item) -> Made {
         use ScalarOp::*;
-        let (b, x) = (self.b, self.exact(x));
-        let (y, op) = (self.partner(x)?, self.pick(&[Floor, Ceil, Round, Equal, Less, LessEqual, Select, Select, Rem]));
+        let b = self.b;
+        let x = self.exact(x);
+        let y = self.partner(x)?;
+        let op = self.pick(&[Floor, Ceil, Round, Equal, Less, LessEqual, Select, Select, Rem]);
         let y = if y.is_exact { y } else { x };
         let value = match op {
             Floor | Ceil | Round => b.unary(op, x.value)?,
@@ -62,7 +63,8 @@ impl Generator<'_> {
 
     /// Only integers give up their bits: the sign of a zero and the payload of a NaN are not promised.
     pub fn bitcast(&self, x: Item) -> Made {
-        let (b, x) = (self.b, self.exact(x));
+        let b = self.b;
+        let x = self.exact(x);
         let x =
             if b.element(x.value).is_integer() { x.value } else { b.cast(x.value, self.pick(&[U8, I16, I32, U64]))? };
         let alike =
@@ -72,7 +74,8 @@ impl Generator<'_> {
 
     /// A requantization in fixed point, as TFLite does it.
     pub fn fixed(&self, x: Item) -> Made {
-        let (b, sums) = (self.b, self.b.cast(self.exact(x).value, I32)?);
+        let b = self.b;
+        let sums = self.b.cast(self.exact(x).value, I32)?;
         let factor = self.exact(self.partner(Item { value: sums, is_exact: true })?).value;
         let scaled = b.map(ScalarOp::MulFixed, &[sums.into(), b.mul(factor, 0x0765_4321)?.into()])?;
         let shifted = b.map(ScalarOp::Shr, &[scaled.into(), self.pick(&[0, 1, 7, 31]).into()])?;

@@ -7,8 +7,8 @@ use super::{Generator, Item, MAX_ELEMENTS, Made, SIZES, Unfit};
 
 impl Generator<'_> {
     pub fn reduce(&self, x: Item) -> Made {
-        let (b, op) =
-            (self.b, self.pick(&[ReduceOp::Sum, ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min, ReduceOp::Product]));
+        let b = self.b;
+        let op = self.pick(&[ReduceOp::Sum, ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min, ReduceOp::Product]);
         let axes: Vec<usize> = (0..b.rank(x.value)).filter(|_| self.below(2) == 0).collect();
         let count: usize = axes.iter().map(|&axis| b.shape(x.value)[axis]).product();
         let mut x = if matches!(op, ReduceOp::Max | ReduceOp::Min) && count > 0 { x } else { self.summable(x)? };
@@ -30,7 +30,8 @@ impl Generator<'_> {
 
     /// Weights for sums of `depth` terms.
     pub fn weights(&self, x: Item, shape: &[usize], depth: usize) -> Result<Value, Unfit> {
-        let (element, scale) = (self.b.element(x.value), 1.0 / (depth.max(1) as f64).sqrt());
+        let element = self.b.element(x.value);
+        let scale = 1.0 / (depth.max(1) as f64).sqrt();
         if self.below(3) > 0 {
             return Ok(self.constant(element, shape, scale)?.value);
         }
@@ -39,9 +40,11 @@ impl Generator<'_> {
     }
 
     pub fn matmul(&self, x: Item) -> Made {
-        let (b, x) = (self.b, self.summable(x)?);
+        let b = self.b;
+        let x = self.summable(x)?;
         let shape = b.shape(x.value);
-        let (depth, columns) = (*shape.last().ok_or(Unfit)?, self.pick(SIZES));
+        let depth = *shape.last().ok_or(Unfit)?;
+        let columns = self.pick(SIZES);
         let batch = if self.below(3) == 0 { &shape[..shape.len().saturating_sub(2)] } else { &[] };
         let right = match self.below(2) {
             0 => self.weights(x, &[batch, &[depth, columns]].concat(), depth)?,
@@ -61,7 +64,8 @@ impl Generator<'_> {
         }
         let is_pointwise = self.below(4) == 0;
         let axis = |&extent: &usize| {
-            let (size, dilation) = (self.pick(&[1, 2, 3, 3, 3, 5, 9]).min(extent + 2), self.pick(&[1, 1, 1, 2]));
+            let size = self.pick(&[1, 2, 3, 3, 3, 5, 9]).min(extent + 2);
+            let dilation = self.pick(&[1, 1, 1, 2]);
             let same = (size - 1) * dilation / 2;
             let padding = if self.below(2) == 0 { [same, same] } else { [self.below(3), self.below(3)] };
             if is_pointwise {
@@ -76,7 +80,8 @@ impl Generator<'_> {
     }
 
     pub fn conv(&self, x: Item) -> Made {
-        let (b, x) = (self.b, self.summable(x)?);
+        let b = self.b;
+        let x = self.summable(x)?;
         let (input, window) = self.windowed(x.value)?;
         let channels = b.shape(input)[1];
         let (groups, each) = match self.below(4) {
@@ -106,7 +111,8 @@ impl Generator<'_> {
     }
 
     pub fn rows(&self, x: Item) -> Made {
-        let (b, real) = (self.b, self.real(x)?);
+        let b = self.b;
+        let real = self.real(x)?;
         let axis = if self.below(2) == 0 { b.rank(real).saturating_sub(1) } else { self.below(b.rank(real)) };
         let value = match self.below(3) {
             0 => b.normalize(Normalization::Standard, real, axis, 0.1)?,
@@ -118,10 +124,14 @@ impl Generator<'_> {
 
     /// Adds overlapping windows back together, as a transposed convolution does.
     pub fn unview(&self, x: Item) -> Made {
-        let (b, x) = (self.b, self.summable(x)?);
+        let b = self.b;
+        let x = self.summable(x)?;
         let mut view = View::identity(&b.shape(x.value));
-        let (mut shape, taps) = (view.shape.clone(), view.coordinates.pop().ok_or(Unfit)?);
-        let (size, axis, stride) = (shape.pop().ok_or(Unfit)?, self.below(shape.len()), 1 + self.below(3));
+        let mut shape = view.shape.clone();
+        let taps = view.coordinates.pop().ok_or(Unfit)?;
+        let size = shape.pop().ok_or(Unfit)?;
+        let axis = self.below(shape.len());
+        let stride = 1 + self.below(3);
         let coordinate = view.coordinates.get_mut(axis).ok_or(Unfit)?;
         coordinate.steps =
             coordinate.steps.iter().zip(taps.steps).map(|(own, tap)| own * stride as i64 + tap).collect();

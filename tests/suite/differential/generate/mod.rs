@@ -102,7 +102,9 @@ pub fn generate(seed: u64) -> Case {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut module = Module::new();
     let mut f = module.function("main");
-    let (mut inputs, mut items, is_wild) = (Vec::new(), Vec::new(), rng.u8(..4) == 0);
+    let mut inputs = Vec::new();
+    let mut items = Vec::new();
+    let is_wild = rng.u8(..4) == 0;
     for i in 0..rng.usize(1..4) {
         let mut shape: Vec<usize> =
             (0..[0, 1, 2, 2, 3, 3, 4, 4, 4, 5][rng.usize(..10)]).map(|_| SIZES[rng.usize(..SIZES.len())]).collect();
@@ -184,7 +186,8 @@ impl Generator<'_> {
 
     /// The elements of `source`, repeated or cut to fill this type. Where that cannot be done, a constant.
     fn cut(&self, source: Item, ty: &TensorType) -> Made {
-        let (b, count) = (self.b, self.b.ty(source.value).len());
+        let b = self.b;
+        let count = self.b.ty(source.value).len();
         if b.ty(source.value) == *ty {
             return Ok(source);
         }
@@ -245,7 +248,8 @@ impl Generator<'_> {
 
     /// Indices of this shape, of which some are out of range.
     fn positions(&self, shape: &[usize]) -> Result<Value, Unfit> {
-        let (b, source) = (self.b, self.exact(self.any()));
+        let b = self.b;
+        let source = self.exact(self.any());
         let shift = b.reduce(ReduceOp::Max, source.value, &(0..b.rank(source.value)).collect::<Vec<_>>())?;
         let listed = self.constant(I64, shape, 1.0)?.value;
         Ok(if self.below(3) == 0 { listed } else { b.add(listed, b.clamp(b.cast(shift, I64)?, -1, 2)?)? })

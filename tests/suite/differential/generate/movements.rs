@@ -7,7 +7,8 @@ use super::{Generator, Item, Made};
 
 impl Generator<'_> {
     pub fn movement(&self, x: Item) -> Made {
-        let (b, mut shape) = (self.b, self.b.shape(x.value));
+        let b = self.b;
+        let mut shape = self.b.shape(x.value);
         let axis = self.below(shape.len());
         let value = match self.below(6) {
             0 | 1 => {
@@ -27,7 +28,8 @@ impl Generator<'_> {
                 b.reshape(x.value, &[leading, vec![rest]].concat())?
             }
             4 => {
-                let (extent, step) = (b.extent(x.value, axis)?, self.pick(&[1usize, 1, 2, 3]));
+                let extent = b.extent(x.value, axis)?;
+                let step = self.pick(&[1usize, 1, 2, 3]);
                 let start = self.below(extent);
                 let value = b.strided_slice(
                     x.value,
@@ -55,7 +57,8 @@ impl Generator<'_> {
     }
 
     pub fn concat(&self, x: Item) -> Made {
-        let (b, axis) = (self.b, self.below(self.b.rank(x.value)));
+        let b = self.b;
+        let axis = self.below(self.b.rank(x.value));
         let mut parts = vec![x];
         for _ in 0..1 + self.below(2) {
             let part = if self.below(2) == 0 { self.arithmetic(x)? } else { self.partner(x)? };
@@ -71,7 +74,8 @@ impl Generator<'_> {
     }
 
     pub fn index(&self, x: Item) -> Made {
-        let (b, shape) = (self.b, self.b.shape(x.value));
+        let b = self.b;
+        let shape = self.b.shape(x.value);
         let axis = self.below(shape.len());
         let value = match self.below(4) {
             0 => b.take(x.value, axis, self.positions(self.pick(&[&[][..], &[5], &[2, 3]]))?)?,
@@ -99,7 +103,8 @@ impl Generator<'_> {
 
     /// Each element's own coordinate joins it.
     pub fn iota(&self, x: Item) -> Made {
-        let (b, shape) = (self.b, self.b.shape(x.value));
+        let b = self.b;
+        let shape = self.b.shape(x.value);
         let coordinates = b.cast(b.iota(&shape, self.below(shape.len()))?, b.element(x.value))?;
         Ok(Item { value: b.min(x.value, coordinates)?, ..x })
     }

@@ -9,7 +9,8 @@ use super::{Generator, Item, Made, SIZES, Unfit};
 impl Generator<'_> {
     /// Softmax and the normalizations, as exporters spell them out.
     pub fn spelled(&self, x: Item) -> Made {
-        let (b, x) = (self.b, self.real(x)?);
+        let b = self.b;
+        let x = self.real(x)?;
         let axes = [self.below(b.rank(x))];
         let value = if self.below(3) == 0 {
             let weights = b.unary(ScalarOp::Exp, b.sub(x, b.reduce_keeping(ReduceOp::Max, x, &axes)?)?)?;
@@ -23,9 +24,11 @@ impl Generator<'_> {
     }
 
     pub fn attention(&self, x: Item) -> Made {
-        let (b, x) = (self.b, Item { value: self.real(x)?, is_exact: false });
+        let b = self.b;
+        let x = Item { value: self.real(x)?, is_exact: false };
         let [ref batch @ .., queries, depth] = b.shape(x.value)[..] else { return Err(Unfit) };
-        let (keys, features) = (self.pick(SIZES), self.pick(SIZES));
+        let keys = self.pick(SIZES);
+        let features = self.pick(SIZES);
         if batch.iter().product::<usize>() * queries * keys * (depth + features) > 1 << 19 {
             return Err(Unfit);
         }
@@ -52,7 +55,8 @@ impl Generator<'_> {
 
     /// A convolution that is large enough for Winograd's method.
     pub fn wide_conv(&self, x: Item) -> Made {
-        let (b, element) = (self.b, self.pick(&[F32, F32, U8, I8]));
+        let b = self.b;
+        let element = self.pick(&[F32, F32, U8, I8]);
         // For bytes it pays only at larger sizes.
         let (least, channels, filters) =
             if element == F32 { (3, [16, 31, 36], [17, 32]) } else { (11, [31, 36, 48], [47, 64]) };
@@ -74,7 +78,8 @@ impl Generator<'_> {
 
     /// A layer on bytes: in integers, which is exact, or on what they stand for.
     pub fn quantized(&self, x: Item) -> Made {
-        let (b, is_exact) = (self.b, self.below(2) == 0);
+        let b = self.b;
+        let is_exact = self.below(2) == 0;
         let real = b.cast(self.exact(x).value, F32)?;
         let scale = b.scalar(F32, self.pick(&[1.0 / 64.0, 0.03]))?;
         let zero = b.scalar(self.pick(&[U8, I8]), self.pick(&[0, 3, 127]))?;

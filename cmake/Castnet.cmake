@@ -4,7 +4,7 @@
 # <name>, so that must be a C identifier.
 #
 #   TARGET   The triple. The default is CASTNET_TARGET, or else the system that CMake is building for.
-#   CPU      As `--cpu`. The default is CASTNET_CPU, or else the architecture's baseline.
+#   CPU      As `--cpu`. The default is CASTNET_CPU, or else every level that the code can choose between as it runs.
 #   OPTIONS  More flags for `castnet compile`, which runs in the current source folder.
 #   DEPENDS  More files whose change compiles the model again. The model, the files beside it whose names begin with its
 #            own (such as model.onnx.data) and castnet itself always do.

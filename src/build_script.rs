@@ -64,25 +64,21 @@ pub fn import(path: impl AsRef<Path>, options: &ImportOptions) -> Result<Module,
 
 /// The target that Cargo is building for, with a processor as [`Target::new`] takes it.
 ///
-/// Without `cpu` it is the architecture's baseline, which on x86-64 is `x86-64-v2`, or a later processor if
-/// `-C target-cpu` or `-C target-feature` promises all of that one's extensions.
+/// Without `cpu` it has the [levels](Target::levels) that the triple gets by default. If `-C target-cpu` or
+/// `-C target-feature` promises all the extensions of a later level, the code begins at that one.
 pub fn target(cpu: Option<&str>) -> Result<Target, BuildError> {
-    let triple = variable("TARGET")?;
+    let target = Target::new(Some(&variable("TARGET")?), cpu)?;
     let features = std::env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
-    let cpu = match cpu {
-        Some(cpu) => Some(cpu),
-        None => promised_processor(&triple, &features)?,
-    };
-    Ok(Target::new(Some(&triple), cpu)?)
+    if cpu.is_some() { Ok(target) } else { as_promised(target, &features) }
 }
 
-/// The best processor whose extensions are all among rustc's `features`, if it is better than the baseline.
-fn promised_processor(triple: &str, features: &str) -> Result<Option<&'static str>, BuildError> {
+/// `target` from the best level on whose extensions are all among rustc's `features`.
+fn as_promised(target: Target, features: &str) -> Result<Target, BuildError> {
     let has = |wanted: &&str| features.split(',').any(|feature| feature == *wanted);
-    let mut machines = Target::new(Some(triple), None)?.machine().isa.machines();
-    let best = machines.rfind(|machine| machine.rustc_features.iter().copied().flatten().all(has));
-    let best = best.ok_or_else(|| BuildError::SoftFloat(triple.to_owned()))?;
-    Ok((best != best.isa.baseline()).then_some(best.level.name))
+    match target.isa().machines().rfind(|machine| machine.rustc_features.iter().copied().flatten().all(has)) {
+        Some(floor) => Ok(target.at_least(floor)),
+        None => Err(BuildError::SoftFloat(target.to_string())),
+    }
 }
 
 /// Has Cargo link the model with symbols that begin with `name`, and writes its [`bindings`] to `OUT_DIR/NAME.rs`.
@@ -121,10 +117,11 @@ fn write_files(compiled: &Compiled, name: &str, folder: &Path) -> Result<(), Bui
 /// | `Error` | The [`Status`](crate::Status) of a run that stopped |
 /// | `IN_X_NAME`, `_SHAPE`, `_LENGTH`, `_SCALE`, `_ZERO_POINT` | For the input `x`. Outputs have `OUT` |
 /// | `STACK_SIZE` | Bytes |
+/// | `level()`, `limit_level(name)` | The name of the level that runs use, if this processor has one, and a way to keep them from any above `name` |
 ///
-/// Several functions share `Error`, and each has the rest in a module such as `function_encode`.
+/// Several functions share `Error` and the level, and each has the rest in a module such as `function_encode`.
 pub fn bindings(compiled: &Compiled, name: &str) -> Result<String, EmitError> {
-    emit::rust(compiled.image(), name)
+    emit::rust(compiled.image(), compiled.target(), name)
 }
 
 fn variable(name: &'static str) -> Result<String, BuildError> {
@@ -134,6 +131,7 @@ fn variable(name: &'static str) -> Result<String, BuildError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::stub::Level;
 
     #[test]
     fn neither_the_model_nor_a_handwritten_module_is_replaced() {
@@ -159,11 +157,16 @@ mod tests {
 
     #[test]
     fn a_processor_is_chosen_only_if_all_its_extensions_are_promised() {
-        let x86 = |features: &str| promised_processor("x86_64-unknown-linux-gnu", features).unwrap();
-        assert_eq!(x86("fxsr,sse,sse2"), None);
-        assert_eq!(x86("avx,avx2,avx512f,sse2"), None);
-        assert_eq!(x86("avx2,avx512f,bmi1,bmi2,f16c,fma,lzcnt,popcnt,sse2"), Some("x86-64-v3"));
-        assert_eq!(promised_processor("aarch64-apple-darwin", "dotprod,neon").unwrap(), Some("armv8-a+dotprod"));
-        assert!(promised_processor("aarch64-unknown-none-softfloat", "").is_err());
+        let promised = |triple, features| as_promised(Target::new(Some(triple), None).unwrap(), features);
+        let levels = |triple, features| promised(triple, features).unwrap().levels();
+        const LINUX: &str = "x86_64-unknown-linux-gnu";
+        const V3: &str = "avx2,avx512f,bmi1,bmi2,f16c,fma,lzcnt,popcnt,sse2";
+        assert_eq!(levels(LINUX, "fxsr,sse,sse2"), Level::ALL[..5]);
+        assert_eq!(levels(LINUX, "avx,avx2,avx512f,sse2"), Level::ALL[..5]);
+        assert_eq!(levels(LINUX, V3), Level::ALL[1..5]);
+        assert_eq!(levels("x86_64-unknown-none", V3), [Level::X86_64_V3]);
+        assert_eq!(levels("aarch64-apple-darwin", "neon"), [Level::ARMV8_A_DOTPROD]);
+        assert_eq!(levels("aarch64-pc-windows-msvc", "dotprod,neon"), [Level::ARMV8_A_DOTPROD]);
+        assert!(promised("aarch64-unknown-none-softfloat", "").is_err());
     }
 }

@@ -1,69 +1,30 @@
 //! The pipeline, from a module to an image.
 
 mod archive;
+mod dump;
+mod error;
+mod levels;
+mod options;
 pub(crate) mod ram;
 #[cfg(doctest)]
 mod trust;
 
-use std::fmt;
 use std::io::Write;
 use std::ops::Range;
-use std::str::FromStr;
 
-use castnet_runtime_stub::{Image, ImageParts};
+use castnet_runtime_stub::{Function, Image, Level};
+use dump::Dumps;
+pub use dump::{Dump, UnknownStage};
+pub use error::CompileError;
+use error::in_stage;
+use levels::Linked;
+pub use options::CompileOptions;
 
-use crate::codegen::{CodegenError, Generator, Tracing};
 use crate::emit::{self, EmitError, Weights};
-use crate::graph::{Function, Graph, GraphError, Module};
-use crate::optimize::{PASSES, SIZE_PASSES};
-use crate::program::{Library, LowerOptions, Schedule, block, legalize, lower};
-use crate::target::{Goal, Target, TargetError};
-
-/// How to compile.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct CompileOptions {
-    /// The machine to compile for.
-    pub target: Target,
-    /// Whether to run the graph passes. On by default.
-    pub optimize: bool,
-    /// Whether 3 by 3 convolutions may use Winograd's method. It is up to three times as fast, but makes their float
-    /// weights up to four times as large. On by default, unless the target's goal is [size](crate::Goal::Size).
-    pub winograd: bool,
-    /// Whether each function gets a second entry point, which reports its kernels to a tracer.
-    pub instrument: bool,
-    /// The stages whose text is kept for [`Compiled::dumps`].
-    pub dumps: Vec<Dump>,
-}
-
-impl CompileOptions {
-    /// The defaults for a target.
-    pub fn new(target: Target) -> Self {
-        Self { winograd: target.goal() == Goal::Speed, target, optimize: true, instrument: false, dumps: Vec::new() }
-    }
-
-    fn lowering(&self) -> LowerOptions {
-        LowerOptions { machine: self.target.machine(), goal: self.target.goal(), winograd: self.winograd }
-    }
-}
-
-/// Why a module could not be compiled.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("cannot compile: in the stage `{stage}`: {message}")]
-pub struct CompileError {
-    stage: &'static str,
-    message: String,
-}
-
-impl From<CodegenError> for CompileError {
-    fn from(error: CodegenError) -> Self {
-        Self { stage: "asm", message: error.to_string() }
-    }
-}
-
-fn in_stage(stage: &'static str) -> impl Fn(GraphError) -> CompileError {
-    move |error| CompileError { stage, message: error.to_string() }
-}
+use crate::graph::Module;
+use crate::optimize::PASSES;
+use crate::program::Schedule;
+use crate::target::{Target, TargetError};
 
 /// Compiles every function of `module` into one image.
 ///
@@ -84,69 +45,14 @@ fn in_stage(stage: &'static str) -> impl Fn(GraphError) -> CompileError {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn compile(module: &Module, options: &CompileOptions) -> Result<Compiled, CompileError> {
-    let target = &options.target;
-    let mut dumps = Dumps(options.dumps.iter().map(|&dump| (dump, String::new())).collect());
-    let mut library = Library::new(module);
-    let mut programs = Vec::new();
-    for function in module.functions() {
-        let graph = transform(module, function, options, &mut dumps)?;
-        let program = lower(module, function, &graph, options.lowering(), &mut library).map_err(in_stage("program"))?;
-        dumps.record("program", || format!("function {:?}: {program}", function.name()));
-        programs.push(program);
-    }
-
-    dumps.record("kernels", || library.kernels.iter().map(|kernel| format!("{kernel}\n")).collect());
-
-    let stamp = library.weights.stamp();
-    let mut generator = Generator::new(target, &library, options.dumps.contains(&Dump("clif")).then(String::new))?;
-    let mut functions = Vec::new();
-    let schedules = programs.iter().map(|program| program.schedule()).collect();
-    for (number, (function, program)) in module.functions().iter().zip(programs).enumerate() {
-        let entry = generator.entry(&format!("entry_{number}"), &program, stamp, Tracing::Off)?;
-        let traced =
-            options.instrument.then(|| generator.entry(&format!("traced_{number}"), &program, stamp, Tracing::On));
-        let traced = traced.transpose()?;
-        let bundle =
-            program.bundle(module, function, &library, entry.stack_size.max(traced.unwrap_or(entry).stack_size));
-        let mut compiled = castnet_runtime_stub::Function::new(function.name(), entry.offset as u64, bundle);
-        compiled.traced_entry = traced.map(|traced| traced.offset as u64);
-        compiled.kernels = program.launches;
-        functions.push(compiled);
-    }
-    let Generator { code, clif, .. } = generator;
-    dumps.record("clif", || clif.unwrap_or_default());
-    dumps.record("asm", || code.disassembly(target.machine().isa));
-
-    let mut parts = ImageParts::new(target.to_string(), target.processor());
-    parts.functions = functions;
-    parts.code = code.bytes;
-    parts.weights = library.weights.bytes;
+    let mut dumps = Dumps::new(&options.dumps);
+    let (lowered, mut weights) = levels::lower_all(module, options, &mut dumps)?;
+    let stamp = weights.stamp();
+    let generated = levels::generate_all(module, options, lowered, stamp, &mut dumps)?;
+    let Linked { parts, labels, schedules } = levels::link(&options.target, generated, weights.bytes);
     // SAFETY: the code, the weights and the functions were all made from the same verified programs.
     let image = unsafe { Image::from_parts(parts) };
-    Ok(Compiled { image, labels: code.labels, target: target.clone(), schedules, dumps: dumps.0 })
-}
-
-/// The legal graph of a function, after the passes. Each stage's result is verified.
-fn transform(
-    module: &Module,
-    function: &Function,
-    options: &CompileOptions,
-    dumps: &mut Dumps,
-) -> Result<Graph, CompileError> {
-    let mut finish = |stage: &'static str, graph: Result<Graph, GraphError>| {
-        let graph = graph.and_then(|graph| graph.verify().map(|()| graph)).map_err(in_stage(stage))?;
-        dumps.record(stage, || format!("function {:?} {graph}\n", function.name()));
-        Ok::<_, CompileError>(graph)
-    };
-    let mut graph = finish("import", Ok(function.graph.clone()))?;
-    let for_size = SIZE_PASSES.iter().filter(|_| options.target.goal() == Goal::Size);
-    for pass in PASSES.iter().chain(for_size).filter(|_| options.optimize) {
-        graph = finish(pass.name, pass.run(module, &graph))?;
-    }
-    if options.optimize && options.target.goal() == Goal::Speed {
-        graph = finish("block", block(&graph, options.target.machine()))?;
-    }
-    finish("legalize", legalize(&graph, options.target.goal()))
+    Ok(Compiled { image, labels, target: options.target.clone(), schedules, dumps: dumps.into_texts() })
 }
 
 /// Runs the graph passes alone, for a module that will be interpreted. [`compile`] runs them by itself.
@@ -167,7 +73,8 @@ pub struct Compiled {
     image: Image,
     labels: Vec<(String, Range<usize>)>,
     target: Target,
-    schedules: Vec<Schedule>,
+    /// For each level, that of each function.
+    schedules: Vec<Vec<Schedule>>,
     dumps: Vec<(Dump, String)>,
 }
 
@@ -179,12 +86,17 @@ impl Compiled {
         Ok(Self { image, labels: Vec::new(), target, schedules: Vec::new(), dumps: Vec::new() })
     }
 
-    /// The schedule of each function.
-    pub(crate) fn schedules(&self) -> &[Schedule] {
-        &self.schedules
+    /// Each function at one of the image's levels, with its schedule.
+    pub(crate) fn scheduled(&self, level: Level) -> impl Iterator<Item = (&Function, &Schedule)> {
+        let levels = self.image.levels().zip(&self.schedules).filter(move |((needs, _), _)| needs.level() == level);
+        levels.flat_map(|((_, functions), schedules)| functions.iter().zip(schedules))
     }
 
-    /// The image, which [`ImageParts::write_to`] writes as a block stream.
+    pub(crate) fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// The image, which [`ImageParts::write_to`](castnet_runtime_stub::ImageParts::write_to) writes as a block stream.
     pub fn image(&self) -> &Image {
         &self.image
     }
@@ -201,62 +113,11 @@ impl Compiled {
 
     /// The C header for that object.
     pub fn header(&self, name: &str, weights: Weights) -> Result<String, EmitError> {
-        emit::header(&self.image, name, weights)
+        emit::header(&self.image, &self.target, name, weights)
     }
 
     /// The text of each stage that [`CompileOptions::dumps`] asked for.
     pub fn dumps(&self) -> &[(Dump, String)] {
         &self.dumps
-    }
-}
-
-/// A stage of compilation whose result can be shown as text. It is parsed from its name.
-///
-/// The names of the passes, and all the text, may change from one release to the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Dump(&'static str);
-
-impl Dump {
-    /// Every stage, in order: the graph as it came, after each pass and as it is lowered, then the program, its
-    /// kernels, Cranelift's IR and the machine code.
-    pub fn all() -> Vec<Self> {
-        let passes = PASSES.iter().chain(SIZE_PASSES).map(|pass| pass.name);
-        ["import"]
-            .into_iter()
-            .chain(passes)
-            .chain(["block", "legalize", "program", "kernels", "clif", "asm"])
-            .map(Self)
-            .collect()
-    }
-}
-
-/// A name that no [`Dump`] has.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("the stages are {}", Dump::all().iter().map(|dump| dump.0).collect::<Vec<_>>().join(", "))]
-#[non_exhaustive]
-pub struct UnknownStage;
-
-impl FromStr for Dump {
-    type Err = UnknownStage;
-
-    fn from_str(name: &str) -> Result<Self, UnknownStage> {
-        Self::all().into_iter().find(|dump| dump.0 == name).ok_or(UnknownStage)
-    }
-}
-
-impl fmt::Display for Dump {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
-    }
-}
-
-/// The stages that were asked for, with their text so far.
-struct Dumps(Vec<(Dump, String)>);
-
-impl Dumps {
-    fn record(&mut self, stage: &str, text: impl FnOnce() -> String) {
-        if let Some((_, kept)) = self.0.iter_mut().find(|(dump, _)| dump.0 == stage) {
-            kept.push_str(&text());
-        }
     }
 }

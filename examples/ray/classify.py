@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--input", default="image", help="the name of the model's input (default: %(default)s)")
     parser.add_argument("--target", help="the workers' triple (default: this machine's)")
-    parser.add_argument("--cpu", help="the oldest processor among the workers, such as x86-64-v3 (default: this one)")
+    parser.add_argument("--cpu", help="one level for all workers, such as x86-64-v3 (default: the best for each)")
     args = parser.parse_args()
 
     samples = np.load(args.samples)

@@ -28,7 +28,7 @@ pub fn stream(bytes: &[u8]) {
         let (Ok(description), Ok(image)) = (Description::from_stream(bytes), ImageParts::from_stream(bytes)) else {
             continue;
         };
-        for function in &description.functions {
+        for function in description.levels().flat_map(|(_, functions)| functions) {
             assert_eq!(function.bundle.inputs().len() + function.bundle.outputs().len(), function.bundle.io().len());
         }
         let mut again = Vec::new();

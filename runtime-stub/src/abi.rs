@@ -59,11 +59,20 @@ pub enum Status {
     LossNotFinite = 3,
     /// The weights are not those that were packed for this code, or their end is missing. Nothing has been written.
     WrongWeights = 4,
+    /// An object has no code that this processor can run, or none within the limit on its level. Nothing has been
+    /// written. A stream is refused as it is loaded instead.
+    UnsupportedProcessor = 5,
 }
 
 impl Status {
     /// Every status.
-    pub const ALL: &[Self] = &[Self::IndexOutOfRange, Self::InvalidValue, Self::LossNotFinite, Self::WrongWeights];
+    pub const ALL: &[Self] = &[
+        Self::IndexOutOfRange,
+        Self::InvalidValue,
+        Self::LossNotFinite,
+        Self::WrongWeights,
+        Self::UnsupportedProcessor,
+    ];
 }
 
 impl core::fmt::Display for Status {
@@ -73,6 +82,7 @@ impl core::fmt::Display for Status {
             Self::InvalidValue => "a value is not allowed",
             Self::LossNotFinite => "the loss is not finite",
             Self::WrongWeights => "the weights were packed for other code",
+            Self::UnsupportedProcessor => "the code needs extensions that this processor lacks",
         })
     }
 }

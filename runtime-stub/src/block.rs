@@ -28,6 +28,10 @@ pub(crate) mod kind {
     pub const WEIGHTS: u16 = 4;
     pub const TRACE_NAMES: u16 = 5;
     pub const FIXED_INPUTS: u16 = 6;
+    /// It begins the blocks of a higher level. They have kinds of their own, which an earlier reader skips.
+    pub const LEVEL: u16 = 7;
+    pub const LEVEL_FUNCTION: u16 = 8;
+    pub const LEVEL_TRACE_NAMES: u16 = 9;
     pub const END: u16 = 0xffff;
 }
 
@@ -86,11 +90,21 @@ impl<'a> Reader<'a> {
         Ok(Block { kind: header.kind, optional, payload, offset, checksum: header.checksum })
     }
 
-    /// The payloads of one kind, from a stream that has been checked already.
+    /// The payloads of one kind up to the next level, from a stream that has been checked already.
     pub fn payloads(mut self, kind: u16) -> impl Iterator<Item = &'a [u8]> + Clone {
-        core::iter::from_fn(move || self.read().ok().filter(|block| block.kind != kind::END))
+        core::iter::from_fn(move || self.read().ok().filter(|block| !matches!(block.kind, kind::LEVEL | kind::END)))
             .filter(move |block| block.kind == kind)
             .map(|block| block.payload)
+    }
+
+    /// Moves past the next block that begins a level, and gives its payload.
+    pub fn next_level(&mut self) -> Option<&'a [u8]> {
+        loop {
+            let block = self.read().ok().filter(|block| block.kind != kind::END)?;
+            if block.kind == kind::LEVEL {
+                return Some(block.payload);
+            }
+        }
     }
 
     fn take(&mut self, length: usize) -> Result<&'a [u8], StreamError> {
@@ -129,7 +143,7 @@ pub(crate) fn write_stream(blocks: &[(u16, impl AsRef<[u8]>)], mut writer: impl 
     for (index, (kind, payload)) in (0..).zip(blocks) {
         let kind = *kind;
         let payload = payload.as_ref();
-        let flags = if matches!(kind, kind::TRACE_NAMES | kind::FIXED_INPUTS) { OPTIONAL } else { 0 };
+        let flags = if matches!(kind, kind::TRACE_NAMES..=kind::LEVEL_TRACE_NAMES) { OPTIONAL } else { 0 };
         let header = BlockHeader { kind, flags, index, length: payload.len() as u64, checksum: crc32(payload) };
         let mut header = seal(&record::encode(header));
         header.resize(BLOCK_HEADER_SIZE + padding(offset + BLOCK_HEADER_SIZE), 0);

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::{Bound, Category, ElementType, Processor, Quantization};
+use crate::{Bound, Category, ElementType, Features, Processor, Quantization};
 
 /// Position-independent code with its weights. The object, the stream and the JIT all hold the same image.
 ///
@@ -42,10 +42,12 @@ impl Deref for Image {
 pub struct ImageParts {
     /// The target triple, for messages.
     pub triple: String,
-    /// What the code needs.
+    /// The least that the code needs.
     pub processor: Processor,
-    /// The functions, which share the code and the weights.
+    /// The functions for that processor, which share the code and the weights.
     pub functions: Vec<Function>,
+    /// The same functions for better processors, the best last.
+    pub higher_levels: Vec<HigherLevel>,
     /// Machine code that needs no relocation.
     pub code: Vec<u8>,
     /// The constants, packed for the kernels.
@@ -55,8 +57,48 @@ pub struct ImageParts {
 impl ImageParts {
     /// The parts of an image for `processor`, with no functions, code or weights yet.
     pub fn new(triple: impl Into<String>, processor: Processor) -> Self {
-        Self { triple: triple.into(), processor, functions: Vec::new(), code: Vec::new(), weights: Vec::new() }
+        Self {
+            triple: triple.into(),
+            processor,
+            functions: Vec::new(),
+            higher_levels: Vec::new(),
+            code: Vec::new(),
+            weights: Vec::new(),
+        }
     }
+
+    /// What each level needs, and its functions, from the lowest to the best.
+    pub fn levels(&self) -> impl DoubleEndedIterator<Item = (Processor, &[Function])> + Clone {
+        levels(self.processor, &self.functions, &self.higher_levels)
+    }
+}
+
+/// An image's functions for a processor that has more than the image needs. They have their own entries, kernels and
+/// plans. Their names, tensors of `io` and sizes are those of the lowest level, and the sizes are enough for every level.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct HigherLevel {
+    /// The extensions that they need.
+    pub features: Features,
+    /// In the order of the lowest level's.
+    pub functions: Vec<Function>,
+}
+
+impl HigherLevel {
+    /// The level of these functions.
+    pub fn new(features: Features, functions: Vec<Function>) -> Self {
+        Self { features, functions }
+    }
+}
+
+pub(crate) fn levels<'a>(
+    lowest: Processor,
+    functions: &'a [Function],
+    higher: &'a [HigherLevel],
+) -> impl DoubleEndedIterator<Item = (Processor, &'a [Function])> + Clone {
+    let higher =
+        higher.iter().map(move |level| (Processor { features: level.features, ..lowest }, &level.functions[..]));
+    [(lowest, functions)].into_iter().chain(higher)
 }
 
 /// One entry point of an image.

@@ -47,6 +47,15 @@ pub enum StreamError {
     },
     /// The code uses these extensions, which this processor lacks or has switched off.
     MissingFeatures(Features),
+    /// Even the lowest level of the code uses these extensions, which the limit on its level rules out.
+    AboveLimit(Features),
+    /// The limit on the level is for another instruction set than the code.
+    ForeignLevel {
+        /// The limit's.
+        level: Architecture,
+        /// The code's.
+        code: Architecture,
+    },
     /// The stream, or the memory for its code, is not aligned to [`ALIGNMENT`].
     Misaligned,
     /// The memory for the code is too small.
@@ -90,6 +99,8 @@ impl fmt::Display for StreamError {
                 f,
                 "the code needs features that this processor lacks ({missing}); compile the model with a lower --cpu"
             ),
+            Self::AboveLimit(beyond) => write!(f, "the code has no level that low: all of it uses {beyond}"),
+            Self::ForeignLevel { level, code } => write!(f, "that level is for {level}, but the code is for {code}"),
             Self::Misaligned => {
                 write!(f, "the stream and the memory for its code must be aligned to {ALIGNMENT} bytes")
             }

@@ -12,7 +12,8 @@ fn is_aligned<T>(memory: &[T]) -> bool {
     memory.as_ptr().addr().is_multiple_of(ALIGNMENT)
 }
 
-/// A [`Stream`] that this processor can run, with its code in the place where it will.
+/// A [`Stream`] that this processor can run, with its code in the place where it will. Of several levels, it
+/// has chosen the best that the processor has.
 #[derive(Clone, Copy, Debug)]
 pub struct Loaded<'a> {
     stream: Stream<'a>,
@@ -22,16 +23,16 @@ pub struct Loaded<'a> {
 impl<'a> Stream<'a> {
     /// Prepares to run the code where it is, as from flash. The stream must be aligned to [`ALIGNMENT`].
     pub fn load_in_place(self) -> Result<Loaded<'a>, StreamError> {
-        self.check_loadable()?;
+        let stream = self.best_level()?;
         host::flush(self.code());
-        Ok(Loaded { stream: self, code: self.code().as_ptr() })
+        Ok(Loaded { stream, code: self.code().as_ptr() })
     }
 
     /// Copies the code to the start of `memory` and prepares to run it there. The weights stay in place.
     ///
     /// Both the stream and `memory` must be aligned to [`ALIGNMENT`]. The memory need not be executable until a call.
     pub fn load_into(self, memory: &'a mut [u8]) -> Result<Loaded<'a>, StreamError> {
-        self.check_loadable()?;
+        let stream = self.best_level()?;
         let needed = self.code().len();
         let code = memory.get_mut(..needed).ok_or(StreamError::NoRoomForCode { needed })?;
         if !is_aligned(code) {
@@ -39,16 +40,30 @@ impl<'a> Stream<'a> {
         }
         code.copy_from_slice(self.code());
         host::flush(code);
-        Ok(Loaded { stream: self, code: code.as_ptr() })
+        Ok(Loaded { stream, code: code.as_ptr() })
     }
 
-    fn check_loadable(&self) -> Result<(), StreamError> {
-        self.processor().check_host()?;
-        if is_aligned(self.weights()) { Ok(()) } else { Err(StreamError::Misaligned) }
+    /// The last level that this processor has, within the limit.
+    fn best_level(&self) -> Result<Self, StreamError> {
+        let usable = self.processor().host_features()?.intersection(self.allowed);
+        let best = self.levels().filter(|level| usable.contains(level.processor().features)).last();
+        let best = best.ok_or(StreamError::AboveLimit(self.processor().features.without(usable)))?;
+        if is_aligned(self.weights()) { Ok(best) } else { Err(StreamError::Misaligned) }
     }
 }
 
 impl<'a> Loaded<'a> {
+    /// The stream, showing the level that was chosen.
+    pub fn stream(&self) -> Stream<'a> {
+        self.stream
+    }
+
+    /// The same code, at the level that `stream` shows, which must be one that this processor has.
+    #[cfg(feature = "std")]
+    pub(crate) fn at_level(self, stream: Stream<'a>) -> Self {
+        Self { stream, ..self }
+    }
+
     /// The entry points, in the order of [`Stream::functions`].
     pub fn entry_points(&self) -> impl Iterator<Item = EntryPoint<'a>> + use<'a> {
         let loaded = *self;

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::{Architecture, Features};
+use crate::{Architecture, Features, Processor};
 
 /// An architecture with a set of its extensions, such as `x86-64-v3`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,6 +54,15 @@ impl Level {
 
     const fn and(self, name: &'static str, extension: Features) -> Self {
         Self { name, features: self.features.union(extension), ..self }
+    }
+}
+
+impl Processor {
+    /// The best level that it has, or else the lowest of its architecture.
+    pub fn level(self) -> Level {
+        let mut levels = Level::ALL.iter().filter(|level| level.architecture == self.architecture);
+        let lowest = levels.next().expect("an architecture has a level");
+        *levels.rfind(|level| self.features.contains(level.features)).unwrap_or(lowest)
     }
 }
 

@@ -68,7 +68,7 @@ mod view;
 
 pub use block::{FORMAT_VERSION, MAGIC};
 #[cfg(feature = "std")]
-pub use bundle::{FixedInput, Function, Image, ImageParts, KernelInfo, RuntimeBundle, Symbol};
+pub use bundle::{FixedInput, Function, HigherLevel, Image, ImageParts, KernelInfo, RuntimeBundle, Symbol};
 pub use element::ElementType;
 pub use error::{CallError, StreamError};
 pub use execute::{EntryPoint, Hooks, Loaded};

@@ -118,6 +118,11 @@ impl Features {
         Self(self.0 | other.0)
     }
 
+    /// The extensions in both sets.
+    pub const fn intersection(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
     /// Whether every extension of `other` is in this set.
     pub const fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0

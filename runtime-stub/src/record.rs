@@ -39,6 +39,11 @@ pub(crate) struct Target<'a> {
     pub triple: &'a str,
 }
 
+#[derive(Encode, BorrowDecode)]
+pub(crate) struct Level {
+    pub features: u64,
+}
+
 #[derive(Clone, Copy, Debug, Encode, BorrowDecode)]
 pub(crate) struct Function<'a> {
     pub name: &'a str,

@@ -1,6 +1,7 @@
 //! The rules that a stream's records must keep. The code itself is taken on trust.
 //!
 //! - There is a function, and no two have one name.
+//! - Every level has the same functions, with the same tensors of `io` and the same sizes.
 //! - Entries are addresses of instructions inside the code.
 //! - A function's weights lie inside the stream's.
 //! - Symbols come in order: inputs and state, then outputs, then the rest.
@@ -14,15 +15,28 @@ fn require(rule_holds: bool, fault: &'static str) -> Result<(), StreamError> {
     if rule_holds { Ok(()) } else { Err(StreamError::Malformed(fault)) }
 }
 
-pub(crate) fn stream(stream: &Stream) -> Result<(), StreamError> {
+pub(crate) fn stream(lowest: &Stream) -> Result<(), StreamError> {
+    let mut next = Some(*lowest);
+    while let Some(stream) = next {
+        level(&stream, lowest)?;
+        next = stream.next_level()?;
+    }
+    Ok(())
+}
+
+fn level(stream: &Stream, lowest: &Stream) -> Result<(), StreamError> {
+    const UNLIKE: &str = "the functions of two levels differ";
+    let mut promised = lowest.functions();
     let mut count = 0;
     for decoded in stream.decode_functions() {
         let decoded = decoded?;
         let unique = stream.functions().take(count).all(|earlier| earlier.name() != decoded.name());
         require(unique, "two functions have one name")?;
         function(&decoded)?;
+        require(promised.next().is_some_and(|promised| are_alike(&promised, &decoded)), UNLIKE)?;
         count += 1;
     }
+    require(promised.next().is_none(), UNLIKE)?;
     require(count > 0, "it has no function")
 }
 
@@ -55,6 +69,18 @@ fn function(function: &FunctionView) -> Result<(), StreamError> {
         bounds(function, &symbol)?;
     }
     Ok(())
+}
+
+/// Whether a caller that knows only one of two functions can call the other.
+fn are_alike(one: &FunctionView, other: &FunctionView) -> bool {
+    let sizes = |function: &FunctionView| {
+        [function.weights_size(), function.workspace_size(), function.thread_workspace_size(), function.stack_size()]
+    };
+    let tensor = |symbol: SymbolView| (symbol.category, symbol.element, symbol.size);
+    one.name() == other.name()
+        && one.record.traced_entry.is_some() == other.record.traced_entry.is_some()
+        && sizes(one) == sizes(other)
+        && one.io().map(tensor).eq(other.io().map(tensor))
 }
 
 fn dense_size(symbol: &SymbolView) -> Option<u64> {

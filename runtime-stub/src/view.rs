@@ -7,13 +7,21 @@ use core::fmt;
 use crate::block::{Reader, kind};
 use crate::record::{self, List};
 use crate::{
-    Architecture, Bound, Category, Convention, ElementType, Features, Processor, Quantization, StreamError, verify,
+    Architecture, Bound, Category, Convention, ElementType, Features, Level, Processor, Quantization, StreamError,
+    verify,
 };
 
 /// A verified block stream, borrowed from its bytes. It may be for any processor.
+///
+/// It may hold code for several [levels](Self::levels), and shows one of them: at first the lowest.
 #[derive(Clone, Copy)]
 pub struct Stream<'a> {
+    /// At the first block of the level that it shows.
     pub(crate) blocks: Reader<'a>,
+    /// The kind of that level's functions.
+    function_kind: u16,
+    /// The extensions that a load may use.
+    pub(crate) allowed: Features,
     size: usize,
     triple: &'a str,
     processor: Processor,
@@ -36,7 +44,7 @@ impl<'a> Stream<'a> {
                 kind::TARGET => &mut target,
                 kind::CODE => &mut code,
                 kind::WEIGHTS => &mut weights,
-                kind::FUNCTION | kind::TRACE_NAMES | kind::FIXED_INPUTS => continue,
+                kind::FUNCTION | kind::TRACE_NAMES..=kind::LEVEL_TRACE_NAMES => continue,
                 kind::END => break,
                 _ if block.optional => continue,
                 unknown => return Err(StreamError::UnknownBlock(unknown)),
@@ -54,7 +62,17 @@ impl<'a> Stream<'a> {
             convention: look_up("calling convention", Convention::ALL, convention, |known| known as u8)?,
             features: Features::from_bits(features),
         };
-        let stream = Self { blocks, size: reader.offset(), triple, processor, code, weights };
+        let allowed = Features::from_bits(u64::MAX);
+        let stream = Self {
+            blocks,
+            function_kind: kind::FUNCTION,
+            allowed,
+            size: reader.offset(),
+            triple,
+            processor,
+            code,
+            weights,
+        };
         verify::stream(&stream)?;
         Ok(stream)
     }
@@ -69,7 +87,25 @@ impl<'a> Stream<'a> {
         self.triple
     }
 
-    /// What the code needs.
+    /// This stream, and then the same showing each higher level in turn. The functions of all levels have the same
+    /// names, tensors of `io` and sizes.
+    pub fn levels(&self) -> impl Iterator<Item = Self> + use<'a> {
+        core::iter::successors(Some(*self), |level| level.next_level().ok()?)
+    }
+
+    /// The same stream, of which a load uses no code above `level`.
+    pub fn limited_to(self, level: Level) -> Self {
+        Self { allowed: level.features, ..self }
+    }
+
+    pub(crate) fn next_level(mut self) -> Result<Option<Self>, StreamError> {
+        let Some(payload) = self.blocks.next_level() else { return Ok(None) };
+        self.processor.features = Features::from_bits(record::decode::<record::Level>(payload)?.features);
+        self.function_kind = kind::LEVEL_FUNCTION;
+        Ok(Some(self))
+    }
+
+    /// What the code of the level that it shows needs.
     pub fn processor(&self) -> Processor {
         self.processor
     }
@@ -99,7 +135,7 @@ impl<'a> Stream<'a> {
     ) -> impl Iterator<Item = Result<FunctionView<'a>, StreamError>> + Clone + use<'a> {
         let stream = *self;
         self.blocks
-            .payloads(kind::FUNCTION)
+            .payloads(self.function_kind)
             .map(move |bytes| Ok(FunctionView { stream, record: record::decode(bytes)? }))
     }
 }

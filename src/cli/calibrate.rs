@@ -12,7 +12,7 @@ use castnet::{DeclaredTensor, Dimension, Tensor, TensorType};
 
 use super::images::{self, ImageFlags};
 use super::inputs::{InputFlags, Named, Shapes};
-use super::model::{ModelFlags, Source};
+use super::model::{Audience, ModelFlags, Source};
 use super::names::Names;
 use super::{Usage, extension, text};
 use crate::output::Outputs;
@@ -48,7 +48,7 @@ impl Arguments {
         ensure!(!self.inputs.is_empty(), Usage("calibration needs samples: pass --inputs SET"));
         ensure!(!self.model.quantizes(), Usage("calibrate measures the float model: leave out --quantize"));
 
-        let mut source = Source::open(&self.path, &self.model)?;
+        let mut source = Source::open(&self.path, &self.model, Audience::ThisMachine)?;
         let names = source.names();
         let samples = Samples::read(&self.inputs, &names, &mut source)?;
         Outputs::trial(&source.sources, &self.output)?;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use castnet::stub::RuntimeBundle;
 
 use super::inputs::Named;
-use super::model::{ModelFlags, Source};
+use super::model::{Audience, ModelFlags, Source};
 use super::output::OutputFlags;
 use super::training::TrainingFlags;
 use super::{Usage, text};
@@ -41,7 +41,7 @@ impl Arguments {
         ensure!(!self.train || !self.model.quantizes(), Usage("--train needs the float model: leave out --quantize"));
         self.training.options()?;
 
-        let mut source = Source::open(&self.path, &self.model)?;
+        let mut source = Source::open(&self.path, &self.model, Audience::AnyMachine)?;
         source.options.training = self.train;
         let mut module = source.import(&Named::new())?;
         if self.train {

@@ -12,7 +12,7 @@ use clap::{Args, FromArgMatches};
 
 use super::compile::parse_size;
 use super::inputs::Named;
-use super::model::{ModelFlags, Source};
+use super::model::{Audience, ModelFlags, Source};
 use super::output::OutputFlags;
 pub use crate::describe::describe;
 pub use crate::output::Sources;
@@ -38,7 +38,7 @@ pub struct Tensors {
 /// Compiles `file`, which messages call `name`. It also returns the files that it has read, for [`save`] to spare.
 pub fn compile(name: &Path, file: ModelFile, flags: Vec<OsString>, tensors: Tensors) -> Result<(Compiled, Sources)> {
     let Flags { max_ram, instrument, model } = parse(flags)?;
-    let mut source = Source::new(name, file, &model)?;
+    let mut source = Source::new(name, file, &model, Audience::AnyMachine)?;
     source.is_quiet = true;
     source.options.constants.extend(tensors.constants);
     source.options.params.extend(tensors.params);

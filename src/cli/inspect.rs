@@ -3,16 +3,16 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use castnet::quantize::{self, Product, Quantizer, Scaling};
-use castnet::stub::{Category, Description, Function, ImageParts, Processor, RuntimeBundle, Symbol};
+use castnet::stub::{Category, Description, Function, Level, RuntimeBundle, Symbol};
 use castnet::{Module, TensorType};
 use serde_json::{Value, json};
 
 use super::inputs::Named;
-use super::model::{ModelFlags, Source, Tracing};
+use super::model::{Audience, ModelFlags, Source, Tracing};
 use super::report::PictureFlags;
-use super::subject::is_stream;
+use super::subject::{is_stream, level_parser};
 use super::text;
 
 #[derive(clap::Args)]
@@ -23,6 +23,9 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Show the kernels and the plan of this level [default: the one that this machine would run, or else the best]
+    #[arg(long, value_parser = level_parser())]
+    level: Option<Level>,
     #[command(flatten)]
     pictures: PictureFlags,
     #[command(flatten)]
@@ -30,11 +33,9 @@ pub struct Arguments {
 }
 
 struct Report {
-    triple: String,
-    processor: Processor,
-    functions: Vec<Function>,
-    code_size: u64,
-    weights_size: u64,
+    image: Description,
+    /// The level that is shown.
+    level: Level,
     /// For each function of a model that has a quantized layer. A stream does not record them.
     products: Vec<Vec<Product>>,
 }
@@ -44,19 +45,17 @@ impl Arguments {
         let is_stream = is_stream(&self.path, &self.model)?;
         self.pictures.check(is_stream)?;
         let report = if is_stream {
-            let Description { triple, processor, functions, code_size, weights_size, .. } =
-                Description::open(&self.path).with_context(|| self.path.display().to_string())?;
-            Report { triple, processor, functions, code_size, weights_size, products: Vec::new() }
+            let image = Description::open(&self.path).with_context(|| self.path.display().to_string())?;
+            Report { level: self.level(&image)?, image, products: Vec::new() }
         } else {
-            let source = Source::open(&self.path, &self.model)?;
+            let source = Source::open(&self.path, &self.model, Audience::AnyMachine)?;
             let (module, quantizer) = source.import_with_quantizer(&Named::new())?;
             let products = products(&source, &module, quantizer.as_ref())?;
             let compiled = source.compile(&module, Tracing::Off)?;
-            self.pictures.write(&source, &module, &compiled)?;
-            let ImageParts { triple, processor, functions, code, weights, .. } = compiled.into_image().into_parts();
-            let code_size = code.len() as u64;
-            let weights_size = weights.len() as u64;
-            Report { triple, processor, functions, code_size, weights_size, products }
+            let image = compiled.image().description();
+            let level = self.level(&image)?;
+            self.pictures.write(&source, &module, &compiled, level)?;
+            Report { image, level, products }
         };
         if self.json {
             *out += &text::json(&report.to_json());
@@ -68,14 +67,41 @@ impl Arguments {
             .try_for_each(|path| writeln!(out, "wrote {}", text::printable(&path.to_string_lossy())))?;
         if out.is_empty() { report.write(out) } else { Ok(()) }
     }
+
+    fn level(&self, image: &Description) -> Result<Level> {
+        let Some(level) = self.level else {
+            let own = image.levels().rfind(|(needs, _)| needs.check_host().is_ok());
+            return Ok(own.or(image.levels().next_back()).map_or(image.processor, |(needs, _)| needs).level());
+        };
+        let names = level_names(image);
+        ensure!(
+            names.contains(&level.name),
+            "{} has no code for {level}: it has {}",
+            self.path.display(),
+            names.join(", ")
+        );
+        Ok(level)
+    }
+}
+
+fn level_names(image: &Description) -> Vec<&'static str> {
+    image.levels().map(|(needs, _)| needs.level().name).collect()
 }
 
 impl Report {
+    fn functions(&self) -> &[Function] {
+        self.image.levels().find(|(needs, _)| needs.level() == self.level).expect("it has the level that is shown").1
+    }
+
     fn write(&self, out: &mut String) -> Result<()> {
-        writeln!(out, "target     {} (extensions: {})", text::printable(&self.triple), self.processor.features)?;
-        writeln!(out, "code       {}", text::bytes(self.code_size))?;
-        writeln!(out, "weights    {}", text::bytes(self.weights_size))?;
-        for (position, function) in self.functions.iter().enumerate() {
+        let Description { triple, processor, code_size, weights_size, .. } = &self.image;
+        let shown =
+            if self.image.higher_levels.is_empty() { String::new() } else { format!(" (shown: {})", self.level) };
+        writeln!(out, "target     {} (extensions: {})", text::printable(triple), processor.features)?;
+        writeln!(out, "levels     {}{shown}", level_names(&self.image).join(", "))?;
+        writeln!(out, "code       {}", text::bytes(*code_size))?;
+        writeln!(out, "weights    {}", text::bytes(*weights_size))?;
+        for (position, function) in self.functions().iter().enumerate() {
             write_function(function, out)?;
             self.products.get(position).map_or(Ok(()), |products| write_products(products, out))?;
         }
@@ -84,16 +110,18 @@ impl Report {
 
     /// The sizes at the top are the largest over the functions, and so are enough for any of them.
     fn to_json(&self) -> Value {
-        let most = |size: fn(&RuntimeBundle) -> u64| self.functions.iter().map(|each| size(&each.bundle)).max();
-        let mut functions: Vec<Value> = self.functions.iter().map(function_json).collect();
+        let most = |size: fn(&RuntimeBundle) -> u64| self.functions().iter().map(|each| size(&each.bundle)).max();
+        let mut functions: Vec<Value> = self.functions().iter().map(function_json).collect();
         for (function, products) in functions.iter_mut().zip(&self.products) {
             function["products"] = products.iter().map(product_json).collect();
         }
         json!({
-            "target": self.triple,
-            "features": self.processor.features.to_string(),
-            "code_bytes": self.code_size,
-            "weights_bytes": self.weights_size,
+            "target": self.image.triple,
+            "features": self.image.processor.features.to_string(),
+            "levels": level_names(&self.image),
+            "level": self.level.name,
+            "code_bytes": self.image.code_size,
+            "weights_bytes": self.image.weights_size,
             "workspace_bytes": most(|bundle| bundle.workspace_size),
             "thread_workspace_bytes": most(|bundle| bundle.thread_workspace_size),
             "peak_live_bytes": most(|bundle| bundle.peak_live_size),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use castnet::quantize::{Identity, Profile, QuantizeOptions, Quantizer};
+use castnet::stub::Level;
 use castnet::{
     CompileOptions, Compiled, DeclaredTensor, Dimension, Dump, Goal, ImportOptions, ModelFile, Module, Target,
     tensor_file,
@@ -36,8 +37,8 @@ pub struct ModelFlags {
     /// The machine to compile for [default: this one]
     #[arg(long, value_name = "TRIPLE")]
     target: Option<String>,
-    /// native, x86-64-v2, x86-64-v3, x86-64-v4, armv8-a or rv64gc, with +feature suffixes [default: native, or with
-    /// --target its baseline]
+    /// native, x86-64-v2, x86-64-v3, x86-64-v4, armv8-a or rv64gc, with +feature suffixes [default: every level
+    /// that the code can choose between as it runs; native where the command runs the model itself]
     #[arg(long)]
     cpu: Option<String>,
     /// What to choose kernels for [default: speed, or size for a target without an operating system]
@@ -68,8 +69,9 @@ enum Preference {
 }
 
 impl ModelFlags {
-    fn target(&self) -> Result<Target> {
-        let target = Target::new(self.target.as_deref(), self.cpu.as_deref())?;
+    fn target(&self, audience: Audience) -> Result<Target> {
+        let usual = (audience == Audience::ThisMachine && self.target.is_none()).then_some("native");
+        let target = Target::new(self.target.as_deref(), self.cpu.as_deref().or(usual))?;
         Ok(match self.optimize {
             Some(Preference::Speed) => target.with_goal(Goal::Speed),
             Some(Preference::Size) => target.with_goal(Goal::Size),
@@ -84,6 +86,13 @@ impl ModelFlags {
     pub fn quantizes(&self) -> bool {
         self.quantization.profile.is_some()
     }
+}
+
+/// Who runs the code, which decides its levels unless the flags do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    ThisMachine,
+    AnyMachine,
 }
 
 /// Whether compiled code can report its kernels as they run.
@@ -114,13 +123,13 @@ pub struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn open(path: &'a Path, flags: &'a ModelFlags) -> Result<Self> {
-        Self::new(path, ModelFile::open(path)?, flags)
+    pub fn open(path: &'a Path, flags: &'a ModelFlags, audience: Audience) -> Result<Self> {
+        Self::new(path, ModelFile::open(path)?, flags, audience)
     }
 
     /// `path` is only what messages call the model.
-    pub fn new(path: &'a Path, file: ModelFile, flags: &'a ModelFlags) -> Result<Self> {
-        let target = flags.target()?;
+    pub fn new(path: &'a Path, file: ModelFile, flags: &'a ModelFlags, audience: Audience) -> Result<Self> {
+        let target = flags.target(audience)?;
         let quantization = flags.quantization.read()?;
         let sources = Sources::default();
         file.path().into_iter().chain(flags.params()).for_each(|path| sources.add(path));
@@ -307,12 +316,18 @@ fn write_dumps(dumps: &[(Dump, String)], folder: &Path, sources: &Sources) -> Re
     let mut files = Outputs::new(sources);
     for (number, (stage, dump)) in dumps.iter().enumerate() {
         let start = match stage.to_string().as_str() {
+            "kernels" => "kernels: ",
             "clif" => "function %",
             "asm" => "\n",
             _ => "function \"",
         };
         let path = folder.join(format!("{number:02}-{stage}.txt"));
-        files.add_companion(&path, dump.as_bytes(), move |path| begins_with(path, start))?;
+        // The text of several levels begins with the name of the best.
+        let starts = Level::ALL.iter().map(|level| format!("// {level}\n")).chain([start.to_owned()]);
+        let is_ours = move |path: &Path| {
+            starts.clone().try_fold(false, |is_ours, start| Ok(is_ours || begins_with(path, &start)?))
+        };
+        files.add_companion(&path, dump.as_bytes(), is_ours)?;
     }
     Ok(files.commit()?)
 }

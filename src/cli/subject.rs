@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use castnet::Module;
 use castnet::runtime::{Backend as _, CpuBackend, InterpreterBackend, TraceContext, TraceLevel};
-use castnet::stub::{Model, ThreadPool};
+use castnet::stub::{Level, Model, ThreadPool};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::inputs::Named;
-use super::model::{ModelFlags, Source, Tracing};
+use super::model::{Audience, ModelFlags, Source, Tracing};
 use super::names::Names;
 use super::runner::{self, Runner};
 use super::{Usage, extension};
@@ -25,6 +26,9 @@ pub struct SubjectFlags {
     /// Which of a stream's functions to run [default: the first that fits the inputs]
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
+    /// Use none of a stream's code above this level [default: the best that this processor has]
+    #[arg(long, value_parser = level_parser())]
+    level: Option<Level>,
     /// What runs a model
     #[arg(long, value_enum, default_value_t = Backend::Cpu)]
     pub backend: Backend,
@@ -104,10 +108,12 @@ impl SubjectFlags {
             if let Some(name) = self.function.as_ref().filter(|name| !names.contains(name)) {
                 bail!("{} has no function {name:?}: it has {names:?}", self.path.display());
             }
-            Content::Stream(model)
+            let limited = self.level.map_or(Ok(model.clone()), |level| model.limited_to(level));
+            Content::Stream(limited.with_context(|| self.path.display().to_string())?)
         } else {
             ensure!(self.function.is_none(), Usage("--function is for a stream: choose a model's size with --dim"));
-            Content::Model(Box::new(Source::open(&self.path, &self.model)?))
+            ensure!(self.level.is_none(), Usage("--level is for a stream: compile a model for one level with --cpu"));
+            Content::Model(Box::new(Source::open(&self.path, &self.model, Audience::ThisMachine)?))
         };
         let sources = match &content {
             Content::Model(source) => source.sources.clone(),
@@ -192,4 +198,9 @@ pub fn interpreted(module: &Module, inputs: &Named) -> Result<Runner> {
 
 pub fn parse_threads(text: &str) -> Result<NonZeroUsize, &'static str> {
     text.parse().ok().filter(|threads: &NonZeroUsize| threads.get() <= 1024).ok_or("expected a number from 1 to 1024")
+}
+
+pub fn level_parser() -> impl TypedValueParser<Value = Level> {
+    let names = PossibleValuesParser::new(Level::ALL.iter().map(|level| level.name));
+    names.map(|name| Level::named(&name).expect("it is one of their names"))
 }

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::ops::Range;
 
+use castnet_runtime_stub::abi::ALIGNMENT;
 use cranelift_codegen::binemit::Reloc;
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 
@@ -40,6 +41,17 @@ impl Code {
         self.bytes.extend_from_slice(code);
         self.labels.push((name, offset..self.bytes.len()));
         Routine { offset, stack_size }
+    }
+
+    /// Adds the code of another level, with `prefix` before each label, and gives the offset at which it starts.
+    pub fn extend(&mut self, other: Self, prefix: &str) -> usize {
+        let start = self.bytes.len().next_multiple_of(ALIGNMENT);
+        self.bytes.resize(start, 0);
+        self.bytes.extend(other.bytes);
+        let moved =
+            |(name, range): (String, Range<usize>)| (format!("{prefix}{name}"), start + range.start..start + range.end);
+        self.labels.extend(other.labels.into_iter().map(moved));
+        start
     }
 
     /// Makes the instruction at `at` refer to the offset `to`.

@@ -7,6 +7,7 @@
 mod cranelift;
 mod link;
 pub(crate) mod protection;
+mod selector;
 mod tile;
 mod wide;
 
@@ -14,10 +15,11 @@ use std::collections::HashMap;
 
 use cranelift::Backend;
 pub(crate) use link::{Code, Routine};
+pub(crate) use selector::{Export, Selector};
 use tile::Tile;
 
 use crate::program::Library;
-use crate::target::{Emitter, Target};
+use crate::target::{Emitter, Machine, Target};
 
 /// A fault in code generation, which no input should be able to cause.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -33,9 +35,9 @@ pub(crate) enum Tracing {
     On,
 }
 
-/// Generates the code of one image.
+/// Generates the code of one level.
 pub(crate) struct Generator<'a> {
-    target: &'a Target,
+    machine: &'a Machine,
     library: &'a Library,
     backend: Backend,
     pub code: Code,
@@ -48,11 +50,19 @@ pub(crate) struct Generator<'a> {
 
 impl<'a> Generator<'a> {
     /// Generates every kernel of `library`. `clif` is where to collect Cranelift's IR.
-    pub fn new(target: &'a Target, library: &'a Library, clif: Option<String>) -> Result<Self> {
-        let backend = Backend::new(target)?;
+    pub fn new(target: &Target, machine: &'a Machine, library: &'a Library, clif: Option<String>) -> Result<Self> {
+        let backend = Backend::new(target, machine)?;
         let code = Code::default();
-        let mut this =
-            Self { target, library, backend, code, tiles: HashMap::new(), kernels: Vec::new(), dispatcher: None, clif };
+        let mut this = Self {
+            machine,
+            library,
+            backend,
+            code,
+            tiles: HashMap::new(),
+            kernels: Vec::new(),
+            dispatcher: None,
+            clif,
+        };
         for kernel in &library.kernels {
             let routine = this.kernel(kernel)?;
             this.kernels.push(routine);
@@ -66,10 +76,10 @@ impl<'a> Generator<'a> {
             return Ok(routine);
         }
         let name = format!("{owner}_tile_{}", self.tiles.len());
-        let routine = match self.target.machine().emitter {
+        let routine = match self.machine.emitter {
             Emitter::Wide => {
-                let encoded = wide::emit(&tile, self.target.machine().lanes)
-                    .map_err(|error| CodegenError(format!("{name}: {error}")))?;
+                let encoded =
+                    wide::emit(&tile, self.machine.lanes).map_err(|error| CodegenError(format!("{name}: {error}")))?;
                 self.code.append(name, &encoded.constants, &encoded.code, 64, encoded.stack_size)
             }
             Emitter::Cranelift => self.narrow_tile(name, &tile)?,

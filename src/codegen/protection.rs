@@ -14,7 +14,7 @@ const PACIASP: [u8; 4] = 0xd503_233f_u32.to_le_bytes();
 
 /// The settings with which Cranelift keeps the rules by itself.
 pub(super) fn cranelift_flags(target: &Target) -> &'static [&'static str] {
-    match target.machine().isa {
+    match target.isa() {
         Isa::Aarch64 if target.triple().binary_format == BinaryFormat::Elf => &["use_bti", "sign_return_address"],
         Isa::Aarch64 | Isa::X86_64 | Isa::Riscv64 => &[],
     }

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use super::{CompileError, CompileOptions, Compiled, Dumps, compile, in_stage, transform};
-use crate::graph::{Function, Module};
-use crate::program::{Library, lower};
+use super::dump::Dumps;
+use super::levels::lower_all;
+use super::{CompileError, CompileOptions, Compiled, compile};
+use crate::graph::Module;
 
 /// Why [`compile_within`] failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -46,20 +47,22 @@ pub fn compile_within(module: &Module, options: &CompileOptions, max_ram: u64) -
         let bundle = &function.bundle;
         [bundle.workspace_size, bundle.io().iter().map(|symbol| symbol.size).sum(), bundle.stack_size]
     });
-    match module.functions().iter().zip(needs).max_by_key(|(_, needs)| needs.iter().sum::<u64>()) {
-        Some((function, [workspace, io, stack])) if workspace + io + stack > max_ram => {
-            let peak = peak(module, function, options)?;
-            Err(RamError::Exceeded { function: function.name().to_owned(), limit: max_ram, workspace, io, stack, peak })
+    match needs.enumerate().max_by_key(|(_, needs)| needs.iter().sum::<u64>()) {
+        Some((number, [workspace, io, stack])) if workspace + io + stack > max_ram => {
+            let peak = peak(module, number, options)?;
+            let function = module.functions()[number].name().to_owned();
+            Err(RamError::Exceeded { function, limit: max_ram, workspace, io, stack, peak })
         }
         _ => Ok(compiled),
     }
 }
 
-/// An image does not record lifetimes, so the function is planned again.
-fn peak(module: &Module, function: &Function, options: &CompileOptions) -> Result<Vec<(String, u64)>, CompileError> {
-    let graph = transform(module, function, options, &mut Dumps(Vec::new()))?;
-    let program =
-        lower(module, function, &graph, options.lowering(), &mut Library::new(module)).map_err(in_stage("program"))?;
+/// An image does not record lifetimes, so the function with this number is planned again. Its level with the largest
+/// workspace counts.
+fn peak(module: &Module, number: usize, options: &CompileOptions) -> Result<Vec<(String, u64)>, CompileError> {
+    let (levels, _) = lower_all(module, options, &mut Dumps::new(&[]))?;
+    let programs = levels.iter().map(|level| &level.programs[number]);
+    let program = programs.max_by_key(|program| program.workspace_size).expect("there is a level");
     Ok(program.live_at_peak().into_iter().map(|buffer| (buffer.name.clone(), buffer.ty.byte_size() as u64)).collect())
 }
 

@@ -3,6 +3,7 @@
 //! The third way out, the block stream, is written by `castnet-runtime-stub`, which owns that format.
 
 mod header;
+mod levels;
 mod names;
 mod object;
 mod rust;
@@ -11,6 +12,8 @@ pub(crate) use header::header;
 pub use names::symbol_prefix;
 pub(crate) use object::object;
 pub(crate) use rust::rust;
+
+use crate::codegen::CodegenError;
 
 /// Where an object's weights go.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,4 +36,10 @@ pub enum EmitError {
     /// The object format cannot hold the image, or the writer failed.
     #[error("{0}")]
     Object(String),
+}
+
+impl From<CodegenError> for EmitError {
+    fn from(error: CodegenError) -> Self {
+        Self::Object(error.to_string())
+    }
 }

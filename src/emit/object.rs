@@ -1,5 +1,5 @@
 //! The object file. The image's code goes in as one piece, since its calls are already resolved, and the symbols are
-//! laid over it. So the object has no relocation and no undefined symbol.
+//! laid over it. So the object has no undefined symbol, and only its [selector](Selector) has relocations.
 
 use std::io::Write;
 use std::ops::Range;
@@ -8,7 +8,9 @@ use castnet_runtime_stub::abi::ALIGNMENT;
 use castnet_runtime_stub::{Function, Image};
 use cranelift_codegen::{isa, settings};
 use cranelift_module::{Linkage, Module, default_libcall_names};
-use cranelift_object::object::write::{Object, SectionId, StandardSection, Symbol, SymbolId, SymbolSection};
+use cranelift_object::object::write::{
+    Object, Relocation, SectionId, StandardSection, Symbol, SymbolId, SymbolSection,
+};
 use cranelift_object::object::{
     BinaryFormat, SectionFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf, macho,
 };
@@ -16,7 +18,7 @@ use cranelift_object::{ObjectBuilder, ObjectModule};
 
 use super::names::{function_prefixes, words};
 use super::{EmitError, Weights};
-use crate::codegen::protection;
+use crate::codegen::{Export, Selector, protection};
 use crate::target::{Isa, Target};
 
 /// Writes `image` as an object in the target's format. Each label becomes a local symbol, for profilers and debuggers.
@@ -28,18 +30,29 @@ pub(crate) fn object(
     weights: Weights,
     out: impl Write,
 ) -> Result<(), EmitError> {
-    let isa = target.machine().isa;
+    let isa = target.isa();
     let prefixes = function_prefixes(image, name)?;
-    let (mut object, code) = with_code(&image.code, target, name)?;
+    let selector = Selector::new(image, target)?;
+    let mut text = image.code.clone();
+    if let Some(selector) = &selector {
+        text.resize(selector.start, 0);
+        text.extend(&selector.code);
+    }
+    let (mut object, code) = with_code(&text, target, name)?;
     for (label, range) in labels {
         add_function(&mut object, code, format!("{name}.{}", words(label)), range.clone(), SymbolScope::Compilation);
     }
-    for (function, prefix) in image.functions.iter().zip(prefixes) {
-        for (suffix, entry) in [("run", Some(function.entry)), ("run_traced", function.traced_entry)] {
-            let Some(start) = entry.map(|entry| entry as usize) else { continue };
-            let end = labels.iter().find(|(_, range)| range.start == start).map_or(start, |(_, range)| range.end);
-            add_function(&mut object, code, format!("{prefix}_{suffix}"), start..end, SymbolScope::Dynamic);
-        }
+    for (export, range) in exports(image, labels, selector.as_ref()) {
+        let symbol = match export {
+            Export::Run(number) => format!("{}_run", prefixes[number]),
+            Export::RunTraced(number) => format!("{}_run_traced", prefixes[number]),
+            Export::Level => format!("{name}_level"),
+            Export::LimitLevel => format!("{name}_limit_level"),
+        };
+        add_function(&mut object, code, symbol, range, SymbolScope::Dynamic);
+    }
+    if let Some(selector) = selector.filter(|selector| !selector.relocations.is_empty()) {
+        add_word(&mut object, code, format!("{name}.lacking"), &selector)?;
     }
     if weights == Weights::Embedded {
         add_weights(&mut object, isa, format!("{name}_weights"), &image.weights)?;
@@ -50,6 +63,52 @@ pub(crate) fn object(
         object.add_elf_gnu_property_u32(property, value);
     }
     object.write_stream(out).map_err(failure)
+}
+
+/// What the selector exports, and the image's own entry points where it has none for them.
+fn exports(
+    image: &Image,
+    labels: &[(String, Range<usize>)],
+    selector: Option<&Selector>,
+) -> Vec<(Export, Range<usize>)> {
+    let mut exports = selector.map_or_else(Vec::new, |selector| selector.exports.clone());
+    for (number, function) in image.functions.iter().enumerate() {
+        for (export, entry) in
+            [(Export::Run(number), Some(function.entry)), (Export::RunTraced(number), function.traced_entry)]
+        {
+            let Some(start) = entry.filter(|_| selector.is_none_or(|selector| !selector.exports(export))) else {
+                continue;
+            };
+            let start = start as usize;
+            exports.push((
+                export,
+                start..labels.iter().find(|(_, range)| range.start == start).map_or(start, |(_, range)| range.end),
+            ));
+        }
+    }
+    exports
+}
+
+/// Adds the selector's word, and its references to it.
+fn add_word(object: &mut Object, code: SymbolId, name: String, selector: &Selector) -> Result<(), EmitError> {
+    const SIZE: u64 = size_of::<u32>() as u64;
+    let data = object.section_id(StandardSection::UninitializedData);
+    let symbol = object.add_symbol(Symbol {
+        name: name.into_bytes(),
+        value: 0,
+        size: SIZE,
+        kind: SymbolKind::Data,
+        scope: SymbolScope::Compilation,
+        weak: false,
+        section: SymbolSection::Undefined,
+        flags: SymbolFlags::None,
+    });
+    object.add_symbol_bss(symbol, data, SIZE, SIZE);
+    let &Symbol { value, section, .. } = object.symbol(code);
+    let text = section.id().expect("the code is in a section");
+    selector.relocations.iter().try_for_each(|&(at, flags, addend)| {
+        object.add_relocation(text, Relocation { offset: value + at as u64, symbol, addend, flags }).map_err(failure)
+    })
 }
 
 /// An object that holds `code`, and the symbol at its start.
@@ -179,7 +238,8 @@ mod tests {
         let main = r#"
             #include <stdio.h>
             int main(void) { printf("ends: %d %d", m_weights[0], m_weights[M_WEIGHTS_SIZE - 1]); }"#;
-        fs::write(path("main.c"), crate::emit::header(&image, "m", Weights::Embedded).unwrap() + main).unwrap();
+        fs::write(path("main.c"), crate::emit::header(&image, &target, "m", Weights::Embedded).unwrap() + main)
+            .unwrap();
         let flags = ["-O2", "-fPIE", "-pie", "-fuse-ld=lld", "-Wl,--build-id=none", "main.c", "m.o"];
         assert!(Command::new("cc").current_dir(&folder).args(flags).status().unwrap().success());
         assert_eq!(Command::new(path("a.out")).output().unwrap().stdout, b"ends: 0 0");

@@ -45,6 +45,14 @@ impl Graph {
         Some(bytes).filter(is_bytes).zip(self.uniform(zero).map(Scalar::to_i64).filter(|zero| zero.abs() < 256))
     }
 
+    /// Whether any node, in a region too, is of integers of a byte or less.
+    pub fn has_bytes(&self) -> bool {
+        self.nodes().any(|(_, node)| {
+            (node.ty.element.is_integer() && node.ty.element.size() == 1)
+                || node.op.regions().iter().any(|region| region.has_bytes())
+        })
+    }
+
     /// For each node, whether it depends on no parameter and no control flow.
     pub fn constant_nodes(&self) -> Vec<bool> {
         let mut is_constant: Vec<bool> = Vec::new();

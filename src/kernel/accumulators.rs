@@ -88,14 +88,13 @@ impl Accumulators {
 
     /// Adds to each of some rows its factor times a row of the panel.
     pub fn step(&self, b: &Builder, factors: &[(usize, Factor)], panel: &Panel, panel_row: &Index) {
-        let line = panel.right.start.clone() + panel_row * panel.right.depth_step;
         let bytes = if let Arithmetic::Bytes(product) = self.arithmetic { Some(product) } else { None };
         for part in 0..bytes.map_or(1, ByteProduct::parts) {
             let weights = |vector: usize| {
                 let first = vector * b.lanes();
                 let element = self.arithmetic.element();
                 let lanes = b.lanes().min(panel.readable - first);
-                let loaded = b.load(panel.right.buffer, element, &(line.clone() + first as i64), lanes, 1);
+                let loaded = b.load(panel.right.buffer, element, &panel.position(panel_row, first), lanes, 1);
                 bytes.map_or(loaded, |product| product.right(b, loaded, part))
             };
             // A lone row uses each vector of weights once, so they need not all be in registers together.

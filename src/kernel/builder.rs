@@ -82,7 +82,10 @@ impl<'t> Builder<'t> {
     pub fn work_grid(&self, shape: &[usize]) -> Vec<Index> {
         self.items.set(shape.iter().product());
         let coordinates = Index::from(Var { id: 0, extent: self.items.get() }).coordinates(shape);
-        coordinates.iter().zip(shape).map(|(coordinate, &extent)| self.bind(self.index(coordinate), extent)).collect()
+        let bind = |(coordinate, &extent)| {
+            if extent == 1 { Index::default() } else { self.bind(self.index(coordinate), extent) }
+        };
+        coordinates.iter().zip(shape).map(bind).collect()
     }
 
     /// Reserves scratch memory for `count` elements, and returns the position of the first in the scratch buffer.

@@ -38,15 +38,11 @@ impl ByteProduct {
         Self { sign: if self.sign == Sign::Signed { Sign::Unsigned } else { Sign::Signed }, ..self }
     }
 
-    /// The product of bytes that have been widened to `i16`, if the kernel would otherwise widen them.
-    pub fn widened(self) -> Option<Self> {
-        (self.form == ByteDot::Pairs).then_some(Self { form: ByteDot::WidePairs, ..self })
-    }
-
-    /// Four weights that are neighbours in depth, as a word. The even bytes of a word are multiplied together, and so
-    /// are the odd ones, whereas a wide left side comes in pairs of neighbours.
-    pub fn word(self, weights @ [a, b, c, d]: [u8; WORD]) -> [u8; WORD] {
-        if self.form == ByteDot::WidePairs { [a, c, b, d] } else { weights }
+    /// The product of bytes that have been widened to `i16`, if the kernel would otherwise widen them. The even bytes of
+    /// a word are multiplied together, and so are the odd ones, so each kind has a plane, and they are `distance` apart.
+    /// Every word must begin at an even byte.
+    pub fn widened(self, distance: usize) -> Option<Self> {
+        (self.form == ByteDot::Pairs).then_some(Self { form: ByteDot::WidePairs { distance }, ..self })
     }
 
     /// The registers that a step needs besides its operands and sums.
@@ -58,7 +54,7 @@ impl ByteProduct {
     pub(super) fn parts(self) -> u32 {
         match self.form {
             ByteDot::Unsigned | ByteDot::Signed => 1,
-            ByteDot::Pairs | ByteDot::WidePairs => 2,
+            ByteDot::Pairs | ByteDot::WidePairs { .. } => 2,
             ByteDot::Single => 4,
         }
     }
@@ -72,7 +68,7 @@ impl ByteProduct {
     pub(super) fn load_left(self, b: &Builder, buffer: usize, at: &Index, part: u32) -> Reg {
         match self.form {
             ByteDot::Single => b.load(buffer, self.element(), &(at.clone() + i64::from(part)), 1, 0),
-            ByteDot::WidePairs => b.load_words(buffer, &(at.clone() + 2 * i64::from(part)) * 2, 1),
+            ByteDot::WidePairs { distance } => b.load_words(buffer, at.clone() + i64::from(part) * distance as i64, 1),
             _ => self.left(b, b.load_words(buffer, at.clone(), 1), part),
         }
     }
@@ -88,7 +84,7 @@ impl ByteProduct {
     fn part(self, b: &Builder, word: Reg, part: u32, sign: Sign) -> Reg {
         match self.form {
             ByteDot::Unsigned | ByteDot::Signed => word,
-            ByteDot::Pairs | ByteDot::WidePairs => {
+            ByteDot::Pairs | ByteDot::WidePairs { .. } => {
                 b.unary(if part == 0 { Unary::LowBytes(sign) } else { Unary::HighBytes(sign) }, word)
             }
             ByteDot::Single => {
@@ -101,7 +97,7 @@ impl ByteProduct {
     pub(super) fn accumulate(self, b: &Builder, sum: Reg, left: Reg, right: Reg) {
         match self.form {
             ByteDot::Unsigned | ByteDot::Signed => b.accumulate_bytes(sum, left, right),
-            ByteDot::Pairs | ByteDot::WidePairs => b.increase(sum, b.binary(Binary::DotPairs, left, right)),
+            ByteDot::Pairs | ByteDot::WidePairs { .. } => b.increase(sum, b.binary(Binary::DotPairs, left, right)),
             ByteDot::Single => b.increase(sum, b.mul(left, right)),
         }
     }

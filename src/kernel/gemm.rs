@@ -19,7 +19,7 @@ pub(super) struct Gemm {
     pub right: Matrix,
     /// Rows, columns and steps of depth.
     pub sizes: [usize; 3],
-    /// What the tiles of a panel fetch between them.
+    /// What the tiles fetch between them.
     pub ahead: Option<Lookahead>,
 }
 
@@ -39,11 +39,13 @@ impl Gemm {
             fill: None,
         };
         let all = Piece::Group(plane.cut(&[], tiling.rows));
+        let tiles = all.tiles() * columns.div_ceil(tiling.width());
         b.for_each_piece(columns, tiling.width(), |column, columns| {
             let right = Matrix { start: self.right.start.clone() + column.clone(), ..self.right };
-            let panel = Panel { right, columns, readable: columns };
+            let panel = Panel { right, columns, readable: columns, several: None };
             all.for_each_tile(b, &Spot::default(), &|pixels, spot| {
-                let ahead = self.ahead.as_ref().map(|whole| whole.share(&spot.rank, all.tiles(), depth));
+                let rank = &column.quotient(tiling.width() as i64) * all.tiles() as i64 + spot.rank.clone();
+                let ahead = self.ahead.as_ref().map(|whole| whole.share(&rank, tiles, depth));
                 b.vectorized(|| {
                     let sums = left.multiply(b, pixels, spot, &panel, ahead.as_slice());
                     b.independently(sums.by_column(b), |sum| {

@@ -11,6 +11,7 @@ use super::ir::SCRATCH;
 use super::line_buffer::Picture;
 use super::lookahead::Lookahead;
 use super::matrix::{Matrix, Panel};
+use super::packing::{Columns, Packing};
 use super::plane::{self, Pixel, Plane, Slices, Spot};
 use super::product::LeftSide;
 use super::tiling::Tiling;
@@ -38,6 +39,8 @@ pub(crate) struct Matmul {
     pub left: Matrix,
     pub right: Matrix,
     pub panels: Panels,
+    /// It [serves](Packing::serves) the tiling.
+    pub packing: Packing,
     pub tiling: Tiling,
     pub formula: Formula,
     pub output: Output,
@@ -46,7 +49,7 @@ pub(crate) struct Matmul {
 /// How the columns of the right side lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Panels {
-    /// As [`Tiling::pack`] writes them.
+    /// As [`Packing::pack`] writes them.
     Packed,
     /// The same, but the padding of the last panel holds anything.
     Gathered,
@@ -66,17 +69,17 @@ impl Matmul {
         let blocks = self.plane.cut(&sizes, self.tiling.rows);
         let grid = self.batch.iter().map(|axis| axis.extent).chain([plane::count(&blocks), columns.div_ceil(width)]);
         let item = b.work_grid(&grid.collect::<Vec<_>>());
-        let [.., block, panel] = &item[..] else { unreachable!("the grid ends with these") };
+        let [.., block, part] = &item[..] else { unreachable!("the grid ends with these") };
         let point = self.formula.hoist(b, &Point::new(&self.batch, &item), &[]);
-        b.in_piece(panel, columns, width, |first, count| {
-            let panel = self.panel(&point, &first, count);
-            let point = point.moved(self.column, first);
+        self.packing.in_part(b, part, columns, width, |columns| {
+            let panel = self.panel(&point, &columns);
+            let point = point.moved(self.column, columns.first());
             plane::in_block(b, &blocks, block, &Spot::default(), |block, spot| {
                 block.for_each_tile(b, spot, &|pixels, spot| {
-                    let weights = self.next_panel(b, &panel, &spot.rank, block.tiles());
+                    let weights = self.next_panel(b, &point, &columns, &spot.rank, block.tiles());
                     let ahead: Vec<_> = weights.into_iter().chain(self.next_rows(b, &point, pixels, spot)).collect();
                     b.vectorized(|| {
-                        self.fetch_results(b, &point, pixels, spot, count);
+                        self.fetch_results(b, &point, pixels, spot, columns.count);
                         self.finish(b, &point, &self.sums(b, &point, &panel, pixels, spot, &ahead), pixels, spot)
                     });
                 });
@@ -102,8 +105,8 @@ impl Matmul {
         };
         let kept = b.scratch(element, rows * self.tiling.width());
         let line = self.tiling.width() as i64;
-        let tile = |x: Index, pixels: usize, first: Index, columns: usize| {
-            let panel = self.panel(&point, &first, columns);
+        let tile = |x: Index, pixels: usize, columns: Columns| {
+            let panel = self.panel(&point, &columns);
             let spot = Spot { corner: [top.clone(), x.clone()], ..Spot::default() };
             b.vectorized(|| {
                 for sum in source.sums(b, &point, &panel, &source.plane.inner_pixels(pixels), &spot, &[]).by_column(b) {
@@ -111,14 +114,14 @@ impl Matmul {
                 }
             });
             let finish = |row: Index| {
-                b.for_each_piece(columns, b.lanes(), |column, count| {
+                b.for_each_piece(columns.count, b.lanes(), |column, count| {
                     let sum = b.load(SCRATCH, element, &(&row * line + column.clone() + kept), b.lanes(), 1);
                     let pixel = point.moved(vertical.axis, y.clone()).moved(horizontal.axis, x.clone() + row.clone());
                     let lanes = Lanes { axis: self.column, count };
                     self.formula.write(
                         b,
                         &self.output,
-                        &pixel.moved(self.column, first.clone() + column),
+                        &pixel.moved(self.column, columns.first() + column),
                         lanes,
                         Some(sum),
                     );
@@ -128,8 +131,8 @@ impl Matmul {
         };
         b.in_piece(piece, width, share, |start, count| {
             b.for_each_piece(count, rows, |x, pixels| {
-                let tile = |first, columns| tile(start.clone() + x.clone(), pixels, first, columns);
-                b.for_each_piece(self.column.extent, self.tiling.width(), tile);
+                let tile = |columns| tile(start.clone() + x.clone(), pixels, columns);
+                self.packing.for_each_part(b, self.column.extent, self.tiling.width(), tile);
             });
         });
     }
@@ -162,30 +165,43 @@ impl Matmul {
     }
 
     /// The rows of a panel.
-    fn total_depth(&self) -> i64 {
-        (self.taps() * self.depth / self.arithmetic.unit()) as i64
+    fn total_depth(&self) -> usize {
+        self.taps() * self.depth / self.arithmetic.unit()
     }
 
-    fn panel(&self, point: &Point, first: &Index, columns: usize) -> Panel {
-        let (offset, depth_step, readable) = match self.panels {
-            Panels::Packed => {
-                (first * self.total_depth(), self.tiling.padded(columns) as i64, self.tiling.padded(columns))
-            }
-            Panels::Gathered => (first * self.total_depth(), self.tiling.padded(columns) as i64, columns),
-            Panels::InPlace => (first.clone(), self.right.depth_step, columns),
+    fn panel(&self, point: &Point, columns: &Columns) -> Panel {
+        let (offset, depth_step) = match self.panels {
+            Panels::Packed | Panels::Gathered => (columns.start(self.total_depth()), columns.line as i64),
+            Panels::InPlace => (columns.first(), self.right.depth_step),
         };
         let right = Matrix { buffer: self.right.buffer, start: point.locate(&self.right.start) + offset, depth_step };
-        Panel { right, columns, readable }
+        let readable = if self.panels == Panels::Packed { self.tiling.padded(columns.count) } else { columns.count };
+        let is_several = self.panels != Panels::InPlace && columns.count > self.packing.width;
+        Panel {
+            right,
+            columns: columns.count,
+            readable,
+            several: is_several.then(|| (self.packing, self.total_depth())),
+        }
     }
 
     /// Weights come from main memory, in bursts that the hardware cannot foresee: the first tile to use a panel would
-    /// wait for all of it. So each of a block's tiles fetches its share of the next panel.
-    fn next_panel(&self, b: &Builder, panel: &Panel, rank: &Index, tiles: usize) -> Option<Lookahead> {
-        let is_large = 4 * self.total_depth() as usize * self.column.extent > b.machine.cache_size / 2;
-        let next = &(panel.right.start.clone() + self.total_depth() * panel.right.depth_step) * 4;
-        let whole = Lookahead { buffer: panel.right.buffer, start: next, step: 4 * panel.readable };
-        (self.panels != Panels::InPlace && is_large && tiles > 1)
-            .then(|| whole.share(rank, tiles, self.total_depth() as usize))
+    /// wait for all of it. So each of a block's tiles, in each part of a panel, fetches its share of the next panel.
+    fn next_panel(
+        &self,
+        b: &Builder,
+        point: &Point,
+        columns: &Columns,
+        rank: &Index,
+        tiles: usize,
+    ) -> Option<Lookahead> {
+        let depth = self.total_depth();
+        let is_large = 4 * depth * self.column.extent > b.machine.cache_size / 2;
+        let next = point.locate(&self.right.start) + &(columns.panel.clone() + columns.line as i64) * depth as i64;
+        let whole = Lookahead { buffer: self.right.buffer, start: &next * 4, step: 4 * columns.line };
+        let sharers = columns.parts * tiles;
+        (self.panels != Panels::InPlace && is_large && sharers > 1)
+            .then(|| whole.share(&(&columns.part * tiles as i64 + rank.clone()), sharers, depth))
     }
 
     /// The next tile's part of a left side that has outgrown the cache, if that is one stretch of floats. The hardware

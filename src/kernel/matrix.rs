@@ -1,6 +1,7 @@
 //! The sides of a product, in memory.
 
 use super::index::Index;
+use super::packing::Packing;
 
 /// One side of a product.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,4 +20,16 @@ pub(super) struct Panel {
     pub columns: usize,
     /// The columns that may be read.
     pub readable: usize,
+    /// If they are several packed panels: their packing, and their rows.
+    pub several: Option<(Packing, usize)>,
+}
+
+impl Panel {
+    pub fn position(&self, row: &Index, column: usize) -> Index {
+        self.right.start.clone()
+            + match self.several {
+                Some((packing, rows)) => packing.position([rows, self.columns], row, column),
+                None => row * self.right.depth_step + column as i64,
+            }
+    }
 }

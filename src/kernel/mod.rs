@@ -23,6 +23,7 @@ mod lookahead;
 mod math;
 mod matmul;
 mod matrix;
+mod packing;
 mod plane;
 mod product;
 mod reduction;
@@ -44,13 +45,14 @@ pub(crate) use formula::{Formula, Output, Term, TermId};
 pub(crate) use index::{Atom, Index, Var};
 pub(crate) use matmul::{Matmul, Panels};
 pub(crate) use matrix::Matrix;
+pub(crate) use packing::Packing;
 pub(crate) use plane::{Plane, Slices, Slide};
 pub(crate) use reduction::{Cumulation, Reduction};
 pub(crate) use rows::{RowOp, Rows};
 pub(crate) use sort::Sort;
 pub(crate) use stencil::{Pixels, Stencil, Taps};
 pub(crate) use tiling::Tiling;
-pub(crate) use winograd::{Guard, Patch, Winograd};
+pub(crate) use winograd::{Filters, Patch, Winograd};
 
 use crate::target::{Goal, Machine};
 use crate::tensor::Dims;
@@ -93,6 +95,14 @@ impl Descriptor {
             Self::Winograd(kernel) => kernel.emit(&b),
         }
         b.finish()
+    }
+
+    pub fn multiplies_bytes(&self) -> bool {
+        match self {
+            Self::Matmul(kernel) => kernel.arithmetic != Arithmetic::Float,
+            Self::Winograd(kernel) => kernel.bytes.is_some(),
+            _ => false,
+        }
     }
 
     pub fn summary(&self) -> Summary {

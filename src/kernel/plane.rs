@@ -42,7 +42,7 @@ impl Slide {
     }
 
     /// Where a tap of the window at `position` is in memory.
-    pub(super) fn offset(&self, position: &Index, tap: &Index) -> Index {
+    pub fn offset(&self, position: &Index, tap: &Index) -> Index {
         let WindowAxis { stride, dilation, padding, .. } = self.window;
         &(position * stride as i64 + tap * dilation as i64 + -(padding[0] as i64)) * self.step
     }

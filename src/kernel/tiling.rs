@@ -1,7 +1,6 @@
-//! How a matmul is cut to fit the registers and the cache, and how constant weights are packed to match.
+//! How a matmul is cut to fit the registers and the cache.
 
-use std::ops::RangeInclusive;
-
+use super::packing::Packing;
 use super::plane::Plane;
 use crate::target::{Emitter, Machine};
 
@@ -19,13 +18,18 @@ pub(crate) struct Tiling {
 impl Tiling {
     /// The cheapest tiling for these rows, columns and steps of depth, that leaves `spare` registers free.
     pub fn choose(machine: &Machine, sizes: [usize; 3], spare: usize) -> Self {
-        Self::cheapest(machine, 1..=8, sizes, spare)
+        Self::cheapest(machine, |_| true, sizes, spare)
     }
 
-    /// The cheapest tiling whose panels do not depend on `rows`, so that products of any height can share them.
+    /// The same, among those that can walk a right side that is packed already.
+    pub fn choose_within(machine: &Machine, packing: Packing, sizes: [usize; 3], spare: usize) -> Self {
+        Self::cheapest(machine, |width| packing.serves(width, sizes[1]), sizes, spare)
+    }
+
+    /// The cheapest tiling whose width does not depend on `rows`, so that products of any height pack their weights alike.
     pub fn choose_shared(machine: &Machine, [rows, columns, depth]: [usize; 3], spare: usize) -> Self {
-        let vectors = Self::choose(machine, [MANY_ROWS, columns, depth], spare).vectors;
-        Self::cheapest(machine, vectors..=vectors, [rows, columns, depth], spare)
+        let shared = Self::choose(machine, [MANY_ROWS, columns, depth], spare).width();
+        Self::cheapest(machine, |width| width == shared, [rows, columns, depth], spare)
     }
 
     /// For the goal of size: one that divides the `rows` of one line and the `columns` evenly if it can, so that it is one tile.
@@ -39,12 +43,12 @@ impl Tiling {
 
     fn cheapest(
         machine: &Machine,
-        widths: RangeInclusive<usize>,
+        allows_width: impl Fn(usize) -> bool,
         [rows, columns, depth]: [usize; 3],
         spare: usize,
     ) -> Self {
         let lanes = machine.lanes;
-        let candidates = widths.map(|vectors| Self {
+        let candidates = (1..=8).filter(|vectors| allows_width(vectors * lanes)).map(|vectors| Self {
             rows: rows.div_ceil(rows.div_ceil(most_rows(machine, vectors, spare))),
             vectors,
             lanes,
@@ -60,14 +64,26 @@ impl Tiling {
         candidates.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are candidates")
     }
 
-    /// The columns in a whole panel.
+    /// The columns in a whole tile.
     pub fn width(&self) -> usize {
         self.vectors * self.lanes
     }
 
-    /// The elements in one row of a packed panel of this many columns, or of all the panels of a matrix.
-    pub fn padded(&self, columns: usize) -> usize {
+    /// The columns that a tile loads for so many, since it loads whole vectors.
+    pub(super) fn padded(&self, columns: usize) -> usize {
         columns.next_multiple_of(self.lanes)
+    }
+
+    /// The packing that suits it best: a panel for each tile.
+    pub fn packing(&self) -> Packing {
+        Packing { width: self.width(), multiple: self.lanes }
+    }
+
+    /// That for a lone row, which waits for its weights and so must read them in their order. Its panels are narrow
+    /// enough for a tile of any level to take whole ones.
+    pub fn packing_for_one_row(&self) -> Packing {
+        let narrow = [32, 16].into_iter().find(|&width| self.width().is_multiple_of(width));
+        Packing { width: narrow.unwrap_or(self.width()), ..self.packing() }
     }
 
     /// The pixels in a block, which is multiplied by every panel while it is in the cache, and in a strip, the part
@@ -90,16 +106,6 @@ impl Tiling {
         // A strip is whole rows, enough of them that its tiles are nearly full.
         let strip = if pixels <= 64 { pixels } else { (2 * self.rows + 1).next_multiple_of(width) };
         [evened(strip), strip]
-    }
-
-    /// Writes a matrix as panels, one after another: each is the matrix's rows cut down to the panel's columns.
-    pub fn pack(&self, read: impl Fn(usize, usize) -> [u8; 4], [rows, columns]: [usize; 2], packed: &mut [[u8; 4]]) {
-        for (panel, first) in packed.chunks_mut(rows * self.width()).zip((0..columns).step_by(self.width())) {
-            let count = self.width().min(columns - first);
-            for (row, line) in panel.chunks_mut(self.padded(count)).enumerate() {
-                line[..count].iter_mut().zip(first..).for_each(|(element, column)| *element = read(row, column));
-            }
-        }
     }
 }
 

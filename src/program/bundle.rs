@@ -6,8 +6,8 @@ use super::{Buffer, Library, Program, Storage};
 use crate::graph::{Function, Module};
 
 impl Program {
-    /// `library` must be complete, because every function is given all the weights.
-    pub fn bundle(&self, module: &Module, function: &Function, library: &Library, stack_size: usize) -> RuntimeBundle {
+    /// It leaves the sizes of the weights and the stack to be filled in.
+    pub fn bundle(&self, module: &Module, function: &Function, library: &Library) -> RuntimeBundle {
         let symbol = |Buffer { name, ty, storage }: &Buffer| match *storage {
             Storage::Weights(offset) => Some(ty.symbol(name, Category::Constant, offset)),
             Storage::Workspace(offset) => Some(ty.symbol(name, Category::Activation, offset)),
@@ -15,11 +15,9 @@ impl Program {
         };
         let shared_out = library.kernels.iter().filter(|kernel| kernel.is_parallel);
         let mut bundle = RuntimeBundle::default();
-        bundle.weights_size = library.weights.bytes.len() as u64;
         bundle.workspace_size = self.workspace_size as u64;
         bundle.thread_workspace_size = shared_out.map(|kernel| kernel.code.scratch_size as u64).max().unwrap_or(0);
         bundle.peak_live_size = self.peak_live_size as u64;
-        bundle.stack_size = stack_size as u64;
         bundle.symbols = function.symbols(module).into_iter().chain(self.buffers.iter().filter_map(symbol)).collect();
         bundle.fixed_inputs = module.still_fixed();
         bundle

@@ -9,12 +9,12 @@ mod legalize;
 mod lower;
 mod plan;
 mod scatter;
+mod stock;
 mod text;
 mod verify;
 mod weights;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 pub(crate) use blocking::block;
 use castnet_runtime_stub::KernelInfo;
@@ -22,8 +22,8 @@ use castnet_runtime_stub::abi::Status;
 pub(crate) use legalize::legalize;
 pub(crate) use lower::{LowerOptions, lower};
 pub use plan::Schedule;
-pub(crate) use weights::Stamp;
-use weights::WeightStore;
+pub(crate) use stock::Stock;
+pub(crate) use weights::{Stamp, WeightStore};
 
 use crate::graph::{Budget, Module, Resource};
 use crate::kernel::Descriptor;
@@ -43,14 +43,15 @@ pub(crate) struct Program {
     peak_time: usize,
 }
 
-/// What the functions of an image share.
+/// The kernels that the functions of one level share.
 #[derive(Debug)]
 pub(crate) struct Library {
     pub kernels: Vec<NamedKernel>,
     known: HashMap<Descriptor, KernelId>,
-    pub weights: WeightStore,
-    /// Once it has run out, weights are left unwritten, and lowering fails after the node that it is at.
-    budget: Arc<Budget>,
+    /// Whether any of them multiplies bytes.
+    pub has_byte_products: bool,
+    /// Once it has run out, lowering fails after the node that it is at.
+    budget: Budget,
 }
 
 #[derive(Debug)]
@@ -138,13 +139,18 @@ fn statements(body: &[Statement]) -> usize {
 
 impl Library {
     pub fn new(module: &Module) -> Self {
-        let budget = Arc::new(Budget::new(module.holdings));
-        Self { kernels: Vec::new(), known: HashMap::new(), weights: WeightStore::new(budget.clone()), budget }
+        Self {
+            kernels: Vec::new(),
+            known: HashMap::new(),
+            has_byte_products: false,
+            budget: Budget::new(module.holdings),
+        }
     }
 
     /// The kernel for `descriptor`. Equal kernels are built once.
     fn kernel(&mut self, descriptor: Descriptor, buffers: usize, options: LowerOptions) -> KernelId {
         self.budget.count(Resource::Instructions, STATEMENTS_PER_CALL);
+        self.has_byte_products |= descriptor.multiplies_bytes();
         *self.known.entry(descriptor).or_insert_with_key(|descriptor| {
             let summary = descriptor.summary();
             let code = descriptor.clone().build(options.machine, options.goal);

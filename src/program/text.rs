@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{BufferId, NamedKernel, Program, Step, Storage};
+use super::{BufferId, Library, Program, Step, Storage};
 
 impl Display for BufferId {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -55,8 +55,9 @@ impl Program {
     }
 }
 
-impl Display for NamedKernel {
+impl Display for Library {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "kernel {}: {}", self.name, self.code)
+        writeln!(f, "kernels: {}\n", self.kernels.len())?;
+        self.kernels.iter().try_for_each(|kernel| writeln!(f, "kernel {}: {}", kernel.name, kernel.code))
     }
 }

@@ -5,11 +5,10 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::sync::Arc;
 
 use castnet_runtime_stub::abi::ALIGNMENT;
 
-use crate::graph::{Budget, Resource};
+use crate::graph::{Budget, Module, Resource};
 
 const STAMP_SIZE: usize = size_of::<u64>();
 
@@ -41,12 +40,13 @@ pub(crate) struct WeightStore {
     pub bytes: Vec<u8>,
     /// The offsets of the entries that have each length and checksum.
     entries: HashMap<(usize, u32), Vec<usize>>,
-    budget: Arc<Budget>,
+    /// Once it has run out, weights are left unwritten, and lowering fails after the node that it is at.
+    pub(super) budget: Budget,
 }
 
 impl WeightStore {
-    pub(super) fn new(budget: Arc<Budget>) -> Self {
-        Self { bytes: Vec::new(), entries: HashMap::new(), budget }
+    pub fn new(module: &Module) -> Self {
+        Self { bytes: Vec::new(), entries: HashMap::new(), budget: Budget::new(module.holdings) }
     }
 
     /// The offset of `data`, which is stored once however often it is added.

@@ -4,6 +4,8 @@
 
 use castnet_runtime_stub::{Features, Level};
 
+use super::triple::System;
+
 /// The instruction set, as [`Architecture`](castnet_runtime_stub::Architecture) but closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Isa {
@@ -28,8 +30,11 @@ pub(crate) enum ByteDot {
     Signed,
     /// Two products of 16 bits in each lane.
     Pairs,
-    /// The same, of a left side that has been widened to 16 bits beforehand.
-    WidePairs,
+    /// The same, of a left side that has been widened to 16 bits beforehand: its even bytes, and at this distance in
+    /// memory its odd ones.
+    WidePairs {
+        distance: usize,
+    },
     Single,
 }
 
@@ -52,6 +57,8 @@ pub(crate) struct Machine {
     pub emitter: Emitter,
     /// Cranelift's names for the extensions that it may use.
     pub cranelift_flags: &'static [&'static [&'static str]],
+    /// The macro by which a C program knows that it was itself built for the extensions, where it has no way to ask.
+    pub c_macro: Option<&'static str>,
     /// rustc's names for the extensions.
     pub rustc_features: &'static [&'static [&'static str]],
 }
@@ -72,6 +79,7 @@ const X86_64_V2: Machine = Machine {
     cache_size: 512 << 10,
     emitter: Emitter::Cranelift,
     cranelift_flags: &[CRANELIFT_SSE4],
+    c_macro: None,
     // No triple promises more. A program that has this much has switched the vector registers on.
     rustc_features: &[&["sse2"]],
 };
@@ -87,6 +95,7 @@ const X86_64_V3: Machine = Machine {
     cache_size: 512 << 10,
     emitter: Emitter::Wide,
     cranelift_flags: &[CRANELIFT_SSE4, CRANELIFT_AVX2],
+    c_macro: None,
     rustc_features: &[RUSTC_AVX2],
 };
 
@@ -101,6 +110,7 @@ const X86_64_V4: Machine = Machine {
     cache_size: 1 << 20,
     emitter: Emitter::Wide,
     cranelift_flags: &[CRANELIFT_SSE4, CRANELIFT_AVX2],
+    c_macro: None,
     rustc_features: &[RUSTC_AVX2, RUSTC_AVX512],
 };
 
@@ -117,6 +127,7 @@ const ARMV8_A: Machine = Machine {
     cache_size: 512 << 10,
     emitter: Emitter::Cranelift,
     cranelift_flags: &[],
+    c_macro: None,
     rustc_features: &[&["neon"]],
 };
 
@@ -131,6 +142,7 @@ const RV64GC: Machine = Machine {
     cache_size: 512 << 10,
     emitter: Emitter::Cranelift,
     cranelift_flags: &[],
+    c_macro: None,
     rustc_features: &[],
 };
 
@@ -156,6 +168,7 @@ static MACHINES: [Machine; Level::ALL.len()] = [
         level: Level::ARMV8_A_DOTPROD,
         byte_dot: ByteDot::Signed,
         cranelift_flags: &[&["has_dotprod"]],
+        c_macro: Some("__ARM_FEATURE_DOTPROD"),
         rustc_features: &[&["neon", "dotprod"]],
         ..ARMV8_A
     },
@@ -171,7 +184,33 @@ pub(super) const EXTENSIONS: &[(&str, Level)] = &[
     ("dotprod", Level::ARMV8_A_DOTPROD),
 ];
 
+impl Machine {
+    /// Whether it is `other` with better products of bytes, and nothing more.
+    pub fn only_adds_byte_dot_to(&self, other: &Self) -> bool {
+        self.lanes == other.lanes
+            && self.byte_dot != other.byte_dot
+            && self.level.features.contains(other.level.features)
+    }
+}
+
 impl Isa {
+    /// The machines that get code unless a processor is named.
+    pub(super) fn default_machines(self, system: System) -> Vec<&'static Machine> {
+        use System::*;
+        let levels: &[Level] = match (self, system) {
+            (Self::X86_64, Linux | Android | Windows | Other) | (Self::Aarch64, Linux) => {
+                return self.machines().collect();
+            }
+            // An object cannot ask macOS whether it is new enough to keep AVX-512's registers through a signal.
+            (Self::X86_64, MacOs) => &[Level::X86_64_V2, Level::X86_64_V3],
+            (Self::Aarch64, MacOs) => &[Level::ARMV8_A_DOTPROD],
+            (Self::X86_64, Bare) | (Self::Aarch64, Bare | Android | Windows | Other) | (Self::Riscv64, _) => {
+                &[self.baseline().level]
+            }
+        };
+        self.machines().filter(|machine| levels.contains(&machine.level)).collect()
+    }
+
     /// Its machines, from the baseline to the best.
     pub fn machines(self) -> impl DoubleEndedIterator<Item = &'static Machine> + Clone {
         MACHINES.iter().filter(move |machine| machine.isa == self)

@@ -9,6 +9,7 @@ use castnet_runtime_stub::{Convention, Features, Image, Level, Processor};
 use machine::EXTENSIONS;
 pub(crate) use machine::{ByteDot, Emitter, Isa, Machine};
 use target_lexicon::{BinaryFormat, OperatingSystem, Triple};
+pub(crate) use triple::System;
 
 /// A triple or a processor that castnet cannot compile for.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,7 +20,8 @@ pub struct TargetError(String);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     triple: Triple,
-    machine: &'static Machine,
+    /// One for each level that gets code, the best last.
+    machines: Vec<&'static Machine>,
     goal: Goal,
 }
 
@@ -34,26 +36,29 @@ pub enum Goal {
 }
 
 impl Target {
-    /// This machine, with every extension that it has.
+    /// This machine alone, with every extension that it has. For code that others will run, use [`Target::new`].
     pub fn host() -> Result<Self, TargetError> {
-        Self::new(None, None)
+        Self::new(None, Some("native"))
     }
 
     /// The target for a triple, by default this machine's, and a processor such as `x86-64-v3` or `native`.
     ///
-    /// The processor defaults to `native` without a triple, and to the architecture's baseline with one.
+    /// Without a processor the code runs on any of the architecture. Where it can find out what it runs on, it has
+    /// several [levels](Self::levels) over one copy of the weights, and uses the best.
     pub fn new(triple: Option<&str>, cpu: Option<&str>) -> Result<Self, TargetError> {
-        let cpu = cpu.or(triple.is_none().then_some("native"));
         let (mut triple, isa) = triple::parse(triple)?;
         if triple.binary_format == BinaryFormat::Unknown {
             triple.binary_format = BinaryFormat::Elf;
         }
-        let machine = cpu.map_or(Ok(isa.baseline()), |cpu| named_machine(isa, cpu))?;
-        let is_bare = matches!(triple.operating_system, OperatingSystem::None_ | OperatingSystem::Unknown);
-        Ok(Self { triple, machine, goal: if is_bare { Goal::Size } else { Goal::Speed } })
+        let system = System::of(&triple);
+        let machines = match cpu {
+            Some(cpu) => vec![named_machine(isa, cpu)?],
+            None => isa.default_machines(system),
+        };
+        Ok(Self { triple, machines, goal: if system == System::Bare { Goal::Size } else { Goal::Speed } })
     }
 
-    /// The system that an image was compiled for, with its baseline processor.
+    /// The system that an image was compiled for, with its default levels.
     pub(crate) fn of(image: &Image) -> Result<Self, TargetError> {
         let target = Self::new(Some(&image.triple), None)?;
         if target.processor().convention != image.processor.convention {
@@ -67,10 +72,25 @@ impl Target {
         Self { goal, ..self }
     }
 
-    /// What a processor needs in order to run this target's code.
+    /// The same, for processors that are known to be `floor` or better.
+    pub(crate) fn at_least(mut self, floor: &'static Machine) -> Self {
+        let has_floor = |machine: &&Machine| machine.level.features.contains(floor.level.features);
+        if !self.machines.iter().all(has_floor) {
+            let better = floor.isa.machines().skip_while(|machine| *machine != floor);
+            self.machines = better.filter(|machine| *machine == floor || self.machines.contains(machine)).collect();
+        }
+        self
+    }
+
+    /// The levels that get code, the best last. One that only adds products of bytes is left out of a model that has none.
+    pub fn levels(&self) -> Vec<Level> {
+        self.machines.iter().map(|machine| machine.level).collect()
+    }
+
+    /// The least that a processor needs in order to run this target's code.
     pub fn processor(&self) -> Processor {
-        let Level { architecture, features, .. } = self.machine.level;
-        let is_windows = self.triple().operating_system == OperatingSystem::Windows;
+        let Level { architecture, features, .. } = self.machines[0].level;
+        let is_windows = self.system() == System::Windows;
         Processor {
             architecture,
             convention: if is_windows { Convention::Windows } else { Convention::Standard },
@@ -89,8 +109,16 @@ impl Target {
         triple
     }
 
-    pub(crate) fn machine(&self) -> &'static Machine {
-        self.machine
+    pub(crate) fn machines(&self) -> &[&'static Machine] {
+        &self.machines
+    }
+
+    pub(crate) fn isa(&self) -> Isa {
+        self.machines[0].isa
+    }
+
+    pub(crate) fn system(&self) -> System {
+        System::of(&self.triple)
     }
 
     pub(crate) fn goal(&self) -> Goal {
@@ -143,13 +171,42 @@ mod tests {
 
     const LINUX: Option<&str> = Some("x86_64-unknown-linux-gnu");
 
+    fn levels(target: Target) -> String {
+        target.levels().iter().map(|level| level.name).collect::<Vec<_>>().join(" ")
+    }
+
     #[test]
-    fn a_triple_defaults_to_its_baseline_and_suffixes_add_to_it() {
-        let lanes = |triple, cpu| Target::new(triple, cpu).unwrap().machine.lanes;
-        assert_eq!(lanes(LINUX, None), 4);
-        assert_eq!(lanes(LINUX, Some("x86-64-v2+avx2")), 8);
-        assert_eq!(lanes(LINUX, Some("x86-64-v4")), 16);
-        assert_eq!(lanes(Some("riscv64gc-unknown-none-elf"), None), 1);
+    fn the_table_has_every_level_in_order() {
+        let machines = [Isa::X86_64, Isa::Aarch64, Isa::Riscv64].into_iter().flat_map(Isa::machines);
+        assert!(machines.map(|machine| &machine.level).eq(Level::ALL));
+    }
+
+    #[test]
+    fn a_processor_names_one_level_and_suffixes_add_to_it() {
+        let named = |cpu| levels(Target::new(LINUX, Some(cpu)).unwrap());
+        assert_eq!(named("x86-64-v2"), "x86-64-v2");
+        assert_eq!(named("x86-64-v2+avx2"), "x86-64-v3");
+        assert_eq!(named("x86-64-v3+avxvnni+vnni"), "x86-64-v4+vnni");
+        assert_eq!(Target::host().unwrap().levels(), [Processor::host().unwrap().level()]);
+    }
+
+    #[test]
+    fn a_triple_gets_the_levels_that_its_code_can_choose_between() {
+        for (triple, expected) in [
+            ("x86_64-unknown-linux-gnu", "x86-64-v2 x86-64-v3 x86-64-v3+avxvnni x86-64-v4 x86-64-v4+vnni"),
+            ("x86_64-pc-windows-msvc", "x86-64-v2 x86-64-v3 x86-64-v3+avxvnni x86-64-v4 x86-64-v4+vnni"),
+            ("x86_64-apple-darwin", "x86-64-v2 x86-64-v3"),
+            ("x86_64-unknown-none", "x86-64-v2"),
+            ("aarch64-unknown-linux-musl", "armv8-a armv8-a+dotprod"),
+            ("aarch64-apple-darwin", "armv8-a+dotprod"),
+            ("aarch64-apple-ios", "armv8-a"),
+            ("aarch64-linux-android", "armv8-a"),
+            ("aarch64-pc-windows-msvc", "armv8-a"),
+            ("aarch64-unknown-none", "armv8-a"),
+            ("riscv64gc-unknown-linux-gnu", "rv64gc"),
+        ] {
+            assert_eq!(levels(Target::new(Some(triple), None).unwrap()), expected, "{triple}");
+        }
     }
 
     #[test]

@@ -45,3 +45,29 @@ fn has_known_system(triple: &Triple, text: &str) -> bool {
         _ => false,
     }
 }
+
+/// What code can expect of the software around it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum System {
+    /// No operating system, and so perhaps no writable globals.
+    Bare,
+    Linux,
+    /// Linux, but often a kernel of many years ago.
+    Android,
+    MacOs,
+    Windows,
+    Other,
+}
+
+impl System {
+    pub(super) fn of(triple: &Triple) -> Self {
+        match triple.operating_system {
+            OperatingSystem::None_ | OperatingSystem::Unknown => Self::Bare,
+            OperatingSystem::Linux if triple.environment == Environment::Android => Self::Android,
+            OperatingSystem::Linux => Self::Linux,
+            OperatingSystem::Darwin(_) | OperatingSystem::MacOSX(_) => Self::MacOs,
+            OperatingSystem::Windows | OperatingSystem::Cygwin => Self::Windows,
+            _ => Self::Other,
+        }
+    }
+}

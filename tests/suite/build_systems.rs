@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use castnet::ElementType::{F32, I64};
-use castnet::{CompileOptions, Module, Target, TensorType, Weights, build_script, compile};
+use castnet::{Module, TensorType, Weights, build_script, compile};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const MODEL: &str = "examples/digits/digits.onnx";
@@ -40,7 +40,7 @@ fn awkward_module() -> Module {
 fn bindings_take_any_names_and_return_a_status_as_an_error() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);
-    let compiled = compile(&awkward_module(), &CompileOptions::new(Target::host().unwrap())).unwrap();
+    let compiled = compile(&awkward_module(), &crate::support::portable()).unwrap();
     compiled.write_object("fn", Weights::Embedded, File::create(path("model.o")).unwrap()).unwrap();
     fs::write(path("model.rs"), build_script::bindings(&compiled, "fn").unwrap()).unwrap();
     let main = r#"
@@ -56,6 +56,9 @@ fn bindings_take_any_names_and_return_a_status_as_an_error() {
             assert_eq!(look_up::infer(&[2, 1], &mut checked, &mut workspace), Ok(()));
             assert_eq!((checked, look_up::OUT_CHECKED_SHAPE), ([2i64, 1], [2]));
             assert_eq!(look_up::infer(&[2, 3], &mut checked, &mut workspace), Err(model::Error::IndexOutOfRange));
+            let level = model::level().unwrap();
+            assert_eq!((model::limit_level(level), model::limit_level("z80")), (Some(level), None));
+            assert_eq!(model::limit_level("x86-64-v2").is_some(), cfg!(target_arch = "x86_64"));
             print!("{}", sum::IN_2_NAME);
         }"#;
     fs::write(path("main.rs"), main).unwrap();
@@ -85,19 +88,22 @@ fn assert_rebuilds_only_after_a_change(root: &Path, mut builds: impl FnMut() -> 
 #[test]
 #[ignore = "builds castnet again, as a build dependency"]
 fn cargo_compiles_the_model_again_only_when_it_changes() {
-    // The folder stays, so that the dependencies are built once.
     let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cargo");
     let files =
         ["Cargo.toml", "build.rs", "src/lib.rs", "src/main.rs"].map(|file| format!("examples/build-script/{file}"));
     copy_example(&root, &files.each_ref().map(String::as_str));
     let manifest = root.join(&files[0]);
     let folder = root.join("examples/build-script");
-    fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace("\"../..\"", &format!("{ROOT:?}"))).unwrap();
+    // With this project's profiles and its folder of builds, most dependencies are built already.
+    let own = fs::read_to_string(Path::new(ROOT).join("Cargo.toml")).unwrap();
+    let profiles = &own[own.find("[profile.").unwrap()..];
+    fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace("\"../..\"", &format!("{ROOT:?}")) + profiles)
+        .unwrap();
     fs::copy(Path::new(ROOT).join("Cargo.lock"), folder.join("Cargo.lock")).unwrap();
     assert_rebuilds_only_after_a_change(&root, || {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.current_dir(&folder).env("CARGO_PROFILE_DEV_DEBUG", "false");
-        let printed = output(cargo.args(["run", "--offline", "--target-dir=target", "--message-format=json"]));
+        cargo.current_dir(&folder).env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
+        let printed = output(cargo.args(["run", "--offline", "--message-format=json"]));
         assert!(printed.ends_with(SEVEN));
         printed.contains("\"fresh\":false")
     });

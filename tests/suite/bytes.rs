@@ -202,8 +202,8 @@ fn a_quantized_residual_block_stores_only_bytes() {
     assert_agrees(&module, &[input]);
     let on_x86 = |cpu| kernel_kinds(&module, Target::new(Some("x86_64-unknown-linux-gnu"), Some(cpu)).unwrap());
     assert_eq!(on_x86("x86-64-v4+vnni"), ["conv_int8", "depthwise_int8", "pool_int8"]);
-    // Without VNNI, the convolution reads a widened copy of its input.
-    assert_eq!(on_x86("x86-64-v3"), ["map", "conv_int8", "depthwise_int8", "pool_int8"]);
+    // Without VNNI, the convolution reads a widened copy of its input, which is made in two halves.
+    assert_eq!(on_x86("x86-64-v3"), ["map", "map", "conv_int8", "depthwise_int8", "pool_int8"]);
     for (triple, cpu) in [("aarch64-unknown-none", "armv8-a"), ("riscv64gc-unknown-none-elf", "rv64gc")] {
         assert_eq!(kernel_kinds(&module, Target::new(Some(triple), Some(cpu)).unwrap()).len(), 3);
     }

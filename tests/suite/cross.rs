@@ -1,4 +1,4 @@
-//! Code for Arm and RISC-V: it agrees with the interpreter under QEMU, and Arm's tiles stay in registers.
+//! Code for other processors: it agrees with the interpreter under QEMU, and Arm's tiles stay in registers.
 
 use std::fmt::Write as _;
 use std::fs::{self, File};
@@ -16,22 +16,29 @@ use crate::{bytes, differential};
 #[derive(Clone, Copy)]
 struct Machine {
     triple: &'static str,
-    cpu: &'static str,
+    cpu: Option<&'static str>,
     /// As the cross compiler and QEMU spell it.
     architecture: &'static str,
-    /// A core that has no more than `cpu` promises.
-    core: &'static str,
+    /// For each level, a core that has no more.
+    cores: &'static [&'static str],
 }
 
-const ARM: Machine =
-    Machine { triple: "aarch64-unknown-linux-gnu", cpu: "armv8-a", architecture: "aarch64", core: "cortex-a53" };
-const ARM_DOTPROD: Machine = Machine { cpu: "armv8-a+dotprod", core: "cortex-a76", ..ARM };
+const PORTABLE_ARM: Machine = Machine {
+    triple: "aarch64-unknown-linux-gnu",
+    cpu: None,
+    architecture: "aarch64",
+    cores: &["cortex-a53", "cortex-a76"],
+};
+const ARM: Machine = Machine { cpu: Some("armv8-a"), cores: &["cortex-a53"], ..PORTABLE_ARM };
+const ARM_DOTPROD: Machine = Machine { cpu: Some("armv8-a+dotprod"), cores: &["cortex-a76"], ..PORTABLE_ARM };
 const RISCV: Machine =
-    Machine { triple: "riscv64gc-unknown-linux-gnu", cpu: "rv64gc", architecture: "riscv64", core: "sifive-u54" };
+    Machine { triple: "riscv64gc-unknown-linux-gnu", cpu: None, architecture: "riscv64", cores: &["sifive-u54"] };
+const PORTABLE_X86_64: Machine =
+    Machine { triple: "x86_64-unknown-linux-gnu", cpu: None, architecture: "x86_64", cores: &["Nehalem", "Haswell"] };
 
 impl Machine {
     fn options(self, goal: Goal) -> CompileOptions {
-        CompileOptions::new(Target::new(Some(self.triple), Some(self.cpu)).unwrap().with_goal(goal))
+        CompileOptions::new(Target::new(Some(self.triple), self.cpu).unwrap().with_goal(goal))
     }
 
     fn tool(self, name: &str, folder: &Path) -> Command {
@@ -79,8 +86,8 @@ fn problems() -> Vec<Problem> {
     graphs.chain(layers).collect()
 }
 
-/// Links all the problems into one program, and gives what it writes: their outputs, one after another.
-fn emulate(machine: Machine, goal: Goal, problems: &[Problem]) -> Vec<u8> {
+/// Links all the problems into one program, and gives what it writes on each core: their outputs, one after another.
+fn emulate(machine: Machine, goal: Goal, problems: &[Problem]) -> Vec<Vec<u8>> {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
     let mut declarations = String::new();
@@ -107,26 +114,32 @@ fn emulate(machine: Machine, goal: Goal, problems: &[Problem]) -> Vec<u8> {
 
     let inputs: Vec<&[u8]> = problems.iter().flat_map(|problem| &problem.inputs).map(Tensor::bytes).collect();
     fs::write(folder.join("inputs"), inputs.concat()).unwrap();
-    let mut qemu = Command::new(format!("qemu-{}", machine.architecture));
-    qemu.current_dir(folder).args(["-cpu", machine.core, "./driver"]);
-    output(qemu.stdin(File::open(folder.join("inputs")).unwrap()))
+    let run = |core| {
+        let mut qemu = Command::new(format!("qemu-{}", machine.architecture));
+        qemu.current_dir(folder).args(["-cpu", core, "./driver"]);
+        output(qemu.stdin(File::open(folder.join("inputs")).unwrap()))
+    };
+    machine.cores.iter().copied().map(run).collect()
 }
 
 fn assert_agrees_with_the_interpreter(machine: Machine) {
     let problems = problems();
     let mut failures = Vec::new();
     for goal in [Goal::Speed, Goal::Size] {
-        let outputs = emulate(machine, goal, &problems);
-        let mut rest = &outputs[..];
-        for Problem { title, expected, tolerances, .. } in &problems {
-            assert_eq!(expected.len(), tolerances.len());
-            for (expected, &tolerance) in expected.iter().zip(tolerances) {
-                let found = rest.split_off(..expected.bytes().len()).unwrap();
-                let found = Tensor::from_bytes(expected.ty().clone(), found).unwrap();
-                failures.extend(mismatch(&found, expected, tolerance).map(|how| format!("{goal:?}, {title}: {how}")));
+        for (core, outputs) in machine.cores.iter().zip(emulate(machine, goal, &problems)) {
+            let mut rest = &outputs[..];
+            for Problem { title, expected, tolerances, .. } in &problems {
+                assert_eq!(expected.len(), tolerances.len());
+                for (expected, &tolerance) in expected.iter().zip(tolerances) {
+                    let found = rest.split_off(..expected.bytes().len()).unwrap();
+                    let found = Tensor::from_bytes(expected.ty().clone(), found).unwrap();
+                    failures.extend(
+                        mismatch(&found, expected, tolerance).map(|how| format!("{goal:?}, {core}, {title}: {how}")),
+                    );
+                }
             }
+            assert!(rest.is_empty());
         }
-        assert!(rest.is_empty());
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
@@ -139,8 +152,14 @@ fn arm_agrees_with_the_interpreter() {
 
 #[test]
 #[ignore = "needs qemu-user and gcc-aarch64-linux-gnu"]
-fn arm_with_dot_products_agrees_with_the_interpreter() {
-    assert_agrees_with_the_interpreter(ARM_DOTPROD);
+fn each_level_of_an_arm_object_agrees_with_the_interpreter() {
+    assert_agrees_with_the_interpreter(PORTABLE_ARM);
+}
+
+#[test]
+#[ignore = "needs qemu-user"]
+fn each_level_of_an_x86_64_object_agrees_with_the_interpreter() {
+    assert_agrees_with_the_interpreter(PORTABLE_X86_64);
 }
 
 #[test]
@@ -246,15 +265,36 @@ fn arm_dot_product_tiles_do_not_spill() {
 
 #[test]
 #[ignore = "needs gcc-aarch64-linux-gnu and qemu-user"]
-fn the_header_asks_linux_for_the_dot_product() {
+fn an_arm_object_asks_linux_for_the_dot_product() {
     let folder = tempfile::tempdir().unwrap();
-    let module = module(&[floats(&[4])], |_, x| Ok(x.to_vec()));
-    let header = compile(&module, &ARM_DOTPROD.options(Goal::Speed)).unwrap().header("m", Weights::File).unwrap();
-    fs::write(folder.path().join("main.c"), header + "int main(void) { return m_supported(); }\n").unwrap();
-    output(ARM.tool("gcc", folder.path()).args(["-std=c99", "-Wall", "-Wextra", "-Werror", "-static", "main.c"]));
-    for (machine, answer) in [(ARM, 0), (ARM_DOTPROD, 1)] {
-        let status =
-            Command::new("qemu-aarch64").args(["-cpu", machine.core]).arg(folder.path().join("a.out")).status();
-        assert_eq!(status.unwrap().code(), Some(answer));
+    let folder = folder.path();
+    let (_, module) = layers(|shape| TensorType::new(I8, shape)).next().unwrap();
+    let mut source = String::new();
+    for (name, machine) in [("both", PORTABLE_ARM), ("one", ARM_DOTPROD)] {
+        let compiled = compile(&module, &machine.options(Goal::Speed)).unwrap();
+        write_object(&compiled, name, folder);
+        source += &compiled.header(name, Weights::Embedded).unwrap();
+    }
+    source += r#"
+        #include <stdio.h>
+        static unsigned char workspace[ONE_WORKSPACE_SIZE] __attribute__((aligned(CASTNET_ALIGNMENT)));
+        static int8_t x[ONE_IN_X0_LENGTH], y[ONE_OUT_Y0_LENGTH];
+        int main(void) {
+            printf("%d ", one_infer(one_weights, x, y, workspace, NULL));
+            printf("%d %d ", one_supported(), both_level() == CASTNET_LEVEL_ARMV8_A_DOTPROD);
+            printf("%d", both_limit_level(CASTNET_LEVEL_ARMV8_A) == CASTNET_LEVEL_ARMV8_A);
+            printf("%d", both_level() == CASTNET_LEVEL_ARMV8_A);
+            return 0;
+        }"#;
+    fs::write(folder.join("main.c"), source).unwrap();
+    output(
+        ARM.tool("gcc", folder)
+            .args(["-std=c99", "-Wall", "-Wextra", "-Werror", "-static", "main.c", "both.o", "one.o"]),
+    );
+    for (core, answer) in [("cortex-a53", "5 0 0 11"), ("cortex-a76", "0 1 1 11")] {
+        assert_eq!(
+            output(Command::new("qemu-aarch64").args(["-cpu", core]).arg(folder.join("a.out"))),
+            answer.as_bytes()
+        );
     }
 }

@@ -22,7 +22,9 @@ mod cross;
 mod differential;
 #[cfg(feature = "cli")]
 mod examples;
+mod golden;
 mod half_precision;
+mod levels;
 mod long_sums;
 mod masks;
 mod math;

@@ -264,15 +264,20 @@ int main(void) {
     );
 }
 
-/// The test plays the kernel.
+/// The test plays the object and the kernel.
 #[test]
-#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+#[cfg(target_os = "linux")]
 fn on_macos_the_header_asks_the_kernel_about_avx512() {
-    Program::new().with("m", &product(2), Weights::Embedded).run(
-        &[C, &["-D__APPLE__"]].concat(),
+    let program = Program::new();
+    let compiled = compile(&product(2), Target::new(Some("x86_64-apple-darwin"), Some("x86-64-v4")).unwrap());
+    fs::write(program.folder.path().join("m.h"), compiled.header("m", Weights::Embedded).unwrap()).unwrap();
+    program.run(
+        C,
         r#"
+#include "m.h"
 static const char *release;
 static int has_avx512;
+int32_t m_level(void) { return CASTNET_LEVEL_X86_64_V4; }
 int sysctlbyname(const char *name, void *value, size_t *size, void *new_value, size_t new_size) {
     CHECK(!new_value && !new_size);
     if (!strcmp(name, "hw.optional.avx512f") && *size == sizeof(int)) *(int *)value = has_avx512;
@@ -281,7 +286,7 @@ int sysctlbyname(const char *name, void *value, size_t *size, void *new_value, s
 }
 static int answer(int flag, const char *version) {
     has_avx512 = flag, release = version;
-    return castnet_has_zmm(7);
+    return m_supported();
 }
 int main(void) {
     CHECK(answer(1, "21.3.0") && answer(1, "21.10.0") && answer(1, "24.0.0"));

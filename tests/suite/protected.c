@@ -6,6 +6,12 @@
 static _Alignas(CASTNET_ALIGNMENT) unsigned char workspace[M_WORKSPACE_SIZE], tensors[4][M_OUT_Y0_SIZE];
 static long tasks, faults;
 
+#ifdef __x86_64__
+static const int32_t limits[] = {CASTNET_LEVEL_BEST, CASTNET_LEVEL_X86_64_V2};
+#else
+static const int32_t limits[] = {CASTNET_LEVEL_BEST, CASTNET_LEVEL_ARMV8_A};
+#endif
+
 static void expect_pad(uintptr_t routine) {
 #ifdef __x86_64__
     faults += *(const uint32_t *)routine != 0xfa1e0ff3; /* endbr64 */
@@ -34,12 +40,19 @@ __attribute__((force_align_arg_pointer))
 void _start(void) {
     __typeof__(m_run) *volatile run = m_run;
     __typeof__(m_run_traced) *volatile run_traced = m_run_traced;
+    __typeof__(m_level) *volatile level = m_level;
+    __typeof__(m_limit_level) *volatile limit_level = m_limit_level;
     const castnet_pool pool = {parallel_for, NULL};
     const castnet_tracer tracer = {event, NULL};
     void *io[] = {tensors[0], tensors[1], tensors[2], tensors[3]};
     expect_pad((uintptr_t)run);
     expect_pad((uintptr_t)run_traced);
-    faults += run(m_weights, io, workspace, &pool) != CASTNET_OK;
-    faults += run_traced(m_weights, io, workspace, NULL, &tracer) != CASTNET_OK;
+    expect_pad((uintptr_t)level);
+    expect_pad((uintptr_t)limit_level);
+    for (size_t at = 0; at < sizeof limits / sizeof *limits; at++) {
+        faults += limit_level(limits[at]) != level();
+        faults += run(m_weights, io, workspace, &pool) != CASTNET_OK;
+        faults += run_traced(m_weights, io, workspace, NULL, &tracer) != CASTNET_OK;
+    }
     leave(faults > 0 || tasks == 0);
 }

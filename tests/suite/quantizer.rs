@@ -61,7 +61,7 @@ fn no_floats_are_stored_between_layers() {
     let elements = stored("x86-64-v4+vnni");
     assert!(elements.len() >= 7 && elements.iter().all(|&element| element == ElementType::U8), "{elements:?}");
     // Without VNNI, some of the same bytes have a widened copy as well.
-    let (copies, others): (Vec<_>, _) = stored("x86-64-v3").into_iter().partition(|&e| e == ElementType::I16);
+    let (copies, others): (Vec<_>, _) = stored("x86-64-v3").into_iter().partition(|&e| e == ElementType::U16);
     assert!(!copies.is_empty());
     assert_eq!(others, elements);
 }

@@ -3,26 +3,16 @@
 use std::sync::Arc;
 
 use castnet::graph::{FunctionBuilder, GraphError, Value};
-use castnet::stub::{Model, Processor, ThreadPool};
+use castnet::stub::{Level, Model, Processor, ThreadPool};
 use castnet::{CompileOptions, Dump, ElementType, ExecuteError, Module, Target, Tensor, TensorType, compile, execute};
 
 /// A target for each processor level that this machine can run, lowest first, and then the lowest and the
 /// highest again with the goal of size.
 pub fn levels() -> Vec<Target> {
     let host = Processor::host().unwrap();
-    let named = [
-        "x86-64-v2",
-        "x86-64-v3",
-        "x86-64-v3+avxvnni",
-        "x86-64-v4",
-        "x86-64-v4+vnni",
-        "armv8-a",
-        "armv8-a+dotprod",
-        "rv64gc",
-    ]
-    .map(|cpu| Target::new(None, Some(cpu)));
+    let named = Level::ALL.iter().map(|level| Target::new(None, Some(level.name)));
     let mut levels: Vec<_> =
-        named.into_iter().flatten().filter(|level| host.features.contains(level.processor().features)).collect();
+        named.flatten().filter(|level| host.features.contains(level.processor().features)).collect();
     let ends = [levels[0].clone(), levels[levels.len() - 1].clone()];
     levels.extend(ends.map(|level| level.with_goal(castnet::Goal::Size)));
     levels
@@ -61,6 +51,17 @@ pub fn noise(shape: &[usize], seed: u64) -> Tensor {
 
 pub fn jit(module: &Module, options: &CompileOptions) -> Model {
     Model::from_image(compile(module, options).unwrap().into_image()).unwrap()
+}
+
+/// `model` at each of its levels that this machine can run, lowest first.
+pub fn at_each_level(model: &Model) -> Vec<Model> {
+    let runnable = model.description().levels().filter(|(needs, _)| needs.check_host().is_ok());
+    runnable.map(|(needs, _)| model.limited_to(needs.level()).unwrap()).collect()
+}
+
+/// The options for code that any machine of this kind runs.
+pub fn portable() -> CompileOptions {
+    CompileOptions::new(Target::new(None, None).unwrap())
 }
 
 /// Runs a model's first function in a workspace full of NaNs.

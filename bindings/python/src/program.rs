@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use castnet::cli::embedded::{self, Sources};
-use castnet::stub::{self, Category, Description, Image, LoadError, Model, Session, ThreadPool};
+use castnet::stub::{self, Category, Description, Image, Level, LoadError, Model, Session, ThreadPool};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
@@ -40,6 +41,17 @@ struct Function {
     idle: Mutex<Vec<Session>>,
 }
 
+impl Code {
+    fn loaded(py: Python, model: Model, pool: Arc<ThreadPool>) -> PyResult<Self> {
+        let function = |function: &stub::Function| {
+            let slots = function.bundle.io().iter().map(|symbol| Ok((symbol.category, Slot::new(py, symbol)?)));
+            Ok(Function { slots: slots.collect::<PyResult<_>>()?, idle: Mutex::default() })
+        };
+        let functions = model.functions().iter().map(function).collect::<PyResult<_>>()?;
+        Ok(Self::Loaded { model, functions, pool })
+    }
+}
+
 impl Program {
     pub fn from_image(py: Python, image: Image, sources: Sources, threads: usize) -> PyResult<Self> {
         let mut stream = Vec::new();
@@ -67,13 +79,8 @@ impl Program {
             Err(LoadError::Read(error) | LoadError::Memory(error)) => return Err(error.into()),
             Err(error) => return Err(StreamError::new_err(error.to_string())),
         };
-        let function = |function: &stub::Function| {
-            let slots = function.bundle.io().iter().map(|symbol| Ok((symbol.category, Slot::new(py, symbol)?)));
-            Ok(Function { slots: slots.collect::<PyResult<_>>()?, idle: Mutex::default() })
-        };
-        let functions = model.functions().iter().map(function).collect::<PyResult<_>>()?;
-        let pool = Arc::new(ThreadPool::new(threads)?);
-        Ok(Self { description: model.description().clone(), code: Code::Loaded { model, functions, pool }, sources })
+        let description = model.description().clone();
+        Ok(Self { description, code: Code::loaded(py, model, Arc::new(ThreadPool::new(threads)?))?, sources })
     }
 
     fn write_to(&self, mut out: impl std::io::Write) -> std::io::Result<()> {
@@ -96,6 +103,28 @@ impl Program {
     fn open(py: Python, path: PathBuf, threads: usize) -> PyResult<Self> {
         // SAFETY: as in `new`.
         Self::load(py, py.detach(|| unsafe { Model::open(&path) }), || std::fs::read(&path), threads)
+    }
+
+    /// The names of its levels, and that of the one that it runs, if it runs.
+    fn levels(&self) -> (Vec<&str>, Option<&str>) {
+        let all = self.description.levels().map(|(needs, _)| needs.level().name).collect();
+        (all, if let Code::Loaded { model, .. } = &self.code { Some(model.level().name) } else { None })
+    }
+
+    /// The same stream, running no code above the level `name`.
+    fn limited_to(&self, py: Python, name: &str) -> PyResult<Self> {
+        let level = Level::named(name).ok_or_else(|| {
+            let known: Vec<&str> = Level::ALL.iter().map(|level| level.name).collect();
+            PyValueError::new_err(format!("unknown level {name:?}: castnet knows {}", known.join(", ")))
+        })?;
+        let code = match &self.code {
+            Code::Loaded { model, pool, .. } => {
+                let limited = model.limited_to(level).map_err(|error| ProcessorError::new_err(error.to_string()))?;
+                Code::loaded(py, limited, Arc::clone(pool))?
+            }
+            Code::Foreign { stream, reason } => Code::Foreign { stream: stream.clone(), reason: reason.clone() },
+        };
+        Ok(Self { description: self.description.clone(), code, sources: self.sources.clone() })
     }
 
     /// The target triple, the processor's features, the bytes of code, and each function as JSON.

@@ -100,6 +100,25 @@ def test_a_model_for_another_machine_does_all_but_run(affine, tmp_path):
         model.run(FEEDS)
 
 
+def test_by_default_a_pickle_runs_on_an_older_processor(affine):
+    model = castnet.compile(affine, dims={"batch": 1})
+    assert model.levels == ("x86-64-v2", "x86-64-v3", "x86-64-v4")
+    code = f"import pickle, sys; m = pickle.load(sys.stdin.buffer); print(m.level, m.run({FEEDS})['y'])"
+    worker = ["qemu-x86_64", "-cpu", "Westmere", sys.executable, "-c", code]
+    assert subprocess.check_output(worker, input=pickle.dumps(model)) == b"x86-64-v2 [[1. 2. 3.]]\n"
+
+
+def test_a_limit_on_the_level_travels_with_a_pickle(affine):
+    model = castnet.compile(affine, dims={"batch": 1})
+    limited = pickle.loads(pickle.dumps(model.limited_to("x86-64-v2")))
+    assert limited.level == "x86-64-v2" and limited.run(FEEDS)["y"].tolist() == [[1, 2, 3]]
+    assert castnet.load(limited.to_bytes()).level == model.level
+    with pytest.raises(ValueError, match="x86-64-v3"):
+        model.limited_to("z80")
+    with pytest.raises(castnet.ProcessorError, match="aarch64"):
+        model.limited_to("armv8-a")
+
+
 def test_an_older_processor_names_the_feature_that_it_lacks(affine):
     model = castnet.compile(affine, dims={"batch": 1}, cpu="x86-64-v3")
     worker = ["qemu-x86_64", "-cpu", "Westmere", sys.executable, "-c"]

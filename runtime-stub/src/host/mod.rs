@@ -23,6 +23,11 @@ impl Processor {
 
     /// Checks that code with these needs can run on this processor.
     pub fn check_host(self) -> Result<(), StreamError> {
+        self.host_features().map(drop)
+    }
+
+    /// The same, and gives all the extensions that this processor has.
+    pub(crate) fn host_features(self) -> Result<Features, StreamError> {
         let host = match Self::host() {
             Some(host) if host.architecture == self.architecture => host,
             host => {
@@ -34,7 +39,7 @@ impl Processor {
             return Err(StreamError::WrongConvention { needed: self.convention, host: host.convention });
         }
         match self.features.without(host.features) {
-            Features::NONE => Ok(()),
+            Features::NONE => Ok(host.features),
             missing => Err(StreamError::MissingFeatures(missing)),
         }
     }

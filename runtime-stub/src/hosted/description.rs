@@ -6,8 +6,8 @@ use super::memory::Storage;
 use crate::block::kind;
 use crate::view::look_up;
 use crate::{
-    ElementType, FixedInput, Function, FunctionView, Image, ImageParts, KernelInfo, LoadError, Processor,
-    RuntimeBundle, Stream, StreamError, Symbol, SymbolView, record,
+    ElementType, FixedInput, Function, FunctionView, HigherLevel, Image, ImageParts, KernelInfo, LoadError, Processor,
+    RuntimeBundle, Stream, StreamError, Symbol, SymbolView, bundle, record,
 };
 
 /// All that a stream says, apart from its code and weights.
@@ -16,10 +16,12 @@ use crate::{
 pub struct Description {
     /// The target triple, for messages.
     pub triple: String,
-    /// What the code needs.
+    /// The least that the code needs.
     pub processor: Processor,
-    /// The functions. There is at least one.
+    /// The functions for that processor. There is at least one.
     pub functions: Vec<Function>,
+    /// The same functions for better processors, the best last.
+    pub higher_levels: Vec<HigherLevel>,
     /// Bytes of code.
     pub code_size: u64,
     /// Bytes of weights.
@@ -35,6 +37,11 @@ impl Description {
     /// Verifies and describes a stream, which may be for any processor.
     pub fn from_stream(bytes: &[u8]) -> Result<Self, StreamError> {
         describe(bytes).map(|(_, description)| description)
+    }
+
+    /// What each level needs, and its functions, from the lowest to the best.
+    pub fn levels(&self) -> impl DoubleEndedIterator<Item = (Processor, &[Function])> + Clone {
+        bundle::levels(self.processor, &self.functions, &self.higher_levels)
     }
 }
 
@@ -54,8 +61,27 @@ impl Image {
 impl ImageParts {
     /// Verifies and copies a stream, which may be for any processor.
     pub fn from_stream(bytes: &[u8]) -> Result<Self, StreamError> {
-        let (stream, Description { triple, processor, functions, .. }) = describe(bytes)?;
-        Ok(Self { triple, processor, functions, code: stream.code().to_vec(), weights: stream.weights().to_vec() })
+        let (stream, Description { triple, processor, functions, higher_levels, .. }) = describe(bytes)?;
+        Ok(Self {
+            triple,
+            processor,
+            functions,
+            higher_levels,
+            code: stream.code().to_vec(),
+            weights: stream.weights().to_vec(),
+        })
+    }
+
+    /// What its stream would say.
+    pub fn description(&self) -> Description {
+        Description {
+            triple: self.triple.clone(),
+            processor: self.processor,
+            functions: self.functions.clone(),
+            higher_levels: self.higher_levels.clone(),
+            code_size: self.code.len() as u64,
+            weights_size: self.weights.len() as u64,
+        }
     }
 }
 
@@ -65,28 +91,37 @@ pub(super) fn describe(bytes: &[u8]) -> Result<(Stream<'_>, Description), Stream
     if stream.size() != bytes.len() {
         return Err(StreamError::Malformed("bytes follow its end marker"));
     }
-    let mut functions: Vec<_> = stream.functions().map(function).collect();
-    for payload in stream.blocks.payloads(kind::TRACE_NAMES) {
+    let higher = |level: Stream| {
+        Ok(HigherLevel::new(level.processor().features, functions(&level, kind::LEVEL_TRACE_NAMES, &stream)?))
+    };
+    let description = Description {
+        triple: stream.triple().into(),
+        processor: stream.processor(),
+        functions: functions(&stream, kind::TRACE_NAMES, &stream)?,
+        higher_levels: stream.levels().skip(1).map(higher).collect::<Result<_, _>>()?,
+        code_size: stream.code().len() as u64,
+        weights_size: stream.weights().len() as u64,
+    };
+    Ok((stream, description))
+}
+
+/// The functions of `level`, whose kernels are in blocks of the kind `names`. Only the `lowest` has the fixed inputs.
+fn functions(level: &Stream, names: u16, lowest: &Stream) -> Result<Vec<Function>, StreamError> {
+    let mut functions: Vec<_> = level.functions().map(function).collect();
+    for payload in level.blocks.payloads(names) {
         let names: record::TraceNames = record::decode(payload)?;
         let named = functions.get_mut(names.function as usize);
         let named = named.ok_or(StreamError::Malformed("it has trace names for a function that it lacks"))?;
         named.kernels = names.kernels.items().map(|record| kernel(record?)).collect::<Result<_, _>>()?;
     }
-    for payload in stream.blocks.payloads(kind::FIXED_INPUTS) {
+    for payload in lowest.blocks.payloads(kind::FIXED_INPUTS) {
         let fixed: record::FixedInputs = record::decode(payload)?;
         let owner = functions.get_mut(fixed.function as usize);
         let owner = owner.ok_or(StreamError::Malformed("it has fixed inputs for a function that it lacks"))?;
         owner.bundle.fixed_inputs =
             fixed.inputs.items().map(|record| fixed_input(record?)).collect::<Result<_, _>>()?;
     }
-    let description = Description {
-        triple: stream.triple().into(),
-        processor: stream.processor(),
-        functions,
-        code_size: stream.code().len() as u64,
-        weights_size: stream.weights().len() as u64,
-    };
-    Ok((stream, description))
+    Ok(functions)
 }
 
 fn function(view: FunctionView) -> Function {

@@ -16,20 +16,27 @@ use super::jit_region::Code;
 use super::memory::Storage;
 use crate::abi::Tracer;
 use crate::{
-    CallError, Description, EntryPoint, Function, Hooks, Image, LoadError, RunError, Session, ThreadPool, Workspace,
+    CallError, Description, EntryPoint, Function, Hooks, Image, Level, LoadError, Processor, RunError, Session,
+    StreamError, ThreadPool, Workspace,
 };
 
 /// A compiled model, verified and ready to run on this processor. Clones share its code and weights.
 ///
+/// Of a stream with several levels it runs the best that the processor has, unless it is [limited](Self::limited_to).
+///
 /// Running it is safe, so each way to make one from outside bytes is `unsafe`.
 #[derive(Clone, Debug)]
-pub struct Model(Arc<Shared>);
+pub struct Model {
+    shared: Arc<Shared>,
+    /// The position of its level in the stream.
+    level: usize,
+}
 
 #[derive(Debug)]
 struct Shared {
     description: Description,
-    /// One for each function. They point into `code` and `stream`.
-    entry_points: Vec<EntryPoint<'static>>,
+    /// For each level that this processor has, one for each function. They point into `code` and `stream`.
+    entry_points: Vec<Option<Vec<EntryPoint<'static>>>>,
     code: Code,
     stream: Storage,
 }
@@ -74,35 +81,66 @@ impl Model {
 
     fn load(storage: Storage) -> Result<Self, LoadError> {
         let (stream, description) = describe(&storage)?;
-        let place = |memory: &mut [u8]| -> Result<_, LoadError> {
+        let host = description.processor.host_features()?;
+        let place = |memory: &mut [u8]| -> Result<Vec<_>, LoadError> {
             let loaded = stream.load_into(memory)?;
             // SAFETY: `Shared` keeps both mappings for as long as the entry points, and mapped memory does not move.
-            Ok(loaded.entry_points().map(|entry_point| unsafe { entry_point.detach() }).collect())
+            let entry_points =
+                |level| loaded.at_level(level).entry_points().map(|entry| unsafe { entry.detach() }).collect();
+            Ok(stream
+                .levels()
+                .map(|level| host.contains(level.processor().features).then(|| entry_points(level)))
+                .collect())
         };
         let (code, entry_points) = Code::new(stream.code().len(), place).map_err(LoadError::Memory)?;
         let entry_points = entry_points?;
-        Ok(Self(Arc::new(Shared { description, entry_points, code, stream: storage })))
+        let level = entry_points.iter().rposition(Option::is_some).expect("the processor has the lowest level");
+        Ok(Self { shared: Arc::new(Shared { description, entry_points, code, stream: storage }), level })
+    }
+
+    /// The same model, running its best code that is not above `level`. Machines that run the same level give the same
+    /// bits. This copies nothing, and replaces any earlier limit.
+    pub fn limited_to(&self, level: Level) -> Result<Self, StreamError> {
+        let Shared { description, entry_points, .. } = &*self.shared;
+        let needed = description.processor;
+        if level.architecture != needed.architecture {
+            return Err(StreamError::ForeignLevel { level: level.architecture, code: needed.architecture });
+        }
+        let levels = description.levels().zip(entry_points).enumerate();
+        let usable =
+            levels.filter(|(_, ((needs, _), entries))| entries.is_some() && level.features.contains(needs.features));
+        let (level, _) = usable.last().ok_or(StreamError::AboveLimit(needed.features.without(level.features)))?;
+        Ok(Self { shared: self.shared.clone(), level })
+    }
+
+    /// The level that it runs.
+    pub fn level(&self) -> Level {
+        self.chosen().0.level()
+    }
+
+    fn chosen(&self) -> (Processor, &[Function]) {
+        self.shared.description.levels().nth(self.level).expect("its level is one of the stream's")
     }
 
     /// Writes the stream that the model was loaded from.
     pub fn write_to(&self, mut writer: impl Write) -> io::Result<()> {
-        writer.write_all(&self.0.stream)?;
+        writer.write_all(&self.shared.stream)?;
         writer.flush()
     }
 
     /// Its target, functions and sizes.
     pub fn description(&self) -> &Description {
-        &self.0.description
+        &self.shared.description
     }
 
     /// The machine code, at the address where it runs.
     pub fn code(&self) -> &[u8] {
-        &self.0.code
+        &self.shared.code
     }
 
-    /// The functions. There is at least one.
+    /// The functions. There is at least one. Their kernels and plans are those of its level.
     pub fn functions(&self) -> &[Function] {
-        &self.0.description.functions
+        self.chosen().1
     }
 
     /// The function with this name.
@@ -134,9 +172,13 @@ impl Model {
 
     /// One of the model's functions, for a caller that manages memory itself.
     pub fn callable(&self, function: &Function) -> Result<Callable, RunError> {
-        let index = self.functions().iter().position(|own| ptr::eq(own, function) || own == function);
+        let position = |(_, functions): (_, &[Function])| {
+            functions.iter().position(|own| ptr::eq(own, function) || own == function)
+        };
+        let index = [self.chosen()].into_iter().chain(self.description().levels()).find_map(position);
         let index = index.ok_or_else(|| RunError::UnknownFunction(function.name.clone()))?;
-        Ok(Callable { model: self.clone(), index })
+        let entry_points = self.shared.entry_points[self.level].as_ref().expect("the processor has its level");
+        Ok(Callable { model: self.clone(), index, entry_point: entry_points[index] })
     }
 }
 
@@ -145,6 +187,7 @@ impl Model {
 pub struct Callable {
     model: Model,
     index: usize,
+    entry_point: EntryPoint<'static>,
 }
 
 impl Callable {
@@ -204,7 +247,7 @@ impl Callable {
         let workspace = ptr::from_mut(workspace.bytes_mut()) as *mut [MaybeUninit<u8>];
         // SAFETY: the model keeps the code mapped and executable, the pool is borrowed for the call, and machine code
         // leaves no byte of the workspace uninitialized. The caller answers for `io` and the tracer.
-        unsafe { self.model.0.entry_points[self.index].call(io, &mut *workspace, hooks) }
+        unsafe { self.entry_point.call(io, &mut *workspace, hooks) }
     }
 }
 

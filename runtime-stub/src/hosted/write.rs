@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use super::memory::Pages;
 use crate::block::{self, kind};
 use crate::record::{self, List, encode, encode_list};
-use crate::{Bound, FixedInput, Function, ImageParts, KernelInfo, LoadError, Processor, Symbol};
+use crate::{Bound, FixedInput, Function, HigherLevel, ImageParts, KernelInfo, LoadError, Processor, Symbol};
 
 impl ImageParts {
     /// Writes the image as a block stream. The same image always gives the same bytes.
@@ -28,11 +28,15 @@ impl ImageParts {
         blocks.extend(self.functions.iter().map(|each| (kind::FUNCTION, function(each).into())));
         blocks.push((kind::CODE, Cow::Borrowed(&self.code[..])));
         blocks.push((kind::WEIGHTS, Cow::Borrowed(&self.weights[..])));
-        let named = (0..).zip(&self.functions).filter(|(_, each)| !each.kernels.is_empty());
-        blocks.extend(named.map(|(index, each)| (kind::TRACE_NAMES, trace_names(index, &each.kernels).into())));
+        blocks.extend(all_trace_names(&self.functions).map(|names| (kind::TRACE_NAMES, names.into())));
         let fixed = (0..).zip(&self.functions).map(|(index, each)| (index, &each.bundle.fixed_inputs));
         let fixed = fixed.filter(|(_, inputs)| !inputs.is_empty());
         blocks.extend(fixed.map(|(index, inputs)| (kind::FIXED_INPUTS, fixed_inputs(index, inputs).into())));
+        for HigherLevel { features, functions } in &self.higher_levels {
+            blocks.push((kind::LEVEL, encode(record::Level { features: features.bits() }).into()));
+            blocks.extend(functions.iter().map(|each| (kind::LEVEL_FUNCTION, function(each).into())));
+            blocks.extend(all_trace_names(functions).map(|names| (kind::LEVEL_TRACE_NAMES, names.into())));
+        }
         blocks.push((kind::END, Cow::default()));
         blocks
     }
@@ -77,6 +81,11 @@ fn fixed_inputs(function: u32, inputs: &[FixedInput]) -> Vec<u8> {
         encode(record::FixedInput { name, element: *element as u8, checksum: *checksum })
     };
     encode(record::FixedInputs { function, inputs: List(&encode_list(inputs.iter().map(input))) })
+}
+
+fn all_trace_names(functions: &[Function]) -> impl Iterator<Item = Vec<u8>> {
+    let named = (0..).zip(functions).filter(|(_, each)| !each.kernels.is_empty());
+    named.map(|(index, each)| trace_names(index, &each.kernels))
 }
 
 fn trace_names(function: u32, kernels: &[KernelInfo]) -> Vec<u8> {

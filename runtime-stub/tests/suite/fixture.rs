@@ -1,8 +1,8 @@
 //! A small image to test with, and a second implementation of the framing, written from docs/stream.md.
 
 use castnet_runtime_stub::{
-    Architecture, Bound, Category, Convention, ElementType, Features, Function, Image, ImageParts, KernelInfo,
-    LoadError, Model, Processor, Quantization, RuntimeBundle, Symbol,
+    Architecture, Bound, Category, Convention, ElementType, Features, Function, HigherLevel, Image, ImageParts,
+    KernelInfo, LoadError, Model, Processor, Quantization, RuntimeBundle, Symbol,
 };
 
 pub fn symbol(name: &str, category: Category, element: ElementType, shape: &[u64], offset: u64) -> Symbol {
@@ -46,6 +46,17 @@ pub fn sample() -> ImageParts {
     image.functions = vec![main];
     image.code = vec![1, 2, 3, 4, 5, 6, 7, 8];
     image.weights = vec![9, 10, 11, 12];
+    image
+}
+
+/// The sample with a second level, which has its own entry, kernels and plan.
+pub fn with_levels() -> ImageParts {
+    let mut image = sample();
+    let mut main = image.functions[0].clone();
+    main.entry = 4;
+    main.kernels[0].operations = 8;
+    main.bundle.symbols.pop();
+    image.higher_levels = vec![HigherLevel::new(Features::DOTPROD, vec![main])];
     image
 }
 

@@ -1,11 +1,11 @@
 //! The stream format: its exact bytes, how it may grow, and everything that a reader refuses.
 
 use castnet_runtime_stub::{
-    Architecture, Convention, Description, ElementType, Features, ImageParts, LoadError, Model, Processor, Stream,
-    StreamError, Symbol,
+    Architecture, Convention, Description, ElementType, Features, Function, ImageParts, LoadError, Model, Processor,
+    Stream, StreamError, Symbol,
 };
 
-use crate::fixture::{Block, changed, frame, load, sample, stream, unframe};
+use crate::fixture::{Block, changed, frame, load, sample, stream, unframe, with_levels};
 
 fn hex(text: &str) -> Vec<u8> {
     let digits: String = text.split_whitespace().collect();
@@ -54,6 +54,34 @@ fn read(blocks: &[Block]) -> Result<ImageParts, StreamError> {
 fn version_1_has_these_bytes() {
     assert_eq!(stream(&sample()), frame(1, &golden(&[])));
     assert_eq!(read(&golden(&[])), Ok(sample()));
+}
+
+/// So a reader that knows no levels gets the lowest, which runs anywhere.
+#[test]
+fn higher_levels_are_optional_blocks_after_all_others() {
+    let mut blocks = unframe(&stream(&with_levels()));
+    assert_eq!(read(&blocks), Ok(with_levels()));
+    let level: Vec<Block> = blocks.drain(5..8).collect();
+    assert_eq!(level.iter().map(|block| (block.kind, block.flags)).collect::<Vec<_>>(), [(7, 1), (8, 1), (9, 1)]);
+    assert_eq!(level[0].payload, hex("2000000000000000"));
+    assert_eq!(frame(1, &blocks), frame(1, &golden(&[])));
+}
+
+#[test]
+fn a_level_that_a_caller_of_the_lowest_could_not_call_is_refused() {
+    let changes: [fn(&mut Vec<Function>); 7] = [
+        |functions| functions.clear(),
+        |functions| functions.push(changed(functions[0].clone(), |more| more.name.push('2'))),
+        |functions| functions[0].name.push('2'),
+        |functions| functions[0].traced_entry = None,
+        |functions| functions[0].entry = 8,
+        |functions| functions[0].bundle.workspace_size += 64,
+        |functions| functions[0].bundle.symbols[0].element = ElementType::U8,
+    ];
+    for change in changes {
+        let image = changed(with_levels(), |image| change(&mut image.higher_levels[0].functions));
+        assert!(matches!(ImageParts::from_stream(&stream(&image)), Err(StreamError::Malformed(_))));
+    }
 }
 
 #[test]
@@ -119,7 +147,7 @@ fn a_block_lost_whole_is_called_damage() {
 
 #[test]
 fn changed_records_with_good_checksums_never_panic() {
-    let blocks = unframe(&stream(&sample()));
+    let blocks = unframe(&stream(&with_levels()));
     let mut accepted = 0;
     let mut refused = 0;
     for (index, block) in blocks.iter().enumerate() {

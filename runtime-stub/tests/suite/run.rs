@@ -10,8 +10,8 @@ use std::{fs, thread};
 
 use castnet_runtime_stub::abi::{Pool, Status};
 use castnet_runtime_stub::{
-    CallError, Category, Description, ElementType, Hooks, Image, ImageParts, Input, LoadError, Model, Output,
-    Processor, RunError, Session, Stream, StreamError, ThreadPool, Workspace,
+    CallError, Category, Description, ElementType, Features, HigherLevel, Hooks, Image, ImageParts, Input, LoadError,
+    Model, Output, Processor, RunError, Session, Stream, StreamError, ThreadPool, Workspace,
 };
 use memmap2::MmapMut;
 
@@ -100,6 +100,28 @@ fn image() -> ImageParts {
     image.code = [trampoline, ACCUMULATE.concat()].concat();
     image.weights = 100i32.to_le_bytes().into();
     image
+}
+
+#[test]
+fn a_load_takes_the_best_level_that_the_processor_has_within_the_limit() {
+    let host = Processor::host().unwrap();
+    let lowest = Processor { features: Features::NONE, ..host }.level();
+    let unknown = Features::from_bits(1 << 40);
+    let mut image = image();
+    image.processor.features = lowest.features;
+    image.higher_levels =
+        [host.features, unknown].map(|features| HigherLevel::new(features, image.functions.clone())).into();
+    let model = load(image.clone()).unwrap();
+    assert_eq!((model.level(), model.limited_to(lowest).unwrap().level()), (host.level(), lowest));
+
+    let bytes = stream(&image);
+    let mut memory = MmapMut::map_anon(bytes.len()).unwrap();
+    memory.copy_from_slice(&bytes);
+    let stream = Stream::parse(&memory).unwrap();
+    let features = |stream: Stream| stream.processor().features;
+    assert!(stream.levels().map(features).eq([lowest.features, host.features, unknown]));
+    assert_eq!(features(stream.load_in_place().unwrap().stream()), host.features);
+    assert_eq!(features(stream.limited_to(lowest).load_in_place().unwrap().stream()), lowest.features);
 }
 
 fn session(model: &Model) -> Session {

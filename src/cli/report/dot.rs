@@ -1,14 +1,14 @@
 //! The graph of kernels in Graphviz's language.
 
-use castnet::stub::Function;
+use castnet::stub::{Function, Level};
 use castnet::{Compiled, TensorType};
 
 use super::flow;
 use crate::cli::text;
 use crate::program::Schedule;
 
-pub fn dot(compiled: &Compiled) -> String {
-    let functions = compiled.image().functions.iter().zip(compiled.schedules()).enumerate();
+pub fn dot(compiled: &Compiled, level: Level) -> String {
+    let functions = compiled.scheduled(level).enumerate();
     let clusters: String =
         functions.map(|(number, (function, schedule))| cluster(number, function, schedule)).collect();
     format!("digraph model {{\n  node [shape=box, fontname=\"sans-serif\"];\n{clusters}}}\n")

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use castnet::runtime::CpuBackend;
-use castnet::stub::{Model, Processor};
+use castnet::stub::{Level, Model, Processor};
 use castnet::{Compiled, Module};
 
 use super::inputs::Named;
@@ -49,15 +49,17 @@ impl PictureFlags {
         Ok(())
     }
 
-    pub fn write(&self, source: &Source, module: &Module, compiled: &Compiled) -> Result<()> {
+    pub fn write(&self, source: &Source, module: &Module, compiled: &Compiled, level: Level) -> Result<()> {
         let mut files = Outputs::new(&source.sources);
         if let Some(path) = &self.report {
-            let times = text::busy("timing the kernels", || times(source, module, compiled.image().processor));
+            let times = text::busy("timing the kernels", || {
+                times(source, module, Processor { features: level.features, ..compiled.image().processor })
+            });
             let title = source.path.file_name().unwrap_or_default().to_string_lossy();
-            files.add(path, |out| out.write_all(page::page(&title, compiled, times).as_bytes()))?;
+            files.add(path, |out| out.write_all(page::page(&title, compiled, level, times).as_bytes()))?;
         }
         if let Some(path) = &self.dot {
-            files.add(path, |out| out.write_all(dot::dot(compiled).as_bytes()))?;
+            files.add(path, |out| out.write_all(dot::dot(compiled, level).as_bytes()))?;
         }
         Ok(files.commit()?)
     }
@@ -68,7 +70,8 @@ fn times(source: &Source, module: &Module, needed: Processor) -> Result<Vec<Vec<
     ensure!(needed.check_host().is_ok(), "the code is for another kind of machine");
     let mut options = source.compile_options();
     options.instrument = true;
-    let functions = CpuBackend::host()?.load(&Model::from_image(castnet::compile(module, &options)?.into_image())?)?;
+    let model = Model::from_image(castnet::compile(module, &options)?.into_image())?;
+    let functions = CpuBackend::host()?.load(&model.limited_to(needed.level())?)?;
     let each = TIMING / functions.len() as u32;
     let time = |function| {
         let runner = Runner { function };

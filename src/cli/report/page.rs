@@ -3,7 +3,7 @@
 //! The script puts names into the page only as text nodes.
 
 use anyhow::Result;
-use castnet::stub::Function;
+use castnet::stub::{Function, Level};
 use castnet::{Compiled, TensorType};
 use serde_json::{Value, json};
 
@@ -20,15 +20,16 @@ const SCRIPTS: [&str; 5] = [
 ];
 
 /// `times` has those of each function, or the reason that there are none.
-pub fn page(title: &str, compiled: &Compiled, times: Result<Vec<Vec<KernelTime>>>) -> String {
+pub fn page(title: &str, compiled: &Compiled, level: Level, times: Result<Vec<Vec<KernelTime>>>) -> String {
     let image = compiled.image();
     let timed = |number: usize| times.as_ref().map_or(&[][..], |times| &times[number]);
-    let functions = image.functions.iter().zip(compiled.schedules()).enumerate();
+    let functions = compiled.scheduled(level).enumerate();
     let model = json!({
         "title": title,
         "version": env!("CARGO_PKG_VERSION"),
         "target": image.triple,
-        "features": image.processor.features.to_string(),
+        "levels": image.levels().map(|(needs, _)| needs.level().name).collect::<Value>(),
+        "level": level.name,
         "code": image.code.len(),
         "weights": image.weights.len(),
         "untimed": times.as_ref().err().map(|error| format!("{error:#}")),

@@ -21,7 +21,7 @@ use samples::Samples;
 use validation::Validation;
 
 use super::inputs::{Named, spare_set};
-use super::model::{ModelFlags, Source};
+use super::model::{Audience, ModelFlags, Source};
 use super::subject::parse_threads;
 use super::training::{TrainingFlags, parse_factor};
 use super::{Usage, extension, text};
@@ -71,7 +71,7 @@ impl Arguments {
         );
         let options = self.training.options()?;
 
-        let mut source = Source::open(&self.path, &self.model)?;
+        let mut source = Source::open(&self.path, &self.model, Audience::ThisMachine)?;
         [&self.inputs].into_iter().chain(&self.validation).for_each(|set| spare_set(set, &source.sources));
         let sources = source.sources.updating(self.model.params());
         Outputs::trial(&sources, &self.output)?;

@@ -30,7 +30,7 @@ impl Generator<'_> {
             Effort::Optimize,
             |this, body, parameters| {
                 let &[arguments, thread, begin, end] = parameters else { unreachable!("the signature has four") };
-                let mut scope = Scope::new(1, this.target.machine().has_fma);
+                let mut scope = Scope::new(1, this.machine.has_fma);
                 for number in 0..*buffers {
                     let pointer = body.pointer_at(arguments, number);
                     scope.add_buffer(&mut body.b, number, pointer);
@@ -90,7 +90,7 @@ impl Generator<'_> {
             Called::Directly,
             Effort::AsWritten,
             |this, body, parameters| {
-                let mut scope = Scope::new(this.target.machine().lanes, this.target.machine().has_fma);
+                let mut scope = Scope::new(this.machine.lanes, this.machine.has_fma);
                 for number in 0..tile.pointers {
                     let pointer = body.pointer_at(parameters[0], number);
                     scope.add_buffer(&mut body.b, number, pointer);

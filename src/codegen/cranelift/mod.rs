@@ -20,7 +20,7 @@ use cranelift_codegen::{Context, FinalizedRelocTarget};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
 use super::{CodegenError, Generator, Result, Routine, protection};
-use crate::target::Target;
+use crate::target::{Machine, Target};
 
 /// Accesses never trap, and need no more than their element's alignment.
 const MEMORY: MemFlagsData = MemFlagsData::new().with_notrap();
@@ -52,7 +52,7 @@ fn failure(error: impl std::fmt::Debug) -> CodegenError {
 }
 
 impl Backend {
-    pub fn new(target: &Target) -> Result<Self> {
+    pub fn new(target: &Target, machine: &Machine) -> Result<Self> {
         let isa = |opt_level: &str| {
             let mut flags = settings::builder();
             let verify = if cfg!(debug_assertions) { "true" } else { "false" };
@@ -65,7 +65,7 @@ impl Backend {
             ];
             chosen.iter().try_for_each(|(name, value)| flags.set(name, value)).map_err(failure)?;
             let mut isa = isa::lookup(target.triple()).map_err(failure)?;
-            let extensions = target.machine().cranelift_flags.iter().copied().flatten();
+            let extensions = machine.cranelift_flags.iter().copied().flatten();
             extensions
                 .chain(protection::cranelift_flags(target))
                 .try_for_each(|name| isa.enable(name))
@@ -137,7 +137,7 @@ impl Generator<'_> {
         let frame = 16 + compiled.buffer.frame_layout().map_or(0, |layout| layout.frame_to_fp_offset as usize);
         let alignment = compiled.buffer.alignment.max(16) as usize;
         let pad = match called {
-            Called::ByPointer => protection::missing_pad(self.target.machine().isa, alignment),
+            Called::ByPointer => protection::missing_pad(self.machine.isa, alignment),
             Called::Directly => Vec::new(),
         };
         let code = [&pad, compiled.code_buffer()].concat();

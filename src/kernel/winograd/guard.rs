@@ -21,15 +21,6 @@ use crate::tensor::ElementType::F32;
 /// the largest error is about 5 × 10⁻⁴ of what the weakest window gives.
 const MAX_CONTRAST: f64 = 1024.0;
 
-/// The buffers that the test and the direct convolution read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Guard {
-    /// For each channel, how much of the filters' squared weights it has.
-    pub gains: usize,
-    /// The filters as they are: a packed matrix whose rows are the taps and the channels.
-    pub filters: usize,
-}
-
 /// The part of the energy under a patch that the input at `place` belongs to. Each square of 2 by 2 outputs has a *core* of
 /// 2 by 2 inputs that all its windows hold, so no window is weaker than its core. The cores come first, then their rim.
 fn part(place: [usize; 2], cores: [usize; 2]) -> usize {
@@ -45,13 +36,13 @@ pub(super) fn is_even(b: &Builder, margin: &Index) -> Reg {
 impl Winograd {
     /// A number that is at least 0 if a patch with these outputs is even. With an input that is not finite, it is NaN or -∞.
     /// `inputs` has the place under the patch, and the position, of each pixel that is not padding.
-    pub(super) fn margin(&self, b: &Builder, guard: Guard, outputs: [usize; 2], inputs: &[([usize; 2], Index)]) -> Reg {
+    pub(super) fn margin(&self, b: &Builder, gains: usize, outputs: [usize; 2], inputs: &[([usize; 2], Index)]) -> Reg {
         let cores = outputs.map(|outputs| outputs.div_ceil(2));
         let mut parts = vec![Vec::new(); cores[0] * cores[1] + 1];
         inputs.iter().for_each(|(place, pixel)| parts[part(*place, cores)].push(pixel));
         let totals: Vec<Total> = parts.iter().map(|_| Total::new(b, ReduceOp::Sum, F32)).collect();
         b.for_each_piece(self.depth, b.lanes(), |channel, lanes| {
-            let gains = b.load(guard.gains, F32, &channel, lanes, 1);
+            let gains = b.load(gains, F32, &channel, lanes, 1);
             let load = |pixel: &&Index| b.load(self.input.buffer, F32, &(channel.clone() + (*pixel).clone()), lanes, 1);
             for (total, pixels) in totals.iter().zip(&parts) {
                 // Short chains of multiply-adds run side by side.
@@ -78,25 +69,24 @@ impl Winograd {
     pub(super) fn convolve_directly(
         &self,
         b: &Builder,
-        guard: Guard,
         image: &Point,
         corner: &[Index; 2],
         (start, count): (&Index, usize),
     ) {
         let size = self.patch as usize;
         let depth = 9 * self.depth;
-        let width = self.tiling.width();
+        let width = self.packing.width;
         let windows = self.gather_windows(b, image, corner);
         let sums = b.scratch(F32, size * size * width);
         b.for_each_piece(count, width, |first, count| {
             let first = first + start.clone();
-            let padded = self.tiling.padded(count);
+            let line = self.packing.padded(count);
             let gemm = Gemm {
                 arithmetic: Arithmetic::Float,
                 left: Matrix { buffer: SCRATCH, start: windows.into(), depth_step: 1 },
                 row_step: depth as i64,
-                right: Matrix { buffer: guard.filters, start: &first * depth as i64, depth_step: padded as i64 },
-                sizes: [size * size, padded, depth],
+                right: Matrix { buffer: self.plain, start: &first * depth as i64, depth_step: line as i64 },
+                sizes: [size * size, self.tiling.padded(count), depth],
                 ahead: None,
             };
             let place = |pixel: &Index, column: Index| pixel * width as i64 + column + sums;

@@ -4,14 +4,15 @@
 //! *points*, at each of which a plain product sums over the channels, and the sums are transformed back. A work item
 //! takes a block of patches through all three steps in scratch memory.
 //!
-//! Bytes are transformed to pairs of `i16`, and give exactly the plain sum. Floats have a [`Guard`].
+//! Bytes are transformed to pairs of `i16`, and give exactly the plain sum. Floats have a [`guard`].
 
 mod filters;
 mod guard;
 mod patch;
 mod transform;
 
-pub(crate) use guard::Guard;
+pub(crate) use filters::Filters;
+use filters::Right;
 pub(crate) use patch::Patch;
 use transform::Numbers;
 
@@ -23,6 +24,7 @@ use super::gemm::Gemm;
 use super::index::{Index, Var};
 use super::ir::{Reg, SCRATCH, Type, Unary};
 use super::matrix::Matrix;
+use super::packing::Packing;
 use super::plane::{self, Piece, Pixel, Plane, Spot};
 use super::tiling::Tiling;
 use crate::tensor::ElementType::F32;
@@ -43,10 +45,14 @@ pub(crate) struct Winograd {
     pub input: Matrix,
     /// If the input is of bytes: how they are multiplied, and the byte that pads them.
     pub bytes: Option<(ByteProduct, TermId)>,
-    /// If it is of floats.
-    pub guard: Option<Guard>,
-    /// The buffer of the filters: a packed matrix whose rows are the points (for bytes, the taps) and the channels.
-    pub weights: usize,
+    /// If it is of floats, the buffer that says for each channel how much of the filters' squared weights it has.
+    pub gains: Option<usize>,
+    /// The buffer of the filters as they are: a packed matrix whose rows are the taps and the channels.
+    pub plain: usize,
+    /// That of the transformed filters, if they are [stored](Filters::Stored). Its rows are the points and the channels.
+    pub transformed: Option<usize>,
+    /// That of both. It [serves](Packing::serves) the tiling.
+    pub packing: Packing,
     pub tiling: Tiling,
     pub formula: Formula,
     pub output: Output,
@@ -71,6 +77,12 @@ impl Stack {
         // An odd number of cache lines, so that the points spread over the cache.
         let point_step = ((rows * row_step).div_ceil(16) | 1) * 16;
         Self { start: b.scratch(F32, points * point_step), row_step: row_step as i64, point_step: point_step as i64 }
+    }
+
+    /// Fills its matrices of floats with zeros.
+    fn clear(&self, b: &Builder, points: usize) {
+        let store = |at: Index, lanes| b.store(SCRATCH, F32, &(at + self.start), lanes, b.value(Type::F32, 0.0));
+        b.vectorized(|| b.for_each_piece(points * self.point_step as usize, b.lanes(), store));
     }
 
     fn at(&self, point: &Index, row: &Index) -> Index {
@@ -107,10 +119,10 @@ impl Winograd {
         let share = if groups * rows * across >= 4 {
             columns
         } else {
-            columns.div_ceil(2).next_multiple_of(self.tiling.width())
+            columns.div_ceil(2).next_multiple_of(self.packing.width)
         };
         let at = b.work_grid(&[groups, columns.div_ceil(share), rows, across]);
-        let margins = b.scratch(F32, if self.guard.is_some() { images * size } else { 0 });
+        let margins = b.scratch(F32, if self.gains.is_some() { images * size } else { 0 });
         let item = Item { image: &at[0] * images as i64, images, size, share: (at[1].clone(), share), margins };
 
         plane::in_block(b, &lines, &at[2], &Spot::default(), |line, spot| {
@@ -118,7 +130,9 @@ impl Winograd {
                 b.freeing_scratch(|| self.emit_block(b, &item, block, spot))
             });
         });
-        let Some(guard) = self.guard else { return };
+        if self.gains.is_none() {
+            return;
+        }
         b.for_each(images * size, |rank| {
             let in_line = &at[3] * size as i64 + rank.remainder(size as i64);
             b.when_in(&in_line, 0, line, |in_line| {
@@ -128,7 +142,7 @@ impl Winograd {
                         let place = patch.coordinates(&grid.0.map(|slide| slide.axis.extent));
                         let corner = [0, 1].map(|i| &place[i] * self.patch as i64);
                         b.in_piece(&at[1], columns, share, |start, count| {
-                            b.freeing_scratch(|| self.convolve_directly(b, guard, &image, &corner, (&start, count)))
+                            b.freeing_scratch(|| self.convolve_directly(b, &image, &corner, (&start, count)))
                         });
                     });
                 });
@@ -139,10 +153,10 @@ impl Winograd {
     /// Takes a block through the three steps, and stores the patches that are even.
     fn emit_block(&self, b: &Builder, item: &Item, block: &Piece, spot: &Spot) {
         let columns = self.column.extent;
-        let width = self.tiling.width();
+        let width = self.packing.width;
         let [inputs, sums] = [self.steps(), width.min(columns)]
             .map(|each| Stack::new(b, self.patch.points(), item.images * item.size, each));
-        let filters = self.bytes.map(|(product, _)| (product, Stack::dense(b, self.patch.side(), self.steps(), width)));
+        let made = self.transformed.is_none().then(|| self.room_for_filters(b));
         let for_each_patch = |body: &dyn Fn(&Point, &Pixel, &Spot)| {
             b.for_each(item.images, |image| {
                 let spot = Spot { rank: &image * item.size as i64, ..spot.clone() };
@@ -152,18 +166,20 @@ impl Winograd {
         };
         for_each_patch(&|point, patch, spot| self.transform_input(b, point, patch, spot, &inputs, item.margins));
         b.in_piece(&item.share.0, columns, item.share.1, |start, count| {
-            b.for_each_piece(count, width, |first, count| {
-                let first = first + start.clone();
-                let multiply = |point: &Index, right: Matrix| {
-                    self.multiply(b, point, item.images * block.tiles(), [&inputs, &sums], right, (&first, count))
-                };
-                match &filters {
-                    None => self.for_each_stored_matrix(b, &first, count, multiply),
-                    Some((product, to)) => self.for_each_made_matrix(b, *product, &first, count, to, multiply),
+            self.packing.for_each_part(b, count, width, |panel| {
+                let panel = panel.after(&start);
+                if self.chunks() > 1 {
+                    sums.clear(b, self.patch.points());
+                }
+                let multiply = |right: Right| self.multiply(b, item.images * block.tiles(), [&inputs, &sums], right);
+                match &made {
+                    None => self.for_each_stored_matrix(b, &panel, multiply),
+                    Some(to) => self.for_each_made_matrix(b, &panel, to, multiply),
                 }
                 for_each_patch(&|point, patch, spot| {
-                    let finish = || self.finish(b, &point.moved(self.column, first.clone()), count, patch, spot, &sums);
-                    match self.guard {
+                    let point = point.moved(self.column, panel.first());
+                    let finish = || self.finish(b, &point, panel.count, patch, spot, &sums);
+                    match self.gains {
                         Some(_) => b.when(guard::is_even(b, &(spot.rank.clone() + item.margins)), finish),
                         None => finish(),
                     }
@@ -186,6 +202,11 @@ impl Winograd {
         if self.bytes.is_some() { Arithmetic::Pairs } else { Arithmetic::Float }
     }
 
+    /// What the inputs and the filters are transformed as.
+    fn factors(&self) -> Numbers {
+        if self.bytes.is_some() { Numbers::Pairs } else { Numbers::Floats }
+    }
+
     /// The steps of the sum at a point. Those of bytes take the even channels first, and then the odd ones.
     fn steps(&self) -> usize {
         self.depth / self.arithmetic().unit()
@@ -194,7 +215,7 @@ impl Winograd {
     fn transform_input(&self, b: &Builder, point: &Point, patch: &Pixel, spot: &Spot, to: &Stack, margins: i64) {
         let Plane([vertical, horizontal]) = self.patch.grid(&self.plane);
         let side = self.patch.side();
-        let numbers = if self.bytes.is_some() { Numbers::Pairs } else { Numbers::Floats };
+        let numbers = self.factors();
         let position = |y: usize, x: usize| {
             let pixel = vertical.offset(&spot.corner[0], &(y as i64).into())
                 + horizontal.offset(&spot.corner[1], &(x as i64).into());
@@ -215,7 +236,7 @@ impl Winograd {
                 }
             }
         };
-        if let Some(guard) = self.guard {
+        if let Some(gains) = self.gains {
             let places = (0..side).flat_map(|y| (0..side).map(move |x| [y, x]));
             let inputs: Vec<_> = places.filter_map(|[y, x]| Some(([y, x], position(y, x)?))).collect();
             return b.vectorized(|| {
@@ -225,11 +246,11 @@ impl Winograd {
                     transform_columns(rows, channel, b.lanes());
                 });
                 // The inputs are in the cache by now, and the transform's stores drain meanwhile.
-                let margin = self.margin(b, guard, self.outputs(patch), &inputs);
+                let margin = self.margin(b, gains, self.outputs(patch), &inputs);
                 b.store(SCRATCH, F32, &(spot.rank.clone() + margins), 1, margin);
             });
         }
-        let (product, fill) = self.bytes.expect("only bytes have no guard");
+        let (product, fill) = self.bytes.expect("only bytes have no gains");
         let words = self.depth / WORD;
         b.vectorized(|| {
             let fill = self.formula.emit(b, fill, point, Lanes { axis: self.column, count: 1 }, None);
@@ -245,25 +266,21 @@ impl Winograd {
         });
     }
 
-    fn multiply(
-        &self,
-        b: &Builder,
-        point: &Index,
-        rows: usize,
-        [inputs, sums]: [&Stack; 2],
-        right: Matrix,
-        (first, columns): (&Index, usize),
-    ) {
+    fn multiply(&self, b: &Builder, rows: usize, [inputs, sums]: [&Stack; 2], right: Right) {
+        let Right { point, matrix, first_step, steps, first_column, columns, ahead } = right;
+        let element = self.arithmetic().element();
         let gemm = Gemm {
             arithmetic: self.arithmetic(),
-            left: Matrix { buffer: SCRATCH, start: inputs.at(point, &0.into()), depth_step: 1 },
+            left: Matrix { buffer: SCRATCH, start: inputs.at(&point, &0.into()) + first_step, depth_step: 1 },
             row_step: inputs.row_step,
-            right,
-            sizes: [rows, self.tiling.padded(columns), self.steps()],
-            ahead: self.lookahead(b, point, first, columns),
+            right: matrix,
+            sizes: [rows, self.tiling.padded(columns), steps],
+            ahead,
         };
         gemm.emit(b, self.tiling, |row, column, count, sum| {
-            b.store(SCRATCH, self.arithmetic().element(), &(sums.at(point, &row) + column), count, sum)
+            let at = sums.at(&point, &row) + first_column.clone() + column;
+            let sum = if self.chunks() > 1 { b.add(sum, b.load(SCRATCH, element, &at, count, 1)) } else { sum };
+            b.store(SCRATCH, element, &at, count, sum)
         });
     }
 
@@ -278,7 +295,7 @@ impl Winograd {
             let load = |y: usize, x: usize| {
                 let at = from.at(&((y * side + x) as i64).into(), &spot.rank) + column.clone();
                 let sum = b.load(SCRATCH, self.arithmetic().element(), &at, b.lanes(), 1);
-                if numbers == Numbers::Words { self.patch.weigh(b, [y, x], sum) } else { sum }
+                if self.transformed.is_none() { self.patch.weigh(b, numbers, [y, x], sum) } else { sum }
             };
             let line = |x: usize| transform::sums(b, numbers, &(0..side).map(|y| load(y, x)).collect::<Vec<_>>());
             let lines: Vec<Vec<Reg>> = (0..side).map(line).collect();

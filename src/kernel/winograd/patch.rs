@@ -1,5 +1,6 @@
 //! Whether Winograd's method pays, with which patches, and how many of them make a block.
 
+use super::filters::Filters;
 use crate::graph::WindowAxis;
 use crate::kernel::accumulators::Arithmetic;
 use crate::kernel::index::Var;
@@ -17,46 +18,53 @@ pub(crate) enum Patch {
 const STREAMED_BYTES: f64 = 7.0;
 /// The patches that a block holds even if they overflow the cache.
 const FEWEST_PATCHES: usize = 16;
-/// About the cycles that it takes to transform a vector of filters for one point, and to store it.
-const FILTER_CYCLES: f64 = 5.0;
+
+/// About the cycles that it takes to make a vector of filters for one point.
+fn filter_cycles(arithmetic: Arithmetic) -> f64 {
+    if arithmetic == Arithmetic::Float { 2.0 } else { 5.0 }
+}
 
 impl Patch {
-    /// Which of the `allowed` patches makes a convolution over `plane` clearly faster, if any does.
-    pub fn choose(
+    /// The patches that make a convolution over `plane` clearly faster, the fastest first, if each has the `filters` given.
+    pub fn candidates(
         machine: &Machine,
         arithmetic: Arithmetic,
         plane: &Plane,
         [images, depth, columns]: [usize; 3],
-        allowed: impl Fn(Self) -> bool,
-    ) -> Option<Self> {
+        filters: impl Fn(Self) -> Filters,
+    ) -> Vec<Self> {
         let suits = |slide: &Slide| {
             let WindowAxis { size, stride, dilation, padding } = slide.window;
             (size, stride, dilation) == (3, 1, 1) && padding[0].max(padding[1]) <= 1
         };
         // With few channels the rounding errors of the transforms do not average out.
         if !plane.0.iter().all(suits) || depth.min(columns) < 16 || machine.lanes == 1 {
-            return None;
+            return Vec::new();
         }
         let vectors = |channels: usize| channels.div_ceil(machine.lanes) as f64;
         // A product of pairs does the work of two multiply-adds, and takes two instructions.
-        let cycles = |rows: usize, matrices: usize| {
+        let cycles = |rows: usize, matrices: usize, stored: usize| {
             let products = (matrices * depth) as f64 * vectors(columns);
-            let bytes = (4 * matrices * depth * columns) as f64;
+            let bytes = (4 * stored * depth * columns) as f64;
             let is_streamed = arithmetic == Arithmetic::Float && bytes > machine.cache_size as f64;
             (products * rows as f64 / 2.0).hypot(if is_streamed { bytes / STREAMED_BYTES } else { 0.0 })
         };
         let cost = |patch: Self| {
             let patches = patch.grid(plane).pixels();
             let together = patch.images(images, plane);
-            let blocks = patches.div_ceil(patch.block(machine, plane, depth / arithmetic.unit()));
-            let filters = if arithmetic == Arithmetic::Float { 0 } else { blocks * patch.points() * depth / 2 };
-            (1.15 * cycles(together * patches, patch.points()) + FILTER_CYCLES * filters as f64 * vectors(columns))
-                / together as f64
+            let steps = depth / arithmetic.unit();
+            let blocks = patches.div_ceil(patch.block(machine, plane, steps));
+            let (stored, making) = match filters(patch) {
+                Filters::Stored => (patch.points(), 0.0),
+                Filters::Made => (9, filter_cycles(arithmetic) * (blocks * patch.points() * steps) as f64),
+            };
+            (1.15 * cycles(together * patches, patch.points(), stored) + making * vectors(columns)) / together as f64
                 + 3.0 * (patches * patch.points()) as f64 * (vectors(depth) + vectors(columns))
         };
-        let patches =
-            [Self::Two, Self::Four].into_iter().filter(|&patch| cost(patch) < 0.8 * cycles(plane.pixels(), 9));
-        patches.filter(|&patch| allowed(patch)).min_by(|&a, &b| cost(a).total_cmp(&cost(b)))
+        let mut patches = vec![Self::Two, Self::Four];
+        patches.retain(|&patch| cost(patch) < 0.8 * cycles(plane.pixels(), 9, 9));
+        patches.sort_by(|&a, &b| cost(a).total_cmp(&cost(b)));
+        patches
     }
 
     pub(super) fn side(self) -> usize {

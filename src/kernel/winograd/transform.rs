@@ -1,7 +1,8 @@
 //! The transforms of inputs, filters and sums, each along one line of a patch.
 //!
 //! A filter's line is a polynomial, and its transform is the values at 0, ±1, ±2 and infinity, each times a fraction.
-//! Integers leave the fractions out. Their sums are multiplied by the numerators and divided at the end, exactly.
+//! Filters that a kernel makes leave the fractions to their sums. Those of integers are multiplied by the numerators, and
+//! divided at the end, exactly.
 
 use super::Patch;
 use crate::kernel::builder::Builder;
@@ -29,8 +30,8 @@ impl Numbers {
     /// `x * factor + y`, for a power of two or its negative.
     fn mul_add(self, b: &Builder, x: Reg, factor: i32, y: Reg) -> Reg {
         let multiple = match (self, factor.unsigned_abs()) {
-            (Self::Floats, _) => return b.mul_add(x, f64::from(factor), y),
             (_, 1) => x,
+            (Self::Floats, _) => return b.mul_add(x, f64::from(factor), y),
             (_, 2) => self.add(b, x, x),
             (Self::Pairs, size) => b.binary(Binary::MulPairs, x, i64::from(size * 0x1_0001)),
             (Self::Words, size) => b.unary(Unary::ShiftLeft(size.ilog2()), x),
@@ -59,24 +60,28 @@ impl Patch {
             .map(|x| x as f32)
     }
 
-    /// The value at `point` of a line of three taps, which are pairs, without its fraction.
-    pub(super) fn transform_taps(self, b: &Builder, point: usize, tap: impl Fn(usize) -> Reg) -> Reg {
+    /// The value at `point` of a line of three taps, without its fraction.
+    pub(super) fn transform_taps(self, b: &Builder, n: Numbers, point: usize, tap: impl Fn(usize) -> Reg) -> Reg {
         let x = match point {
             0 => return tap(0),
             _ if point == self.side() - 1 => return tap(2),
             _ => [1, -1, 2, -2][point - 1],
         };
-        (0..2).rfold(tap(2), |value, power| Numbers::Pairs.mul_add(b, value, x, tap(power)))
+        (0..2).rfold(tap(2), |value, power| n.mul_add(b, value, x, tap(power)))
     }
 
-    /// Makes up for the fraction that [`Self::transform_taps`] left out at a point, but for a last shift.
-    pub(super) fn weigh(self, b: &Builder, [y, x]: [usize; 2], sum: Reg) -> Reg {
+    /// Makes up for the fraction that [`Self::transform_taps`] left out at a point, but for the last shift of integers.
+    pub(super) fn weigh(self, b: &Builder, n: Numbers, [y, x]: [usize; 2], sum: Reg) -> Reg {
         // The fractions of a line are these halves or 24ths, and 24² is 9 × 64.
-        let (numerators, odd_part): (&[i32], _) = match self {
-            Self::Two => (&[2, 1, 1, 2], 1),
-            Self::Four => (&[6, -4, -4, 1, 1, 24], NINTH),
+        let (numerators, denominator, odd_part): (&[i32], f64, _) = match self {
+            Self::Two => (&[2, 1, 1, 2], 2.0, 1),
+            Self::Four => (&[6, -4, -4, 1, 1, 24], 24.0, NINTH),
         };
-        match ((numerators[y] * numerators[x]) as u32).wrapping_mul(odd_part) {
+        let numerator = numerators[y] * numerators[x];
+        if n == Numbers::Floats {
+            return b.mul(sum, f64::from(numerator) / (denominator * denominator));
+        }
+        match (numerator as u32).wrapping_mul(odd_part) {
             factor if factor.is_power_of_two() => b.unary(Unary::ShiftLeft(factor.ilog2()), sum),
             factor => b.mul(sum, i64::from(factor)),
         }

@@ -85,7 +85,9 @@ fn byte_conv(
         // A word may then hold several taps, so the padding must be in memory.
         let mut padding = vec![[0, 0]; 2];
         padding.extend(window.iter_mut().map(|axis| std::mem::take(&mut axis.padding).map(|amount| amount as i64)));
-        padding[shape.len() - 1][1] += (wider - across.size) as i64;
+        // It ends with the last window, so that with an even stride every row of it begins at an even byte.
+        let unread = (shape[shape.len() - 1] + across.padding[0] + across.padding[1] - across.size) % across.stride;
+        padding[shape.len() - 1][1] += (wider - across.size) as i64 - unread as i64;
         window[shape.len() - 3].size = wider;
         x = b.pad(x, &padding, fill)?;
         filter = extended(b, filter, shape.len() - 1, wider - across.size, nothing)?;

@@ -10,10 +10,11 @@ use bands::Bands;
 use crate::graph::{Graph, Result, rewrite};
 use crate::target::Machine;
 
-pub(crate) fn block(graph: &Graph, machine: &Machine) -> Result<Graph> {
+/// A cut in depth changes the weights, so it is made for the `best` level of the image, whose weights all levels share.
+pub(crate) fn block(graph: &Graph, machine: &Machine, best: &Machine) -> Result<Graph> {
     let bands = Bands::find(graph, machine);
     rewrite(graph, &|node| match bands.rule(node)? {
-        None => depth::rule(node, machine),
+        None => depth::rule(node, best),
         banded => Ok(banded),
     })
 }

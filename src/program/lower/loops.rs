@@ -8,7 +8,7 @@ use crate::kernel::{
 };
 use crate::program::layout::Place;
 use crate::program::{BufferId, Storage};
-use crate::tensor::ElementType::{I16, I32};
+use crate::tensor::ElementType::{I16, I32, U16};
 use crate::tensor::TensorType;
 
 impl Lowering<'_, '_> {
@@ -55,19 +55,28 @@ impl Lowering<'_, '_> {
         Some(buffer)
     }
 
-    /// A copy of a buffer of bytes as `i16`, on behalf of the node `value`. There is none if the buffer is larger than
-    /// `limit`.
-    pub(super) fn widened(&mut self, value: Value, source: BufferId, limit: usize) -> Option<BufferId> {
-        let ty = Some(self.state.program[source].ty.clone()).filter(|ty| ty.len() <= limit)?;
-        let shape = [ty.len()];
-        let buffer = self.state.buffer(self.name(value), TensorType::new(I16, shape), Storage::Unplaced);
-        let mut draft = Draft::new(&Place::row_major(buffer, &shape)).crediting(value);
-        let axes = axes(&shape);
-        let byte = draft.load(ty.element, &Place::row_major(source, &shape), &indices(&axes));
-        let wide = draft.formula.add(I16, Term::Map(ScalarOp::Cast(I16), vec![byte]));
-        let output = draft.output(wide, &indices(&axes));
-        self.launch_elementwise(draft, axes, output, Writes::Distinct);
-        Some(buffer)
+    /// A copy of a buffer of bytes in 16 bits, on behalf of the node `value`: the even bytes, and `distance` bytes
+    /// further on the odd ones. A last even byte is left out, since no word that begins at an even byte holds it.
+    pub(super) fn widened(&mut self, value: Value, source: BufferId, distance: usize) -> BufferId {
+        let bytes = self.state.program[source].ty.clone();
+        let wide = if bytes.element.is_signed() { I16 } else { U16 };
+        let shape = [bytes.len() / 2];
+        let buffer =
+            self.state.buffer(self.name(value), TensorType::new(wide, [distance / 2 + shape[0]]), Storage::Unplaced);
+        for is_odd in [false, true] {
+            let offset = if is_odd { distance as i64 / 2 } else { 0 };
+            let mut draft = Draft::new(&Place { buffer, position: Affine { offset, steps: vec![1] } }).crediting(value);
+            let axes = axes(&shape);
+            let mut pair = draft.load(wide, &Place::row_major(source, &shape), &indices(&axes));
+            let eight = draft.formula.add(wide, Term::Constant(8));
+            if !is_odd {
+                pair = draft.formula.add(wide, Term::Map(ScalarOp::Shl, vec![pair, eight]));
+            }
+            let byte = draft.formula.add(wide, Term::Map(ScalarOp::Shr, vec![pair, eight]));
+            let output = draft.output(byte, &indices(&axes));
+            self.launch_elementwise(draft, axes, output, Writes::Distinct);
+        }
+        buffer
     }
 
     /// Fills a tensor with zeros, on behalf of the node `value`.

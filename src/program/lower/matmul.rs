@@ -5,7 +5,8 @@ use super::panels::Right;
 use super::{Lowering, indices};
 use crate::graph::{Result, ScalarOp};
 use crate::kernel::{
-    Arithmetic, ByteProduct, Descriptor, Index, Matmul, Matrix, Panels, Plane, Slices, Term, TermId, Tiling, Var,
+    Arithmetic, ByteProduct, Descriptor, Index, Matmul, Matrix, Packing, Panels, Plane, Slices, Slide, Term, TermId,
+    Tiling, Var, WORD,
 };
 use crate::program::BufferId;
 use crate::target::Goal;
@@ -60,6 +61,19 @@ impl Operands {
         shape[shape.len() - 2]
     }
 
+    /// Whether each word of the left side begins at an even byte.
+    fn has_even_words(&self) -> bool {
+        let is_even = |slide: &Slide, has_words_apart: bool| {
+            let tap = Var { id: u32::MAX, extent: if has_words_apart { slide.window.size } else { 1 } };
+            slide.offset(&slide.axis.into(), &tap.into()).remainder(2) == Index::default()
+        };
+        let Plane([vertical, horizontal]) = &self.plane;
+        self.left.start.remainder(2) == Index::default()
+            && self.slices.0.iter().chain([vertical]).all(|slide| is_even(slide, true))
+            // Otherwise a row of taps is one run of words.
+            && is_even(horizontal, self.depth().is_multiple_of(WORD))
+    }
+
     /// The terms of each sum.
     fn terms(&self) -> usize {
         self.slices.count() * self.plane.taps() * self.depth()
@@ -74,13 +88,11 @@ impl Lowering<'_, '_> {
         if !draft.formula.suits_tile(self.state.options.machine, &output, operands.column) {
             return Ok(false);
         }
-        let tiling = self.tiling(&operands, reading.arithmetic);
-        // The kernel would flip or widen each byte as often as it reads it.
-        let reads = operands.rows() * operands.terms() * operands.column.extent.div_ceil(tiling.width());
-        let Reading { buffer, arithmetic, fill } = self.cheapest_reading(&mut draft, reading, reads);
+        let (tiling, packing) = self.tiling(&operands, reading.arithmetic);
+        let Reading { buffer, arithmetic, fill } = self.cheapest_reading(&mut draft, reading, &operands, tiling);
         let depth_step = if arithmetic == Arithmetic::Float { operands.left.depth_step } else { 1 };
         let left = Matrix { buffer: draft.stream(buffer), start: operands.left.start.clone(), depth_step };
-        let (right, panels) = self.right_side(&mut draft, &operands, arithmetic, tiling);
+        let (right, panels) = self.right_side(&mut draft, &operands, arithmetic, tiling, packing);
 
         let depth = operands.depth();
         let Operands { batch, slices, plane, column, .. } = operands;
@@ -96,6 +108,7 @@ impl Lowering<'_, '_> {
                 left,
                 right,
                 panels,
+                packing,
                 tiling,
                 formula,
                 output,
@@ -135,9 +148,11 @@ impl Lowering<'_, '_> {
         Ok(Reading { buffer, arithmetic: Arithmetic::Bytes(bytes), fill })
     }
 
-    /// Reads a flipped or a widened copy of the left side instead, if that pays for so many `reads` of a byte.
-    fn cheapest_reading(&mut self, draft: &mut Draft, plain: Reading, reads: usize) -> Reading {
+    /// Reads a flipped or a widened copy of the left side instead, if that pays.
+    fn cheapest_reading(&mut self, draft: &mut Draft, plain: Reading, operands: &Operands, tiling: Tiling) -> Reading {
         let (Arithmetic::Bytes(bytes), Goal::Speed) = (plain.arithmetic, self.state.options.goal) else { return plain };
+        // The kernel would flip or widen each byte as often as it reads it.
+        let reads = operands.rows() * operands.terms() * operands.column.extent.div_ceil(tiling.width());
         if bytes.offset() != 0
             && let Some(buffer) = self.flipped(draft.host(), plain.buffer, reads / FLIPS_PER_COPY)
         {
@@ -146,23 +161,35 @@ impl Lowering<'_, '_> {
             let fill = plain.fill.map(|fill| draft.formula.add(element, Term::Map(ScalarOp::Xor, vec![fill, top_bit])));
             return Reading { buffer, arithmetic: Arithmetic::Bytes(bytes.flipped()), fill };
         }
-        if let Some(wide) = bytes.widened()
-            && let Some(buffer) = self.widened(draft.host(), plain.buffer, reads / WIDENINGS_PER_COPY)
+        let size = self.state.program[plain.buffer].ty.len();
+        // An odd number of cache lines, so that the planes do not compete for a set of the cache.
+        let distance = (size.div_ceil(64) | 1) * 64;
+        if let Some(wide) = bytes.widened(distance)
+            && size <= reads / WIDENINGS_PER_COPY
+            && operands.has_even_words()
         {
+            let buffer = self.widened(draft.host(), plain.buffer, distance);
             return Reading { buffer, arithmetic: Arithmetic::Bytes(wide), ..plain };
         }
         plain
     }
 
-    fn tiling(&self, operands: &Operands, arithmetic: Arithmetic) -> Tiling {
+    /// The tiling, and the packing of the right side, which an earlier kernel may have settled.
+    fn tiling(&mut self, operands: &Operands, arithmetic: Arithmetic) -> (Tiling, Packing) {
         let Operands { plane, column, .. } = operands;
         let machine = self.state.options.machine;
         let sizes = [plane.pixels(), column.extent, operands.terms() / arithmetic.unit()];
-        match self.state.options.goal {
-            Goal::Size => Tiling::for_size(machine, plane.0[1].axis.extent, column.extent),
-            Goal::Speed if self.state.shares_weights => Tiling::choose_shared(machine, sizes, arithmetic.temporaries()),
-            Goal::Speed => Tiling::choose(machine, sizes, arithmetic.temporaries()),
-        }
+        let spare = arithmetic.temporaries();
+        let settled = self.packing_so_far(&operands.right);
+        let tiling = match (self.state.options.goal, settled) {
+            // Its width divides that of any level above.
+            (Goal::Size, _) => Tiling::for_size(machine, plane.0[1].axis.extent, column.extent),
+            (Goal::Speed, Some(packing)) => Tiling::choose_within(machine, packing, sizes, spare),
+            (Goal::Speed, None) if self.state.shares_weights => Tiling::choose_shared(machine, sizes, spare),
+            (Goal::Speed, None) => Tiling::choose(machine, sizes, spare),
+        };
+        let is_one_row = operands.rows() == 1 && !self.state.shares_weights;
+        (tiling, settled.unwrap_or(if is_one_row { tiling.packing_for_one_row() } else { tiling.packing() }))
     }
 
     fn right_side(
@@ -171,9 +198,10 @@ impl Lowering<'_, '_> {
         operands: &Operands,
         arithmetic: Arithmetic,
         tiling: Tiling,
+        packing: Packing,
     ) -> (Matrix, Panels) {
         let right = &operands.right;
-        let (place, panels) = self.panels(right, operands.rows(), arithmetic, tiling);
+        let (place, panels) = self.panels(right, operands.rows(), arithmetic, tiling, packing);
         let shape = &right.matrices.shape;
         let innermost_row = (right.batch..shape.len() - 1).rfind(|&axis| shape[axis] > 1);
         let depth_step = innermost_row.map_or(0, |axis| place.step(axis));

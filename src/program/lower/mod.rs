@@ -16,11 +16,10 @@ mod winograd;
 use std::collections::{HashMap, HashSet};
 
 use draft::Draft;
-use panels::Packing;
 
 use super::fusion::{Fusion, Role};
 use super::layout::{Place, axis_order, preferred_axes, required_axis};
-use super::{Buffer, BufferId, Library, Program, Step, Storage};
+use super::{Buffer, BufferId, Library, Program, Step, Stock, Storage};
 use crate::graph::{Affine, Function, Graph, Module, Op, Result, Value, View};
 use crate::kernel::{Index, Var};
 use crate::target::{Goal, Machine};
@@ -34,23 +33,18 @@ pub(crate) struct LowerOptions {
     pub winograd: bool,
 }
 
-/// Lowers and plans `function`, whose legal graph is `graph`. Its kernels and weights are added to `library`.
+/// Lowers and plans `function`, whose legal graph is `graph`. Its kernels go to `library`, and its weights to `stock`.
 pub(crate) fn lower(
     module: &Module,
     function: &Function,
     graph: &Graph,
     options: LowerOptions,
     library: &mut Library,
+    stock: &mut Stock,
 ) -> Result<Program> {
     let shares_weights = module.functions().len() > 1;
-    let mut state = State {
-        options,
-        library,
-        shares_weights,
-        program: Program::default(),
-        constants: HashMap::new(),
-        packed: HashMap::new(),
-    };
+    let mut state =
+        State { options, library, shares_weights, program: Program::default(), constants: HashMap::new(), stock };
     let mut places = HashMap::new();
     for (position, placeholder) in function.io().into_iter().enumerate() {
         let info = module.placeholder(placeholder);
@@ -61,7 +55,7 @@ pub(crate) fn lower(
     let outputs: Vec<Place> = function.outputs().iter().map(|output| places[output].clone()).collect();
     Lowering::run(&mut state, graph, &inputs, &outputs)?;
 
-    state.library.budget.check()?;
+    state.check_budgets()?;
     let mut program = state.program;
     program.plan();
     program.verify()?;
@@ -77,11 +71,14 @@ struct State<'a> {
     program: Program,
     /// The data of constant buffers. It joins the weights only if a step reads it as it is.
     constants: HashMap<BufferId, Tensor>,
-    /// The offset of what has been packed, so that the passes of an unrolled loop do not each pack it again.
-    packed: HashMap<Packing, usize>,
+    stock: &'a mut Stock,
 }
 
 impl State<'_> {
+    fn check_budgets(&self) -> Result<()> {
+        self.stock.weights.budget.check().and_then(|()| self.library.budget.check())
+    }
+
     fn buffer(&mut self, name: &str, ty: TensorType, storage: Storage) -> BufferId {
         self.program.buffers.push(Buffer { name: name.to_owned(), ty, storage });
         BufferId(self.program.buffers.len() - 1)
@@ -97,7 +94,7 @@ impl State<'_> {
         for buffer in step.buffers() {
             let storage = &mut self.program.buffers[buffer.0].storage;
             if let (Storage::Unplaced, Some(tensor)) = (*storage, self.constants.get(&buffer)) {
-                *storage = Storage::Weights(self.library.weights.add(tensor.bytes()));
+                *storage = Storage::Weights(self.stock.plain(tensor));
             }
         }
         self.program.steps.push(step);
@@ -157,7 +154,7 @@ impl<'a, 's> Lowering<'a, 's> {
         this.propagate_wishes(&staged);
         for (value, node) in graph.nodes() {
             this.lower_node(value, &node.op)?;
-            this.state.library.budget.check()?;
+            this.state.check_budgets()?;
         }
         for (&result, place) in graph.results.iter().zip(&staged) {
             this.deliver(result, place);

@@ -2,8 +2,9 @@
 
 use super::Lowering;
 use crate::graph::{Affine, Resource, Result, Value, View};
-use crate::kernel::{Arithmetic, Index, Panels, Tiling, Var, WORD};
+use crate::kernel::{Arithmetic, Index, Packing, Panels, Tiling, Var, WORD};
 use crate::program::layout::{Place, axis_order};
+use crate::program::stock::{Identical, Matrices};
 use crate::program::{BufferId, Storage};
 use crate::tensor::{Tensor, TensorType, dense_strides, for_each_offset};
 
@@ -29,36 +30,42 @@ impl Right {
     }
 }
 
-/// All that decides the bytes of packed matrices.
-#[derive(PartialEq, Eq, Hash)]
-pub(super) struct Packing {
-    /// The address of the data of a constant, which lives as long as the lowering.
-    source: usize,
-    position: Affine,
-    shape: Vec<usize>,
-    batch: usize,
-    arithmetic: Arithmetic,
-    tiling: Tiling,
-}
-
 impl Lowering<'_, '_> {
-    /// Where the kernel finds `right`, each of whose matrices multiplies this many rows. Only the batch axes of a place
-    /// that is not [`Panels::InPlace`] have a meaning.
+    /// `right` as a view of a constant, if it is one.
+    pub(super) fn constant_matrices(&self, right: &Right) -> Option<Matrices> {
+        let place = self.locate(right.value)?.viewed(right.matrices.clone());
+        let source = Identical(self.state.constants.get(&place.buffer)?.clone());
+        let shape = &right.matrices.shape;
+        let shape = [&distinct_matrices(&place, shape, right.batch), &shape[right.batch..]].concat();
+        let mut position = place.position;
+        position.steps.iter_mut().zip(&shape).filter(|(_, extent)| **extent == 1).for_each(|(step, _)| *step = 0);
+        Some(Matrices { source, position, shape, batch: right.batch })
+    }
+
+    /// How `right` is packed, if it is a constant that a kernel has used before.
+    pub(super) fn packing_so_far(&mut self, right: &Right) -> Option<Packing> {
+        let matrices = self.constant_matrices(right)?;
+        Some(self.state.stock.forms(&matrices).packed?.0)
+    }
+
+    /// Where the kernel finds `right`, each of whose matrices multiplies this many rows. Only the
+    /// batch axes of a place that is not [`Panels::InPlace`] have a meaning.
     pub(super) fn panels(
         &mut self,
         right: &Right,
         rows: usize,
         arithmetic: Arithmetic,
         tiling: Tiling,
+        packing: Packing,
     ) -> (Place, Panels) {
         let &Right { value, ref matrices, batch } = right;
         let shape = &matrices.shape;
-        match self.locate(value).map(|place| place.viewed(matrices.clone())) {
-            Some(place) if self.state.constants.contains_key(&place.buffer) => {
-                (self.pack(&place, shape, batch, arithmetic, tiling), Panels::Packed)
+        match (self.locate(value).map(|place| place.viewed(matrices.clone())), self.constant_matrices(right)) {
+            (Some(place), Some(constant)) => {
+                (self.packed(place.buffer, &constant, arithmetic, packing), Panels::Packed)
             }
-            Some(place) if is_worth_gathering(&place, shape, batch, rows, tiling) => {
-                (self.gather_panels(value, &place, shape, batch, tiling), Panels::Gathered)
+            (Some(place), None) if is_worth_gathering(&place, shape, batch, rows, tiling) => {
+                (self.gather_panels(value, &place, shape, batch, packing), Panels::Gathered)
             }
             _ => (self.in_rows(value, matrices, batch), Panels::InPlace),
         }
@@ -68,7 +75,7 @@ impl Lowering<'_, '_> {
     /// batch and the column.
     pub(super) fn column_sums(&mut self, right: &Right, factor: i64, axes: &[Var]) -> Result<(BufferId, Index)> {
         let (source, distinct, sums) = self.column_totals(right, |weight| factor * weight);
-        self.state.library.budget.check()?;
+        self.state.stock.weights.budget.check()?;
         let name = self.state.program[source].name.clone();
         let sums = sums.into_iter().map(|sum| sum as i32).collect::<Vec<_>>();
         let place = Place::row_major(self.state.constant(&name, Tensor::new(&distinct[..], &sums)?), &distinct);
@@ -88,7 +95,8 @@ impl Lowering<'_, '_> {
         // Each sum is held in a few forms.
         let count = distinct.iter().product::<usize>();
         let depth = shape[batch..last].iter().product::<usize>();
-        if !self.state.library.budget.count(Resource::Packing, count.saturating_mul(depth + 4 * size_of::<i64>())) {
+        if !self.state.stock.weights.budget.count(Resource::Packing, count.saturating_mul(depth + 4 * size_of::<i64>()))
+        {
             return (place.buffer, vec![1; distinct.len()], vec![0]);
         }
         let weights = self.state.constants[&place.buffer].bytes();
@@ -118,12 +126,13 @@ impl Lowering<'_, '_> {
         self.require(value, &order, suits).viewed(matrices.clone())
     }
 
-    /// Like [`Self::pack`], for matrices that are only known at run time.
-    fn gather_panels(&mut self, value: Value, from: &Place, shape: &[usize], batch: usize, tiling: Tiling) -> Place {
-        let (distinct, ty, steps) = packed_layout(from, shape, batch, Arithmetic::Float, tiling);
+    /// Like [`Self::packed`], for matrices that are only known at run time.
+    fn gather_panels(&mut self, value: Value, from: &Place, shape: &[usize], batch: usize, packing: Packing) -> Place {
+        let distinct = distinct_matrices(from, shape, batch);
+        let (ty, steps) = packed_layout(&[&distinct, &shape[batch..]].concat(), batch, Arithmetic::Float, packing);
         let buffer = self.state.buffer(self.name(value), ty, Storage::Unplaced);
         let last = shape.len() - 1;
-        let width = tiling.width();
+        let width = packing.width;
         let rows = shape[batch..last].iter().product::<usize>();
         let whole = shape[last] / width;
         for (first, panels, columns) in [(0, whole, width), (whole * width, 1, shape[last] % width)] {
@@ -131,7 +140,7 @@ impl Lowering<'_, '_> {
                 continue;
             }
             let part = [&distinct[..], &shape[batch..last], &[columns, panels]].concat();
-            let lines = dense_strides(&[&shape[batch..last], &[tiling.padded(columns)]].concat());
+            let lines = dense_strides(&[&shape[batch..last], &[packing.padded(columns)]].concat());
             let to = Affine {
                 offset: (first * rows) as i64,
                 steps: [&steps[..batch], &lines, &[(width * rows) as i64]].concat(),
@@ -144,39 +153,43 @@ impl Lowering<'_, '_> {
         Place { buffer, position: Affine { offset: 0, steps } }
     }
 
-    /// Packs the constant matrices at `place` into the weights.
-    fn pack(&mut self, place: &Place, shape: &[usize], batch: usize, arithmetic: Arithmetic, tiling: Tiling) -> Place {
-        let Affine { offset, steps } = &place.position;
-        let last = shape.len() - 1;
-        let source = self.state.constants[&place.buffer].clone();
-        let (distinct, ty, packed_steps) = packed_layout(place, shape, batch, arithmetic, tiling);
-        let fill = |packed: &mut [u8]| {
-            let mut targets = packed.as_chunks_mut().0.chunks_mut(ty.shape[batch] * ty.shape[batch + 1]);
-            for_each_offset(&distinct, &steps[..batch], *offset, &mut |start| {
-                let mut rows = Vec::new();
-                let target = targets.next().expect("there is room for each");
-                for_each_offset(&shape[batch..last], &steps[batch..last], start, &mut |row| rows.push(row));
-                let Arithmetic::Bytes(product) = arithmetic else {
-                    let floats = source.bytes().as_chunks().0;
-                    let read = |row: usize, column: usize| floats[(rows[row] + column as i64 * steps[last]) as usize];
-                    return tiling.pack(read, [rows.len(), shape[last]], target);
-                };
-                let bytes = source.bytes();
-                let words = rows.as_chunks::<WORD>().0;
-                let read = |row: usize, column: usize| {
-                    product.word(words[row].map(|start| bytes[(start + column as i64 * steps[last]) as usize]))
-                };
-                tiling.pack(read, [words.len(), shape[last]], target);
-            });
+    /// The place in the weights of `matrices`, which are in the buffer `source`. They are packed if they are not yet.
+    fn packed(&mut self, source: BufferId, matrices: &Matrices, arithmetic: Arithmetic, packing: Packing) -> Place {
+        let (ty, steps) = packed_layout(&matrices.shape, matrices.batch, arithmetic, packing);
+        let stock = &mut *self.state.stock;
+        let offset = match stock.forms(matrices).packed {
+            Some((_, offset)) => offset,
+            None => stock.weights.add_with(ty.byte_size(), |packed| pack(matrices, packing, packed.as_chunks_mut().0)),
         };
-        let source = source.bytes().as_ptr().addr();
-        let key =
-            Packing { source, position: place.position.clone(), shape: shape.to_vec(), batch, arithmetic, tiling };
-        let add = || self.state.library.weights.add_with(ty.byte_size(), fill);
-        let storage = Storage::Weights(*self.state.packed.entry(key).or_insert_with(add));
-        let name = self.state.program[place.buffer].name.clone();
-        Place { buffer: self.state.buffer(&name, ty, storage), position: Affine { offset: 0, steps: packed_steps } }
+        stock.forms(matrices).packed = Some((packing, offset));
+        let name = self.state.program[source].name.clone();
+        Place { buffer: self.state.buffer(&name, ty, Storage::Weights(offset)), position: Affine { offset: 0, steps } }
     }
+}
+
+/// Writes each of `matrices` as panels of floats, or of words.
+fn pack(&Matrices { ref source, ref position, ref shape, batch }: &Matrices, packing: Packing, packed: &mut [[u8; 4]]) {
+    let Affine { offset, steps } = position;
+    let last = shape.len() - 1;
+    let bytes = source.0.bytes();
+    let mut targets = packed.chunks_mut(packed.len() / shape[..batch].iter().product::<usize>());
+    for_each_offset(&shape[..batch], &steps[..batch], *offset, &mut |start| {
+        let mut rows = Vec::new();
+        for_each_offset(&shape[batch..last], &steps[batch..last], start, &mut |row| rows.push(row));
+        let target = targets.next().expect("there is room for each");
+        let at = |row: i64, column: usize| (row + column as i64 * steps[last]) as usize;
+        if source.0.element().is_float() {
+            let floats = bytes.as_chunks().0;
+            packing.pack(|row, column| floats[at(rows[row], column)], [rows.len(), shape[last]], target);
+        } else {
+            let words = rows.as_chunks::<WORD>().0;
+            packing.pack(
+                |row, column| words[row].map(|row| bytes[at(row, column)]),
+                [words.len(), shape[last]],
+                target,
+            );
+        }
+    });
 }
 
 /// The extents of the batch of the matrices at `place`, in which a matrix that repeats counts once.
@@ -184,23 +197,16 @@ fn distinct_matrices(place: &Place, shape: &[usize], batch: usize) -> Vec<usize>
     (0..batch).map(|axis| if place.step(axis) == 0 { 1 } else { shape[axis] }).collect()
 }
 
-/// For packing the matrices at `place`: the distinct ones; the type
-/// of the packed buffer; and the steps of `shape` through it, of which only those of the batch have a meaning.
-fn packed_layout(
-    place: &Place,
-    shape: &[usize],
-    batch: usize,
-    arithmetic: Arithmetic,
-    tiling: Tiling,
-) -> (Vec<usize>, TensorType, Vec<i64>) {
+/// For packing distinct matrices of this shape: the type of the packed buffer, and the steps of `shape` through it, of
+/// which only those of the batch have a meaning.
+fn packed_layout(shape: &[usize], batch: usize, arithmetic: Arithmetic, packing: Packing) -> (TensorType, Vec<i64>) {
     let last = shape.len() - 1;
-    let distinct = distinct_matrices(place, shape, batch);
-    let matrix = [shape[batch..last].iter().product::<usize>() / arithmetic.unit(), tiling.padded(shape[last])];
-    let ty = TensorType::new(arithmetic.element(), [&distinct[..], &matrix].concat());
+    let matrix = [shape[batch..last].iter().product::<usize>() / arithmetic.unit(), packing.padded(shape[last])];
+    let ty = TensorType::new(arithmetic.element(), [&shape[..batch], &matrix].concat());
     let mut steps = vec![0; shape.len()];
     let strides = dense_strides(&ty.shape);
-    (0..batch).filter(|&axis| distinct[axis] > 1).for_each(|axis| steps[axis] = strides[axis]);
-    (distinct, ty, steps)
+    (0..batch).filter(|&axis| shape[axis] > 1).for_each(|axis| steps[axis] = strides[axis]);
+    (ty, steps)
 }
 
 /// Whether to copy the matrices at `place` into panels. Those that cannot be read where they are need a copy anyway.

@@ -1,14 +1,15 @@
 //! Lowers a convolution to Winograd's method, and transforms its filters if they are floats.
 
-use std::cell::LazyCell;
-
 use super::draft::Draft;
 use super::panels::Right;
 use super::{Lowering, indices};
-use crate::graph::{Node, Resource, Result, WindowAxis};
-use crate::kernel::{Arithmetic, ByteProduct, Descriptor, Guard, Matrix, Patch, Tiling, Var, WORD, Winograd};
-use crate::program::Storage;
+use crate::graph::{Resource, Result, WindowAxis};
+use crate::kernel::{
+    Arithmetic, ByteProduct, Descriptor, Filters, Matrix, Packing, Patch, Tiling, Var, WORD, Winograd,
+};
 use crate::program::layout::Place;
+use crate::program::stock::Matrices;
+use crate::program::{BufferId, Storage};
 use crate::target::ByteDot;
 use crate::tensor::{ElementType, Tensor, TensorType};
 
@@ -21,42 +22,60 @@ const MAX_TAP_CONTRAST: f64 = 1e6;
 /// How a convolution takes the method.
 pub(super) struct Method {
     patch: Patch,
-    /// For floats, [`Guard::gains`].
-    gains: Option<Vec<f32>>,
+    filters: Filters,
+    matrices: Matrices,
+    /// For floats, [`Winograd::gains`].
+    gains: Option<Tensor>,
 }
 
 impl Lowering<'_, '_> {
     /// The method for a convolution in one group that reads `input`, if it is allowed, pays and suits the weights.
-    pub(super) fn winograd_method(&self, draft: &Draft, window: &[WindowAxis], input: &Place) -> Option<Method> {
-        let node = &self.graph[draft.host()];
-        let [columns, depth, ..] = *self.shape(node.inputs[1]) else { unreachable!("a filter has these axes") };
-        let filters = self.locate(node.inputs[1])?;
-        let constant = self.state.constants.get(&filters.buffer)?;
+    pub(super) fn winograd_method(&mut self, draft: &Draft, window: &[WindowAxis], input: &Place) -> Option<Method> {
         // Each function could choose another patch, and then the weights would be stored more than once.
         if !self.state.options.winograd || self.state.shares_weights || input.step(1) != 1 {
             return None;
         }
+        let matrices = self.constant_matrices(&self.filters(draft))?;
+        let [.., depth, columns] = matrices.shape[..] else { unreachable!("a matrix has these axes") };
         let machine = self.state.options.machine;
         let (image, plane, _) = self.plane(draft.host(), window, input);
         let sizes = [image.extent, depth, columns];
-        if node.ty.element == ElementType::F32 {
-            let patch = Patch::choose(machine, Arithmetic::Float, &plane, sizes, |_| true)?;
-            return Some(Method { patch, gains: Some(gains(constant, &filters, [depth, columns])?) });
+        if self.left_element(draft).is_float() {
+            let forms = self.state.stock.forms(&matrices);
+            let is_stored =
+                |patch| forms.packed.is_none() || forms.transformed.is_some_and(|(stored, _)| stored == patch);
+            let filters = |patch| if is_stored(patch) { Filters::Stored } else { Filters::Made };
+            let patch = *Patch::candidates(machine, Arithmetic::Float, &plane, sizes, filters).first()?;
+            let filters = filters(patch);
+            let gains = forms.gains.get_or_insert_with(|| gains(&matrices)).clone()?;
+            return Some(Method { patch, filters, matrices, gains: Some(gains) });
         }
         // An instruction that multiplies four bytes leaves too little to gain.
-        let is_in_pairs = machine.byte_dot == ByteDot::Pairs && depth.is_multiple_of(WORD);
-        let largest = LazyCell::new(|| self.largest_sum(node));
-        let has_room = |patch: Patch| is_in_pairs && *largest < 1 << (31 - patch.shift());
-        Some(Method { patch: Patch::choose(machine, Arithmetic::Pairs, &plane, sizes, has_room)?, gains: None })
+        if machine.byte_dot != ByteDot::Pairs || !depth.is_multiple_of(WORD) {
+            return None;
+        }
+        let mut patches = Patch::candidates(machine, Arithmetic::Pairs, &plane, sizes, |_| Filters::Made).into_iter();
+        let patch = patches.find(|patch| self.largest_sum(draft, &matrices) < 1 << (31 - patch.shift()))?;
+        Some(Method { patch, filters: Filters::Made, matrices, gains: None })
+    }
+
+    fn filters(&self, draft: &Draft) -> Right {
+        let filter = self.graph[draft.host()].inputs[1];
+        Right::filter(filter, self.shape(filter), 1, 1)
     }
 
     /// The greatest magnitude that any input can give to a sum of a convolution of bytes.
-    fn largest_sum(&self, node: &Node) -> i64 {
-        let [low, high] = if self.graph[node.inputs[0]].ty.element.is_signed() { [-128, 127] } else { [0, 255] };
-        let filter = Right::filter(node.inputs[1], self.shape(node.inputs[1]), 1, 1);
-        let extremes =
-            |sign: i64| self.column_totals(&filter, |weight| (sign * weight * low).max(sign * weight * high)).2;
-        [1, -1].into_iter().flat_map(extremes).max().unwrap_or(0)
+    fn largest_sum(&mut self, draft: &Draft, matrices: &Matrices) -> i64 {
+        let [below, above] = if self.left_element(draft).is_signed() { [128, 127] } else { [0, 255] };
+        let known = self.state.stock.forms(matrices).signed_sums.take();
+        let sums = known.unwrap_or_else(|| {
+            [1, -1].map(|sign| self.column_totals(&self.filters(draft), |weight| (sign * weight).max(0)).2)
+        });
+        let [positive, negative] = self.state.stock.forms(matrices).signed_sums.insert(sums);
+        let largest = |(&positive, &negative): (&i64, &i64)| {
+            (positive * above + negative * below).max(positive * below + negative * above)
+        };
+        positive.iter().zip(&*negative).map(largest).max().unwrap_or(0)
     }
 
     /// Returns false, having launched nothing, if the draft's epilogue cannot run in a tile.
@@ -65,13 +84,13 @@ impl Lowering<'_, '_> {
         mut draft: Draft,
         window: &[WindowAxis],
         input: &Place,
-        Method { patch, gains }: Method,
+        method: Method,
     ) -> Result<bool> {
-        let filter = self.graph[draft.host()].inputs[1];
+        let Method { patch, filters, matrices, gains } = method;
         let machine = self.state.options.machine;
         let (image, plane, index) = self.plane(draft.host(), window, input);
-        let column = Var { id: 1, extent: self.shape(filter)[0] };
-        let depth = self.shape(filter)[1];
+        let [.., depth, columns] = matrices.shape[..] else { unreachable!("a matrix has these axes") };
+        let column = Var { id: 1, extent: columns };
         let output = self.epilogue(&mut draft, &index);
         if !draft.formula.suits_tile(machine, &output, column) {
             return Ok(false);
@@ -81,27 +100,22 @@ impl Lowering<'_, '_> {
         let arithmetic = if bytes.is_some() { Arithmetic::Pairs } else { Arithmetic::Float };
         let steps = depth / arithmetic.unit();
         let rows = patch.images(image.extent, &plane) * patch.block(machine, &plane, steps);
-        let tiling = Tiling::choose(machine, [rows, column.extent, steps], arithmetic.temporaries());
-        let right = Right::filter(filter, self.shape(filter), 1, 1);
-        let plain = bytes.map_or(Arithmetic::Float, |(product, _)| Arithmetic::Bytes(product));
-        let filters = self.panels(&right, rows, plain, tiling).0.buffer;
-        let guard = gains.map(|gains| {
-            let gains = self.state.constant(self.name(draft.host()), Tensor::vector(&gains));
-            Guard { gains: draft.stream(gains), filters: draft.stream(filters) }
-        });
-        let weights = draft.stream(match bytes {
-            Some(_) => filters,
-            None => {
-                let place = self.locate(filter).expect("the filter is a constant");
-                let size = patch.points() * depth * tiling.padded(column.extent) * size_of::<f32>();
-                self.state.library.budget.require(Resource::Weights, size)?;
-                let packed =
-                    transformed(&self.state.constants[&place.buffer], &place, [depth, column.extent], patch, tiling)?;
-                let storage = Storage::Weights(self.state.library.weights.add(packed.bytes()));
-                let name = self.state.program[place.buffer].name.clone();
-                self.state.buffer(&name, packed.ty().clone(), storage)
-            }
-        });
+        let right = self.filters(&draft);
+        let settled = self.packing_so_far(&right);
+        let tiling = match settled {
+            Some(packing) => Tiling::choose_within(machine, packing, [rows, columns, steps], arithmetic.temporaries()),
+            None => Tiling::choose(machine, [rows, columns, steps], arithmetic.temporaries()),
+        };
+
+        let as_packed = bytes.map_or(Arithmetic::Float, |(product, _)| Arithmetic::Bytes(product));
+        let packing = settled.unwrap_or(tiling.packing());
+        let (plain, _) = self.panels(&right, rows, as_packed, tiling, packing);
+        let gains = gains.map(|gains| draft.stream(self.state.constant(self.name(draft.host()), gains)));
+        let transformed = match filters {
+            Filters::Stored => Some(draft.stream(self.transformed(plain.buffer, &matrices, patch, packing)?)),
+            Filters::Made => None,
+        };
+        let plain = draft.stream(plain.buffer);
         let input = Matrix { buffer: draft.stream(input.buffer), start: input.at(&indices(&[image])), depth_step: 1 };
         self.launch(draft, output, |formula, output| {
             Descriptor::Winograd(Winograd {
@@ -112,8 +126,10 @@ impl Lowering<'_, '_> {
                 patch,
                 input,
                 bytes,
-                guard,
-                weights,
+                gains,
+                plain,
+                transformed,
+                packing,
                 tiling,
                 formula,
                 output,
@@ -121,25 +137,49 @@ impl Lowering<'_, '_> {
         });
         Ok(true)
     }
+
+    /// A buffer in the weights for the filters of `plain`, transformed. They are added if they are not there yet.
+    fn transformed(&mut self, plain: BufferId, filters: &Matrices, patch: Patch, packing: Packing) -> Result<BufferId> {
+        let [.., depth, columns] = filters.shape[..] else { unreachable!("a matrix has these axes") };
+        let ty = TensorType::new(ElementType::F32, [patch.points() * depth, packing.padded(columns)]);
+        let stock = &mut *self.state.stock;
+        let offset = match stock.forms(filters).transformed {
+            Some((_, offset)) => offset,
+            None => {
+                stock.weights.budget.require(Resource::Weights, ty.byte_size())?;
+                stock
+                    .weights
+                    .add_with(ty.byte_size(), |packed| transform(filters, patch, packing, packed.as_chunks_mut().0))
+            }
+        };
+        stock.forms(filters).transformed = Some((patch, offset));
+        let name = self.state.program[plain].name.clone();
+        Ok(self.state.buffer(&name, ty, Storage::Weights(offset)))
+    }
 }
 
-/// The taps of one column and one channel of the filters at `place`.
-fn taps(filters: &[f32], place: &Place, column: usize, channel: usize) -> [f32; 9] {
-    let start = place.position.offset + column as i64 * place.step(0) + channel as i64 * place.step(1);
-    std::array::from_fn(|tap| {
-        filters[(start + tap as i64 / 3 * place.step(2) + tap as i64 % 3 * place.step(3)) as usize]
-    })
+/// Gives the taps of one column and one channel of some filters of `f32`.
+fn taps(filters: &Matrices) -> impl Fn(usize, usize) -> [f32; 9] {
+    let floats = filters.source.0.as_slice::<f32>().expect("it is of f32");
+    let [.., down, across, by_channel, by_column] = filters.position.steps[..] else {
+        unreachable!("a filter has these axes")
+    };
+    move |column, channel| {
+        let start = filters.position.offset + column as i64 * by_column + channel as i64 * by_channel;
+        std::array::from_fn(|tap| floats[(start + tap as i64 / 3 * down + tap as i64 % 3 * across) as usize])
+    }
 }
 
-/// For each channel of the filters at `place` in `source`, the sum of its shares of their energies, which are the sums of
-/// their squares. There are none if a filter is too extreme for the method.
-fn gains(source: &Tensor, place: &Place, [depth, columns]: [usize; 2]) -> Option<Vec<f32>> {
-    let filters = source.as_slice::<f32>().expect("it is of f32");
+/// For each channel of `filters`, the sum of its shares of their energies, which are the sums of their squares. There are
+/// none if a filter is too extreme for the method.
+fn gains(filters: &Matrices) -> Option<Tensor> {
+    let [.., depth, columns] = filters.shape[..] else { unreachable!("a matrix has these axes") };
+    let taps = taps(filters);
     let mut gains = vec![0.0; depth];
     for column in 0..columns {
         let mut by_tap = [0.0; 9];
         let of_channel = |channel: usize| {
-            let squares = taps(filters, place, column, channel).map(|weight| f64::from(weight) * f64::from(weight));
+            let squares = taps(column, channel).map(|weight| f64::from(weight) * f64::from(weight));
             by_tap.iter_mut().zip(squares).for_each(|(total, square)| *total += square);
             squares.iter().sum()
         };
@@ -152,37 +192,26 @@ fn gains(source: &Tensor, place: &Place, [depth, columns]: [usize; 2]) -> Option
         let scale = if energy > 0.0 { energy.recip() } else { 0.0 };
         gains.iter_mut().zip(by_channel).for_each(|(gain, part)| *gain += (part * scale) as f32);
     }
-    Some(gains)
+    Some(Tensor::vector(&gains))
 }
 
-/// The filters at `place` in `source`, transformed and packed as one matrix whose rows are points and then channels.
-fn transformed(
-    source: &Tensor,
-    place: &Place,
-    [depth, columns]: [usize; 2],
-    patch: Patch,
-    tiling: Tiling,
-) -> Result<Tensor> {
-    let filters = source.as_slice::<f32>().expect("it is of f32");
+/// Writes `filters` transformed, as one packed matrix whose rows are points and then channels.
+fn transform(filters: &Matrices, patch: Patch, packing: Packing, packed: &mut [[u8; 4]]) {
+    let [.., depth, columns] = filters.shape[..] else { unreachable!("a matrix has these axes") };
+    let taps = taps(filters);
     let rows = patch.points() * depth;
-    let mut packed = Tensor::zeros(TensorType::new(ElementType::F32, [rows, tiling.padded(columns)]))?;
-    let panels = packed.as_slice_mut::<f32>().expect("it is of f32").chunks_mut(rows * tiling.width());
-    for (panel, first) in panels.zip((0..columns).step_by(tiling.width())) {
-        let count = tiling.width().min(columns - first);
+    for (panel, first) in packed.chunks_mut(rows * packing.width).zip((0..columns).step_by(packing.width)) {
         let width = panel.len() / rows;
         // The lines of one channel's points lie a power of two apart, so they are put together elsewhere.
-        let mut lines = vec![0.0; patch.points() * width];
+        let mut lines = vec![[0; 4]; patch.points() * width];
         for channel in 0..depth {
-            for column in 0..count {
-                patch
-                    .transform_filter(taps(filters, place, first + column, channel))
-                    .enumerate()
-                    .for_each(|(point, value)| lines[point * width + column] = value);
+            for column in 0..packing.width.min(columns - first) {
+                let points = patch.transform_filter(taps(first + column, channel)).enumerate();
+                points.for_each(|(point, value)| lines[point * width + column] = value.to_le_bytes());
             }
             for (point, line) in lines.chunks(width).enumerate() {
                 panel[(point * depth + channel) * width..][..width].copy_from_slice(line);
             }
         }
     }
-    Ok(packed)
 }

@@ -3,7 +3,7 @@
 use std::ptr;
 
 use castnet::stub::abi::{ALIGNMENT, Entry};
-use castnet::stub::{Image, Model, ThreadPool};
+use castnet::stub::{Model, ThreadPool};
 use castnet::{Tensor, TensorType};
 use memmap2::MmapMut;
 
@@ -81,15 +81,14 @@ impl Guarded {
     }
 }
 
-/// The outputs of an image's first function. They and the workspace start as NaNs.
-pub fn run(image: &Image, inputs: &[Tensor], pool: Option<&ThreadPool>, side: Side) -> Vec<Tensor> {
-    let model = Model::from_image(image.clone()).unwrap();
-    let function = &image.functions[0];
+/// The outputs of a model's first function. They and the workspace start as NaNs.
+pub fn run(model: &Model, weights: &[u8], inputs: &[Tensor], pool: Option<&ThreadPool>, side: Side) -> Vec<Tensor> {
+    let function = &model.functions()[0];
     let types: Vec<TensorType> = function.bundle.outputs().iter().map(TensorType::from).collect();
     let nans = |size: usize, alignment| Guarded::new(&vec![0xff; size], alignment, side, true);
     let read = inputs.iter().map(|input| Guarded::new(input.bytes(), input.element().size(), side, false));
     let io: Vec<Guarded> = read.chain(types.iter().map(|ty| nans(ty.byte_size(), ty.element.size()))).collect();
-    let weights = Guarded::new(&image.weights, ALIGNMENT, side, false);
+    let weights = Guarded::new(weights, ALIGNMENT, side, false);
     let workspace = nans(function.bundle.workspace_size_for(pool.map_or(1, ThreadPool::threads)) as usize, ALIGNMENT);
     let pointers = io.iter().map(Guarded::pointer).collect::<Vec<_>>();
     let pool = pool.map(ThreadPool::as_abi);

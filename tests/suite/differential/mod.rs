@@ -11,17 +11,17 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use castnet::stub::ThreadPool;
-use castnet::{CompileOptions, Tensor, compile, interpret, optimize};
+use castnet::stub::{Model, ThreadPool};
+use castnet::{CompileOptions, Goal, Tensor, compile, interpret, optimize};
 pub use generate::{Case, generate};
 use guarded::Side;
 
-use crate::support::{levels, mismatch};
+use crate::support::{at_each_level, levels, mismatch, portable};
 
 /// The processor levels that each graph is compiled for. They take turns.
 const LEVELS_EACH: usize = 2;
 /// The kinds of kernel that the usual seeds must reach.
-const KERNELS: &[&str] = &[
+pub const KERNELS: &[&str] = &[
     "attention",
     "conv",
     "conv_int8",
@@ -64,13 +64,27 @@ fn check(seed: u64, case: &Case, pool: &ThreadPool, kernels: &mut Counts) {
     let mut levels = levels();
     fastrand::Rng::with_seed(seed).shuffle(&mut levels);
     for target in levels.into_iter().take(LEVELS_EACH) {
-        let mut options = CompileOptions::new(target);
-        options.optimize = !seed.is_multiple_of(5);
-        let image = compile(&case.module, &options).unwrap().into_image();
-        count(kernels, image.functions[0].kernels.iter().filter_map(|kernel| kernel.name.split(' ').next()));
-        let found = guarded::run(&image, &case.inputs, None, Side::End);
-        compare(&format!("{:?}", options.target), case, &found, &expected);
-        assert!(guarded::run(&image, &case.inputs, Some(pool), Side::Start) == found, "threads change the result");
+        check_code(seed, case, &expected, CompileOptions::new(target), pool, kernels);
+    }
+}
+
+/// Checks each level of the code that this machine can run.
+fn check_code(
+    seed: u64,
+    case: &Case,
+    expected: &[Tensor],
+    mut options: CompileOptions,
+    pool: &ThreadPool,
+    kernels: &mut Counts,
+) {
+    options.optimize = !seed.is_multiple_of(5);
+    let image = compile(&case.module, &options).unwrap().into_image();
+    for model in at_each_level(&Model::from_image(image.clone()).unwrap()) {
+        count(kernels, model.functions()[0].kernels.iter().filter_map(|kernel| kernel.name.split(' ').next()));
+        let run = |pool, side| guarded::run(&model, &image.weights, &case.inputs, pool, side);
+        let found = run(None, Side::End);
+        compare(&format!("seed {seed} at {} of {:?}", model.level(), options.target), case, &found, expected);
+        assert!(run(Some(pool), Side::Start) == found, "threads change the result");
     }
 }
 
@@ -111,5 +125,17 @@ fn random_graphs_give_one_answer() {
         assert_eq!((made.len(), types.len()), (generate::RECIPE_COUNT, castnet::ElementType::ALL.len()));
         assert_eq!(kernels.keys().collect::<Vec<_>>(), KERNELS);
         assert!(discarded < made.values().sum::<usize>() / 2);
+    }
+}
+
+#[test]
+fn random_graphs_give_one_answer_at_each_level_of_a_portable_image() {
+    let pool = ThreadPool::new(2).unwrap();
+    for seed in seeds(1500..1750) {
+        let case = generate(seed);
+        let expected = interpret(&case.module.functions()[0], &case.inputs).unwrap();
+        let goal = if seed.is_multiple_of(4) { Goal::Size } else { Goal::Speed };
+        let options = CompileOptions::new(portable().target.with_goal(goal));
+        check_code(seed, &case, &expected, options, &pool, &mut Counts::new());
     }
 }

@@ -54,7 +54,7 @@ def compile(
         quantize: A profile from `castnet calibrate`, to compile to int8 with. `scheme`, `ranges`, `percentile` and
             `keep_float` say how.
         target: The triple of the machine to compile for, by default this one.
-        cpu: Such as `x86-64-v3`. By default this machine's, or with `target` its baseline.
+        cpu: One level, such as `x86-64-v3` or `native`. By default the code has several, and runs the best it can.
         optimize: What to choose kernels for, or `False` to skip the graph passes.
         winograd: Whether convolutions may use Winograd's method, which is faster but enlarges their weights.
         max_ram: Fail if a run would need more bytes than this, such as `"64K"`.

@@ -28,13 +28,21 @@ class Model:
     """One for each combination of the sizes that were compiled."""
     target: str
     features: str
-    """The instruction-set extensions that the code needs."""
+    """The instruction-set extensions that the code needs at the least."""
+    levels: tuple[str, ...]
+    """The levels of processor that it has code for, the best last."""
+    level: str | None
+    """The one that it runs here, or `None` if it cannot run here."""
     code_bytes: int
     weights_bytes: int
     threads: int
 
-    def __init__(self, program: Program, threads: int) -> None:
-        self._program, self.threads = program, threads
+    def __init__(self, program: Program, threads: int, limit: str | None = None) -> None:
+        self._program = program
+        self.threads = threads
+        self._limit = limit
+        levels, self.level = program.levels()
+        self.levels = tuple(levels)
         self.target, self.features, self.code_bytes, texts = program.describe()
         descriptions = [json.loads(text) for text in texts]
         self.functions = tuple(map(read_function, descriptions))
@@ -73,6 +81,13 @@ class Model:
             return dict(zip(names, written))  # noqa: B905 (the keyword takes longer than the rest)
         return _trimmed(self._written[number], written)
 
+    def limited_to(self, level: str) -> "Model":
+        """The same model, running its best code that is not above `level`, such as `x86-64-v3`.
+
+        Machines that run the same level give the same bits. A pickle keeps the limit, and a saved file does not.
+        """
+        return Model(self._program.limited_to(level), self.threads, level)
+
     def save(self, path: Path, *, name: str | None = None, weights: Literal["embed", "file"] = "embed") -> None:
         """Write a stream to a `.cnb` file, or an object or a static library to `.o` or `.a`, with a header beside it.
 
@@ -88,7 +103,9 @@ class Model:
         return self._program.stream()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return load, (self.to_bytes(), self.threads)
+        if self._limit is None:
+            return load, (self.to_bytes(), self.threads)
+        return Model.limited_to, (Model(self._program, self.threads), self._limit)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, tensors)) for tensors in (self.inputs, self.outputs))

@@ -46,7 +46,7 @@ function drawFunction(f) {
 
 document.title = `${model.title}: castnet report`;
 byId("title").textContent = model.title;
-byId("target").textContent = `Compiled by castnet ${model.version} for ${model.target}, with the extensions: ${model.features}`;
+byId("target").textContent = `Compiled by castnet ${model.version} for ${model.target} (${model.levels.join(", ")}). This page shows ${model.level}.`;
 byId("timing").textContent = model.untimed
   ? `They were not timed: ${model.untimed}.`
   : "Medians on seeded inputs, on the machine that wrote this page.";

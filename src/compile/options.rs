@@ -1,0 +1,28 @@
+//! What a caller can choose.
+
+use super::dump::Dump;
+use crate::target::{Goal, Target};
+
+/// How to compile.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CompileOptions {
+    /// The machine to compile for.
+    pub target: Target,
+    /// Whether to run the graph passes. On by default.
+    pub optimize: bool,
+    /// Whether 3 by 3 convolutions may use Winograd's method. It is up to three times as fast, but makes their float
+    /// weights up to four times as large. On by default, unless the target's goal is [size](crate::Goal::Size).
+    pub winograd: bool,
+    /// Whether each function gets a second entry point, which reports its kernels to a tracer.
+    pub instrument: bool,
+    /// The stages whose text is kept for [`Compiled::dumps`](crate::Compiled::dumps).
+    pub dumps: Vec<Dump>,
+}
+
+impl CompileOptions {
+    /// The defaults for a target.
+    pub fn new(target: Target) -> Self {
+        Self { winograd: target.goal() == Goal::Speed, target, optimize: true, instrument: false, dumps: Vec::new() }
+    }
+}

@@ -78,7 +78,9 @@ def run_ratio(one: Linked, other: Linked, seconds: float) -> float:
 def measure(case: Case, scratch: Path, args: argparse.Namespace) -> list[str]:
     portable = scratch / "portable.o"
     best = scratch / "best.o"
-    times = [(compile_seconds(case, portable), compile_seconds(case, best, f"--cpu={LEVELS[0]}")) for _ in range(args.rounds)]
+    times = [
+        (compile_seconds(case, portable), compile_seconds(case, best, f"--cpu={LEVELS[0]}")) for _ in range(args.rounds)
+    ]
     longer, shorter = map(min, zip(*times, strict=True))
     shared = Linked(case, portable)
     weights = shared.macros["M_WEIGHTS_SIZE"] / int(dict(macros(best))["M_WEIGHTS_SIZE"])

@@ -40,7 +40,7 @@ fn cases() -> Vec<Case> {
         Case { name, expected: interpret(function, &inputs).unwrap(), inputs, module }
     };
     let fixtures = ["cnn", "lstm", "transformer"].map(fixture);
-    fixtures.into_iter().chain([("convolutions", convolutions(12))]).map(case).collect()
+    fixtures.into_iter().chain([("convolutions", convolutions())]).map(case).collect()
 }
 
 /// Integers are small and not negative, so they are valid indices too.
@@ -52,8 +52,8 @@ fn sample(ty: TensorType) -> Tensor {
 }
 
 /// Large enough to fill every register and to be shared among threads, in floats and in bytes.
-fn convolutions(side: usize) -> Module {
-    let image = [1, 32, side, side];
+fn convolutions() -> Module {
+    let image = [1, 32, 24, 24];
     let filter = [32, 32, 3, 3];
     module(&[floats(&image), TensorType::new(I8, image)], |f, x| {
         let float = f.conv(x[0], f.constant(noise(&filter, 2))?, &PADDED, 1)?;
@@ -156,12 +156,12 @@ fn the_stated_stack_is_enough_on_riscv64() {
     under_qemu("riscv64", with_each_goal("riscv64gc-unknown-linux-gnu", &["rv64gc"]));
 }
 
-/// Links `protected.c` and convolutions that are worth a pool into `main`, and returns the notes of that program.
+/// Links `protected.c` and a library of the convolutions into `main`, and returns the notes of that program.
 #[cfg(target_os = "linux")]
 fn link_protected(triple: &str, cc: &str, flags: [&str; 2], folder: &Path) -> String {
     let mut options = CompileOptions::new(Target::new(Some(triple), None).unwrap());
     options.instrument = true;
-    let compiled = castnet::compile(&convolutions(48), &options).unwrap();
+    let compiled = castnet::compile(&convolutions(), &options).unwrap();
     fs::write(folder.join("m.a"), archive(&compiled, "m")).unwrap();
     fs::write(folder.join("m.h"), compiled.header("m", Weights::Embedded).unwrap()).unwrap();
     let mut build = Command::new(cc);
@@ -246,7 +246,7 @@ fn lld_links_objects_and_libraries_for_macos_and_msvc() {
         ("x86_64-apple-darwin", "x86-64-v3", format!("{darwin} -arch x86_64")),
         ("x86_64-pc-windows-msvc", "x86-64-v3", format!("{msvc} /machine:x64")),
     ] {
-        let compiled = compile(&convolutions(12), Target::new(Some(triple), Some(cpu)).unwrap());
+        let compiled = compile(&convolutions(), Target::new(Some(triple), Some(cpu)).unwrap());
         let folder = tempdir().unwrap();
         compiled.write_object("m", Weights::Embedded, File::create(folder.path().join("m.o")).unwrap()).unwrap();
         fs::write(folder.path().join("m.a"), archive(&compiled, "m")).unwrap();
@@ -266,7 +266,7 @@ fn a_library_begins_with_an_index_and_is_the_same_each_time() {
     for (triple, index) in
         [("aarch64-unknown-none", "/ "), ("x86_64-pc-windows-msvc", "/ "), ("aarch64-apple-darwin", "#1/")]
     {
-        let build = || archive(&compile(&convolutions(12), Target::new(Some(triple), None).unwrap()), "m");
+        let build = || archive(&compile(&convolutions(), Target::new(Some(triple), None).unwrap()), "m");
         let library = build();
         assert!(library.starts_with(format!("!<arch>\n{index}").as_bytes()) && library == build(), "{triple}");
         assert!(String::from_utf8_lossy(&library[..160]).contains("m_run\0"), "{triple}");

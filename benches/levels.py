@@ -70,7 +70,7 @@ def macros(path: Path) -> list[tuple[str, str]]:
 def run_ratio(one: Linked, other: Linked, seconds: float) -> float:
     end = time.perf_counter() + seconds
     ratios: list[float] = []
-    while len(ratios) < 3 or time.perf_counter() < end:
+    while len(ratios) < 9 or time.perf_counter() < end:
         ratios.append(one.run_seconds() / other.run_seconds())
     return statistics.median(ratios)
 

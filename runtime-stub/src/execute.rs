@@ -45,7 +45,10 @@ impl<'a> Stream<'a> {
 
     /// The last level that this processor has, within the limit.
     fn best_level(&self) -> Result<Self, StreamError> {
-        let usable = self.processor().host_features()?.intersection(self.allowed);
+        let mut usable = self.processor().host_features()?;
+        if let Some(limit) = self.limit {
+            usable = usable.intersection(limit.features_for(self.processor())?);
+        }
         let best = self.levels().filter(|level| usable.contains(level.processor().features)).last();
         let best = best.ok_or(StreamError::AboveLimit(self.processor().features.without(usable)))?;
         if is_aligned(self.weights()) { Ok(best) } else { Err(StreamError::Misaligned) }

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::{Architecture, Features, Processor};
+use crate::{Architecture, Features, Processor, StreamError};
 
 /// An architecture with a set of its extensions, such as `x86-64-v3`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,6 +50,14 @@ impl Level {
     /// The level with this name.
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|level| level.name == name)
+    }
+
+    /// The extensions that it allows as a limit on code that needs `processor`.
+    pub(crate) fn features_for(self, processor: Processor) -> Result<Features, StreamError> {
+        match self.architecture == processor.architecture {
+            true => Ok(self.features),
+            false => Err(StreamError::ForeignLevel { level: self.architecture, code: processor.architecture }),
+        }
     }
 
     const fn and(self, name: &'static str, extension: Features) -> Self {

@@ -20,8 +20,8 @@ pub struct Stream<'a> {
     pub(crate) blocks: Reader<'a>,
     /// The kind of that level's functions.
     function_kind: u16,
-    /// The extensions that a load may use.
-    pub(crate) allowed: Features,
+    /// The level whose extensions are all that a load may use.
+    pub(crate) limit: Option<Level>,
     size: usize,
     triple: &'a str,
     processor: Processor,
@@ -62,11 +62,10 @@ impl<'a> Stream<'a> {
             convention: look_up("calling convention", Convention::ALL, convention, |known| known as u8)?,
             features: Features::from_bits(features),
         };
-        let allowed = Features::from_bits(u64::MAX);
         let stream = Self {
             blocks,
             function_kind: kind::FUNCTION,
-            allowed,
+            limit: None,
             size: reader.offset(),
             triple,
             processor,
@@ -95,7 +94,7 @@ impl<'a> Stream<'a> {
 
     /// The same stream, of which a load uses no code above `level`.
     pub fn limited_to(self, level: Level) -> Self {
-        Self { allowed: level.features, ..self }
+        Self { limit: Some(level), ..self }
     }
 
     pub(crate) fn next_level(mut self) -> Result<Option<Self>, StreamError> {

@@ -108,9 +108,10 @@ impl Report {
         Ok(())
     }
 
-    /// The sizes at the top are the largest over the functions, and so are enough for any of them.
+    /// The sizes at the top are the largest over the functions and the levels, and so are enough for any of them.
     fn to_json(&self) -> Value {
-        let most = |size: fn(&RuntimeBundle) -> u64| self.functions().iter().map(|each| size(&each.bundle)).max();
+        let all = || self.image.levels().flat_map(|(_, functions)| functions);
+        let most = |size: fn(&RuntimeBundle) -> u64| all().map(|function| size(&function.bundle)).max();
         let mut functions: Vec<Value> = self.functions().iter().map(function_json).collect();
         for (function, products) in functions.iter_mut().zip(&self.products) {
             function["products"] = products.iter().map(product_json).collect();

@@ -7,13 +7,13 @@ use std::collections::HashSet;
 use std::fmt::{self, Formatter};
 
 use castnet_runtime_stub::abi::{ALIGNMENT, Status};
-use castnet_runtime_stub::{Category, ElementType, Features, Function, Image, Level, Symbol};
+use castnet_runtime_stub::{Category, ElementType, Function, Image, Level, Symbol};
 
 use super::levels::Levels;
 use super::names::{Literal, function_prefixes, parameters};
 use super::{EmitError, Weights};
 use crate::codegen::Export;
-use crate::target::{System, Target};
+use crate::target::Target;
 
 /// The most weights whose start is within 2 GiB of a program's code, even if the linker puts them before all else.
 const NEAR_WEIGHTS: usize = (1 << 31) - (1 << 28);
@@ -100,7 +100,7 @@ fn level_functions(f: &mut Formatter, levels: &Levels, target: &Target, name: &s
         "/* The CASTNET_LEVEL_ that runs use, or CASTNET_LEVEL_NONE if this processor can run none of the code. */"
     )?;
     let only = level_macro(levels.lowest());
-    match levels.condition {
+    match levels.assumed.and_then(|machine| machine.c_macro) {
         _ if levels.exports(Export::Level) => writeln!(f, "int32_t {name}_level(void);"),
         None => writeln!(f, "static inline int32_t {name}_level(void) {{ return {only}; }}"),
         Some(condition) => writeln!(
@@ -110,7 +110,7 @@ fn level_functions(f: &mut Formatter, levels: &Levels, target: &Target, name: &s
         ),
     }?;
     let mut is_supported = format!("{name}_level() != CASTNET_LEVEL_NONE");
-    if target.system() == System::MacOs && levels.lowest().features.contains(Features::AVX512) {
+    if target.needs_recent_macos() {
         write!(f, "{}", include_str!("macos.h"))?;
         is_supported += " && castnet_macos_allows_avx512()";
     }

@@ -4,21 +4,22 @@ use castnet_runtime_stub::{Function, Image, Level};
 
 use super::EmitError;
 use crate::codegen::{Export, Selector};
-use crate::target::{System, Target};
+use crate::target::{Machine, System, Target};
 
 pub(super) struct Levels<'a> {
     image: &'a Image,
     selector: Option<Selector>,
-    /// Where nothing can ask the processor, the C macro that must be defined for the code to count as supported.
-    pub condition: Option<&'static str>,
+    /// Where nothing can ask the processor, what the program itself must be built for if the code is to count as
+    /// supported.
+    pub assumed: Option<&'static Machine>,
 }
 
 impl<'a> Levels<'a> {
     pub fn new(image: &'a Image, target: &Target) -> Result<Self, EmitError> {
         let selector = Selector::new(image, target)?;
         let machine = target.isa().best_with(image.processor.features);
-        let condition = machine.c_macro.filter(|_| selector.is_none() && target.system() != System::MacOs);
-        Ok(Self { image, selector, condition })
+        let is_assumed = selector.is_none() && target.system() != System::MacOs && machine.c_macro.is_some();
+        Ok(Self { image, selector, assumed: is_assumed.then_some(machine) })
     }
 
     /// Each level with its functions, the best last.

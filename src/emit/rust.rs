@@ -53,6 +53,9 @@ fn level_functions(f: &mut Formatter, levels: &Levels, name: &str) -> fmt::Resul
     let lowest = levels.lowest();
     let known = Level::ALL.iter().filter(|level| level.architecture == lowest.architecture);
     let known: Vec<(&str, u64)> = known.map(|level| (level.name, level.features.bits())).collect();
+    let required = levels.assumed.iter().flat_map(|machine| machine.rustc_features.iter().copied().flatten());
+    let required: Vec<String> = required.map(|feature| format!("target_feature = {feature:?}")).collect();
+    let only = format!("|| if cfg!(all({})) {{ {} }} else {{ -1 }}", required.join(", "), lowest.features.bits());
     let import = |export, suffix: &str, parameters: &str, otherwise: String| match levels.exports(export) {
         true => format!(
             "unsafe extern \"C\" {{\n        #[link_name = \"{name}_{suffix}\"]\n        safe fn call({parameters}) -> i32;\n    }}"
@@ -82,7 +85,7 @@ pub fn limit_level(name: &str) -> ::core::option::Option<&'static str> {{
 }}
 
 ",
-        level = import(Export::Level, "level", "", format!("|| {}", lowest.features.bits())),
+        level = import(Export::Level, "level", "", only),
         limit_level = import(Export::LimitLevel, "limit_level", "level: i32", "|_| ()".to_owned()),
     )
 }

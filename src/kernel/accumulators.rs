@@ -4,7 +4,7 @@ use super::builder::Builder;
 use super::bytes::{ByteProduct, WORD};
 use super::index::Index;
 use super::ir::{Binary, Reg, Type};
-use super::matrix::Panel;
+use super::matrix::PanelView;
 use super::sums::Sums;
 use crate::target::Goal;
 use crate::tensor::ElementType;
@@ -87,7 +87,7 @@ impl Accumulators {
     }
 
     /// Adds to each of some rows its factor times a row of the panel.
-    pub fn step(&self, b: &Builder, factors: &[(usize, Factor)], panel: &Panel, panel_row: &Index) {
+    pub fn step(&self, b: &Builder, factors: &[(usize, Factor)], panel: &PanelView, panel_row: &Index) {
         let bytes = if let Arithmetic::Bytes(product) = self.arithmetic { Some(product) } else { None };
         for part in 0..bytes.map_or(1, ByteProduct::parts) {
             let weights = |vector: usize| {

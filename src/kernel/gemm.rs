@@ -6,7 +6,7 @@ use super::formula::Point;
 use super::index::{Index, Var};
 use super::ir::Reg;
 use super::lookahead::Lookahead;
-use super::matrix::{Matrix, Panel};
+use super::matrix::{Matrix, PanelView};
 use super::plane::{Piece, Plane, Slices, Slide, Spot};
 use super::product::LeftSide;
 use super::tiling::Tiling;
@@ -42,7 +42,7 @@ impl Gemm {
         let tiles = all.tiles() * columns.div_ceil(tiling.width());
         b.for_each_piece(columns, tiling.width(), |column, columns| {
             let right = Matrix { start: self.right.start.clone() + column.clone(), ..self.right };
-            let panel = Panel { right, columns, readable: columns, several: None };
+            let panel = PanelView { right, columns, readable: columns, several: None };
             all.for_each_tile(b, &Spot::default(), &|pixels, spot| {
                 let rank = &column.quotient(tiling.width() as i64) * all.tiles() as i64 + spot.rank.clone();
                 let ahead = self.ahead.as_ref().map(|whole| whole.share(&rank, tiles, depth));

@@ -10,7 +10,7 @@ use super::index::{Index, Var};
 use super::ir::SCRATCH;
 use super::line_buffer::Picture;
 use super::lookahead::Lookahead;
-use super::matrix::{Matrix, Panel};
+use super::matrix::{Matrix, PanelView};
 use super::packing::{Columns, Packing};
 use super::plane::{self, Pixel, Plane, Slices, Spot};
 use super::product::LeftSide;
@@ -169,7 +169,7 @@ impl Matmul {
         self.taps() * self.depth / self.arithmetic.unit()
     }
 
-    fn panel(&self, point: &Point, columns: &Columns) -> Panel {
+    fn panel(&self, point: &Point, columns: &Columns) -> PanelView {
         let (offset, depth_step) = match self.panels {
             Panels::Packed | Panels::Gathered => (columns.start(self.total_depth()), columns.line as i64),
             Panels::InPlace => (columns.first(), self.right.depth_step),
@@ -177,7 +177,7 @@ impl Matmul {
         let right = Matrix { buffer: self.right.buffer, start: point.locate(&self.right.start) + offset, depth_step };
         let readable = if self.panels == Panels::Packed { self.tiling.padded(columns.count) } else { columns.count };
         let is_several = self.panels != Panels::InPlace && columns.count > self.packing.width;
-        Panel {
+        PanelView {
             right,
             columns: columns.count,
             readable,
@@ -240,7 +240,7 @@ impl Matmul {
         &self,
         b: &Builder,
         point: &Point,
-        panel: &Panel,
+        panel: &PanelView,
         pixels: &[Pixel],
         spot: &Spot,
         ahead: &[Lookahead],

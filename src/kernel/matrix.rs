@@ -14,8 +14,8 @@ pub(crate) struct Matrix {
     pub depth_step: i64,
 }
 
-/// The columns of the right side that one tile multiplies by.
-pub(super) struct Panel {
+/// The columns of the right side that one tile multiplies by: a panel, a part of one, or several.
+pub(super) struct PanelView {
     pub right: Matrix,
     pub columns: usize,
     /// The columns that may be read.
@@ -24,7 +24,7 @@ pub(super) struct Panel {
     pub several: Option<(Packing, usize)>,
 }
 
-impl Panel {
+impl PanelView {
     pub fn position(&self, row: &Index, column: usize) -> Index {
         self.right.start.clone()
             + match self.several {

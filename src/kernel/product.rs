@@ -12,7 +12,7 @@ use super::formula::Point;
 use super::index::Index;
 use super::ir::Reg;
 use super::lookahead::Lookahead;
-use super::matrix::{Matrix, Panel};
+use super::matrix::{Matrix, PanelView};
 use super::plane::{self, Pixel, Plane, Slices, Slide, Spot};
 use super::sums::Sums;
 
@@ -37,7 +37,7 @@ struct Walk<'a> {
     left: &'a LeftSide<'a>,
     pixels: &'a [Pixel],
     spot: &'a Spot,
-    panel: &'a Panel,
+    panel: &'a PanelView,
     ahead: &'a [Lookahead],
     sums: Accumulators,
     loops: Sums,
@@ -63,7 +63,7 @@ impl LeftSide<'_> {
         b: &Builder,
         pixels: &[Pixel],
         spot: &Spot,
-        panel: &Panel,
+        panel: &PanelView,
         ahead: &[Lookahead],
     ) -> Accumulators {
         let sums = Accumulators::new(b, self.arithmetic, pixels.len(), panel.columns);

@@ -121,6 +121,11 @@ impl Target {
         System::of(&self.triple)
     }
 
+    /// Whether its code has registers that only later versions of macOS keep through a signal.
+    pub(crate) fn needs_recent_macos(&self) -> bool {
+        self.system() == System::MacOs && self.processor().features.contains(Features::AVX512)
+    }
+
     pub(crate) fn goal(&self) -> Goal {
         self.goal
     }

@@ -71,6 +71,22 @@ fn bindings_take_any_names_and_return_a_status_as_an_error() {
     assert_eq!(output(&mut Command::new(path("main"))), NAMES[4]);
 }
 
+/// The program is built for this machine, and so without Arm's dot product.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn bindings_that_cannot_ask_the_processor_go_by_the_program() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, cpu) in [("plain", "armv8-a"), ("dotprod", "armv8-a+dotprod")] {
+        let target = castnet::Target::new(Some("aarch64-unknown-none"), Some(cpu)).unwrap();
+        let compiled = compile(&awkward_module(), &castnet::CompileOptions::new(target)).unwrap();
+        fs::write(folder.path().join(format!("{name}.rs")), build_script::bindings(&compiled, name).unwrap()).unwrap();
+    }
+    let main = r#"mod plain; mod dotprod; fn main() { print!("{:?}", [plain::level(), dotprod::level()]) }"#;
+    fs::write(folder.path().join("main.rs"), main).unwrap();
+    output(Command::new("rustc").current_dir(&folder).args(["--edition=2024", "-Dwarnings", "-Adead_code", "main.rs"]));
+    assert_eq!(output(&mut Command::new(folder.path().join("main"))), r#"[Some("armv8-a"), None]"#);
+}
+
 /// Copies the digits model and these files of the project into `root`.
 fn copy_example(root: &Path, files: &[&str]) {
     for file in files.iter().chain(&[MODEL, "examples/digits/seven.txt"]) {

@@ -103,13 +103,10 @@ impl Model {
     pub fn limited_to(&self, level: Level) -> Result<Self, StreamError> {
         let Shared { description, entry_points, .. } = &*self.shared;
         let needed = description.processor;
-        if level.architecture != needed.architecture {
-            return Err(StreamError::ForeignLevel { level: level.architecture, code: needed.architecture });
-        }
+        let allowed = level.features_for(needed)?;
         let levels = description.levels().zip(entry_points).enumerate();
-        let usable =
-            levels.filter(|(_, ((needs, _), entries))| entries.is_some() && level.features.contains(needs.features));
-        let (level, _) = usable.last().ok_or(StreamError::AboveLimit(needed.features.without(level.features)))?;
+        let usable = levels.filter(|(_, ((needs, _), entries))| entries.is_some() && allowed.contains(needs.features));
+        let (level, _) = usable.last().ok_or(StreamError::AboveLimit(needed.features.without(allowed)))?;
         Ok(Self { shared: self.shared.clone(), level })
     }
 

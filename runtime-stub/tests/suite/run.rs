@@ -10,8 +10,8 @@ use std::{fs, thread};
 
 use castnet_runtime_stub::abi::{Pool, Status};
 use castnet_runtime_stub::{
-    CallError, Category, Description, ElementType, Features, HigherLevel, Hooks, Image, ImageParts, Input, LoadError,
-    Model, Output, Processor, RunError, Session, Stream, StreamError, ThreadPool, Workspace,
+    CallError, Category, Description, ElementType, Features, HigherLevel, Hooks, Image, ImageParts, Input, Level,
+    LoadError, Model, Output, Processor, RunError, Session, Stream, StreamError, ThreadPool, Workspace,
 };
 use memmap2::MmapMut;
 
@@ -122,6 +122,8 @@ fn a_load_takes_the_best_level_that_the_processor_has_within_the_limit() {
     assert!(stream.levels().map(features).eq([lowest.features, host.features, unknown]));
     assert_eq!(features(stream.load_in_place().unwrap().stream()), host.features);
     assert_eq!(features(stream.limited_to(lowest).load_in_place().unwrap().stream()), lowest.features);
+    let foreign = Level::ALL.iter().find(|level| level.architecture != host.architecture).unwrap();
+    assert!(matches!(stream.limited_to(*foreign).load_in_place(), Err(StreamError::ForeignLevel { .. })));
 }
 
 fn session(model: &Model) -> Session {

@@ -31,7 +31,8 @@ class BackendRep(base.BackendRep):
         self._inputs = [name for name in self._all_inputs if name not in self._optional]
         self._outputs = [value.name for value in model.graph.output]
         self._results = base.namedtupledict("Outputs", self._outputs)
-        self._model, self._options = model.SerializeToString(), options
+        self._model = model.SerializeToString()
+        self._options = {"cpu": "native", **options}
         self._fixed: frozenset[str] = frozenset()
         self._compiled: dict[object, Model] = {}
 

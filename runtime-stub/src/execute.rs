@@ -22,17 +22,17 @@ pub struct Loaded<'a> {
 
 impl<'a> Stream<'a> {
     /// Prepares to run the code where it is, as from flash. The stream must be aligned to [`ALIGNMENT`].
-    pub fn load_in_place(self) -> Result<Loaded<'a>, StreamError> {
-        let stream = self.best_level()?;
+    pub fn load_in_place(mut self) -> Result<Loaded<'a>, StreamError> {
+        self.choose_level()?;
         host::flush(self.code());
-        Ok(Loaded { stream, code: self.code().as_ptr() })
+        Ok(Loaded { stream: self, code: self.code().as_ptr() })
     }
 
     /// Copies the code to the start of `memory` and prepares to run it there. The weights stay in place.
     ///
     /// Both the stream and `memory` must be aligned to [`ALIGNMENT`]. The memory need not be executable until a call.
-    pub fn load_into(self, memory: &'a mut [u8]) -> Result<Loaded<'a>, StreamError> {
-        let stream = self.best_level()?;
+    pub fn load_into(mut self, memory: &'a mut [u8]) -> Result<Loaded<'a>, StreamError> {
+        self.choose_level()?;
         let needed = self.code().len();
         let code = memory.get_mut(..needed).ok_or(StreamError::NoRoomForCode { needed })?;
         if !is_aligned(code) {
@@ -40,18 +40,19 @@ impl<'a> Stream<'a> {
         }
         code.copy_from_slice(self.code());
         host::flush(code);
-        Ok(Loaded { stream, code: code.as_ptr() })
+        Ok(Loaded { stream: self, code: code.as_ptr() })
     }
 
-    /// The last level that this processor has, within the limit.
-    fn best_level(&self) -> Result<Self, StreamError> {
-        let mut usable = self.processor().host_features()?;
-        if let Some(limit) = self.limit {
-            usable = usable.intersection(limit.features_for(self.processor())?);
+    /// Shows the last level that this processor has, within the limit.
+    fn choose_level(&mut self) -> Result<(), StreamError> {
+        let usable = self.processor().host_features()?.intersection(self.allowed);
+        let mut next = *self;
+        while let Ok(true) = next.advance() {
+            if usable.contains(next.processor().features) {
+                *self = next;
+            }
         }
-        let best = self.levels().filter(|level| usable.contains(level.processor().features)).last();
-        let best = best.ok_or(StreamError::AboveLimit(self.processor().features.without(usable)))?;
-        if is_aligned(self.weights()) { Ok(best) } else { Err(StreamError::Misaligned) }
+        if is_aligned(self.weights()) { Ok(()) } else { Err(StreamError::Misaligned) }
     }
 }
 

@@ -52,11 +52,14 @@ impl Level {
         Self::ALL.iter().copied().find(|level| level.name == name)
     }
 
-    /// The extensions that it allows as a limit on code that needs `processor`.
-    pub(crate) fn features_for(self, processor: Processor) -> Result<Features, StreamError> {
-        match self.architecture == processor.architecture {
-            true => Ok(self.features),
-            false => Err(StreamError::ForeignLevel { level: self.architecture, code: processor.architecture }),
+    /// The extensions that it allows, if those are enough for code that has these `needs`.
+    pub(crate) fn as_limit_on(self, needs: Processor) -> Result<Features, StreamError> {
+        if self.architecture != needs.architecture {
+            return Err(StreamError::ForeignLevel { level: self.architecture, code: needs.architecture });
+        }
+        match needs.features.without(self.features) {
+            Features::NONE => Ok(self.features),
+            beyond => Err(StreamError::AboveLimit(beyond)),
         }
     }
 

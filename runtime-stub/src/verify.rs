@@ -1,7 +1,6 @@
 //! The rules that a stream's records must keep. The code itself is taken on trust.
 //!
 //! - There is a function, and no two have one name.
-//! - Every level has the same functions, with the same tensors of `io` and the same sizes.
 //! - Entries are addresses of instructions inside the code.
 //! - A function's weights lie inside the stream's.
 //! - Symbols come in order: inputs and state, then outputs, then the rest.
@@ -15,33 +14,29 @@ fn require(rule_holds: bool, fault: &'static str) -> Result<(), StreamError> {
     if rule_holds { Ok(()) } else { Err(StreamError::Malformed(fault)) }
 }
 
-pub(crate) fn stream(lowest: &Stream) -> Result<(), StreamError> {
-    let mut next = Some(*lowest);
-    while let Some(stream) = next {
-        level(&stream, lowest)?;
-        next = stream.next_level()?;
+pub(crate) fn stream(mut stream: Stream) -> Result<(), StreamError> {
+    loop {
+        level(&stream)?;
+        if !stream.advance()? {
+            return Ok(());
+        }
     }
-    Ok(())
 }
 
-fn level(stream: &Stream, lowest: &Stream) -> Result<(), StreamError> {
-    const UNLIKE: &str = "the functions of two levels differ";
-    let mut promised = lowest.functions();
+fn level(stream: &Stream) -> Result<(), StreamError> {
     let mut count = 0;
     for decoded in stream.decode_functions() {
         let decoded = decoded?;
         let unique = stream.functions().take(count).all(|earlier| earlier.name() != decoded.name());
         require(unique, "two functions have one name")?;
-        function(&decoded)?;
-        require(promised.next().is_some_and(|promised| are_alike(&promised, &decoded)), UNLIKE)?;
+        function(stream, &decoded)?;
         count += 1;
     }
-    require(promised.next().is_none(), UNLIKE)?;
     require(count > 0, "it has no function")
 }
 
-fn function(function: &FunctionView) -> Result<(), StreamError> {
-    let FunctionView { stream, record } = function;
+fn function(stream: &Stream, function: &FunctionView) -> Result<(), StreamError> {
+    let record = &function.record;
     let alignment = stream.processor().architecture.instruction_alignment();
     let is_instruction = |entry: u64| entry < stream.code().len() as u64 && entry.is_multiple_of(alignment);
     let entries_fit = is_instruction(record.entry) && record.traced_entry.is_none_or(is_instruction);
@@ -71,7 +66,19 @@ fn function(function: &FunctionView) -> Result<(), StreamError> {
     Ok(())
 }
 
+/// Every level has the same functions. That matters to a [`Description`](crate::Description), which speaks for them all
+/// through the lowest, so firmware is spared the code.
+#[cfg(feature = "std")]
+pub(crate) fn alike_levels(lowest: &Stream) -> Result<(), StreamError> {
+    let is_alike = |level: Stream| {
+        level.functions().count() == lowest.functions().count()
+            && level.functions().zip(lowest.functions()).all(|(one, other)| are_alike(&one, &other))
+    };
+    require(lowest.levels().skip(1).all(is_alike), "the functions of two levels differ")
+}
+
 /// Whether a caller that knows only one of two functions can call the other.
+#[cfg(feature = "std")]
 fn are_alike(one: &FunctionView, other: &FunctionView) -> bool {
     let sizes = |function: &FunctionView| {
         [function.weights_size(), function.workspace_size(), function.thread_workspace_size(), function.stack_size()]

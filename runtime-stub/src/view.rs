@@ -20,8 +20,8 @@ pub struct Stream<'a> {
     pub(crate) blocks: Reader<'a>,
     /// The kind of that level's functions.
     function_kind: u16,
-    /// The level whose extensions are all that a load may use.
-    pub(crate) limit: Option<Level>,
+    /// The extensions that a load may use.
+    pub(crate) allowed: Features,
     size: usize,
     triple: &'a str,
     processor: Processor,
@@ -44,7 +44,8 @@ impl<'a> Stream<'a> {
                 kind::TARGET => &mut target,
                 kind::CODE => &mut code,
                 kind::WEIGHTS => &mut weights,
-                kind::FUNCTION | kind::TRACE_NAMES..=kind::LEVEL_TRACE_NAMES => continue,
+                kind::FUNCTION | kind::TRACE_NAMES | kind::FIXED_INPUTS => continue,
+                kind::LEVEL | kind::LEVEL_FUNCTION | kind::LEVEL_TRACE_NAMES => continue,
                 kind::END => break,
                 _ if block.optional => continue,
                 unknown => return Err(StreamError::UnknownBlock(unknown)),
@@ -65,14 +66,14 @@ impl<'a> Stream<'a> {
         let stream = Self {
             blocks,
             function_kind: kind::FUNCTION,
-            limit: None,
+            allowed: Features::from_bits(u64::MAX),
             size: reader.offset(),
             triple,
             processor,
             code,
             weights,
         };
-        verify::stream(&stream)?;
+        verify::stream(stream)?;
         Ok(stream)
     }
 
@@ -89,19 +90,20 @@ impl<'a> Stream<'a> {
     /// This stream, and then the same showing each higher level in turn. The functions of all levels have the same
     /// names, tensors of `io` and sizes.
     pub fn levels(&self) -> impl Iterator<Item = Self> + use<'a> {
-        core::iter::successors(Some(*self), |level| level.next_level().ok()?)
+        core::iter::successors(Some(*self), |&(mut level)| level.advance().ok()?.then_some(level))
     }
 
     /// The same stream, of which a load uses no code above `level`.
-    pub fn limited_to(self, level: Level) -> Self {
-        Self { limit: Some(level), ..self }
+    pub fn limited_to(self, level: Level) -> Result<Self, StreamError> {
+        Ok(Self { allowed: level.as_limit_on(self.processor)?, ..self })
     }
 
-    pub(crate) fn next_level(mut self) -> Result<Option<Self>, StreamError> {
-        let Some(payload) = self.blocks.next_level() else { return Ok(None) };
+    /// Shows the next level, and says whether there was one. It works in place, since copies cost firmware much code.
+    pub(crate) fn advance(&mut self) -> Result<bool, StreamError> {
+        let Some(payload) = self.blocks.next_level() else { return Ok(false) };
         self.processor.features = Features::from_bits(record::decode::<record::Level>(payload)?.features);
         self.function_kind = kind::LEVEL_FUNCTION;
-        Ok(Some(self))
+        Ok(true)
     }
 
     /// What the code of the level that it shows needs.
@@ -132,10 +134,7 @@ impl<'a> Stream<'a> {
     pub(crate) fn decode_functions(
         &self,
     ) -> impl Iterator<Item = Result<FunctionView<'a>, StreamError>> + Clone + use<'a> {
-        let stream = *self;
-        self.blocks
-            .payloads(self.function_kind)
-            .map(move |bytes| Ok(FunctionView { stream, record: record::decode(bytes)? }))
+        self.blocks.payloads(self.function_kind).map(|bytes| Ok(FunctionView { record: record::decode(bytes)? }))
     }
 }
 
@@ -157,7 +156,6 @@ pub(crate) fn look_up<T: Copy>(
 /// One function of a [`Stream`], with the sizes and symbols of its memory.
 #[derive(Clone, Copy, Debug)]
 pub struct FunctionView<'a> {
-    pub(crate) stream: Stream<'a>,
     pub(crate) record: record::Function<'a>,
 }
 

@@ -115,7 +115,7 @@ pub fn index(mut position: usize, shape: &[usize]) -> String {
     let mut index = vec![0; shape.len()];
     for (entry, &extent) in index.iter_mut().zip(shape).rev() {
         *entry = position % extent;
-        position = position / extent;
+        position /= extent;
     }
     format!("{index:?}")
 }

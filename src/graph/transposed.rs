@@ -107,7 +107,7 @@ impl Builder {
         let b = self;
         let input = self.shape(x);
         let weights = self.shape(filter);
-        let fits = weights[0] == input[1] && (1..=input[1].max(1)).contains(&groups) && input[1] % groups == 0;
+        let fits = weights[0] == input[1] && (1..=input[1].max(1)).contains(&groups) && input[1].is_multiple_of(groups);
         ensure!(fits, "the filter {} does not fit the input {} in {groups} group(s)", b.ty(filter), b.ty(x));
         let mut shape = vec![input[0], groups * weights[1]];
         shape.extend(spreads.iter().map(|spread| spread.extent));

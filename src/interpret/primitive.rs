@@ -204,7 +204,7 @@ pub(super) fn cumulate(op: ReduceOp, axis: usize, x: &Tensor) -> Result<Tensor> 
     let extent = x.shape()[axis];
     let stride = dense_strides(x.shape())[axis] as usize;
     let mut totals = totals(x.ty(), x.reader())?;
-    for i in (0..x.len()).filter(|i| i / stride % extent > 0) {
+    for i in (0..x.len()).filter(|i| !(i / stride).is_multiple_of(extent)) {
         totals[i] = binary(op.scalar_op(), totals[i - stride], totals[i]);
     }
     Tensor::from_fn(x.ty().clone(), |i| totals[i])
@@ -217,7 +217,7 @@ pub(super) fn sort(axis: usize, order: Order, ty: TensorType, x: &Tensor) -> Res
     let read = x.reader();
     let ascending = |a: Scalar, b: Scalar| a.partial_cmp(&b).unwrap_or(a.to_f64().is_nan().cmp(&b.to_f64().is_nan()));
     let compare = |a, b| -> Ordering { if order == Order::Ascending { ascending(a, b) } else { ascending(b, a) } };
-    let starts = |extent: usize| (0..).filter(move |i| i / stride % extent == 0);
+    let starts = |extent: usize| (0..).filter(move |i| (i / stride).is_multiple_of(extent));
     let count = ty.shape[axis];
     for (first, to) in starts(extent).zip(starts(count)).take(ty.len() / count) {
         let mut line: Vec<usize> = (0..extent).collect();

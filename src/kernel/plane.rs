@@ -190,7 +190,7 @@ impl Run {
         let continues = self.piece == *piece && distance == step.map(|step| step * self.count as i64);
         if continues {
             self.step = step;
-            self.count = self.count + 1;
+            self.count += 1;
         }
         continues
     }

@@ -23,6 +23,7 @@ const MACHINES: [(usize, &str, &str); 4] = [
 ];
 
 type Made = Result<Value, GraphError>;
+type Build = fn(&FunctionBuilder, Value) -> Made;
 
 fn dump(module: &Module, triple: &str, cpu: &str, stage: &str) -> String {
     let mut options = CompileOptions::new(Target::new(Some(triple), Some(cpu)).unwrap());
@@ -72,7 +73,7 @@ fn attention(f: &FunctionBuilder, x: Value) -> Made {
 
 /// A module that needs a kernel of this kind.
 fn example(kind: &str) -> Module {
-    let (shape, build): (&[usize], fn(&FunctionBuilder, Value) -> Made) = match kind.trim_end_matches("_int8") {
+    let (shape, build): (&[usize], Build) = match kind.trim_end_matches("_int8") {
         "attention" => (&[1, 2, 4], attention),
         "conv" => (&[1, 2, 3, 4], |f, x| conv(f, x, [4, 4, 2, 2], 1)),
         "copy" => (&[20, 5], |f, x| f.transpose(x, &[1, 0])),

@@ -19,7 +19,7 @@ static FLASH: &Aligned<[u8]> = &Aligned(*include_bytes!(env!("STREAM")));
 static PIXELS: [u8; 64] = include!(env!("PIXELS"));
 
 /// Executable RAM, which the loader copies the code to.
-static mut CODE: Aligned<[u8; 64 << 10]> = Aligned([0; _]);
+static mut CODE: Aligned<[u8; 128 << 10]> = Aligned([0; _]);
 static mut WORKSPACE: Aligned<[MaybeUninit<u8>; 64 << 10]> = Aligned([MaybeUninit::uninit(); _]);
 
 unsafe extern "C" {

@@ -7,7 +7,7 @@ use crate::block::kind;
 use crate::view::look_up;
 use crate::{
     ElementType, FixedInput, Function, FunctionView, HigherLevel, Image, ImageParts, KernelInfo, LoadError, Processor,
-    RuntimeBundle, Stream, StreamError, Symbol, SymbolView, bundle, record,
+    RuntimeBundle, Stream, StreamError, Symbol, SymbolView, bundle, record, verify,
 };
 
 /// All that a stream says, apart from its code and weights.
@@ -91,6 +91,7 @@ pub(super) fn describe(bytes: &[u8]) -> Result<(Stream<'_>, Description), Stream
     if stream.size() != bytes.len() {
         return Err(StreamError::Malformed("bytes follow its end marker"));
     }
+    verify::alike_levels(&stream)?;
     let higher = |level: Stream| {
         Ok(HigherLevel::new(level.processor().features, functions(&level, kind::LEVEL_TRACE_NAMES, &stream)?))
     };

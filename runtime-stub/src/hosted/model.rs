@@ -102,11 +102,10 @@ impl Model {
     /// bits. This copies nothing, and replaces any earlier limit.
     pub fn limited_to(&self, level: Level) -> Result<Self, StreamError> {
         let Shared { description, entry_points, .. } = &*self.shared;
-        let needed = description.processor;
-        let allowed = level.features_for(needed)?;
+        let allowed = level.as_limit_on(description.processor)?;
         let levels = description.levels().zip(entry_points).enumerate();
         let usable = levels.filter(|(_, ((needs, _), entries))| entries.is_some() && allowed.contains(needs.features));
-        let (level, _) = usable.last().ok_or(StreamError::AboveLimit(needed.features.without(allowed)))?;
+        let (level, _) = usable.last().expect("the lowest level is within the limit");
         Ok(Self { shared: self.shared.clone(), level })
     }
 

@@ -121,9 +121,9 @@ fn a_load_takes_the_best_level_that_the_processor_has_within_the_limit() {
     let features = |stream: Stream| stream.processor().features;
     assert!(stream.levels().map(features).eq([lowest.features, host.features, unknown]));
     assert_eq!(features(stream.load_in_place().unwrap().stream()), host.features);
-    assert_eq!(features(stream.limited_to(lowest).load_in_place().unwrap().stream()), lowest.features);
+    assert_eq!(features(stream.limited_to(lowest).unwrap().load_in_place().unwrap().stream()), lowest.features);
     let foreign = Level::ALL.iter().find(|level| level.architecture != host.architecture).unwrap();
-    assert!(matches!(stream.limited_to(*foreign).load_in_place(), Err(StreamError::ForeignLevel { .. })));
+    assert!(matches!(stream.limited_to(*foreign), Err(StreamError::ForeignLevel { .. })));
 }
 
 fn session(model: &Model) -> Session {

@@ -166,7 +166,7 @@ impl Registers {
             self.locations[value].home = None;
             self.free_slots.extend(self.slots[value].take());
         }
-        self.now = self.now + 1;
+        self.now += 1;
         self.pinned = 0;
     }
 

@@ -166,8 +166,8 @@ impl<'a> Expansion<'a> {
     }
 
     fn spend(&mut self, nodes: usize, bytes: usize) -> Result<()> {
-        self.nodes = self.nodes + nodes;
-        self.bytes = self.bytes + bytes;
+        self.nodes += nodes;
+        self.bytes += bytes;
         let fits = self.nodes <= MAX_NODES && self.bytes <= MAX_BYTES;
         ensure!(
             fits,

@@ -88,7 +88,10 @@ impl Tokens {
         let key_heads: usize = n.attribute("kv_num_heads")?;
         let value_heads = if n.opset >= 29 { n.attribute_or("v_num_heads", 0usize)? } else { 0 };
         let heads = if value_heads == 0 { key_heads } else { value_heads };
-        ensure!(key_heads > 0 && query_heads % key_heads == 0, "{query_heads} query heads cannot share {key_heads}");
+        ensure!(
+            key_heads > 0 && query_heads.is_multiple_of(key_heads),
+            "{query_heads} query heads cannot share {key_heads}"
+        );
         let shares_keys = value_heads == 0 || (query_heads == key_heads && heads % key_heads == 0);
         ensure!(shares_keys, "{heads} value heads cannot share {query_heads} query heads and {key_heads} key heads");
         let rules =

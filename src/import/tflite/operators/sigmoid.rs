@@ -75,8 +75,8 @@ impl Sigmoid {
         let mut shift = 0;
         ensure!(multiplier < 65536.0, "the scale {scale} is out of range");
         while multiplier <= 32767.0 / 2.0 && shift <= 30 {
-            multiplier = 2.0 * multiplier;
-            shift = shift + 1;
+            multiplier *= 2.0;
+            shift += 1;
         }
         let x = shr(b, b.add(b.mul(steps, multiplier as i32)?, (1i64 << shift) / 2)?, shift)?;
         // `tanh(x)` is `2 * logistic(2 * x) - 1`, so it reads the same table at twice the pace.

@@ -104,22 +104,19 @@ fn assert_rebuilds_only_after_a_change(root: &Path, mut builds: impl FnMut() -> 
 #[test]
 #[ignore = "builds castnet again, as a build dependency"]
 fn cargo_compiles_the_model_again_only_when_it_changes() {
+    // The folder stays, so that the dependencies are built once.
     let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cargo");
     let files =
         ["Cargo.toml", "build.rs", "src/lib.rs", "src/main.rs"].map(|file| format!("examples/build-script/{file}"));
     copy_example(&root, &files.each_ref().map(String::as_str));
     let manifest = root.join(&files[0]);
     let folder = root.join("examples/build-script");
-    // With this project's profiles and its folder of builds, most dependencies are built already.
-    let own = fs::read_to_string(Path::new(ROOT).join("Cargo.toml")).unwrap();
-    let profiles = &own[own.find("[profile.").unwrap()..];
-    fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace("\"../..\"", &format!("{ROOT:?}")) + profiles)
-        .unwrap();
+    fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace("\"../..\"", &format!("{ROOT:?}"))).unwrap();
     fs::copy(Path::new(ROOT).join("Cargo.lock"), folder.join("Cargo.lock")).unwrap();
     assert_rebuilds_only_after_a_change(&root, || {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.current_dir(&folder).env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
-        let printed = output(cargo.args(["run", "--offline", "--message-format=json"]));
+        cargo.current_dir(&folder).env("CARGO_PROFILE_DEV_DEBUG", "false");
+        let printed = output(cargo.args(["run", "--offline", "--target-dir=target", "--message-format=json"]));
         assert!(printed.ends_with(SEVEN));
         printed.contains("\"fresh\":false")
     });

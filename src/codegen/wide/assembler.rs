@@ -174,7 +174,9 @@ impl Assembler {
 const PAGE_SIZE: i64 = 4096;
 
 fn instruction(code: Code, operands: &[Operand]) -> Instruction {
-    let mut instruction = Instruction::with(code);
+    // `Instruction::with` asserts, in a debug build, that there is no operand.
+    let mut instruction = Instruction::default();
+    instruction.set_code(code);
     for (position, operand) in (0..).zip(operands) {
         match *operand {
             Operand::Register(register) => instruction.set_op_register(position, register),

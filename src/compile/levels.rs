@@ -118,11 +118,16 @@ pub(super) fn generate_all(
 ) -> Result<Vec<Generated>> {
     let keeps_clif = dumps.wants("clif");
     let generate = |level| generate(module, options, level, stamp, keeps_clif);
-    let generated = thread::scope(|scope| {
-        let higher: Vec<_> = levels[1..].iter().map(|level| scope.spawn(move || generate(level))).collect();
-        let higher = higher.into_iter().map(|thread| thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause)));
-        [generate(&levels[0])].into_iter().chain(higher).collect::<Result<Vec<_>>>()
-    })?;
+    let generated = match &levels[..] {
+        // A scope leaves a handle behind on a thread that Rust did not start, which a C program's leak checker reports.
+        [only] => vec![generate(only)?],
+        _ => thread::scope(|scope| {
+            let higher: Vec<_> = levels[1..].iter().map(|level| scope.spawn(move || generate(level))).collect();
+            let higher =
+                higher.into_iter().map(|thread| thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause)));
+            [generate(&levels[0])].into_iter().chain(higher).collect::<Result<Vec<_>>>()
+        })?,
+    };
     for (Lowered { heading, machine, .. }, (level, clif)) in levels.iter().zip(&generated).rev() {
         dumps.record("clif", heading, || clif.clone());
         dumps.record("asm", heading, || level.code.disassembly(machine.isa));

@@ -65,11 +65,13 @@ pub fn import(path: impl AsRef<Path>, options: &ImportOptions) -> Result<Module,
 /// The target that Cargo is building for, with a processor as [`Target::new`] takes it.
 ///
 /// Without `cpu` it has the [levels](Target::levels) that the triple gets by default. If `-C target-cpu` or
-/// `-C target-feature` promises all the extensions of a later level, the code begins at that one.
+/// `-C target-feature` promises all the extensions of a later level, the code begins at that one. A target of 32 bits
+/// needs its C compiler.
 pub fn target(cpu: Option<&str>) -> Result<Target, BuildError> {
     let target = Target::new(Some(&variable("TARGET")?), cpu)?;
     let features = std::env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
-    if cpu.is_some() { Ok(target) } else { as_promised(target, &features) }
+    // For 32 bits the triple says all that stable Rust does.
+    if cpu.is_some() || target.isa().is_32_bit() { Ok(target) } else { as_promised(target, &features) }
 }
 
 /// `target` from the best level on whose extensions are all among rustc's `features`.

@@ -3,6 +3,7 @@
 mod archive;
 mod dump;
 mod error;
+mod generate;
 mod levels;
 mod options;
 pub(crate) mod ram;
@@ -17,14 +18,15 @@ use dump::Dumps;
 pub use dump::{Dump, UnknownStage};
 pub use error::CompileError;
 use error::in_stage;
-use levels::Linked;
+use generate::Linked;
 pub use options::CompileOptions;
 
+use crate::codegen::Source;
 use crate::emit::{self, EmitError, Weights};
 use crate::graph::Module;
-use crate::optimize::PASSES;
+use crate::optimize::{PASSES, Purpose};
 use crate::program::Schedule;
-use crate::target::{Target, TargetError};
+use crate::target::{Isa, Target, TargetError};
 
 /// Compiles every function of `module` into one image.
 ///
@@ -45,21 +47,26 @@ use crate::target::{Target, TargetError};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn compile(module: &Module, options: &CompileOptions) -> Result<Compiled, CompileError> {
+    compile_for_workspace(module, options, usize::MAX)
+}
+
+/// The same, rolling rows as far as it takes, and is possible, for a workspace of at most this size.
+fn compile_for_workspace(module: &Module, options: &CompileOptions, most: usize) -> Result<Compiled, CompileError> {
     let mut dumps = Dumps::new(&options.dumps);
-    let (lowered, mut weights) = levels::lower_all(module, options, &mut dumps)?;
+    let (lowered, mut weights) = levels::lower_all(module, options, most, &mut dumps)?;
     let stamp = weights.stamp();
-    let generated = levels::generate_all(module, options, lowered, stamp, &mut dumps)?;
-    let Linked { parts, labels, schedules } = levels::link(&options.target, generated, weights.bytes);
+    let generated = generate::generate_all(module, options, lowered, stamp, &mut dumps)?;
+    let Linked { parts, labels, schedules, source } = generate::link(&options.target, generated, weights.bytes);
     // SAFETY: the code, the weights and the functions were all made from the same verified programs.
     let image = unsafe { Image::from_parts(parts) };
-    Ok(Compiled { image, labels, target: options.target.clone(), schedules, dumps: dumps.into_texts() })
+    Ok(Compiled { image, labels, source, target: options.target.clone(), schedules, dumps: dumps.into_texts() })
 }
 
 /// Runs the graph passes alone, for a module that will be interpreted. [`compile`] runs them by itself.
 pub fn optimize(module: &Module) -> Result<Module, CompileError> {
     let mut optimized = module.clone();
     for function in optimized.functions_mut() {
-        for pass in PASSES {
+        for pass in PASSES.iter().filter(|pass| pass.purpose == Purpose::All) {
             function.graph = pass.run(module, &function.graph).map_err(in_stage(pass.name))?;
             function.graph.verify().map_err(in_stage(pass.name))?;
         }
@@ -67,11 +74,13 @@ pub fn optimize(module: &Module) -> Result<Module, CompileError> {
     Ok(optimized)
 }
 
-/// An image, and the three ways out for it: an object and its header, a block stream, or the JIT.
+/// An image, and the ways out for it: an object and its header, a block stream, or the JIT. Code for 32 bits can also
+/// be written as C, and that for [`Target::c_source`] only so.
 #[derive(Clone, Debug)]
 pub struct Compiled {
     image: Image,
     labels: Vec<(String, Range<usize>)>,
+    source: Option<Source>,
     target: Target,
     /// For each level, that of each function.
     schedules: Vec<Vec<Schedule>>,
@@ -83,7 +92,7 @@ impl Compiled {
     /// symbols for the kernels.
     pub(crate) fn from_image(image: Image) -> Result<Self, TargetError> {
         let target = Target::of(&image)?;
-        Ok(Self { image, labels: Vec::new(), target, schedules: Vec::new(), dumps: Vec::new() })
+        Ok(Self { image, labels: Vec::new(), source: None, target, schedules: Vec::new(), dumps: Vec::new() })
     }
 
     /// Each function at one of the image's levels, with its schedule.
@@ -108,7 +117,31 @@ impl Compiled {
 
     /// Writes an object file whose symbols begin with `name`.
     pub fn write_object(&self, name: &str, weights: Weights, out: impl Write) -> Result<(), EmitError> {
-        emit::object(&self.image, &self.labels, &self.target, name, weights, out)
+        match self.target.isa() {
+            _ if self.target.is_source() => Err(EmitError::Object("this target is only for C source".to_owned())),
+            Isa::Wasm32 => {
+                write_all(&emit::wasm_object(&self.image, self.source()?, &self.target, name, weights)?, out)
+            }
+            _ => emit::object(&self.image, &self.labels, &self.target, name, weights, out),
+        }
+    }
+
+    /// Writes a file of C99 that has the symbols of that object.
+    pub fn write_source(&self, name: &str, weights: Weights, out: impl Write) -> Result<(), EmitError> {
+        emit::source(&self.image, self.source()?, name, weights, out)
+    }
+
+    /// For WebAssembly, writes a module that imports nothing, and whose exports begin with `name`. That runs clang.
+    pub fn write_wasm(&self, name: &str, out: impl Write) -> Result<(), EmitError> {
+        if self.target.isa() != Isa::Wasm32 {
+            return Err(EmitError::Object(format!("code for {} is not WebAssembly", self.target)));
+        }
+        write_all(&emit::wasm_module(&self.image, self.source()?, &self.target, name)?, out)
+    }
+
+    fn source(&self) -> Result<&Source, EmitError> {
+        let fault = "there is no C for this code: have `castnet compile` or `Target::c_source` print it from the model";
+        self.source.as_ref().ok_or_else(|| EmitError::Object(fault.to_owned()))
     }
 
     /// The C header for that object.
@@ -120,4 +153,8 @@ impl Compiled {
     pub fn dumps(&self) -> &[(Dump, String)] {
         &self.dumps
     }
+}
+
+fn write_all(bytes: &[u8], mut out: impl Write) -> Result<(), EmitError> {
+    out.write_all(bytes).map_err(|error| EmitError::Object(error.to_string()))
 }

@@ -80,7 +80,8 @@ impl<'a> Loaded<'a> {
     }
 
     fn locate(&self, function: &FunctionView) -> EntryPoint<'a> {
-        let address = |offset: u64| self.code.wrapping_add(offset as usize);
+        // On 32-bit Arm, the lowest bit of an address says that the code there is Thumb.
+        let address = |offset: u64| self.code.wrapping_add(offset as usize + usize::from(cfg!(target_arch = "arm")));
         EntryPoint {
             entry: address(function.record.entry),
             traced_entry: function.record.traced_entry.map(address),

@@ -34,6 +34,22 @@ impl Level {
     pub const ARMV8_A_DOTPROD: Self = Self::ARMV8_A.and("armv8-a+dotprod", Features::DOTPROD);
     /// 64-bit RISC-V, without vectors.
     pub const RV64GC: Self = Self { name: "rv64gc", architecture: Architecture::Riscv64, features: Features::NONE };
+    /// The Cortex-M0, M0+ and M23.
+    pub const ARMV6_M: Self = Self { name: "armv6-m", architecture: Architecture::Thumb, features: Features::NONE };
+    /// The Cortex-M3.
+    pub const ARMV7_M: Self = Self::ARMV6_M.and("armv7-m", Features::THUMB2);
+    /// The Cortex-M4, M7 and M33, with their DSP extension.
+    pub const ARMV7E_M: Self = Self::ARMV7_M.and("armv7e-m", Features::DSP);
+    /// The Cortex-M55 and M85, with Helium.
+    pub const ARMV8_1_M: Self = Self::ARMV7E_M.and("armv8.1-m", Features::MVE);
+    /// 32-bit Arm for applications.
+    pub const ARMV7_A: Self = Self { name: "armv7-a", architecture: Architecture::Armv7, features: Features::NONE };
+    /// 32-bit RISC-V, with multiplication and compressed instructions.
+    pub const RV32IMC: Self = Self { name: "rv32imc", architecture: Architecture::Riscv32, features: Features::NONE };
+    /// WebAssembly with vectors.
+    pub const SIMD128: Self = Self { name: "simd128", architecture: Architecture::Wasm32, features: Features::NONE };
+    /// C for any processor.
+    pub const PORTABLE: Self = Self { name: "portable", architecture: Architecture::Any, features: Features::NONE };
 
     /// Every level. Of an architecture's, the later is the better.
     pub const ALL: &[Self] = &[
@@ -45,6 +61,14 @@ impl Level {
         Self::ARMV8_A,
         Self::ARMV8_A_DOTPROD,
         Self::RV64GC,
+        Self::ARMV6_M,
+        Self::ARMV7_M,
+        Self::ARMV7E_M,
+        Self::ARMV8_1_M,
+        Self::ARMV7_A,
+        Self::RV32IMC,
+        Self::SIMD128,
+        Self::PORTABLE,
     ];
 
     /// The level with this name.
@@ -57,8 +81,10 @@ impl Level {
         if self.architecture != needs.architecture {
             return Err(StreamError::ForeignLevel { level: self.architecture, code: needs.architecture });
         }
-        match needs.features.without(self.features) {
-            Features::NONE => Ok(self.features),
+        // A floating-point unit belongs to no level.
+        let allowed = self.features.union(Features::FPU);
+        match needs.features.without(allowed) {
+            Features::NONE => Ok(allowed),
             beyond => Err(StreamError::AboveLimit(beyond)),
         }
     }

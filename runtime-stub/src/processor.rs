@@ -13,11 +13,22 @@ pub enum Architecture {
     Aarch64 = 2,
     /// RV64GC.
     Riscv64 = 3,
+    /// Arm's microcontrollers, from the Cortex-M0 on.
+    Thumb = 4,
+    /// 32-bit Arm for applications, with Thumb-2 and VFPv3.
+    Armv7 = 5,
+    /// RV32IMC.
+    Riscv32 = 6,
+    /// WebAssembly with SIMD128. No loader runs it.
+    Wasm32 = 7,
+    /// Whatever a C compiler is given portable code for. No loader runs it.
+    Any = 8,
 }
 
 impl Architecture {
     /// Every architecture.
-    pub const ALL: &[Self] = &[Self::X86_64, Self::Aarch64, Self::Riscv64];
+    pub const ALL: &[Self] =
+        &[Self::X86_64, Self::Aarch64, Self::Riscv64, Self::Thumb, Self::Armv7, Self::Riscv32, Self::Wasm32, Self::Any];
 
     /// Its name, as a target triple spells it.
     pub const fn name(self) -> &'static str {
@@ -25,16 +36,22 @@ impl Architecture {
             Self::X86_64 => "x86_64",
             Self::Aarch64 => "aarch64",
             Self::Riscv64 => "riscv64",
+            Self::Thumb => "thumb",
+            Self::Armv7 => "armv7",
+            Self::Riscv32 => "riscv32",
+            Self::Wasm32 => "wasm32",
+            Self::Any => "any",
         }
     }
 
-    /// The address of every instruction is a multiple of this.
-    pub(crate) const fn instruction_alignment(self) -> u64 {
-        match self {
-            Self::X86_64 => 1,
-            Self::Aarch64 => 4,
-            Self::Riscv64 => 2,
-        }
+    /// Whether an instruction can lie at this offset.
+    pub(crate) const fn is_aligned(self, offset: u64) -> bool {
+        let low_bits = match self {
+            Self::X86_64 | Self::Wasm32 | Self::Any => 0,
+            Self::Aarch64 => 3,
+            Self::Riscv64 | Self::Thumb | Self::Armv7 | Self::Riscv32 => 1,
+        };
+        offset & low_bits == 0
     }
 }
 
@@ -88,6 +105,14 @@ impl Features {
     pub const AVX_VNNI: Self = Self(1 << 4);
     /// Arm's products of bytes.
     pub const DOTPROD: Self = Self(1 << 5);
+    /// What ARMv7-M adds to ARMv6-M: instructions of 32 bits, division and unaligned access.
+    pub const THUMB2: Self = Self(1 << 6);
+    /// A Cortex-M's DSP extension.
+    pub const DSP: Self = Self(1 << 7);
+    /// Helium, a Cortex-M's vectors of integers.
+    pub const MVE: Self = Self(1 << 8);
+    /// A Cortex-M's floating-point unit, of single precision at least.
+    pub const FPU: Self = Self(1 << 9);
 
     const NAMES: &[(Self, &str)] = &[
         (Self::SSE4, "sse4"),
@@ -96,6 +121,10 @@ impl Features {
         (Self::VNNI, "vnni"),
         (Self::AVX_VNNI, "avxvnni"),
         (Self::DOTPROD, "dotprod"),
+        (Self::THUMB2, "thumb2"),
+        (Self::DSP, "dsp"),
+        (Self::MVE, "mve"),
+        (Self::FPU, "fpu"),
     ];
 
     /// The set with these bits. Bits that this version does not know are kept, and no processor has them.

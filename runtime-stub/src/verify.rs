@@ -37,8 +37,8 @@ fn level(stream: &Stream) -> Result<(), StreamError> {
 
 fn function(stream: &Stream, function: &FunctionView) -> Result<(), StreamError> {
     let record = &function.record;
-    let alignment = stream.processor().architecture.instruction_alignment();
-    let is_instruction = |entry: u64| entry < stream.code().len() as u64 && entry.is_multiple_of(alignment);
+    let architecture = stream.processor().architecture;
+    let is_instruction = |entry: u64| entry < stream.code().len() as u64 && architecture.is_aligned(entry);
     let entries_fit = is_instruction(record.entry) && record.traced_entry.is_none_or(is_instruction);
     require(entries_fit, "an entry is not an instruction of the code")?;
     require(record.weights_size <= stream.weights().len() as u64, "a function needs more weights than there are")?;

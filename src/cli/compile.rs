@@ -1,4 +1,4 @@
-//! `castnet compile`: a model to an object or a static library and its header, or to a block stream.
+//! `castnet compile`: a model to an object, a static library or C with its header, to a block stream, or to WebAssembly.
 
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use castnet::stub::RuntimeBundle;
 
 use super::inputs::Named;
-use super::model::{Audience, ModelFlags, Source};
+use super::model::{ModelFlags, Source};
 use super::output::OutputFlags;
 use super::training::TrainingFlags;
 use super::{Usage, text};
@@ -19,7 +19,7 @@ pub struct Arguments {
     path: PathBuf,
     #[command(flatten)]
     output: OutputFlags,
-    /// Fail unless the workspace, the inputs, the outputs and the stack fit in this, such as 64K or 1.5MiB
+    /// Make the workspace, the inputs, the outputs and the stack fit in this, such as 64K or 1.5MiB, or fail
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_ram: Option<u64>,
     /// Add an entry point that reports each kernel as it runs
@@ -36,12 +36,12 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn execute(&self, out: &mut String) -> Result<()> {
-        self.output.format()?;
+        let format = self.output.format()?;
         ensure!(self.train || self.training == TrainingFlags::default(), Usage("the training flags need --train"));
         ensure!(!self.train || !self.model.quantizes(), Usage("--train needs the float model: leave out --quantize"));
         self.training.options()?;
 
-        let mut source = Source::open(&self.path, &self.model, Audience::AnyMachine)?;
+        let mut source = Source::open(&self.path, &self.model, format.audience())?;
         source.options.training = self.train;
         let mut module = source.import(&Named::new())?;
         if self.train {
@@ -55,15 +55,15 @@ impl Arguments {
         let most = |size: fn(&RuntimeBundle) -> u64| {
             text::bytes(image.functions.iter().map(|function| size(&function.bundle)).max().unwrap_or(0))
         };
-        Ok(writeln!(
-            out,
-            "{}: code {}, weights {}, workspace {}, stack {}",
-            text::printable(&self.output.output.to_string_lossy()),
-            text::bytes(image.code.len() as u64),
-            text::bytes(image.weights.len() as u64),
-            most(|bundle| bundle.workspace_size),
-            most(|bundle| bundle.stack_size),
-        )?)
+        let output = text::printable(&self.output.output.to_string_lossy()).to_string();
+        let weights = text::bytes(image.weights.len() as u64);
+        let memory = format!("weights {weights}, workspace {}", most(|bundle| bundle.workspace_size));
+        // Only a compiler knows the other two.
+        if compiled.target().is_source() {
+            return Ok(writeln!(out, "{output}: {memory}")?);
+        }
+        let code = text::bytes(image.code.len() as u64);
+        Ok(writeln!(out, "{output}: code {code}, {memory}, stack {}", most(|bundle| bundle.stack_size))?)
     }
 }
 

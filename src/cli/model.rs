@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use castnet::quantize::{Identity, Profile, QuantizeOptions, Quantizer};
 use castnet::stub::Level;
 use castnet::{
@@ -15,9 +15,10 @@ use clap::builder::PossibleValuesParser;
 use super::inputs::{Named, Shapes, fit_element, split_assignment};
 use super::names::Names;
 use super::quantization::QuantizationFlags;
-use super::text;
+use super::{Usage, text};
 use crate::import::Need;
 use crate::output::{Outputs, Sources, begins_with, make_folder};
+use crate::target::Isa;
 
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Model")]
@@ -37,8 +38,9 @@ pub struct ModelFlags {
     /// The machine to compile for [default: this one]
     #[arg(long, value_name = "TRIPLE")]
     target: Option<String>,
-    /// native, x86-64-v2, x86-64-v3, x86-64-v4, armv8-a or rv64gc, with +feature suffixes [default: every level
-    /// that the code can choose between as it runs; native where the command runs the model itself]
+    /// native, x86-64-v2, x86-64-v3, x86-64-v4, armv8-a or rv64gc, with +feature suffixes, or a microcontroller
+    /// such as cortex-m4 or rv32imac [default: every level that the code can choose between as it runs; native where
+    /// the command runs the model itself]
     #[arg(long)]
     cpu: Option<String>,
     /// What to choose kernels for [default: speed, or size for a target without an operating system]
@@ -71,7 +73,17 @@ enum Preference {
 impl ModelFlags {
     fn target(&self, audience: Audience) -> Result<Target> {
         let usual = (audience == Audience::ThisMachine && self.target.is_none()).then_some("native");
-        let target = Target::new(self.target.as_deref(), self.cpu.as_deref().or(usual))?;
+        let triple = self.target.as_deref();
+        let cpu = self.cpu.as_deref().or(usual);
+        let target = match audience {
+            Audience::ThisMachine | Audience::AnyMachine => Target::new(triple, cpu)?,
+            Audience::Compiler => Target::c_source(triple, cpu)?,
+            Audience::WebAssembly => {
+                let target = Target::c_source(triple.or(Some(WASM32)), cpu)?;
+                ensure!(target.isa() == Isa::Wasm32, Usage("a .wasm file is for the target wasm32-unknown-unknown"));
+                target
+            }
+        };
         Ok(match self.optimize {
             Some(Preference::Speed) => target.with_goal(Goal::Speed),
             Some(Preference::Size) => target.with_goal(Goal::Size),
@@ -93,7 +105,12 @@ impl ModelFlags {
 pub enum Audience {
     ThisMachine,
     AnyMachine,
+    /// The user's C compiler, for whichever machine.
+    Compiler,
+    WebAssembly,
 }
+
+const WASM32: &str = "wasm32-unknown-unknown";
 
 /// Whether compiled code can report its kernels as they run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -280,7 +297,7 @@ impl<'a> Source<'a> {
         self.compile_within(module, tracing, u64::MAX)
     }
 
-    /// The same, but fails if a run would need more than `max_ram` bytes.
+    /// The same, but so that a run needs at most `max_ram` bytes.
     pub fn compile_within(&self, module: &Module, tracing: Tracing, max_ram: u64) -> Result<Compiled> {
         let ModelFlags { dump, dump_dir, .. } = self.flags;
         let is_wanted = |stage: &Dump| dump.contains(&stage.to_string()) || (dump.is_empty() && dump_dir.is_some());

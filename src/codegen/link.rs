@@ -104,7 +104,7 @@ impl Code {
                         text.push('\n');
                     }
                 }
-                Isa::Aarch64 | Isa::Riscv64 => {
+                Isa::Aarch64 | Isa::Riscv64 | Isa::Thumb | Isa::Armv7 | Isa::Riscv32 | Isa::Wasm32 | Isa::Any => {
                     for (offset, word) in range.clone().step_by(4).zip(bytes.as_chunks().0) {
                         _ = writeln!(text, "{offset:8x}  .word {:#010x}", u32::from_le_bytes(*word));
                     }

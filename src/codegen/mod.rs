@@ -3,25 +3,30 @@
 //! Cranelift is the complete back end: entry points, control flow, outer loops, and tiles of up to 128 bits. Its
 //! vectors end there, so on AVX2 and AVX-512 the tiles go to the wide emitter instead. Callees are placed before their
 //! callers and every call is resolved on the spot, so the code needs no relocation.
+//!
+//! Cranelift has no back end for 32 bits. There all of the code is printed as C, for the user's compiler.
 
+pub(crate) mod c;
 mod cranelift;
 mod link;
 pub(crate) mod protection;
 mod selector;
 mod tile;
+pub(crate) mod toolchain;
 mod wide;
 
 use std::collections::HashMap;
 
+pub(crate) use c::{Printer, Source};
 use cranelift::Backend;
 pub(crate) use link::{Code, Routine};
 pub(crate) use selector::{Export, Selector};
 use tile::Tile;
 
-use crate::program::Library;
+use crate::program::{KernelId, Library};
 use crate::target::{Emitter, Machine, Target};
 
-/// A fault in code generation, which no input should be able to cause.
+/// A fault in code generation, which no input should be able to cause, or in running a C compiler.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct CodegenError(String);
@@ -42,7 +47,7 @@ pub(crate) struct Generator<'a> {
     backend: Backend,
     pub code: Code,
     tiles: HashMap<Tile, Routine>,
-    kernels: Vec<Routine>,
+    kernels: HashMap<KernelId, Routine>,
     dispatcher: Option<Routine>,
     /// The Cranelift IR so far, if it is wanted.
     pub clif: Option<String>,
@@ -59,13 +64,13 @@ impl<'a> Generator<'a> {
             backend,
             code,
             tiles: HashMap::new(),
-            kernels: Vec::new(),
+            kernels: HashMap::new(),
             dispatcher: None,
             clif,
         };
-        for kernel in &library.kernels {
+        for (id, kernel) in library.used() {
             let routine = this.kernel(kernel)?;
-            this.kernels.push(routine);
+            this.kernels.insert(id, routine);
         }
         Ok(this)
     }
@@ -83,6 +88,7 @@ impl<'a> Generator<'a> {
                 self.code.append(name, &encoded.constants, &encoded.code, 64, encoded.stack_size)
             }
             Emitter::Cranelift => self.narrow_tile(name, &tile)?,
+            Emitter::C => unreachable!("all of its code is printed"),
         };
         self.tiles.insert(tile, routine);
         Ok(routine)

@@ -16,7 +16,9 @@ const PACIASP: [u8; 4] = 0xd503_233f_u32.to_le_bytes();
 pub(super) fn cranelift_flags(target: &Target) -> &'static [&'static str] {
     match target.isa() {
         Isa::Aarch64 if target.triple().binary_format == BinaryFormat::Elf => &["use_bti", "sign_return_address"],
-        Isa::Aarch64 | Isa::X86_64 | Isa::Riscv64 => &[],
+        Isa::Aarch64 | Isa::X86_64 | Isa::Riscv64 | Isa::Thumb | Isa::Armv7 | Isa::Riscv32 | Isa::Wasm32 | Isa::Any => {
+            &[]
+        }
     }
 }
 
@@ -25,7 +27,7 @@ pub(super) fn missing_pad(isa: Isa, alignment: usize) -> Vec<u8> {
     const NOP: u8 = 0x90;
     match isa {
         Isa::X86_64 => ENDBR64.into_iter().chain(std::iter::repeat(NOP)).take(alignment).collect(),
-        Isa::Aarch64 | Isa::Riscv64 => Vec::new(),
+        Isa::Aarch64 | Isa::Riscv64 | Isa::Thumb | Isa::Armv7 | Isa::Riscv32 | Isa::Wasm32 | Isa::Any => Vec::new(),
     }
 }
 
@@ -33,7 +35,7 @@ pub(crate) fn begins_with_pad(isa: Isa, code: &[u8]) -> bool {
     match isa {
         Isa::X86_64 => code.starts_with(&ENDBR64),
         Isa::Aarch64 => code.starts_with(&BTI_C) || code.starts_with(&PACIASP),
-        Isa::Riscv64 => false,
+        Isa::Riscv64 | Isa::Thumb | Isa::Armv7 | Isa::Riscv32 | Isa::Wasm32 | Isa::Any => false,
     }
 }
 
@@ -52,6 +54,6 @@ pub(crate) fn elf_property(isa: Isa) -> Option<(u32, u32)> {
                 | elf::GNU_PROPERTY_AARCH64_FEATURE_1_PAC
                 | GNU_PROPERTY_AARCH64_FEATURE_1_GCS,
         )),
-        Isa::Riscv64 => None,
+        Isa::Riscv64 | Isa::Thumb | Isa::Armv7 | Isa::Riscv32 | Isa::Wasm32 | Isa::Any => None,
     }
 }

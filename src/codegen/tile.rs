@@ -87,7 +87,7 @@ impl Outliner {
                 let advances = strides.enumerate().filter(|(_, stride)| *stride != 0).collect();
                 TileOp::Loop(TileLoop { count: counter.extent, advances, body })
             }
-            Statement::Bind(..) | Statement::If(..) | Statement::Tile(_) => {
+            Statement::Bind(..) | Statement::If(..) | Statement::Tile(..) => {
                 unreachable!("a tile holds no {statement:?}")
             }
         }

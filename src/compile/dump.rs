@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::optimize::{PASSES, SIZE_PASSES};
+use crate::optimize::PASSES;
 
 /// A stage of compilation whose result can be shown as text. It is parsed from its name.
 ///
@@ -15,7 +15,7 @@ impl Dump {
     /// Every stage, in order: the graph as it came, after each pass and as it is lowered, then the program, its
     /// kernels, Cranelift's IR and the machine code.
     pub fn all() -> Vec<Self> {
-        let passes = PASSES.iter().chain(SIZE_PASSES).map(|pass| pass.name);
+        let passes = PASSES.iter().map(|pass| pass.name);
         ["import"]
             .into_iter()
             .chain(passes)
@@ -65,7 +65,9 @@ impl Dumps {
         }
     }
 
-    pub fn into_texts(self) -> Vec<(Dump, String)> {
+    /// Those that the target went through.
+    pub fn into_texts(mut self) -> Vec<(Dump, String)> {
+        self.0.retain(|(_, text)| !text.is_empty());
         self.0
     }
 }

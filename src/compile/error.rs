@@ -17,6 +17,12 @@ impl From<CodegenError> for CompileError {
     }
 }
 
+impl CompileError {
+    pub(super) fn new(stage: &'static str, message: String) -> Self {
+        Self { stage, message }
+    }
+}
+
 pub(super) fn in_stage(stage: &'static str) -> impl Fn(GraphError) -> CompileError {
     move |error| CompileError { stage, message: error.to_string() }
 }

@@ -4,8 +4,9 @@ use std::fmt;
 
 use super::dump::Dumps;
 use super::levels::lower_all;
-use super::{CompileError, CompileOptions, Compiled, compile};
+use super::{CompileError, CompileOptions, Compiled, compile, compile_for_workspace};
 use crate::graph::Module;
+use crate::target::Goal;
 
 /// Why [`compile_within`] failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -14,9 +15,9 @@ pub enum RamError {
     /// The module cannot be compiled at all.
     #[error(transparent)]
     Compile(#[from] CompileError),
-    /// A function needs more than the limit. All sizes are in bytes.
+    /// A function needs more than the limit, even with all rolled that can be. All sizes are in bytes.
     #[error(
-        "{function:?} needs {} bytes of RAM, but the limit is {limit}: workspace {workspace}, inputs and outputs {io}, \
+        "{function:?} needs at least {} bytes of RAM, but the limit is {limit}: workspace {workspace}, inputs and outputs {io}, \
          stack {stack}{}",
         workspace + io + stack,
         listed(peak)
@@ -39,28 +40,75 @@ pub enum RamError {
     },
 }
 
-/// Like [`compile`], but fails if any function needs more than `max_ram` bytes for its workspace, inputs, outputs and
-/// stack together, on one thread. Code and weights do not count, because they can stay in flash.
-pub fn compile_within(module: &Module, options: &CompileOptions, max_ram: u64) -> Result<Compiled, RamError> {
-    let compiled = compile(module, options)?;
-    let needs = compiled.image.functions.iter().map(|function| {
-        let bundle = &function.bundle;
-        [bundle.workspace_size, bundle.io().iter().map(|symbol| symbol.size).sum(), bundle.stack_size]
-    });
-    match needs.enumerate().max_by_key(|(_, needs)| needs.iter().sum::<u64>()) {
-        Some((number, [workspace, io, stack])) if workspace + io + stack > max_ram => {
-            let peak = peak(module, number, options)?;
-            let function = module.functions()[number].name().to_owned();
-            Err(RamError::Exceeded { function, limit: max_ram, workspace, io, stack, peak })
-        }
-        _ => Ok(compiled),
+/// What one function needs of RAM, in bytes.
+#[derive(Clone, Copy, Default)]
+struct Needs {
+    workspace: u64,
+    io: u64,
+    stack: u64,
+}
+
+impl Needs {
+    fn of_each(compiled: &Compiled) -> impl Iterator<Item = Self> {
+        compiled.image.functions.iter().map(|function| Self {
+            workspace: function.bundle.workspace_size,
+            io: function.bundle.io().iter().map(|symbol| symbol.size).sum(),
+            stack: function.bundle.stack_size,
+        })
     }
+
+    /// The function that needs the most, by its number.
+    fn greatest(compiled: &Compiled) -> (usize, Self) {
+        Self::of_each(compiled).enumerate().max_by_key(|(_, needs)| needs.total()).unwrap_or_default()
+    }
+
+    fn total(self) -> u64 {
+        self.workspace + self.io + self.stack
+    }
+}
+
+/// Like [`compile`], but so that no function needs more than `max_ram` bytes for its workspace, inputs, outputs and
+/// stack together, on one thread. Code and weights do not count, because they can stay in flash.
+///
+/// What does not fit is compiled for the goal of size, and then has as few rows rolled as it takes. If that is not
+/// enough, the error gives the least that would be.
+pub fn compile_within(module: &Module, options: &CompileOptions, max_ram: u64) -> Result<Compiled, RamError> {
+    let mut compiled = compile(module, options)?;
+    let mut options = options.clone();
+    let mut goal = usize::MAX;
+    let mut least = (Needs::greatest(&compiled), options.clone(), goal);
+    while let (_, needs) = Needs::greatest(&compiled)
+        && needs.total() > max_ram
+    {
+        if options.target.goal() == Goal::Speed {
+            options.target = options.target.with_goal(Goal::Size);
+            options.winograd = false;
+        } else if needs.workspace <= goal as u64 && goal > 0 {
+            // The stack is known only afterwards, and rolling can change it.
+            goal = max_ram.saturating_sub(needs.io + needs.stack) as usize;
+        } else {
+            let ((number, Needs { workspace, io, stack }), options, goal) = least;
+            let peak = peak(module, number, &options, goal)?;
+            let function = module.functions()[number].name().to_owned();
+            return Err(RamError::Exceeded { function, limit: max_ram, workspace, io, stack, peak });
+        }
+        compiled = compile_for_workspace(module, &options, goal)?;
+        if Needs::greatest(&compiled).1.total() < least.0.1.total() {
+            least = (Needs::greatest(&compiled), options.clone(), goal);
+        }
+    }
+    Ok(compiled)
 }
 
 /// An image does not record lifetimes, so the function with this number is planned again. Its level with the largest
 /// workspace counts.
-fn peak(module: &Module, number: usize, options: &CompileOptions) -> Result<Vec<(String, u64)>, CompileError> {
-    let (levels, _) = lower_all(module, options, &mut Dumps::new(&[]))?;
+fn peak(
+    module: &Module,
+    number: usize,
+    options: &CompileOptions,
+    goal: usize,
+) -> Result<Vec<(String, u64)>, CompileError> {
+    let (levels, _) = lower_all(module, options, goal, &mut Dumps::new(&[]))?;
     let programs = levels.iter().map(|level| &level.programs[number]);
     let program = programs.max_by_key(|program| program.workspace_size).expect("there is a level");
     Ok(program.live_at_peak().into_iter().map(|buffer| (buffer.name.clone(), buffer.ty.byte_size() as u64)).collect())

@@ -10,9 +10,10 @@ use castnet_runtime_stub::abi::{ALIGNMENT, Status};
 use castnet_runtime_stub::{Category, ElementType, Function, Image, Level, Symbol};
 
 use super::levels::Levels;
-use super::names::{Literal, function_prefixes, parameters};
+use super::names::{function_prefixes, parameters};
 use super::{EmitError, Weights};
 use crate::codegen::Export;
+use crate::codegen::c::{HOOKS, Literal, PARAMETERS};
 use crate::target::Target;
 
 /// The most weights whose start is within 2 GiB of a program's code, even if the linker puts them before all else.
@@ -29,19 +30,24 @@ pub(crate) fn header(image: &Image, target: &Target, name: &str, weights: Weight
         writeln!(f, "#include <stddef.h>\n#include <stdint.h>\n")?;
         writeln!(f, "#ifdef __cplusplus\nextern \"C\" {{\n#endif\n")?;
         shared_declarations(f)?;
-        writeln!(f, "#define {}_CODE_SIZE {}", name.to_ascii_uppercase(), levels.code_size())?;
+        // Only a compiler knows the sizes of code and stack.
+        let is_compiled = !target.is_source();
+        if is_compiled {
+            writeln!(f, "#define {}_CODE_SIZE {}", name.to_ascii_uppercase(), levels.code_size())?;
+        }
         weights_declarations(f, image, name, weights)?;
         level_functions(f, &levels, target, name)?;
         for (number, (function, prefix)) in image.functions.iter().zip(&prefixes).enumerate() {
             let at_each_level: Vec<(Level, &Function)> =
                 levels.all().map(|(level, all)| (level, &all[number])).collect();
-            entry_point(f, function, prefix, levels.stack_size(function))?;
+            let stack_size = levels.stack_size(function);
+            entry_point(f, function, prefix, is_compiled.then_some(stack_size))?;
             if function.traced_entry.is_some() {
                 traced_entry_point(f, &at_each_level, name, prefix)?;
             }
             tensor_macros(f, function.bundle.io(), prefix)?;
             typed_wrapper(f, function.bundle.io(), prefix)?;
-            symbol_table(f, function, &shared_symbols(&at_each_level), prefix)?;
+            symbol_table(f, function, &shared_symbols(&at_each_level), prefix, stack_size)?;
         }
         writeln!(f, "#ifdef __cplusplus\n}}\n#endif\n\n#endif")
     });
@@ -70,7 +76,7 @@ fn shared_declarations(f: &mut Formatter) -> fmt::Result {
     for &category in Category::ALL {
         writeln!(f, "#define {} {}", category_macro(category), category as u8)?;
     }
-    writeln!(f, "\n{}\n#endif\n", include_str!("types.h"))
+    writeln!(f, "\n{HOOKS}\n{}\n#endif\n", include_str!("types.h"))
 }
 
 fn weights_declarations(f: &mut Formatter, image: &Image, name: &str, weights: Weights) -> fmt::Result {
@@ -130,13 +136,15 @@ fn level_functions(f: &mut Formatter, levels: &Levels, target: &Target, name: &s
     }
 }
 
-const PARAMETERS: &str = "const void *weights, void *const *io, void *workspace, const castnet_pool *pool";
-
-fn entry_point(f: &mut Formatter, function: &Function, prefix: &str, stack_size: u64) -> fmt::Result {
+fn entry_point(f: &mut Formatter, function: &Function, prefix: &str, stack_size: Option<u64>) -> fmt::Result {
     let bundle = &function.bundle;
     let upper = prefix.to_ascii_uppercase();
     // C has no empty array.
     let workspace_size = bundle.workspace_size.max(ALIGNMENT as u64);
+    let stack = stack_size.map_or_else(String::new, |size| {
+        let meaning = "Bytes of stack that a call needs, apart from the pool's and the tracer's own.";
+        format!("/* {meaning} */\n#define {upper}_STACK_SIZE {size}\n")
+    });
     write!(
         f,
         "\
@@ -145,9 +153,7 @@ fn entry_point(f: &mut Formatter, function: &Function, prefix: &str, stack_size:
 #define {upper}_THREAD_WORKSPACE_SIZE {thread_workspace_size}
 #define {upper}_WORKSPACE_SIZE_FOR(threads) \\
     ({upper}_WORKSPACE_SIZE + ((size_t)(threads) - 1) * {upper}_THREAD_WORKSPACE_SIZE)
-/* Bytes of stack that a call needs, apart from the pool's and the tracer's own. */
-#define {upper}_STACK_SIZE {stack_size}
-#define {upper}_INPUT_COUNT {inputs}
+{stack}#define {upper}_INPUT_COUNT {inputs}
 #define {upper}_OUTPUT_COUNT {outputs}
 
 /* Runs the model once, and returns CASTNET_OK or another status.
@@ -246,7 +252,13 @@ fn typed_wrapper(f: &mut Formatter, io: &[Symbol], prefix: &str) -> fmt::Result 
 }
 
 /// The tables are local to an inline function, so a program that does not call it holds none of them.
-fn symbol_table(f: &mut Formatter, function: &Function, symbols: &[&Symbol], prefix: &str) -> fmt::Result {
+fn symbol_table(
+    f: &mut Formatter,
+    function: &Function,
+    symbols: &[&Symbol],
+    prefix: &str,
+    stack_size: u64,
+) -> fmt::Result {
     let bundle = &function.bundle;
     let upper = prefix.to_ascii_uppercase();
     writeln!(f, "/* The sizes and the symbol table, for a program that discovers a model at run time. */")?;
@@ -281,7 +293,7 @@ fn symbol_table(f: &mut Formatter, function: &Function, symbols: &[&Symbol], pre
     writeln!(
         f,
         "    static const castnet_bundle bundle = {{
-        {prefix}_run, {weights_size}, {upper}_WORKSPACE_SIZE, {upper}_THREAD_WORKSPACE_SIZE, {upper}_STACK_SIZE,
+        {prefix}_run, {weights_size}, {upper}_WORKSPACE_SIZE, {upper}_THREAD_WORKSPACE_SIZE, {stack_size},
         {io_count}, {symbol_count}, {symbols}
     }};
     return &bundle;
@@ -309,7 +321,7 @@ fn type_macro(element: ElementType) -> String {
 }
 
 fn level_macro(level: Level) -> String {
-    format!("CASTNET_LEVEL_{}", level.name.replace(['-', '+'], "_").to_ascii_uppercase())
+    format!("CASTNET_LEVEL_{}", level.name.replace(['-', '+', '.'], "_").to_ascii_uppercase())
 }
 
 fn category_macro(category: Category) -> String {

@@ -1,4 +1,4 @@
-//! An image as a C program takes it: an object file, and a header that declares what the object exports.
+//! An image as a C program takes it: an object file or C source, and a header that declares what it exports.
 //!
 //! The third way out, the block stream, is written by `castnet-runtime-stub`, which owns that format.
 
@@ -7,11 +7,13 @@ mod levels;
 mod names;
 mod object;
 mod rust;
+mod source;
 
 pub(crate) use header::header;
 pub use names::symbol_prefix;
 pub(crate) use object::object;
 pub(crate) use rust::rust;
+pub(crate) use source::{source, wasm_module, wasm_object};
 
 use crate::codegen::CodegenError;
 
@@ -33,7 +35,7 @@ pub enum EmitError {
     /// The name cannot begin a C identifier.
     #[error("{0:?} cannot begin a C identifier: use a letter, and then letters, digits and underscores")]
     Name(String),
-    /// The object format cannot hold the image, or the writer failed.
+    /// The format cannot hold the image, or a compiler or the writer failed.
     #[error("{0}")]
     Object(String),
 }

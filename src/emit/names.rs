@@ -1,10 +1,9 @@
-//! C identifiers and string literals for names that may hold any character.
+//! C identifiers for names that may hold any character.
 //!
 //! An identifier made from a model's name always gets a prefix, so it is never a keyword, and it differs from its
 //! siblings in more than case, so the macros made from it differ too.
 
 use std::collections::HashSet;
-use std::fmt;
 
 use castnet_runtime_stub::{Category, Image, Symbol};
 
@@ -63,23 +62,6 @@ fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
     names.into_iter().map(rename).collect()
 }
 
-/// Shows text as a C string literal that holds no trigraph, and that can also stand inside a comment.
-pub(super) struct Literal<'a>(pub &'a str);
-
-impl fmt::Display for Literal<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("\"")?;
-        for byte in self.0.bytes() {
-            match byte {
-                b'"' | b'\\' | b'?' => write!(f, "\\{}", char::from(byte))?,
-                b' '..=b'~' if byte != b'*' => write!(f, "{}", char::from(byte))?,
-                _ => write!(f, "\\{byte:03o}")?,
-            }
-        }
-        f.write_str("\"")
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -88,10 +70,5 @@ mod tests {
     fn a_repeat_does_not_take_a_later_name() {
         let names = ["x", "X", "x_2", "x"].map(String::from);
         assert_eq!(distinct(names.into_iter()), ["x", "X_3", "x_2", "x_4"]);
-    }
-
-    #[test]
-    fn a_literal_cannot_end_a_comment_or_a_string() {
-        assert_eq!(Literal("*/ \"é\\??/\n1").to_string(), r#""\052/ \"\303\251\\\?\?/\0121""#);
     }
 }

@@ -12,14 +12,15 @@ use cranelift_object::object::write::{
     Object, Relocation, SectionId, StandardSection, Symbol, SymbolId, SymbolSection,
 };
 use cranelift_object::object::{
-    BinaryFormat, SectionFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope, elf, macho,
+    Architecture, BinaryFormat, Endianness, FileFlags, SectionFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope,
+    elf, macho,
 };
 use cranelift_object::{ObjectBuilder, ObjectModule};
 
 use super::names::{function_prefixes, words};
 use super::{EmitError, Weights};
 use crate::codegen::{Export, Selector, protection};
-use crate::target::{Isa, Target};
+use crate::target::{Isa, System, Target};
 
 /// Writes `image` as an object in the target's format. Each label becomes a local symbol, for profilers and debuggers.
 pub(crate) fn object(
@@ -113,6 +114,9 @@ fn add_word(object: &mut Object, code: SymbolId, name: String, selector: &Select
 
 /// An object that holds `code`, and the symbol at its start.
 fn with_code<'a>(code: &[u8], target: &Target, name: &str) -> Result<(Object<'a>, SymbolId), EmitError> {
+    if target.isa().is_32_bit() {
+        return Ok(with_32_bit_code(code, target, name));
+    }
     let flags = settings::Flags::new(settings::builder());
     let isa = isa::lookup(target.triple()).map_err(failure)?.finish(flags).map_err(failure)?;
     let mut module = ObjectModule::new(ObjectBuilder::new(isa, name, default_libcall_names()).map_err(failure)?);
@@ -126,6 +130,33 @@ fn with_code<'a>(code: &[u8], target: &Target, name: &str) -> Result<(Object<'a>
     Ok((product.object, symbol))
 }
 
+/// The same, for an architecture that Cranelift does not know. No float crosses the C ABI, so an object for Arm claims no
+/// convention for them, and links with programs of either.
+fn with_32_bit_code<'a>(code: &[u8], target: &Target, name: &str) -> (Object<'a>, SymbolId) {
+    let (architecture, e_flags) = match target.isa() {
+        Isa::Riscv32 => (Architecture::Riscv32, elf::EF_RISCV_RVC),
+        _ => (Architecture::Arm, elf::EF_ARM_EABI_VER5),
+    };
+    let mut object = Object::new(BinaryFormat::Elf, architecture, Endianness::Little);
+    object.flags = FileFlags::Elf { os_abi: elf::ELFOSABI_NONE, abi_version: 0, e_flags };
+    let text = object.section_id(StandardSection::Text);
+    object.append_section_data(text, code, ALIGNMENT as u64);
+    if target.system() != System::Bare {
+        object.add_section(Vec::new(), b".note.GNU-stack".to_vec(), SectionKind::Linker);
+    }
+    let symbol = object.add_symbol(Symbol {
+        name: format!("{name}_code").into_bytes(),
+        value: 0,
+        size: 0,
+        kind: SymbolKind::Label,
+        scope: SymbolScope::Compilation,
+        weak: false,
+        section: SymbolSection::Section(text),
+        flags: SymbolFlags::None,
+    });
+    (object, symbol)
+}
+
 /// Names a range of the code that starts at the symbol `code`.
 fn add_function(object: &mut Object, code: SymbolId, name: String, range: Range<usize>, scope: SymbolScope) {
     let &Symbol { value, section, .. } = object.symbol(code);
@@ -135,7 +166,8 @@ fn add_function(object: &mut Object, code: SymbolId, name: String, range: Range<
         _ => SymbolFlags::None,
     };
     let name = name.into_bytes();
-    let value = value + range.start as u64;
+    // The address of a Thumb function is odd.
+    let value = value + range.start as u64 + u64::from(object.architecture() == Architecture::Arm);
     let size = range.len() as u64;
     object.add_symbol(Symbol { name, value, size, kind: SymbolKind::Text, scope, weak: false, section, flags });
 }

@@ -334,6 +334,11 @@ impl WindowAxis {
         if start < end { start..end } else { 0..0 }
     }
 
+    /// Whether some window may lie wholly in the padding.
+    pub(crate) fn may_miss(&self, input: usize) -> bool {
+        self.padding[0].max(self.padding[1]) >= self.span() || (self.padding != [0, 0] && self.dilation > input)
+    }
+
     /// How many taps of the window at `position` lie before the input's start, and how many before its end.
     pub(crate) fn tap_bounds(&self, position: usize, input: usize) -> [usize; 2] {
         [self.padding[0], self.padding[0] + input]

@@ -34,15 +34,22 @@ impl Graph {
         self.constant(self.viewed(value)).filter(|tensor| tensor.len() == 1).map(|tensor| tensor.reader()(0))
     }
 
-    /// The bytes and the number, if `value` is those bytes less that number, as `f32`.
-    pub fn as_widened_bytes(&self, value: Value) -> Option<(Value, i64)> {
-        let is_bytes = |&x: &Value| matches!(self[x].ty.element, ElementType::U8 | ElementType::I8);
-        let [integers] = self.as_map(value, ScalarOp::Cast(ElementType::F32))?;
-        let Some([codes, zero]) = self.as_map(integers, ScalarOp::Sub).filter(|_| !is_bytes(&integers)) else {
-            return Some(integers).filter(is_bytes).map(|bytes| (bytes, 0));
+    /// The narrow integers and the number, if `value` is those integers less that number, as `i32` or as `f32`.
+    pub fn as_widened(&self, value: Value) -> Option<(Value, i64)> {
+        use ElementType::*;
+        let is_narrow = |&x: &Value| matches!(self[x].ty.element, U8 | I8 | U16 | I16);
+        let integers = match self.as_map(value, ScalarOp::Cast(F32)) {
+            Some([narrow]) if is_narrow(&narrow) => return Some((narrow, 0)),
+            Some([integers]) => integers,
+            None => value,
         };
-        let [bytes] = self.as_map(codes, ScalarOp::Cast(ElementType::I32))?;
-        Some(bytes).filter(is_bytes).zip(self.uniform(zero).map(Scalar::to_i64).filter(|zero| zero.abs() < 256))
+        let (codes, zero) = match self.as_map(integers, ScalarOp::Sub) {
+            Some([codes, zero]) => (codes, self.uniform(zero)?.to_i64()),
+            None => (integers, 0),
+        };
+        let [narrow] = self.as_map(codes, ScalarOp::Cast(I32))?;
+        Some((narrow, zero))
+            .filter(|(narrow, zero)| is_narrow(narrow) && zero.abs() < 1 << self[*narrow].ty.element.bits())
     }
 
     /// Whether any node, in a region too, is of integers of a byte or less.

@@ -48,15 +48,13 @@ impl Arithmetic {
         }
     }
 
-    /// The steps to write out in each pass of a loop, which is either the usual one or one at the border.
-    pub(super) fn unroll(self, goal: Goal, is_usual: bool) -> usize {
-        match self {
-            _ if goal == Goal::Size => 1,
-            Self::Bytes(product) if product.parts() > 1 => 1,
-            Self::Pairs => 2,
-            _ if is_usual => 4,
-            _ => 2,
-        }
+    /// Whether a register holds neighbouring steps of one column, and not one step of neighbouring columns.
+    pub fn is_across(self) -> bool {
+        matches!(self, Self::Bytes(product) if product.is_across())
+    }
+
+    fn parts(self) -> u32 {
+        if let Self::Bytes(product) = self { product.parts() } else { 1 }
     }
 }
 
@@ -72,13 +70,18 @@ pub(super) struct Accumulators {
     arithmetic: Arithmetic,
     rows: Vec<Vec<Reg>>,
     columns: usize,
+    /// The columns in one register.
+    lanes: usize,
+    /// The steps that one instruction takes.
+    pub stride: usize,
 }
 
 impl Accumulators {
     pub fn new(b: &Builder, arithmetic: Arithmetic, rows: usize, columns: usize) -> Self {
+        let lanes = if arithmetic.is_across() { 1 } else { b.lanes() };
         let zero = |_| b.variable(b.bits(Type::of(arithmetic.element()), 0));
-        let row = |_| (0..columns.div_ceil(b.lanes())).map(zero).collect();
-        Self { arithmetic, rows: (0..rows).map(row).collect(), columns }
+        let row = |_| (0..columns.div_ceil(lanes)).map(zero).collect();
+        Self { arithmetic, rows: (0..rows).map(row).collect(), columns, lanes, stride: b.lanes() / lanes }
     }
 
     /// The loops for a sum of this many steps.
@@ -86,42 +89,67 @@ impl Accumulators {
         Sums::of_product(self.rows.iter().flatten().copied(), steps)
     }
 
-    /// Adds to each of some rows its factor times a row of the panel.
-    pub fn step(&self, b: &Builder, factors: &[(usize, Factor)], panel: &PanelView, panel_row: &Index) {
+    /// How many of `steps` to write out in each pass of a loop, which is either the usual one or one at the border.
+    pub fn unroll(&self, b: &Builder, steps: usize, is_usual: bool) -> usize {
+        match self.arithmetic {
+            _ if b.goal == Goal::Size => {
+                let products = self.rows.len() * self.rows[0].len() * self.arithmetic.parts() as usize;
+                self.stride * unrolling(steps.div_ceil(self.stride), b.machine.compact.products_per_pass / products)
+            }
+            Arithmetic::Bytes(product) if product.parts() > 1 => 1,
+            Arithmetic::Pairs => 2,
+            _ if is_usual => 4,
+            _ => 2,
+        }
+    }
+
+    /// Adds to each of some rows its factor times a row of the panel, or for a sum across, times the next `steps` rows.
+    pub fn step(&self, b: &Builder, factors: &[(usize, Factor)], panel: &PanelView, panel_row: &Index, steps: usize) {
         let bytes = if let Arithmetic::Bytes(product) = self.arithmetic { Some(product) } else { None };
-        for part in 0..bytes.map_or(1, ByteProduct::parts) {
-            let weights = |vector: usize| {
-                let first = vector * b.lanes();
-                let element = self.arithmetic.element();
-                let lanes = b.lanes().min(panel.readable - first);
-                let loaded = b.load(panel.right.buffer, element, &panel.position(panel_row, first), lanes, 1);
-                bytes.map_or(loaded, |product| product.right(b, loaded, part))
+        let element = self.arithmetic.element();
+        let at_once = bytes.map_or(1, |product| product.parts_at_once(b));
+        for first_part in (0..self.arithmetic.parts()).step_by(at_once as usize) {
+            let parts = || first_part..first_part + at_once;
+            let weights = |vector: usize| -> Vec<Reg> {
+                let first = vector * self.lanes;
+                let count = steps * self.lanes.min(panel.readable - first);
+                let at = panel.position(panel_row, first);
+                let load = |part| match bytes {
+                    Some(product) => product.load_right(b, panel.right.buffer, &at, count, part),
+                    None => b.load(panel.right.buffer, element, &at, count, 1),
+                };
+                parts().map(load).collect()
             };
             // A lone row uses each vector of weights once, so they need not all be in registers together.
-            let shared: Vec<Reg> = (0..self.rows[0].len()).filter(|_| factors.len() > 1).map(weights).collect();
+            let shared: Vec<Vec<Reg>> = (0..self.rows[0].len()).filter(|_| factors.len() > 1).map(weights).collect();
             for (row, factor) in factors {
-                let left = match (factor, bytes) {
-                    (Factor::At(buffer, at), None) => b.load(*buffer, self.arithmetic.element(), at, 1, 0),
-                    (Factor::At(buffer, at), Some(product)) => product.load_left(b, *buffer, at, part),
+                let load = |part| match (factor, bytes) {
+                    (Factor::At(buffer, at), None) => b.load(*buffer, element, at, 1, 0),
+                    (Factor::At(buffer, at), Some(product)) => product.load_left(b, *buffer, at, steps, part),
                     (Factor::Fill(word), _) => bytes.map_or(*word, |product| product.left(b, *word, part)),
                 };
+                let lefts: Vec<Reg> = parts().map(load).collect();
                 for (vector, &sum) in self.rows[*row].iter().enumerate() {
-                    let right = shared.get(vector).copied().unwrap_or_else(|| weights(vector));
-                    match self.arithmetic {
-                        Arithmetic::Float => b.accumulate(sum, left, right),
-                        Arithmetic::Bytes(product) => product.accumulate(b, sum, left, right),
-                        Arithmetic::Pairs => b.increase(sum, b.binary(Binary::DotPairs, left, right)),
-                    }
+                    let rights = shared.get(vector).cloned().unwrap_or_else(|| weights(vector));
+                    lefts.iter().zip(rights).for_each(|(&left, right)| self.add_product(b, sum, left, right));
                 }
             }
         }
     }
 
+    fn add_product(&self, b: &Builder, sum: Reg, left: Reg, right: Reg) {
+        match self.arithmetic {
+            Arithmetic::Float => b.accumulate(sum, left, right),
+            Arithmetic::Bytes(product) => product.accumulate(b, sum, left, right),
+            Arithmetic::Pairs => b.increase(sum, b.binary(Binary::DotPairs, left, right)),
+        }
+    }
+
     /// Every register. Those of one column, which share their bias, come together.
-    pub fn by_column(&self, b: &Builder) -> Vec<Sum> {
-        let vectors = (0..self.columns).step_by(b.lanes()).enumerate();
+    pub fn by_column(&self) -> Vec<Sum> {
+        let vectors = (0..self.columns).step_by(self.lanes).enumerate();
         let column = |(vector, first): (usize, usize)| {
-            let count = b.lanes().min(self.columns - first);
+            let count = self.lanes.min(self.columns - first);
             self.rows.iter().enumerate().map(move |(row, sums)| Sum {
                 row,
                 column: first as i64,
@@ -131,6 +159,15 @@ impl Accumulators {
         };
         vectors.flat_map(column).collect()
     }
+}
+
+/// About `most` of `count` passes to write out as one, and if possible so many that none is left over.
+pub(super) fn unrolling(count: usize, most: usize) -> usize {
+    let most = most.clamp(1, 8);
+    if count <= most + most / 2 {
+        return count;
+    }
+    (most.div_ceil(2)..=most).rfind(|&passes| count.is_multiple_of(passes)).unwrap_or(most)
 }
 
 /// The sums of `count` columns of a tile's row, from `column` on.

@@ -3,7 +3,9 @@
 use std::cell::{Cell, RefCell};
 
 use super::index::{Index, Var};
-use super::ir::{Access, Address, Binary, Instruction, Kernel, Reg, Statement, Type, Unary, fits_tile, moves_evenly};
+use super::ir::{
+    Access, Address, Binary, Instruction, Kernel, Reg, Statement, Type, Unary, fits_tile, has_floats, moves_evenly,
+};
 use crate::target::{Goal, Machine};
 use crate::tensor::ElementType;
 
@@ -48,6 +50,11 @@ impl From<i64> for Arg {
     fn from(value: i64) -> Self {
         Self::Int(value)
     }
+}
+
+/// So many times four bytes, side by side from `byte` on, which may be any.
+pub(super) fn words(buffer: usize, byte: Index, lanes: usize) -> Access {
+    Access { address: Address { buffer, offset: byte }, element: ElementType::I32, lanes, step: 1, is_aligned: false }
 }
 
 macro_rules! binary_methods {
@@ -112,19 +119,28 @@ impl<'t> Builder<'t> {
 
     /// Writes `body` as a tile if it can be one, and otherwise writes it again as scalar code.
     pub fn vectorized(&self, body: impl Fn()) {
-        if !self.try_tile(&body) {
+        let Machine { lanes, float_lanes, .. } = *self.machine;
+        if !(self.try_tile(&body) || (float_lanes < lanes && self.try_tile_of(float_lanes, &body))) {
             body();
         }
     }
 
-    /// Writes `body` as a tile. If it cannot be one, writes nothing and returns false.
+    /// Writes `body` as a tile of all the machine's lanes. If it cannot be one, writes nothing and returns false.
     pub fn try_tile(&self, body: impl FnOnce()) -> bool {
-        self.lanes.set(self.machine.lanes);
+        self.try_tile_of(self.machine.lanes, body)
+    }
+
+    fn try_tile_of(&self, lanes: usize, body: impl FnOnce()) -> bool {
+        let top = self.scratch_top.get();
+        self.lanes.set(lanes);
         let statements = self.nested(body);
         self.lanes.set(1);
-        let fits = !self.refused.replace(false) && fits_tile(&statements);
+        let has_lanes = lanes <= self.machine.float_lanes || !has_floats(&statements);
+        let fits = !self.refused.replace(false) && has_lanes && fits_tile(&statements);
         if fits {
-            self.push(Statement::Tile(statements));
+            self.push(Statement::Tile(lanes, statements));
+        } else {
+            self.scratch_top.set(top);
         }
         fits
     }
@@ -143,8 +159,8 @@ impl<'t> Builder<'t> {
                 let counter = Var { id: self.fresh_id(), extent };
                 let mut statements = self.nested(|| body(counter.into()));
                 self.push(match &mut statements[..] {
-                    [Statement::Tile(inner)] if moves_evenly(inner, counter) => {
-                        Statement::Tile(vec![Statement::For(counter, std::mem::take(inner))])
+                    [Statement::Tile(lanes, inner)] if moves_evenly(inner, counter) => {
+                        Statement::Tile(*lanes, vec![Statement::For(counter, std::mem::take(inner))])
                     }
                     _ => Statement::For(counter, statements),
                 });
@@ -203,7 +219,7 @@ impl<'t> Builder<'t> {
     pub fn load(&self, buffer: usize, element: ElementType, position: &Index, lanes: usize, step: i64) -> Reg {
         let address = Address { buffer, offset: position * element.size() as i64 };
         let step = if lanes == 1 { 0 } else { step };
-        self.define(Type::of(element), Instruction::Load(Access { address, element, lanes, step }))
+        self.define(Type::of(element), Instruction::Load(Access { address, element, lanes, step, is_aligned: true }))
     }
 
     /// Stores the first `lanes` lanes of `value` side by side, from the element at `position` on.
@@ -221,18 +237,20 @@ impl<'t> Builder<'t> {
         value: Reg,
     ) {
         let address = Address { buffer, offset: position * element.size() as i64 };
-        self.push(Statement::Store(Access { address, element, lanes, step }, value));
+        self.push(Statement::Store(Access { address, element, lanes, step, is_aligned: true }, value));
     }
 
     /// Loads four bytes into each of `lanes` lanes, from `byte` on. One lane's are repeated in all the others.
     pub fn load_words(&self, buffer: usize, byte: Index, lanes: usize) -> Reg {
-        let access = Access {
-            address: Address { buffer, offset: byte },
-            element: ElementType::I32,
-            lanes,
-            step: (lanes > 1).into(),
-        };
-        self.define(Type::I32, Instruction::Load(access))
+        self.load_access(Access { step: (lanes > 1).into(), ..words(buffer, byte, lanes) })
+    }
+
+    pub fn load_access(&self, access: Access) -> Reg {
+        self.define(Type::of(access.element), Instruction::Load(access))
+    }
+
+    pub fn store_access(&self, access: Access, value: Reg) {
+        self.push(Statement::Store(access, value));
     }
 
     pub fn prefetch(&self, buffer: usize, byte: Index) {

@@ -2,10 +2,10 @@
 //!
 //! Every form is exact. x86's `pmaddubsw` would be faster than the form with pairs, but it saturates.
 
-use super::builder::Builder;
+use super::builder::{Builder, words};
 use super::index::Index;
-use super::ir::{Binary, Reg, Sign, Unary};
-use crate::target::{ByteDot, Machine};
+use super::ir::{Access, Binary, Reg, Sign, Unary};
+use crate::target::{ByteDot, Emitter, Machine};
 use crate::tensor::ElementType;
 
 /// The bytes in a word.
@@ -28,7 +28,7 @@ impl ByteProduct {
     pub fn offset(self) -> i64 {
         match (self.form, self.sign) {
             (ByteDot::Unsigned, Sign::Signed) => 128,
-            (ByteDot::Signed, Sign::Unsigned) => -128,
+            (ByteDot::Signed | ByteDot::Across, Sign::Unsigned) => -128,
             _ => 0,
         }
     }
@@ -53,7 +53,7 @@ impl ByteProduct {
     /// The parts in which a word is multiplied.
     pub(super) fn parts(self) -> u32 {
         match self.form {
-            ByteDot::Unsigned | ByteDot::Signed => 1,
+            ByteDot::Unsigned | ByteDot::Signed | ByteDot::Across => 1,
             ByteDot::Pairs | ByteDot::WidePairs { .. } => 2,
             ByteDot::Single => 4,
         }
@@ -64,12 +64,33 @@ impl ByteProduct {
         if self.sign == Sign::Signed { ElementType::I8 } else { ElementType::U8 }
     }
 
-    /// A part of the word at `at`. Scalar code takes it byte by byte, because the word need not be aligned.
-    pub(super) fn load_left(self, b: &Builder, buffer: usize, at: &Index, part: u32) -> Reg {
+    /// Whether a register's words are neighbours in depth, whose products make one sum. Otherwise they are columns.
+    pub fn is_across(self) -> bool {
+        self.form == ByteDot::Across
+    }
+
+    /// How many parts a step takes at once. In a scalar register, a word that waited for its second part would crowd out a sum.
+    pub(super) fn parts_at_once(self, b: &Builder) -> u32 {
+        if self.form == ByteDot::Pairs && b.lanes() == 1 { 2 } else { 1 }
+    }
+
+    /// A part of the word at `at`, or of so many words for a sum across. Plain scalar code takes it byte by byte.
+    pub(super) fn load_left(self, b: &Builder, buffer: usize, at: &Index, count: usize, part: u32) -> Reg {
         match self.form {
             ByteDot::Single => b.load(buffer, self.element(), &(at.clone() + i64::from(part)), 1, 0),
             ByteDot::WidePairs { distance } => b.load_words(buffer, at.clone() + i64::from(part) * distance as i64, 1),
+            ByteDot::Across => self.left(b, b.load_access(words(buffer, at.clone(), count)), part),
             _ => self.left(b, b.load_words(buffer, at.clone(), 1), part),
+        }
+    }
+
+    /// A part of `count` words of the weights, from the word `at` on.
+    pub(super) fn load_right(self, b: &Builder, buffer: usize, at: &Index, count: usize, part: u32) -> Reg {
+        let byte = at * WORD as i64;
+        match self.form {
+            ByteDot::Single => b.load(buffer, ElementType::I8, &(byte + i64::from(part)), 1, 0),
+            ByteDot::Across => b.load_access(Access { is_aligned: true, ..words(buffer, byte, count) }),
+            _ => self.right(b, b.load(buffer, ElementType::I32, at, count, 1), part),
         }
     }
 
@@ -83,7 +104,7 @@ impl ByteProduct {
 
     fn part(self, b: &Builder, word: Reg, part: u32, sign: Sign) -> Reg {
         match self.form {
-            ByteDot::Unsigned | ByteDot::Signed => word,
+            ByteDot::Unsigned | ByteDot::Signed | ByteDot::Across => word,
             ByteDot::Pairs | ByteDot::WidePairs { .. } => {
                 b.unary(if part == 0 { Unary::LowBytes(sign) } else { Unary::HighBytes(sign) }, word)
             }
@@ -96,7 +117,9 @@ impl ByteProduct {
 
     pub(super) fn accumulate(self, b: &Builder, sum: Reg, left: Reg, right: Reg) {
         match self.form {
-            ByteDot::Unsigned | ByteDot::Signed => b.accumulate_bytes(sum, left, right),
+            ByteDot::Unsigned | ByteDot::Signed | ByteDot::Across => b.accumulate_bytes(sum, left, right),
+            // A compiler cannot join an addition to an instruction that it is given as assembly.
+            ByteDot::Pairs if b.machine.emitter == Emitter::C => b.accumulate_bytes(sum, left, right),
             ByteDot::Pairs | ByteDot::WidePairs { .. } => b.increase(sum, b.binary(Binary::DotPairs, left, right)),
             ByteDot::Single => b.increase(sum, b.mul(left, right)),
         }

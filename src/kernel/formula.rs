@@ -2,7 +2,7 @@
 
 use super::builder::Builder;
 use super::index::{Index, Var};
-use super::ir::{Reg, Type};
+use super::ir::{Binary, Reg, Type};
 use super::lookahead;
 use super::scalar::Operand;
 use crate::graph::ScalarOp;
@@ -24,9 +24,19 @@ pub(crate) enum Term {
     /// The element of a buffer at an index.
     Load(usize, Index),
     Map(ScalarOp, Vec<TermId>),
+    /// The `MulFixed` of two terms, of which the second is known not to be negative.
+    Fraction([TermId; 2]),
 }
 
 impl Term {
+    fn operands(&self) -> &[TermId] {
+        match self {
+            Self::Map(_, operands) => operands,
+            Self::Fraction(operands) => operands,
+            Self::Subject | Self::Constant(_) | Self::Position(_) | Self::Load(..) => &[],
+        }
+    }
+
     fn index(&self) -> Option<&Index> {
         match self {
             Self::Load(_, index) | Self::Position(index) => Some(index),
@@ -128,7 +138,7 @@ impl Formula {
 
     /// The scalar operations for one element.
     pub fn operations(&self) -> usize {
-        self.terms.iter().filter(|(_, term)| matches!(term, Term::Map(..))).count()
+        self.terms.iter().filter(|(_, term)| !term.operands().is_empty()).count()
     }
 
     /// Whether `output`, whose subject has 32 bits, can be written in a tile whose lanes lie along `axis`.
@@ -216,8 +226,8 @@ impl Formula {
         let mut needed = vec![false; value.0 + 1];
         needed[value.0] = true;
         for id in (0..=value.0).rev() {
-            if let (true, Term::Map(_, operands)) = (needed[id], &self.terms[id].1) {
-                operands.iter().for_each(|operand| needed[operand.0] = true);
+            if needed[id] {
+                self.terms[id].1.operands().iter().for_each(|operand| needed[operand.0] = true);
             }
         }
         needed
@@ -243,6 +253,10 @@ impl Formula {
                 Term::Map(op, operands) => {
                     let values: Vec<Operand> = operands.iter().filter_map(|operand| values[operand.0]).collect();
                     b.apply(*op, self.element(operands[operands.len() - 1]), &values).into()
+                }
+                Term::Fraction(operands) => {
+                    let [x, fraction] = operands.map(|operand| values[operand.0].expect("it is needed").reg);
+                    b.binary(Binary::MulFraction, x, fraction).into()
                 }
             });
             values.push(operand);

@@ -48,7 +48,7 @@ impl Gemm {
                 let ahead = self.ahead.as_ref().map(|whole| whole.share(&rank, tiles, depth));
                 b.vectorized(|| {
                     let sums = left.multiply(b, pixels, spot, &panel, ahead.as_slice());
-                    b.independently(sums.by_column(b), |sum| {
+                    b.independently(sums.by_column(), |sum| {
                         finish(spot.corner[1].clone() + sum.row as i64, column.clone() + sum.column, sum.count, sum.reg)
                     });
                 });

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::builder::Builder;
 use super::ir::{Instruction, Reg, Statement};
-use crate::target::Goal;
+use crate::target::{Emitter, Goal};
 
 impl Builder<'_> {
     /// Runs `body` on each item. The bodies may overlap in any way, so none may store to memory that another reads.
@@ -13,6 +13,9 @@ impl Builder<'_> {
         let chains: Vec<Vec<Statement>> = items.into_iter().map(|item| self.nested(|| body(item))).collect();
         let is_straight =
             chains.iter().flatten().all(|statement| matches!(statement, Statement::Set(..) | Statement::Store(..)));
+        if is_straight && self.goal == Goal::Size && self.machine.emitter == Emitter::C {
+            return self.share_loads(chains);
+        }
         // Each chain holds a few registers at a time.
         let width = if is_straight && self.lanes() > 1 && self.goal == Goal::Speed {
             self.machine.vector_registers / 8
@@ -24,6 +27,24 @@ impl Builder<'_> {
                 alone.iter().cloned().for_each(|statement| self.push(statement))
             } else {
                 self.weave(group)
+            }
+        }
+    }
+
+    /// Keeps the chains apart, which takes the fewest registers, but loads only once what they have in common. A compiler
+    /// could not, since any store might change it.
+    fn share_loads(&self, chains: Vec<Vec<Statement>>) {
+        let mut loaded: HashMap<Instruction, Reg> = HashMap::new();
+        for chain in chains {
+            let earlier = loaded.clone();
+            for mut statement in chain {
+                if let Statement::Set(result, load @ Instruction::Load(_)) = &mut statement {
+                    match earlier.get(load) {
+                        Some(&first) => *load = Instruction::Copy(first),
+                        None => _ = loaded.insert(load.clone(), *result),
+                    }
+                }
+                self.push(statement);
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The vector IR: structured loops around instructions on registers.
 //!
-//! Outside a [`Statement::Tile`] a register holds one value. Inside, it holds one for each lane of the target, and
+//! Outside a [`Statement::Tile`] a register holds one value. Inside, it holds one for each of the tile's lanes, and
 //! the code obeys the rules of [`fits_tile`], which are all that the wide emitter can encode. No register is shared
 //! between a tile and the code around it.
 
@@ -60,6 +60,8 @@ pub(crate) struct Access {
     pub lanes: usize,
     /// The elements from one lane to the next. With 0 every lane loads the same one.
     pub step: i64,
+    /// Whether the address is a multiple of the element's size. Bytes that are moved as words need not be.
+    pub is_aligned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -99,6 +101,8 @@ pub(crate) enum Binary {
     Mul,
     /// `(x * y + 2³⁰) >> 31` on `I32`, with an exact product.
     MulFixed,
+    /// The same for a `y` that is not negative, which is the step of requantization that processors have instructions for.
+    MulFraction,
     /// The sum of the two products of the signed halves of a lane. Only for tiles.
     DotPairs,
     /// These three work on each half of a lane by itself, and wrap. Only for tiles.
@@ -149,8 +153,8 @@ pub(crate) enum Instruction {
     Binary(Binary, [Reg; 2]),
     /// `x * y + z` on floats, with one rounding if the target has the instruction and two if not.
     MulAdd([Reg; 3]),
-    /// `z` plus the four products of the bytes of `x` and of `y`, as [`ByteDot`](crate::target::ByteDot) says. Only for
-    /// tiles, and it sets `z`.
+    /// `z` plus the products of the bytes of `x` and of `y`, or of their pairs, as [`ByteDot`](crate::target::ByteDot) says.
+    /// Only for tiles, and it sets `z`. In a sum across the lanes, those that a load left out count as zero, and `z` has one.
     DotBytes([Reg; 3]),
     /// `if mask { y } else { z }`
     Select([Reg; 3]),
@@ -188,7 +192,48 @@ pub(crate) enum Statement {
     For(Var, Vec<Statement>),
     /// Runs the body if the mask is set.
     If(Reg, Vec<Statement>),
-    Tile(Vec<Statement>),
+    /// Code whose registers have so many lanes.
+    Tile(usize, Vec<Statement>),
+}
+
+impl Statement {
+    /// Calls `visit` on this statement, and on all that are inside it.
+    pub fn visit(&self, visit: &mut impl FnMut(&Self)) {
+        visit(self);
+        if let Self::For(_, body) | Self::If(_, body) | Self::Tile(_, body) = self {
+            body.iter().for_each(|inner| inner.visit(visit));
+        }
+    }
+
+    /// The memory that it names itself.
+    pub fn address(&self) -> Option<&Address> {
+        match self {
+            Self::Set(_, Instruction::Load(access)) | Self::Store(access, _) => Some(&access.address),
+            Self::Prefetch(address) => Some(address),
+            _ => None,
+        }
+    }
+
+    /// Changes every address in it.
+    pub fn relocate(&mut self, change: &impl Fn(&Address) -> Address) {
+        match self {
+            Self::Set(_, Instruction::Load(Access { address, .. }))
+            | Self::Store(Access { address, .. }, _)
+            | Self::Prefetch(address) => *address = change(address),
+            Self::For(_, body) | Self::If(_, body) | Self::Tile(_, body) => {
+                body.iter_mut().for_each(|inner| inner.relocate(change));
+            }
+            Self::Set(..) | Self::Bind(..) => {}
+        }
+    }
+}
+
+/// Whether any register of these statements holds floats.
+pub(crate) fn has_floats(statements: &[Statement]) -> bool {
+    let mut found = false;
+    let mut note = |statement: &Statement| found |= matches!(statement, Statement::Set(reg, _) if reg.ty.is_float());
+    statements.iter().for_each(|statement| statement.visit(&mut note));
+    found
 }
 
 /// Code for a range of work items. Items write disjoint memory, so threads can share them out in any way.
@@ -221,7 +266,7 @@ pub(super) fn fits_tile(statements: &[Statement]) -> bool {
         Statement::Store(access, _) => access.is_near(),
         Statement::Prefetch(_) => true,
         Statement::For(counter, body) => fits_tile(body) && moves_evenly(body, *counter),
-        Statement::Bind(..) | Statement::If(..) | Statement::Tile(_) => false,
+        Statement::Bind(..) | Statement::If(..) | Statement::Tile(..) => false,
     })
 }
 
@@ -239,10 +284,7 @@ fn fits_lanes(result: Reg, instruction: &Instruction) -> bool {
 /// Whether each address in the statements of a tile moves by a constant with `counter`.
 pub(super) fn moves_evenly(statements: &[Statement], counter: Var) -> bool {
     statements.iter().all(|statement| match statement {
-        Statement::Set(_, Instruction::Load(Access { address, .. }))
-        | Statement::Store(Access { address, .. }, _)
-        | Statement::Prefetch(address) => address.offset.stride(counter).is_some(),
         Statement::For(_, body) => moves_evenly(body, counter),
-        _ => true,
+        _ => statement.address().is_none_or(|address| address.offset.stride(counter).is_some()),
     })
 }

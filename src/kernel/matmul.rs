@@ -3,12 +3,12 @@
 //! There is no buffer of patches: the [driver](super::product) reads each tap where it is. The epilogue runs on the
 //! accumulators.
 
+mod compact;
+
 use super::accumulators::{Accumulators, Arithmetic, Sum};
 use super::builder::Builder;
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::index::{Index, Var};
-use super::ir::SCRATCH;
-use super::line_buffer::Picture;
 use super::lookahead::Lookahead;
 use super::matrix::{Matrix, PanelView};
 use super::packing::{Columns, Packing};
@@ -16,15 +16,14 @@ use super::plane::{self, Pixel, Plane, Slices, Spot};
 use super::product::LeftSide;
 use super::tiling::Tiling;
 use crate::target::Goal;
-use crate::tensor::Scalar;
 
 /// At each point of `batch`, `plane` and `column`, the sum over taps and depth of left times right is the subject of
 /// `output`.
 ///
 /// Floats on the left may lie in any way, since they are read one at a time. Bytes lie side by side in depth, and each
 /// row of taps is whole words. The right side lies as `panels` says, and the padding of a packed panel is read. `output`
-/// is contiguous along `column`, and its formula [suits a tile](Formula::suits_tile). A work item is a block of pixels by
-/// the columns of one tile, or for size a part of a row.
+/// is contiguous along `column`. For speed its formula [suits a tile](Formula::suits_tile), and a work item is a block of
+/// pixels by the columns of one tile. For size it is a row, or a part of the only one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Matmul {
     /// It ends with the axes of `slices`.
@@ -37,6 +36,8 @@ pub(crate) struct Matmul {
     /// The byte that pads the left side, unless taps in the padding would add nothing.
     pub fill: Option<TermId>,
     pub left: Matrix,
+    /// Whether the buffer of the left side is known to begin at a whole word.
+    pub is_left_aligned: bool,
     pub right: Matrix,
     pub panels: Panels,
     /// It [serves](Packing::serves) the tiling.
@@ -60,7 +61,7 @@ pub(crate) enum Panels {
 impl Matmul {
     pub(super) fn emit(self, b: &Builder) {
         if b.goal == Goal::Size {
-            return self.emit_for_size(b);
+            return self.emit_compact(b);
         }
         let columns = self.column.extent;
         let width = self.tiling.width();
@@ -85,74 +86,6 @@ impl Matmul {
                 });
             });
         });
-    }
-
-    /// The form with the least code: a row of output at a time, from a line buffer if there is padding, and with the epilogue
-    /// as a loop over the sums in scratch memory.
-    fn emit_for_size(&self, b: &Builder) {
-        let Plane([vertical, horizontal]) = &self.plane;
-        let element = self.arithmetic.element();
-        let width = horizontal.axis.extent;
-        let Tiling { rows, .. } = self.tiling;
-        let share = if self.plane.is_padded() { width } else { rows };
-        let grid = self.batch.iter().map(|axis| axis.extent).chain([vertical.axis.extent, width.div_ceil(share)]);
-        let item = b.work_grid(&grid.collect::<Vec<_>>());
-        let [.., y, piece] = &item[..] else { unreachable!("the grid ends with these") };
-        let point = self.formula.hoist(b, &Point::new(&self.batch, &item), &[]);
-        let (source, top) = match self.plane.is_padded() {
-            true => (self.buffered(b, &point, y), Index::default()),
-            false => (self.clone(), y.clone()),
-        };
-        let kept = b.scratch(element, rows * self.tiling.width());
-        let line = self.tiling.width() as i64;
-        let tile = |x: Index, pixels: usize, columns: Columns| {
-            let panel = self.panel(&point, &columns);
-            let spot = Spot { corner: [top.clone(), x.clone()], ..Spot::default() };
-            b.vectorized(|| {
-                for sum in source.sums(b, &point, &panel, &source.plane.inner_pixels(pixels), &spot, &[]).by_column(b) {
-                    b.store(SCRATCH, element, &(kept + sum.row as i64 * line + sum.column).into(), b.lanes(), sum.reg);
-                }
-            });
-            let finish = |row: Index| {
-                b.for_each_piece(columns.count, b.lanes(), |column, count| {
-                    let sum = b.load(SCRATCH, element, &(&row * line + column.clone() + kept), b.lanes(), 1);
-                    let pixel = point.moved(vertical.axis, y.clone()).moved(horizontal.axis, x.clone() + row.clone());
-                    let lanes = Lanes { axis: self.column, count };
-                    self.formula.write(
-                        b,
-                        &self.output,
-                        &pixel.moved(self.column, columns.first() + column),
-                        lanes,
-                        Some(sum),
-                    );
-                });
-            };
-            b.vectorized(|| b.for_each(pixels, finish));
-        };
-        b.in_piece(piece, width, share, |start, count| {
-            b.for_each_piece(count, rows, |x, pixels| {
-                let tile = |columns| tile(start.clone() + x.clone(), pixels, columns);
-                self.packing.for_each_part(b, self.column.extent, self.tiling.width(), tile);
-            });
-        });
-    }
-
-    /// The same product for the output row `y` alone, with its left side in a line buffer.
-    fn buffered(&self, b: &Builder, point: &Point, y: &Index) -> Self {
-        let (element, neutral) = match self.arithmetic {
-            Arithmetic::Bytes(product) => (product.element(), -product.offset()),
-            other => (other.element(), 0),
-        };
-        let image = Picture {
-            pixels: Matrix { start: point.locate(&self.left.start), ..self.left },
-            element,
-            channels: self.depth,
-        };
-        let (left, plane) = self.plane.buffer_lines(b, &image, y, || match self.fill {
-            Some(fill) => self.formula.emit(b, fill, point, Lanes { axis: self.column, count: 1 }, None),
-            None => b.element(element, Scalar::from(neutral).cast(element)),
-        });
-        Self { left, plane, ..self.clone() }
     }
 
     /// The rows of the result, over the whole batch.
@@ -230,7 +163,7 @@ impl Matmul {
     }
 
     fn finish(&self, b: &Builder, point: &Point, sums: &Accumulators, pixels: &[Pixel], spot: &Spot) {
-        b.independently(sums.by_column(b), |Sum { row, column, count, reg }| {
+        b.independently(sums.by_column(), |Sum { row, column, count, reg }| {
             let point = self.plane.place(point, spot, &pixels[row]).moved(self.column, column.into());
             self.formula.write(b, &self.output, &point, Lanes { axis: self.column, count }, Some(reg));
         });

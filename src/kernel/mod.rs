@@ -27,11 +27,13 @@ mod packing;
 mod plane;
 mod product;
 mod reduction;
+mod rolled;
 mod rows;
 mod scalar;
 mod sort;
 mod stencil;
 mod sums;
+mod sweep;
 mod text;
 mod tiling;
 mod winograd;
@@ -48,9 +50,12 @@ pub(crate) use matrix::Matrix;
 pub(crate) use packing::Packing;
 pub(crate) use plane::{Plane, Slices, Slide};
 pub(crate) use reduction::{Cumulation, Reduction};
+pub(crate) use rolled::{Home, Ring, Rolled, RowKernel, Stage};
 pub(crate) use rows::{RowOp, Rows};
 pub(crate) use sort::Sort;
 pub(crate) use stencil::{Pixels, Stencil, Taps};
+pub(crate) use sweep::Lead;
+pub(crate) use text::spelled;
 pub(crate) use tiling::Tiling;
 pub(crate) use winograd::{Filters, Patch, Winograd};
 
@@ -68,6 +73,7 @@ pub(crate) enum Descriptor {
     Stencil(Stencil),
     Attention(Attention),
     Winograd(Winograd),
+    Rolled(Rolled),
 }
 
 /// The size of a kernel's job.
@@ -93,8 +99,18 @@ impl Descriptor {
             Self::Stencil(kernel) => kernel.emit(&b),
             Self::Attention(kernel) => kernel.emit(&b),
             Self::Winograd(kernel) => kernel.emit(&b),
+            Self::Rolled(kernel) => kernel.emit(&b),
         }
         b.finish()
+    }
+
+    /// For the goal of size: how the result may overlap an input, if the items run in order.
+    pub fn lead(&self) -> Option<Lead> {
+        match self {
+            Self::Matmul(kernel) => kernel.sweep()?.lead(),
+            Self::Stencil(kernel) => kernel.sweep()?.lead(),
+            _ => None,
+        }
     }
 
     pub fn multiplies_bytes(&self) -> bool {
@@ -133,6 +149,10 @@ impl Descriptor {
             Self::Winograd(k) => {
                 let kind = if k.bytes.is_some() { "winograd_int8" } else { "winograd" };
                 (kind, vec![k.image.extent, k.plane.pixels(), k.column.extent, 9, k.depth], 2)
+            }
+            Self::Rolled(k) => {
+                let operations = k.summaries().fold(0, |total, stage| stage.operations.saturating_add(total));
+                return Summary { kind: "rolled", extents: vec![k.stages.len()], operations };
             }
             Self::Attention(k) => {
                 ("attention", extents(&[&k.batch, &[k.query, k.key]]), 2 * (k.depth + k.feature.extent))

@@ -139,14 +139,15 @@ impl Walk<'_> {
             false => self.fill.map(|word| (pixel, Factor::Fill(word))),
         };
         let first = row.first.clone() + x * left.steps(1) as i64;
-        let unroll = left.arithmetic.unroll(b.goal, inside.len() == self.pixels.len());
+        let unroll = self.sums.unroll(b, steps, inside.len() == self.pixels.len());
         self.loops.for_each_piece(b, steps, unroll, |k, steps| {
             for ahead in self.ahead {
                 ahead.fetch(b, &(first.clone() + k.clone()), steps);
             }
-            for k in (0..steps as i64).map(|step| k.clone() + step) {
+            for step in (0..steps).step_by(self.sums.stride) {
+                let k = k.clone() + step as i64;
                 let factors: Vec<_> = (0..self.pixels.len()).filter_map(|pixel| factor(pixel, &k)).collect();
-                self.sums.step(b, &factors, self.panel, &(first.clone() + k));
+                self.sums.step(b, &factors, self.panel, &(first.clone() + k), self.sums.stride.min(steps - step));
             }
         });
     }

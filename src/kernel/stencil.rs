@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::accumulators::unrolling;
 use super::builder::Builder;
 use super::formula::{Formula, Lanes, Output, Point};
 use super::index::{Index, Var};
@@ -15,10 +16,11 @@ use super::matrix::Matrix;
 use super::plane::{self, Pixel, Plane, Slices, Spot};
 use super::reduction::Total;
 use super::sums::Sums;
+use super::sweep::Sweep;
+use super::tiling::even;
 use crate::graph::ReduceOp;
 use crate::target::Goal;
-use crate::tensor::ElementType::{self, F32};
-use crate::tensor::Scalar;
+use crate::tensor::{ElementType, Scalar};
 
 /// The widest window whose row of taps is written out, rather than looped over.
 const MAX_UNROLLED: usize = 7;
@@ -27,9 +29,9 @@ const MAX_BLOCK: usize = 256;
 
 /// At each point of `batch`, `plane` and `channel`, the combination of the window is the subject of `output`.
 ///
-/// The input, the weights and `output` have their channels side by side, and the formula [suits a tile](Formula::suits_tile).
-/// No tap in the padding is read. It is left out, or for size may count as zero. Sums are `f32`. A work item is a row of
-/// pixels, or a part of the only one.
+/// The input, the weights and `output` have their channels side by side. For speed the formula
+/// [suits a tile](Formula::suits_tile). No tap in the padding is read: it is left out, or multiplies the input's `fill`.
+/// A work item is a row of pixels, or a part of the only one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Stencil {
     /// The image, and then the axes of `slices`.
@@ -39,40 +41,36 @@ pub(crate) struct Stencil {
     pub channel: Var,
     pub input: Pixels,
     pub taps: Taps,
+    /// The type of the results: `f32` or `i32`.
+    pub element: ElementType,
     pub formula: Formula,
     pub output: Output,
 }
 
-/// The input: `f32`, or bytes that are converted as they are loaded.
+/// The input: of the results' type, or narrower integers that are converted as they are loaded.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Pixels {
     pub buffer: usize,
+    /// Whether that is known to begin at a whole word.
+    pub is_aligned: bool,
     /// Where the channel of the image starts.
     pub start: Index,
     pub element: ElementType,
-    /// What is subtracted from each byte.
+    /// What is subtracted from each integer.
     pub zero: i64,
-}
-
-impl Pixels {
-    /// The stored value that stands for 0.
-    fn zero(&self) -> Scalar {
-        if self.element.is_float() { Scalar::Float(0.0) } else { self.zero.into() }
-    }
-
-    fn widened(&self, b: &Builder, x: Reg) -> Reg {
-        b.convert(if self.zero == 0 { x } else { b.sub(x, self.zero) }, Type::F32)
-    }
+    /// For the goal of size, the bits of an element that can stand for the padding, if there is one.
+    pub fill: Option<u64>,
 }
 
 /// How the taps of a window are combined.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Taps {
     Pooled(ReduceOp),
-    /// Summed with weights: their buffer, where the channel starts in it, and the steps between slices, between
+    /// Summed with weights: their buffer and type, where the channel starts in it, and the steps between slices, between
     /// rows of taps and between taps.
     Weighted {
         buffer: usize,
+        element: ElementType,
         start: Index,
         steps: [i64; 3],
     },
@@ -80,10 +78,9 @@ pub(crate) enum Taps {
 
 impl Stencil {
     pub(super) fn emit(self, b: &Builder) {
-        let is_byte =
-            (Scalar::lowest(self.input.element)..=Scalar::highest(self.input.element)).contains(&self.input.zero());
-        if b.goal == Goal::Size && self.plane.is_padded() && matches!(self.taps, Taps::Weighted { .. }) && is_byte {
-            return self.emit_for_size(b);
+        if b.goal == Goal::Size && self.is_compact() {
+            let (point, row) = self.share(b, self.plane.0[0].axis.extent);
+            return self.emit_compact(b, &point, &row, self.plane.is_padded());
         }
         // Beside the sums, registers hold a row of weights, an input and a product.
         let weights = self.plane.0[1].window.size.min(MAX_UNROLLED);
@@ -106,28 +103,58 @@ impl Stencil {
         (Point::new(&self.batch, &item), item[self.batch.len()].clone())
     }
 
-    /// The form with the least code: a row of output at a time, from a line buffer.
-    fn emit_for_size(&self, b: &Builder) {
-        let (point, row) = self.share(b, self.plane.0[0].axis.extent);
-        let Pixels { buffer, element, .. } = &self.input;
-        let start = point.moved(self.channel, Index::default()).locate(&self.input.start);
-        let image = Picture {
-            pixels: Matrix { buffer: *buffer, start, depth_step: 1 },
-            element: *element,
-            channels: self.channel.extent,
-        };
-        let (lines, plane) = self.plane.buffer_lines(b, &image, &row, || b.element(*element, self.input.zero()));
-        let input = Pixels { buffer: lines.buffer, start: lines.start + Index::from(self.channel), ..self.input };
-        let buffered = Self { plane, input, ..self.clone() };
+    fn is_compact(&self) -> bool {
+        !self.plane.is_padded() || self.input.fill.is_some()
+    }
+
+    pub(super) fn sweep(&self) -> Option<Sweep<'_>> {
+        let is_weights = matches!(self.taps, Taps::Weighted { buffer, .. } if buffer == self.input.buffer);
+        (self.is_compact() && self.slices.0.is_empty() && !is_weights).then(|| Sweep {
+            batch: &self.batch,
+            plane: self.plane,
+            input: self.input.buffer,
+            pixel: self.input.start.clone(),
+            element: self.input.element,
+            stretch: self.plane.width(),
+            formula: &self.formula,
+            output: &self.output,
+        })
+    }
+
+    /// Computes the row `y` of the only image.
+    pub(super) fn emit_row(&self, b: &Builder, y: &Index, is_buffered: bool) {
+        self.emit_compact(b, &Point::new(&self.batch, &vec![Index::default(); self.batch.len()]), y, is_buffered);
+    }
+
+    /// The form with the least code: a row of output in which every tile is alike.
+    fn emit_compact(&self, b: &Builder, point: &Point, y: &Index, is_buffered: bool) {
+        let (source, top) =
+            if is_buffered { (self.buffered(b, point, y), Index::default()) } else { (self.clone(), y.clone()) };
+        let width = self.plane.width();
         b.vectorized(|| {
-            b.for_each(plane.width(), |x| {
-                let [from, to] =
-                    [Index::default(), row.clone()].map(|y| Spot { corner: [y, x.clone()], ..Spot::default() });
-                let tile =
-                    |point: &Point, lanes| buffered.emit_tile(b, point, lanes, &plane.inner_pixels(1), &from, &to);
-                b.for_each_vector(&point, self.channel, self.channel.extent, tile);
+            b.for_each_piece(width, even(width, b.machine.compact.pixels), |x, count| {
+                let [from, to] = [&top, y].map(|y| Spot { corner: [y.clone(), x.clone()], ..Spot::default() });
+                let pixels = source.plane.inner_pixels(count);
+                let tile = |point: &Point, lanes| source.emit_tile(b, point, lanes, &pixels, &from, &to);
+                b.for_each_vector(point, self.channel, self.channel.extent, tile);
             });
         });
+    }
+
+    /// The same kernel for the output row `y` alone, with its input in a line buffer.
+    fn buffered(&self, b: &Builder, point: &Point, y: &Index) -> Self {
+        let Pixels { buffer, element, is_aligned, fill, .. } = self.input;
+        let start = point.moved(self.channel, Index::default()).locate(&self.input.start);
+        let pixels = Matrix { buffer, start, depth_step: 1 };
+        let image = Picture { pixels, element, channels: self.channel.extent, is_aligned };
+        let fill = || b.element(element, Scalar::from_bits(element, fill.expect("padding has a fill")));
+        let (lines, plane) = self.plane.buffer_lines(b, &image, y, fill);
+        let input = Pixels { buffer: lines.buffer, start: lines.start + Index::from(self.channel), ..self.input };
+        Self { plane, input, ..self.clone() }
+    }
+
+    fn widened(&self, b: &Builder, x: Reg) -> Reg {
+        b.convert(if self.input.zero == 0 { x } else { b.sub(x, self.input.zero) }, Type::of(self.element))
     }
 
     /// Reads the windows of the pixels at `spot`, and writes their results at `to`.
@@ -138,7 +165,7 @@ impl Stencil {
             b.load(buffer, element, &(point.locate(start) + offset), lanes.count, step)
         };
         let op = if let Taps::Pooled(op) = self.taps { op } else { ReduceOp::Sum };
-        let total = || match Total::new(b, op, F32) {
+        let total = || match Total::new(b, op, self.element) {
             total if op == ReduceOp::Max && self.input.element.is_integer() => total.ignoring_nan(),
             total => total,
         };
@@ -147,9 +174,10 @@ impl Stencil {
         let apply = |[slice, offset, y]: [&Index; 3], shift: Index, unrolled: Range<usize>, among: &[usize]| {
             let weights: Vec<Reg> = match &self.taps {
                 Taps::Pooled(_) => Vec::new(),
-                Taps::Weighted { buffer, start, steps } => {
+                Taps::Weighted { buffer, element, start, steps } => {
                     let row = slice * steps[0] + y * steps[1];
-                    let weight = |x| load(*buffer, F32, start, row.clone() + &(shift.clone() + x as i64) * steps[2]);
+                    let weight =
+                        |x| load(*buffer, *element, start, row.clone() + &(shift.clone() + x as i64) * steps[2]);
                     unrolled.clone().map(weight).collect()
                 }
             };
@@ -164,10 +192,11 @@ impl Stencil {
             for (column, readers) in readers {
                 let Pixels { buffer, element, ref start, .. } = self.input;
                 let row = offset.clone() + vertical.offset(&spot.corner[0], y);
-                let value = self.input.widened(b, load(buffer, element, start, row + column));
+                let value = self.widened(b, load(buffer, element, start, row + column));
                 for (p, tap) in readers {
                     match weights.get(tap) {
-                        Some(&weight) => b.accumulate(totals[p].reg, value, weight),
+                        Some(&weight) if self.element.is_float() => b.accumulate(totals[p].reg, value, weight),
+                        Some(&weight) => b.increase(totals[p].reg, b.mul(value, weight)),
                         None => totals[p].add(b, value),
                     }
                 }
@@ -177,8 +206,13 @@ impl Stencil {
         let rows = pixels[0].taps[0].clone();
         let summed = totals.iter().filter(|_| op == ReduceOp::Sum).map(|total| total.reg);
         let loops = Sums::of_product(summed, self.slices.count() * self.plane.taps());
+        let products = pixels.len() * horizontal.window.size;
+        let is_unrolled = b.goal == Goal::Size && horizontal.window.size <= MAX_UNROLLED && !rows.is_empty();
+        let at_once =
+            if is_unrolled { unrolling(rows.len(), b.machine.compact.products_per_pass / products) } else { 1 };
+        let at_once = if rows.len().is_multiple_of(at_once) { at_once } else { 1 };
         self.slices.for_each(b, &loops, self.plane.taps(), point, &|slice, offset| {
-            loops.for_each(b, rows.len(), horizontal.window.size, |y| {
+            let add_row = |y: Index| {
                 let row = [&slice, &offset, &(y + rows.start as i64)];
                 if horizontal.window.size <= MAX_UNROLLED {
                     return apply(row, Index::default(), 0..horizontal.window.size, &all);
@@ -186,6 +220,9 @@ impl Stencil {
                 for (taps, inside) in plane::stretches(pixels, &all, 1, 0..0) {
                     loops.for_each(b, taps.len(), 1, |shift| apply(row, shift, taps.start..taps.start + 1, &inside));
                 }
+            };
+            loops.for_each(b, rows.len() / at_once, at_once * horizontal.window.size, |pass| {
+                (0..at_once as i64).for_each(|y| add_row(&pass * at_once as i64 + y));
             });
         });
         b.independently(pixels.iter().zip(totals), |(pixel, total)| {

@@ -42,7 +42,7 @@ impl Display for Block<'_> {
                 Statement::Bind(var, value) => writeln!(f, "{var} < {} = {value}", var.extent),
                 Statement::For(counter, body) => write!(f, "for {counter} < {}:\n{}", counter.extent, inner(body)),
                 Statement::If(mask, body) => write!(f, "if {mask}:\n{}", inner(body)),
-                Statement::Tile(body) => write!(f, "tile:\n{}", Block { is_tile: true, ..inner(body) }),
+                Statement::Tile(_, body) => write!(f, "tile:\n{}", Block { is_tile: true, ..inner(body) }),
             }?;
         }
         Ok(())
@@ -84,7 +84,7 @@ fn write_constant(f: &mut Formatter<'_>, ty: Type, bits: u64) -> fmt::Result {
 }
 
 /// `LowBytes(Signed)` as `low_bytes(signed)`.
-fn spelled(variant: impl fmt::Debug) -> String {
+pub(crate) fn spelled(variant: impl fmt::Debug) -> String {
     let mut text = String::new();
     for letter in format!("{variant:?}").chars() {
         if letter.is_ascii_uppercase() && text.ends_with(char::is_alphabetic) {
@@ -112,7 +112,7 @@ impl Display for Address {
 
 impl Display for Access {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self { address, element, lanes, step } = self;
+        let Self { address, element, lanes, step, .. } = self;
         match (lanes, step) {
             (1, _) => write!(f, "{element} {address}"),
             (_, 1) => write!(f, "{element}x{lanes} {address}"),

@@ -1,8 +1,9 @@
 //! How a matmul is cut to fit the registers and the cache.
 
+use super::accumulators::Arithmetic;
 use super::packing::Packing;
 use super::plane::Plane;
-use crate::target::{Emitter, Machine};
+use crate::target::{Emitter, Machine, TileShapes};
 
 /// Enough rows that a tiling is not chosen for how well it divides them.
 const MANY_ROWS: usize = 840;
@@ -32,13 +33,13 @@ impl Tiling {
         Self::cheapest(machine, |width| width == shared, [rows, columns, depth], spare)
     }
 
-    /// For the goal of size: one that divides the `rows` of one line and the `columns` evenly if it can, so that it is one tile.
-    pub fn for_size(machine: &Machine, rows: usize, columns: usize) -> Self {
-        let lanes = machine.lanes;
-        let even = |count: usize, sizes: &[usize]| {
-            sizes.iter().copied().find(|&size| count.is_multiple_of(size)).unwrap_or(sizes[0].min(count))
+    /// For the goal of size: one that divides the `rows` of one line evenly if it can, so that it is one tile.
+    pub fn compact(machine: &Machine, arithmetic: Arithmetic, rows: usize) -> Self {
+        let (&TileShapes { rows: heights, vectors, vectors_of_one_row }, lanes) = match arithmetic {
+            Arithmetic::Float => (&machine.compact.floats, machine.float_lanes),
+            _ => (&machine.compact.bytes, if arithmetic.is_across() { 1 } else { machine.lanes }),
         };
-        Self { rows: even(rows, &[4, 5, 3]), vectors: even(columns.div_ceil(lanes), &[2]), lanes }
+        Self { rows: even(rows, heights), vectors: if rows == 1 { vectors_of_one_row } else { vectors }, lanes }
     }
 
     fn cheapest(
@@ -47,7 +48,7 @@ impl Tiling {
         [rows, columns, depth]: [usize; 3],
         spare: usize,
     ) -> Self {
-        let lanes = machine.lanes;
+        let lanes = machine.float_lanes;
         let candidates = (1..=8).filter(|vectors| allows_width(vectors * lanes)).map(|vectors| Self {
             rows: rows.div_ceil(rows.div_ceil(most_rows(machine, vectors, spare))),
             vectors,
@@ -109,10 +110,15 @@ impl Tiling {
     }
 }
 
+/// The first of `sizes` that divides `count`, or else the very first.
+pub(super) fn even(count: usize, sizes: &[usize]) -> usize {
+    sizes.iter().copied().find(|&size| count.is_multiple_of(size)).unwrap_or(sizes[0].min(count))
+}
+
 fn most_rows(machine: &Machine, vectors: usize, spare: usize) -> usize {
-    // Cranelift's allocator needs slack, and without a multiply-add so does each product.
+    // A compiler's allocator needs slack, and without a multiply-add so does each product.
     let slack = match machine.emitter {
-        Emitter::Cranelift => 2 + spare.max(usize::from(!machine.has_fma)),
+        Emitter::Cranelift | Emitter::C => 2 + spare.max(usize::from(!machine.has_fma)),
         Emitter::Wide => spare,
     };
     // Beside the accumulators there is a row of the panel and one element of the left side.

@@ -17,29 +17,49 @@ mod sink;
 
 use crate::graph::{Budget, Graph, Module, Result, Rewrite, Value, rewrite_within};
 
+type Rule = fn(&Rewrite) -> Result<Option<Value>>;
+
 pub(crate) struct Pass {
     pub name: &'static str,
-    rule: fn(&Rewrite) -> Result<Option<Value>>,
+    rule: Rule,
+    pub purpose: Purpose,
+}
+
+/// Which kernels a pass prepares for. The pipeline knows which there will be, and no rule does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    All,
+    /// Those of a machine that sums bytes in floats.
+    FloatSums,
+    /// Those for the goal of size.
+    Compact,
 }
 
 pub(crate) const PASSES: &[Pass] = &[
-    Pass { name: "find-integers", rule: integer::rule },
-    Pass { name: "fold-constants", rule: fold::rule },
-    Pass { name: "simplify", rule: simplify::rule },
-    Pass { name: "narrow-positions", rule: positions::rule },
-    Pass { name: "find-rows", rule: rows::rule },
-    Pass { name: "find-attention", rule: attention::rule },
-    Pass { name: "fold-padding", rule: padding::rule },
-    Pass { name: "sink-movements", rule: sink::rule },
-    Pass { name: "fold-scales", rule: scale::rule },
-    Pass { name: "fold-requantization", rule: requantize::rule },
-    Pass { name: "fold-weights", rule: fold::rule },
+    Pass::new("find-integers", integer::rule),
+    Pass::new("sum-in-floats", integer::floats::rule).only_for(Purpose::FloatSums),
+    Pass::new("fold-constants", fold::rule),
+    Pass::new("simplify", simplify::rule),
+    Pass::new("narrow-positions", positions::rule),
+    Pass::new("find-rows", rows::rule),
+    Pass::new("find-attention", attention::rule),
+    Pass::new("fold-padding", padding::rule),
+    Pass::new("sink-movements", sink::rule),
+    Pass::new("fold-scales", scale::rule),
+    Pass::new("fold-requantization", requantize::rule),
+    Pass::new("fold-weights", fold::rule),
+    Pass::new("fold-byte-padding", padding::rule_for_bytes).only_for(Purpose::Compact),
 ];
 
-/// What follows those with the goal of size.
-pub(crate) const SIZE_PASSES: &[Pass] = &[Pass { name: "fold-byte-padding", rule: padding::rule_for_bytes }];
-
 impl Pass {
+    const fn new(name: &'static str, rule: Rule) -> Self {
+        Self { name, rule, purpose: Purpose::All }
+    }
+
+    const fn only_for(self, purpose: Purpose) -> Self {
+        Self { purpose, ..self }
+    }
+
     /// `graph` is that of a function of `module`.
     pub fn run(&self, module: &Module, graph: &Graph) -> Result<Graph> {
         rewrite_within(graph, &self.rule, Budget::for_pass(module.holdings, graph))

@@ -13,7 +13,7 @@ impl Program {
             Storage::Workspace(offset) => Some(ty.symbol(name, Category::Activation, offset)),
             Storage::Io(_) | Storage::Unplaced => None,
         };
-        let shared_out = library.kernels.iter().filter(|kernel| kernel.is_parallel);
+        let shared_out = library.used().map(|(_, kernel)| kernel).filter(|kernel| kernel.is_parallel);
         let mut bundle = RuntimeBundle::default();
         bundle.workspace_size = self.workspace_size as u64;
         bundle.thread_workspace_size = shared_out.map(|kernel| kernel.code.scratch_size as u64).max().unwrap_or(0);

@@ -20,7 +20,10 @@ impl Step {
     fn rename(&mut self, from: BufferId, to: BufferId) {
         let rename = |buffer: &mut BufferId| *buffer = if *buffer == from { to } else { *buffer };
         match self {
-            Self::Launch(launch) => launch.buffers.iter_mut().chain(&mut launch.overwritable).for_each(rename),
+            Self::Launch(launch) => {
+                let slid = launch.overlap.as_mut().map(|overlap| &mut overlap.input);
+                launch.buffers.iter_mut().chain(&mut launch.overwritable).chain(slid).for_each(rename);
+            }
             Self::Check(ok, _) => rename(&mut ok.0),
             Self::If { condition, then, otherwise } => {
                 rename(&mut condition.0);

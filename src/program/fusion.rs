@@ -6,6 +6,7 @@
 //! is, is inlined in all its readers.
 
 use crate::graph::{Graph, Node, Op, ScalarOp, Value};
+use crate::tensor::ElementType;
 
 /// The most nodes that are inlined into one kernel. It bounds the size of formulas and the depth of recursion.
 const MAX_INLINED: usize = 48;
@@ -52,14 +53,13 @@ fn takes_formula(user: &Node, value: Value) -> bool {
     }
 }
 
-/// Whether `node` is a pool or a depthwise convolution of floats.
-pub(super) fn is_stencil(graph: &Graph, node: &Node) -> bool {
-    match node.op {
-        Op::Conv { groups, .. } => {
-            groups > 1 && node.ty.element.is_float() && graph[node.inputs[1]].ty.shape[..2] == [groups, 1]
-        }
+/// Whether `node`, with these operands in `graph`, is a pool or a depthwise convolution of `f32` or `i32`.
+pub(super) fn is_stencil(graph: &Graph, node: &Node, operands: &[Value]) -> bool {
+    let is_within_channel = match node.op {
+        Op::Conv { groups, .. } => groups > 1 && graph[operands[1]].ty.shape[..2] == [groups, 1],
         _ => matches!(node.op, Op::Pool { .. }),
-    }
+    };
+    is_within_channel && matches!(graph[operands[0]].ty.element, ElementType::F32 | ElementType::I32)
 }
 
 fn is_read_through(node: &Node) -> bool {
@@ -127,9 +127,9 @@ fn movement_roles(graph: &Graph) -> Vec<Role> {
 /// loads them.
 fn repeated(graph: &Graph, roles: &[Role]) -> Vec<bool> {
     let mut is_repeated = tables(graph, roles);
-    for (_, node) in graph.nodes().filter(|(_, node)| is_stencil(graph, node)) {
+    for (_, node) in graph.nodes().filter(|(_, node)| is_stencil(graph, node, &node.inputs)) {
         let mut link = node.inputs[0];
-        while graph.as_widened_bytes(node.inputs[0]).is_some_and(|(bytes, _)| bytes != link) {
+        while graph.as_widened(node.inputs[0]).is_some_and(|(bytes, _)| bytes != link) {
             is_repeated[link.index()] = true;
             link = graph[link].inputs[0];
         }
@@ -155,6 +155,9 @@ impl Fusion {
         for (value, _) in graph.nodes().rev() {
             if let Some(owner) = fuser.sole_owner(value) {
                 fuser.offer(value, owner);
+            } else if fuser.is_widening(value) {
+                fuser.fusion.roles[value.index()] = Role::Inlined;
+                fuser.is_repeated[value.index()] = true;
             }
         }
         fuser.fusion
@@ -220,6 +223,11 @@ impl Fuser<'_> {
         }
     }
 
+    /// Whether `value` is only narrow integers as `i32`, which cost less to load again than to store.
+    fn is_widening(&self, value: Value) -> bool {
+        self.graph[value].ty.element == ElementType::I32 && self.graph.as_widened(value).is_some()
+    }
+
     /// A kernel has one host. What comes from another product is stored, at best where it has become bytes.
     fn is_better_as_epilogue(&self, value: Value, owner: Owner) -> bool {
         let node = &self.graph[value];
@@ -227,6 +235,7 @@ impl Fuser<'_> {
         let is_narrowed =
             node.ty.element.is_integer() && node.ty.element.size() < self.graph[node.inputs[0]].ty.element.size();
         let is_foreign = is_narrowed && product != self.products[owner.root.index()];
-        product.is_some() && (!owner.is_direct || is_foreign)
+        let is_position = node.op == Op::Map(ScalarOp::Cast(ElementType::I64)) && self.is_widening(node.inputs[0]);
+        product.is_some() && (!owner.is_direct || is_foreign) && !is_position && !self.is_widening(value)
     }
 }

@@ -5,13 +5,14 @@
 
 use std::cell::Cell;
 
+use super::fusion::is_stencil;
 use super::scatter;
 use crate::graph::{
     Border, Builder, Graph, Node, Op, ReduceOp, Result, Rewrite, Value, View, WindowAxis, ensure, rewrite,
 };
 use crate::kernel::WORD;
 use crate::target::Goal;
-use crate::tensor::{ElementType, TensorType};
+use crate::tensor::{ElementType, Scalar, TensorType};
 
 /// The most weights that are packed from a broadcast of fewer.
 const MAX_REPEATED: usize = 1 << 26;
@@ -59,9 +60,15 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, goal: Goal) -> Resu
             padded_first(b, node.op.clone(), inputs, axes)?
         }
         Op::Dot | Op::Conv { .. } if suits_byte_kernel(b, &node.op, inputs, goal) => return Ok(None),
-        Op::Pool { op: ReduceOp::Min | ReduceOp::Max, .. } if node.ty.element.bits() == 8 => {
-            b.cast(b.apply(node.op.clone(), &[b.cast(inputs[0], ElementType::F32)?])?, node.ty.element)?
+        Op::Pool { op: ReduceOp::Min | ReduceOp::Max, .. }
+            if node.ty.element.is_integer() && node.ty.element.size() < 4 =>
+        {
+            let element = node.ty.element;
+            let pooled = b.apply(node.op.clone(), &[b.cast(inputs[0], ElementType::I32)?])?;
+            // A window that lies wholly in the padding gives the end of the wider type.
+            b.cast(b.clamp(pooled, Scalar::lowest(element), Scalar::highest(element))?, element)?
         }
+        Op::Conv { .. } | Op::Pool { .. } if is_stencil(&b.graph(), node, inputs) => return Ok(None),
         Op::Dot if !is_f32 => {
             let rank = node.ty.rank();
             let wide = |x: Value| b.cast(x, node.ty.element);

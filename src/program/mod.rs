@@ -8,6 +8,7 @@ mod layout;
 mod legalize;
 mod lower;
 mod plan;
+mod roll;
 mod scatter;
 mod stock;
 mod text;
@@ -15,6 +16,7 @@ mod verify;
 mod weights;
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 pub(crate) use blocking::block;
 use castnet_runtime_stub::KernelInfo;
@@ -28,10 +30,10 @@ pub(crate) use weights::{Stamp, WeightStore};
 use crate::graph::{Budget, Module, Resource};
 use crate::kernel::Descriptor;
 use crate::kernel::ir::{Kernel, Statement};
-use crate::tensor::TensorType;
+use crate::tensor::{ElementType, TensorType};
 
 /// One function.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Program {
     /// The caller's buffers come first, in the order of `io`.
     pub buffers: Vec<Buffer>,
@@ -62,9 +64,12 @@ pub(crate) struct NamedKernel {
     pub buffers: usize,
     /// Whether it has enough work to gain from more threads.
     pub is_parallel: bool,
+    descriptor: Descriptor,
+    /// The launches of it. Rolling can leave a kernel with none.
+    uses: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct KernelId(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -121,6 +126,22 @@ pub(crate) struct Launch {
     /// The buffers of which it reads each element only to compute the same element of its result, so that the result
     /// can take their place.
     pub overwritable: Vec<BufferId>,
+    pub overlap: Option<Overlap>,
+}
+
+/// A launch's result may slide over `input`, which it reads from start to end: it must begin at least `lead` bytes before,
+/// and the items must run in order.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Overlap {
+    pub input: BufferId,
+    pub lead: usize,
+}
+
+impl Overlap {
+    /// The most bytes that an input and a result of these sizes can share.
+    fn saving(&self, input: usize, result: usize) -> usize {
+        input.min(result.saturating_sub(self.lead))
+    }
 }
 
 /// The arithmetic operations below which a kernel is done before other threads would have joined in.
@@ -131,7 +152,7 @@ const STATEMENTS_PER_CALL: usize = 32;
 
 fn statements(body: &[Statement]) -> usize {
     let inside = |statement: &Statement| match statement {
-        Statement::For(_, body) | Statement::If(_, body) | Statement::Tile(body) => statements(body),
+        Statement::For(_, body) | Statement::If(_, body) | Statement::Tile(_, body) => statements(body),
         _ => 0,
     };
     body.len() + body.iter().map(inside).sum::<usize>()
@@ -151,15 +172,54 @@ impl Library {
     fn kernel(&mut self, descriptor: Descriptor, buffers: usize, options: LowerOptions) -> KernelId {
         self.budget.count(Resource::Instructions, STATEMENTS_PER_CALL);
         self.has_byte_products |= descriptor.multiplies_bytes();
-        *self.known.entry(descriptor).or_insert_with_key(|descriptor| {
+        let id = *self.known.entry(descriptor).or_insert_with_key(|descriptor| {
             let summary = descriptor.summary();
             let code = descriptor.clone().build(options.machine, options.goal);
             self.budget.count(Resource::Instructions, statements(&code.body));
             let is_parallel = code.item.extent > 1 && summary.operations >= PARALLEL_OPERATIONS;
             let name = format!("{}_{}", summary.kind, self.kernels.len());
-            self.kernels.push(NamedKernel { name, code, buffers, is_parallel });
+            self.kernels.push(NamedKernel {
+                name,
+                code,
+                buffers,
+                is_parallel,
+                descriptor: descriptor.clone(),
+                uses: 0,
+            });
             KernelId(self.kernels.len() - 1)
+        });
+        self.kernels[id.0].uses += 1;
+        id
+    }
+
+    /// The kernels that some step launches.
+    pub fn used(&self) -> impl Iterator<Item = (KernelId, &NamedKernel)> {
+        self.kernels.iter().enumerate().filter(|(_, kernel)| kernel.uses > 0).map(|(id, kernel)| (KernelId(id), kernel))
+    }
+}
+
+impl Program {
+    /// Whether threads may share out a launch.
+    pub fn is_parallel(&self, launch: &Launch, library: &Library) -> bool {
+        let bytes = launch.overlap.and_then(|overlap| self.bytes(overlap.input).zip(self.bytes(launch.buffers[0])));
+        let slides = bytes.is_some_and(|(input, result)| input.start < result.end && result.start < input.end);
+        library.kernels[launch.kernel.0].is_parallel && !slides
+    }
+
+    /// A buffer for a launch that needs `size` bytes of scratch memory, if that is any.
+    fn add_scratch(&mut self, size: usize) -> Option<BufferId> {
+        let ty = TensorType::new(ElementType::U8, [size]);
+        (size > 0).then(|| {
+            self.buffers.push(Buffer { name: "scratch".to_owned(), ty, storage: Storage::Unplaced });
+            BufferId(self.buffers.len() - 1)
         })
+    }
+
+    fn bytes(&self, id: BufferId) -> Option<Range<usize>> {
+        match self[id].storage {
+            Storage::Workspace(offset) => Some(offset..offset + self[id].ty.byte_size()),
+            _ => None,
+        }
     }
 }
 

@@ -57,7 +57,7 @@ impl Program {
 
 impl Display for Library {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "kernels: {}\n", self.kernels.len())?;
-        self.kernels.iter().try_for_each(|kernel| writeln!(f, "kernel {}: {}", kernel.name, kernel.code))
+        writeln!(f, "kernels: {}\n", self.used().count())?;
+        self.used().try_for_each(|(_, kernel)| writeln!(f, "kernel {}: {}", kernel.name, kernel.code))
     }
 }

@@ -4,10 +4,9 @@
 //! - every buffer that a step touches has a place, and one in the workspace is aligned and inside it;
 //! - no step writes to the weights;
 //! - a buffer is read only after it was written, and not after another has been written over any of it;
-//! - a launch writes over an operand only if it may, and then exactly in its place.
+//! - a launch writes over an operand only if it may, and then exactly in its place, or from far enough before it.
 
 use std::collections::{BTreeMap, HashSet};
-use std::ops::Range;
 
 use castnet_runtime_stub::abi::ALIGNMENT;
 
@@ -27,13 +26,6 @@ impl Program {
     pub(super) fn verify(&self) -> Result<()> {
         Rehearsal { program: self, present: BTreeMap::new(), written: Vec::new(), known: HashSet::new() }
             .run(&self.steps, false)
-    }
-
-    fn bytes(&self, id: BufferId) -> Option<Range<usize>> {
-        match self[id].storage {
-            Storage::Workspace(offset) => Some(offset..offset + self[id].ty.byte_size()),
-            _ => None,
-        }
     }
 }
 
@@ -75,7 +67,17 @@ impl Rehearsal<'_> {
         let program = self.program;
         let is_replaced =
             |id: &BufferId| launch.overwritable.contains(id) && program.bytes(*id) == program.bytes(result);
-        operands.iter().filter(|id| !is_replaced(id)).chain(&launch.scratch).try_for_each(|&buffer| self.read(buffer))
+        let is_slid_over = |id: &BufferId| match (launch.overlap, program.bytes(*id), program.bytes(result)) {
+            (Some(overlap), Some(input), Some(result)) => {
+                overlap.input == *id && result.start + overlap.lead <= input.start
+            }
+            _ => false,
+        };
+        operands
+            .iter()
+            .filter(|id| !is_replaced(id) && !is_slid_over(id))
+            .chain(&launch.scratch)
+            .try_for_each(|&buffer| self.read(buffer))
     }
 
     fn read(&self, id: BufferId) -> Result<()> {
@@ -112,7 +114,7 @@ impl Rehearsal<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::program::{Buffer, KernelId};
+    use crate::program::{Buffer, KernelId, Overlap};
     use crate::{ElementType, TensorType};
 
     /// A loop whose body reads a value from before it, and then needs buffers of its own.
@@ -120,7 +122,14 @@ mod tests {
         let buffer = |storage| Buffer { name: String::new(), ty: TensorType::new(ElementType::F32, [8, 8]), storage };
         let launch = |buffers: &[usize]| {
             let buffers = buffers.iter().copied().map(BufferId).collect();
-            Step::Launch(Launch { number: 0, kernel: KernelId(0), buffers, scratch: None, overwritable: Vec::new() })
+            Step::Launch(Launch {
+                number: 0,
+                kernel: KernelId(0),
+                buffers,
+                scratch: None,
+                overwritable: Vec::new(),
+                overlap: None,
+            })
         };
         let [x, before, proceed, counter, carried] = [0, 1, 2, 3, 4];
         let body = [&[5, carried, before][..], &[6, 5, x], &[7, 6, x], &[carried, 7, x]].map(launch).into();
@@ -147,5 +156,34 @@ mod tests {
         program.verify().unwrap();
         program.workspace_size -= 64;
         assert!(program.verify().is_err());
+    }
+
+    #[test]
+    fn a_result_may_slide_over_its_input_only_from_far_enough_before() {
+        let buffer = |storage| Buffer { name: String::new(), ty: TensorType::new(ElementType::U8, [512]), storage };
+        let launch = |buffers: [usize; 2], overlap| {
+            let buffers = buffers.map(BufferId).into();
+            Step::Launch(Launch {
+                number: 0,
+                kernel: KernelId(0),
+                buffers,
+                scratch: None,
+                overwritable: Vec::new(),
+                overlap,
+            })
+        };
+        let overlap = Overlap { input: BufferId(1), lead: 100 };
+        let steps = vec![launch([1, 0], None), launch([2, 1], Some(overlap)), launch([0, 2], None)];
+        let buffers = [Storage::Io(0), Storage::Unplaced, Storage::Unplaced].map(buffer).into();
+        let mut program = Program { buffers, steps, ..Program::default() };
+        program.plan();
+        assert_eq!((program.workspace_size, program.peak_live_size), (640, 612));
+        program.verify().unwrap();
+        for offsets in [[64, 0], [0, 128], [0, 0]] {
+            for (id, offset) in [1, 2].into_iter().zip(offsets) {
+                program.buffers[id].storage = Storage::Workspace(offset);
+            }
+            assert!(program.verify().is_err(), "{offsets:?}");
+        }
     }
 }

@@ -43,10 +43,9 @@ impl Plan {
             if !matches!(node.op, Op::Dot | Op::Conv { .. }) || node.ty.element != F32 {
                 continue;
             }
-            // A depthwise convolution that came quantized sums its bytes as floats.
             let x = node.inputs[0];
             let weights = node.inputs[1];
-            if is_constant[x.index()] || !is_constant[weights.index()] || is_on_bytes(graph, x, weights) {
+            if is_constant[x.index()] || !is_constant[weights.index()] {
                 continue;
             }
             let site = obstacle(graph, value).map_or_else(|| Ok(source(graph, x)), Err);
@@ -101,11 +100,6 @@ impl Plan {
             *count += 1;
         }
     }
-}
-
-fn is_on_bytes(graph: &Graph, x: Value, weights: Value) -> bool {
-    let is_whole = |weights: &[f32]| weights.iter().all(|weight| weight.fract() == 0.0);
-    graph.as_widened_bytes(x).is_some() && graph.constant(weights).and_then(|w| w.as_slice()).is_some_and(is_whole)
 }
 
 /// The constant that `weights` are, or that they rearrange: folding leaves large weights in their stored order.

@@ -1,9 +1,11 @@
-//! The table of machines: all that the compiler knows about each level of processor.
+//! All that the compiler knows about a level of processor.
 //!
-//! A row has no defaults and [`Isa`] is matched in full, so a new machine does not compile until it has every answer.
+//! A row of [the table](super::table) has no defaults and [`Isa`] is matched in full, so a new machine does not compile until it has every answer.
 
 use castnet_runtime_stub::{Features, Level};
 
+use super::Goal;
+use super::table::MACHINES;
 use super::triple::System;
 
 /// The instruction set, as [`Architecture`](castnet_runtime_stub::Architecture) but closed.
@@ -12,6 +14,11 @@ pub(crate) enum Isa {
     X86_64,
     Aarch64,
     Riscv64,
+    Thumb,
+    Armv7,
+    Riscv32,
+    Wasm32,
+    Any,
 }
 
 /// What turns tiles into machine code.
@@ -19,6 +26,8 @@ pub(crate) enum Isa {
 pub(crate) enum Emitter {
     Cranelift,
     Wide,
+    /// All the code is printed as C, for a compiler.
+    C,
 }
 
 /// The best exact way that a processor has to multiply bytes by signed bytes.
@@ -35,7 +44,30 @@ pub(crate) enum ByteDot {
     WidePairs {
         distance: usize,
     },
+    /// The products of all the signed bytes of a vector, in one sum.
+    Across,
     Single,
+}
+
+/// The tiles of the kernels for the goal of size.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Compact {
+    pub bytes: TileShapes,
+    pub floats: TileShapes,
+    /// The pixels that a tile of a window within one channel may have, the best first.
+    pub pixels: &'static [usize],
+    /// About how many multiplications a loop writes out in each pass. With 1, nothing is unrolled.
+    pub products_per_pass: usize,
+}
+
+/// The tiles of a product that fit the registers.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct TileShapes {
+    /// The best first.
+    pub rows: &'static [usize],
+    /// The registers of sums in each row, and in a lone one. Both are powers of two, so one packing serves both.
+    pub vectors: usize,
+    pub vectors_of_one_row: usize,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -44,6 +76,8 @@ pub(crate) struct Machine {
     pub isa: Isa,
     /// The 32-bit lanes in a vector.
     pub lanes: usize,
+    /// The same for floats. It is 1 where the vector unit would flush subnormal numbers to zero.
+    pub float_lanes: usize,
     /// The registers that hold vectors.
     pub vector_registers: usize,
     /// The most of them that a product's tile may fill with sums.
@@ -51,6 +85,13 @@ pub(crate) struct Machine {
     /// Whether a multiply-add is one instruction, with one rounding.
     pub has_fma: bool,
     pub byte_dot: ByteDot,
+    /// Whether bytes that meet no such instruction are summed faster as `f32` than as integers.
+    pub sums_in_floats: bool,
+    /// Whether a word at any address loads as fast as an aligned one, or nearly.
+    pub loads_unaligned: bool,
+    pub compact: Compact,
+    /// Whether it has the registers and the cache that the kernels for speed need. If not, the compact ones are faster.
+    pub has_room: bool,
     /// The bytes of second-level cache that kernels plan for: what is usual for the level, and not what the compiling
     /// machine has, so that the output does not depend on where it was compiled.
     pub cache_size: usize,
@@ -59,132 +100,19 @@ pub(crate) struct Machine {
     pub cranelift_flags: &'static [&'static [&'static str]],
     /// The macro by which a C program knows that it was itself built for the extensions, where it has no way to ask.
     pub c_macro: Option<&'static str>,
+    /// What a C compiler is told, and what besides if the code may use a floating-point unit that is optional.
+    pub c_flags: &'static [&'static str],
+    pub fpu_flags: &'static [&'static str],
     /// rustc's names for the extensions.
     pub rustc_features: &'static [&'static [&'static str]],
 }
 
-const CRANELIFT_SSE4: &[&str] = &["has_sse3", "has_ssse3", "has_sse41", "has_sse42", "has_popcnt"];
-const CRANELIFT_AVX2: &[&str] = &["has_avx", "has_avx2", "has_fma", "has_bmi1", "has_bmi2", "has_lzcnt"];
-const RUSTC_AVX2: &[&str] = &["avx2", "bmi1", "bmi2", "f16c", "fma", "lzcnt", "popcnt"];
-const RUSTC_AVX512: &[&str] = &["avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"];
-
-const X86_64_V2: Machine = Machine {
-    level: Level::X86_64_V2,
-    isa: Isa::X86_64,
-    lanes: 4,
-    vector_registers: 16,
-    most_sums: 16,
-    has_fma: false,
-    byte_dot: ByteDot::Pairs,
-    cache_size: 512 << 10,
-    emitter: Emitter::Cranelift,
-    cranelift_flags: &[CRANELIFT_SSE4],
-    c_macro: None,
-    // No triple promises more. A program that has this much has switched the vector registers on.
-    rustc_features: &[&["sse2"]],
-};
-
-const X86_64_V3: Machine = Machine {
-    level: Level::X86_64_V3,
-    isa: Isa::X86_64,
-    lanes: 8,
-    vector_registers: 16,
-    most_sums: 16,
-    has_fma: true,
-    byte_dot: ByteDot::Pairs,
-    cache_size: 512 << 10,
-    emitter: Emitter::Wide,
-    cranelift_flags: &[CRANELIFT_SSE4, CRANELIFT_AVX2],
-    c_macro: None,
-    rustc_features: &[RUSTC_AVX2],
-};
-
-const X86_64_V4: Machine = Machine {
-    level: Level::X86_64_V4,
-    isa: Isa::X86_64,
-    lanes: 16,
-    vector_registers: 32,
-    most_sums: 32,
-    has_fma: true,
-    byte_dot: ByteDot::Pairs,
-    cache_size: 1 << 20,
-    emitter: Emitter::Wide,
-    cranelift_flags: &[CRANELIFT_SSE4, CRANELIFT_AVX2],
-    c_macro: None,
-    rustc_features: &[RUSTC_AVX2, RUSTC_AVX512],
-};
-
-const ARMV8_A: Machine = Machine {
-    level: Level::ARMV8_A,
-    isa: Isa::Aarch64,
-    lanes: 4,
-    vector_registers: 32,
-    // Enough to keep four pipes busy. A sum that Cranelift spills to make room for a requantizing epilogue is spilled in
-    // the inner loop too.
-    most_sums: 20,
-    has_fma: true,
-    byte_dot: ByteDot::Pairs,
-    cache_size: 512 << 10,
-    emitter: Emitter::Cranelift,
-    cranelift_flags: &[],
-    c_macro: None,
-    rustc_features: &[&["neon"]],
-};
-
-const RV64GC: Machine = Machine {
-    level: Level::RV64GC,
-    isa: Isa::Riscv64,
-    lanes: 1,
-    vector_registers: 32,
-    most_sums: 32,
-    has_fma: true,
-    byte_dot: ByteDot::Single,
-    cache_size: 512 << 10,
-    emitter: Emitter::Cranelift,
-    cranelift_flags: &[],
-    c_macro: None,
-    rustc_features: &[],
-};
-
-/// In the order of [`Level::ALL`], so the first of an instruction set is its baseline.
-static MACHINES: [Machine; Level::ALL.len()] = [
-    X86_64_V2,
-    X86_64_V3,
-    Machine {
-        level: Level::X86_64_V3_AVXVNNI,
-        byte_dot: ByteDot::Unsigned,
-        rustc_features: &[RUSTC_AVX2, &["avxvnni"]],
-        ..X86_64_V3
-    },
-    X86_64_V4,
-    Machine {
-        level: Level::X86_64_V4_VNNI,
-        byte_dot: ByteDot::Unsigned,
-        rustc_features: &[RUSTC_AVX2, RUSTC_AVX512, &["avx512vnni"]],
-        ..X86_64_V4
-    },
-    ARMV8_A,
-    Machine {
-        level: Level::ARMV8_A_DOTPROD,
-        byte_dot: ByteDot::Signed,
-        cranelift_flags: &[&["has_dotprod"]],
-        c_macro: Some("__ARM_FEATURE_DOTPROD"),
-        rustc_features: &[&["neon", "dotprod"]],
-        ..ARMV8_A
-    },
-    RV64GC,
-];
-
-/// The suffixes that a processor's name can take, each with the level that it implies.
-pub(super) const EXTENSIONS: &[(&str, Level)] = &[
-    ("avx2", Level::X86_64_V3),
-    ("avx512", Level::X86_64_V4),
-    ("vnni", Level::X86_64_V4_VNNI),
-    ("avxvnni", Level::X86_64_V3_AVXVNNI),
-    ("dotprod", Level::ARMV8_A_DOTPROD),
-];
-
 impl Machine {
+    /// The goal whose kernels serve `goal` best.
+    pub fn kernels_for(&self, goal: Goal) -> Goal {
+        if self.has_room { goal } else { Goal::Size }
+    }
+
     /// Whether it is `other` with better products of bytes, and nothing more.
     pub fn only_adds_byte_dot_to(&self, other: &Self) -> bool {
         self.lanes == other.lanes
@@ -204,7 +132,9 @@ impl Isa {
             // An object cannot ask macOS whether it is new enough to keep AVX-512's registers through a signal.
             (Self::X86_64, MacOs) => &[Level::X86_64_V2, Level::X86_64_V3],
             (Self::Aarch64, MacOs) => &[Level::ARMV8_A_DOTPROD],
-            (Self::X86_64, Bare) | (Self::Aarch64, Bare | Android | Windows | Other) | (Self::Riscv64, _) => {
+            (Self::X86_64, Bare)
+            | (Self::Aarch64, Bare | Android | Windows | Other)
+            | (Self::Riscv64 | Self::Thumb | Self::Armv7 | Self::Riscv32 | Self::Wasm32 | Self::Any, _) => {
                 &[self.baseline().level]
             }
         };
@@ -221,7 +151,15 @@ impl Isa {
         const SHF_X86_64_LARGE: u64 = 0x1000_0000;
         match self {
             Self::X86_64 => SHF_X86_64_LARGE,
-            Self::Aarch64 | Self::Riscv64 => 0,
+            Self::Aarch64 | Self::Riscv64 | Self::Thumb | Self::Armv7 | Self::Riscv32 | Self::Wasm32 | Self::Any => 0,
+        }
+    }
+
+    /// Whether its pointers are known to have 32 bits.
+    pub fn is_32_bit(self) -> bool {
+        match self {
+            Self::Thumb | Self::Armv7 | Self::Riscv32 | Self::Wasm32 => true,
+            Self::X86_64 | Self::Aarch64 | Self::Riscv64 | Self::Any => false,
         }
     }
 

@@ -1,14 +1,15 @@
 //! The machine that code is compiled for: its triple, its instruction-set extensions, and what follows from them.
 
 mod machine;
+mod table;
 mod triple;
 
 use std::fmt;
 
 use castnet_runtime_stub::{Convention, Features, Image, Level, Processor};
-use machine::EXTENSIONS;
-pub(crate) use machine::{ByteDot, Emitter, Isa, Machine};
-use target_lexicon::{BinaryFormat, OperatingSystem, Triple};
+pub(crate) use machine::{ByteDot, Emitter, Isa, Machine, TileShapes};
+use table::{CORES, Core, EXTENSIONS};
+use target_lexicon::{BinaryFormat, Environment, OperatingSystem, Triple};
 pub(crate) use triple::System;
 
 /// A triple or a processor that castnet cannot compile for.
@@ -16,13 +17,16 @@ pub(crate) use triple::System;
 #[error("{0}")]
 pub struct TargetError(String);
 
-/// What code is compiled for. The same module and target always give the same bytes.
+/// What code is compiled for. The same module and target always give the same bytes, given the same C compiler where
+/// the target needs one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     triple: Triple,
     /// One for each level that gets code, the best last.
     machines: Vec<&'static Machine>,
+    core: Option<&'static Core>,
     goal: Goal,
+    is_source: bool,
 }
 
 /// What kernels are chosen for.
@@ -44,18 +48,42 @@ impl Target {
     /// The target for a triple, by default this machine's, and a processor such as `x86-64-v3` or `native`.
     ///
     /// Without a processor the code runs on any of the architecture. Where it can find out what it runs on, it has
-    /// several [levels](Self::levels) over one copy of the weights, and uses the best.
+    /// several [levels](Self::levels) over one copy of the weights, and uses the best. A microcontroller such as
+    /// `cortex-m4` implies its usual triple. Compiling for 32 bits runs a C compiler.
     pub fn new(triple: Option<&str>, cpu: Option<&str>) -> Result<Self, TargetError> {
-        let (mut triple, isa) = triple::parse(triple)?;
+        let core = CORES.iter().find(|core| Some(core.name) == cpu);
+        let (mut triple, isa) = triple::parse(triple.or(core.map(|core| core.triple)))?;
         if triple.binary_format == BinaryFormat::Unknown {
             triple.binary_format = BinaryFormat::Elf;
         }
         let system = System::of(&triple);
+        let promised = triple::promised_level(&triple).map(|level| isa.best_with(level.features));
         let machines = match cpu {
             Some(cpu) => vec![named_machine(isa, cpu)?],
-            None => isa.default_machines(system),
+            None => promised.map_or_else(|| isa.default_machines(system), |machine| vec![machine]),
         };
-        Ok(Self { triple, machines, goal: if system == System::Bare { Goal::Size } else { Goal::Speed } })
+        if let Some(cpu) = cpu.filter(|_| triple.environment == Environment::Eabihf && machines[0].fpu_flags.is_empty())
+        {
+            return Err(TargetError(format!("{triple} has a floating-point unit, and {cpu} has none")));
+        }
+        let goal = if system == System::Bare { Goal::Size } else { Goal::Speed };
+        Ok(Self { triple, machines, core, goal, is_source: false })
+    }
+
+    /// The target for C that [is only printed](crate::Compiled::write_source), which needs no compiler.
+    ///
+    /// Any little-endian machine can build that C. It is tuned for a triple or a processor of 32 bits, if one is given.
+    pub fn c_source(triple: Option<&str>, cpu: Option<&str>) -> Result<Self, TargetError> {
+        match triple.or(cpu).map(|_| Self::new(triple, cpu)).transpose()? {
+            Some(tuned) if tuned.isa().is_32_bit() => Ok(Self { is_source: true, ..tuned }),
+            _ => Ok(Self {
+                triple: Triple::unknown(),
+                machines: vec![Isa::Any.baseline()],
+                core: None,
+                goal: Goal::Size,
+                is_source: true,
+            }),
+        }
     }
 
     /// The system that an image was compiled for, with its default levels.
@@ -87,7 +115,8 @@ impl Target {
         self.machines.iter().map(|machine| machine.level).collect()
     }
 
-    /// The least that a processor needs in order to run this target's code.
+    /// The least that a processor needs in order to run this target's code. If the triple of a Cortex-M has a
+    /// floating-point unit, a model with floats needs that too.
     pub fn processor(&self) -> Processor {
         let Level { architecture, features, .. } = self.machines[0].level;
         let is_windows = self.system() == System::Windows;
@@ -129,6 +158,21 @@ impl Target {
     pub(crate) fn goal(&self) -> Goal {
         self.goal
     }
+
+    /// Whether its code stays C, and is given to no compiler.
+    pub(crate) fn is_source(&self) -> bool {
+        self.is_source
+    }
+
+    /// Whether it has a floating-point unit that its level leaves optional.
+    pub(crate) fn has_optional_fpu(&self) -> bool {
+        self.triple.environment == Environment::Eabihf
+    }
+
+    /// The processor that was named, if that is more than a level.
+    pub(crate) fn core(&self) -> Option<&'static str> {
+        self.core.filter(|core| core.level.name != core.name).map(|core| core.name)
+    }
 }
 
 /// The machine for a processor's name and its suffixes.
@@ -144,7 +188,9 @@ fn named_machine(isa: Isa, cpu: &str) -> Result<&'static Machine, TargetError> {
             }
         },
         name => {
-            let rows = isa.machines().map(|machine| (machine.level.name, machine.level));
+            let cores = CORES.iter().filter(|core| core.level.architecture == architecture);
+            let cores = cores.filter(|core| core.name != core.level.name).map(|core| (core.name, core.level));
+            let rows = cores.chain(isa.machines().map(|machine| (machine.level.name, machine.level)));
             look_up("processor", rows.filter(|(name, _)| !name.contains('+')).collect(), name)?
         }
     };
@@ -166,7 +212,7 @@ fn look_up(kind: &str, rows: Vec<(&str, Level)>, name: &str) -> Result<Features,
 /// The triple.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.triple.fmt(f)
+        if self.isa() == Isa::Any { f.write_str("any machine") } else { self.triple.fmt(f) }
     }
 }
 
@@ -182,8 +228,7 @@ mod tests {
 
     #[test]
     fn the_table_has_every_level_in_order() {
-        let machines = [Isa::X86_64, Isa::Aarch64, Isa::Riscv64].into_iter().flat_map(Isa::machines);
-        assert!(machines.map(|machine| &machine.level).eq(Level::ALL));
+        assert!(table::MACHINES.iter().map(|machine| &machine.level).eq(Level::ALL));
     }
 
     #[test]
@@ -209,6 +254,13 @@ mod tests {
             ("aarch64-pc-windows-msvc", "armv8-a"),
             ("aarch64-unknown-none", "armv8-a"),
             ("riscv64gc-unknown-linux-gnu", "rv64gc"),
+            ("thumbv6m-none-eabi", "armv6-m"),
+            ("thumbv7m-none-eabi", "armv7-m"),
+            ("thumbv7em-none-eabihf", "armv7e-m"),
+            ("thumbv8m.main-none-eabihf", "armv7-m"),
+            ("riscv32imc-unknown-none-elf", "rv32imc"),
+            ("armv7-unknown-linux-gnueabihf", "armv7-a"),
+            ("wasm32-unknown-unknown", "simd128"),
         ] {
             assert_eq!(levels(Target::new(Some(triple), None).unwrap()), expected, "{triple}");
         }
@@ -237,9 +289,25 @@ mod tests {
     }
 
     #[test]
+    fn a_microcontroller_implies_its_triple_and_must_fit_one_that_is_given() {
+        for core in CORES {
+            let target = Target::new(None, Some(core.name)).unwrap();
+            assert_eq!((target.to_string(), target.levels()), (core.triple.to_owned(), vec![core.level]));
+        }
+        assert!(!Target::new(Some("thumbv7em-none-eabi"), Some("cortex-m4")).unwrap().has_optional_fpu());
+        assert!(Target::new(Some("thumbv7em-none-eabihf"), Some("cortex-m0")).is_err());
+        assert!(Target::new(LINUX, Some("cortex-m4")).is_err());
+    }
+
+    #[test]
     fn a_refusal_lists_what_is_supported() {
         let refusal = |triple, cpu| Target::new(triple, cpu).unwrap_err().to_string();
-        for triple in ["thumbv7em-none-eabihf", "riscv64imac-unknown-none-elf", "x86_64-unknown-uefi"] {
+        for triple in [
+            "riscv32i-unknown-none-elf",
+            "armv7-unknown-linux-gnueabi",
+            "riscv64imac-unknown-none-elf",
+            "x86_64-unknown-uefi",
+        ] {
             assert!(refusal(Some(triple), None).contains("aarch64"));
         }
         assert!(refusal(LINUX, Some("armv8-a")).contains("x86-64-v2, x86-64-v3, x86-64-v4"));

@@ -10,7 +10,8 @@ use castnet::{CompileOptions, Dump, ElementType, ExecuteError, Module, Target, T
 /// highest again with the goal of size.
 pub fn levels() -> Vec<Target> {
     let host = Processor::host().unwrap();
-    let named = Level::ALL.iter().map(|level| Target::new(None, Some(level.name)));
+    let own = Level::ALL.iter().filter(|level| level.architecture == host.architecture);
+    let named = own.map(|level| Target::new(None, Some(level.name)));
     let mut levels: Vec<_> =
         named.flatten().filter(|level| host.features.contains(level.processor().features)).collect();
     let ends = [levels[0].clone(), levels[levels.len() - 1].clone()];

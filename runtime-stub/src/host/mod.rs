@@ -5,7 +5,9 @@
 
 #[cfg_attr(all(target_arch = "x86_64", target_pointer_width = "64"), path = "x86_64.rs")]
 #[cfg_attr(all(target_arch = "aarch64", target_pointer_width = "64", target_endian = "little"), path = "aarch64.rs")]
-#[cfg_attr(target_arch = "riscv64", path = "riscv64.rs")]
+#[cfg_attr(any(target_arch = "riscv64", target_arch = "riscv32"), path = "riscv.rs")]
+#[cfg_attr(all(cortex_m, target_endian = "little"), path = "cortex_m.rs")]
+#[cfg_attr(all(armv7_linux, target_endian = "little"), path = "armv7.rs")]
 mod this;
 
 pub(crate) use this::flush;

@@ -118,9 +118,9 @@ impl Generator<'_> {
         }
         let arguments = body.pointer_array(&pointers);
         let count = body.b.ins().iconst(I64, kernel.code.item.extent as i64);
-        let routine = self.kernels[launch.kernel.0];
+        let routine = self.kernels[&launch.kernel];
         let task = body.import(routine, self.backend.kernel_signature());
-        if kernel.is_parallel {
+        if entry.program.is_parallel(launch, self.library) {
             let dispatcher = self.dispatcher()?;
             let through = Routine { stack_size: dispatcher.stack_size + routine.stack_size, ..dispatcher };
             let callee = body.import(through, self.backend.signature(&[I64; 4], &[]));

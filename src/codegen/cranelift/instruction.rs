@@ -262,7 +262,7 @@ impl Scope {
             Binary::Or => return b.ins().bor(x, y),
             Binary::Xor => return b.ins().bxor(x, y),
             Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightSigned => return integer::shift(b, op, x, y),
-            Binary::MulFixed => return integer::mul_fixed(b, x, y),
+            Binary::MulFixed | Binary::MulFraction => return integer::mul_fixed(b, x, y),
             Binary::DotPairs => return integer::dot_pairs(b, x, y),
             Binary::AddPairs | Binary::SubPairs | Binary::MulPairs => return integer::by_halves(b, op, x, y),
             Binary::Equal => IntCC::Equal,

@@ -71,7 +71,7 @@ impl Generator<'_> {
                     let mask = scope.get(&mut body.b, *mask);
                     body.when(mask, |body| self.statements(name, body, scope, inner))?;
                 }
-                Statement::Tile(inner) => {
+                Statement::Tile(_, inner) => {
                     let (tile, starts) = Tile::outline(inner);
                     let callee = body.import(self.tile(name, tile)?, self.backend.tile_signature());
                     let pointers: Vec<Value> = starts.iter().map(|start| scope.pointer(&mut body.b, start)).collect();

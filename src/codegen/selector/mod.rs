@@ -65,7 +65,7 @@ impl Selector {
             }
             .map(|probe| aarch64::selector(empty, &choices, probe, target.triple().binary_format))
             .transpose(),
-            Isa::Riscv64 => Ok(None),
+            Isa::Riscv64 | Isa::Thumb | Isa::Armv7 | Isa::Riscv32 | Isa::Wasm32 | Isa::Any => Ok(None),
         }
     }
 

@@ -24,7 +24,7 @@ impl Emitter {
             Instruction::Load(ref access) => self.load(result, access),
             Instruction::Copy(x) => self.copy(result, x),
             Instruction::Unary(op @ (Unary::LowBytes(_) | Unary::HighBytes(_)), x) => self.half_bytes(result, op, x),
-            Instruction::Binary(Binary::MulFixed, operands) => self.mul_fixed(result, operands),
+            Instruction::Binary(Binary::MulFixed | Binary::MulFraction, operands) => self.mul_fixed(result, operands),
             Instruction::DotBytes(operands) => self.dot_bytes(result, operands),
             Instruction::Unary(op, x) => self.unary(result, op, x),
             Instruction::Binary(op, operands) if op.is_comparison() => self.compare(result, op, operands),

@@ -47,9 +47,9 @@ impl Coded {
         repeats(self.zero) && self.scale.is_none_or(repeats)
     }
 
-    /// `codes - zero`, as `f32`.
+    /// `codes - zero`, as `i32`.
     pub fn steps(&self, b: &Builder) -> Result<Value> {
-        b.cast(b.centered(self.codes, self.zero)?, F32)
+        b.centered(self.codes, self.zero)
     }
 }
 

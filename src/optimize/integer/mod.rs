@@ -1,17 +1,17 @@
 //! Turns products and pools of quantized tensors into arithmetic on their bytes. It comes first, while the weights are
 //! still integers. Whatever it leaves runs as it is written.
 //!
-//! A window that stays within one channel has no use for a dot-product instruction. It converts each byte as it loads
-//! it and sums in `f32`, which is exact below 2²⁴.
+//! A window that stays within one channel has no use for a dot-product instruction. It widens each byte as it loads it.
 
 mod coded;
+pub(super) mod floats;
 mod product;
 
 use std::cell::RefCell;
 
 use coded::Coded;
 
-use crate::graph::{Builder, Graph, Op, Origin, ReduceOp, Result, Rewrite, ScalarOp, Value, rewrite};
+use crate::graph::{Builder, Graph, Op, Origin, ReduceOp, Result, Rewrite, Value, WindowAxis, rewrite};
 use crate::tensor::ElementType::{F32, I32};
 
 /// The greatest product of two centered bytes.
@@ -24,9 +24,7 @@ pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Resul
     match &node.op {
         _ if node.ty.is_empty() || inputs.iter().any(|&input| b.ty(input).is_empty()) => Ok(None),
         Op::Dot | Op::Conv { .. } => Ok(product(b, &node.op, inputs)?.ok()),
-        Op::Pool { op, window } => {
-            pool(b, &node.op, *op, window.iter().map(|axis| axis.size).fold(1, usize::saturating_mul), inputs[0])
-        }
+        Op::Pool { op, window } if node.ty.element == F32 => pool(b, *op, window, inputs[0]),
         _ => Ok(None),
     }
 }
@@ -73,9 +71,8 @@ fn product(b: &Builder, op: &Op, inputs: &[Value]) -> Result<Result<Value, Obsta
         _ if !is_uniform => return Ok(Err("a scale or a zero point changes along an axis that it sums over")),
         _ if is_float && depth * MAX_PRODUCT > i32::MAX as usize => return Ok(Err("its sums could overflow 32 bits")),
         Op::Conv { window, .. } if window.is_empty() => return Ok(Err("its window has no axis")),
-        &Op::Conv { groups, .. } if groups > 1 && shape[..2] == [groups, 1] && depth * MAX_PRODUCT < 1 << 24 => {
-            let sums = b.apply(op.clone(), &[x.steps(b)?, weights.steps(b)?])?;
-            if is_float { sums } else { whole(b, sums, depth * MAX_PRODUCT)? }
+        &Op::Conv { groups, .. } if groups > 1 && shape[..2] == [groups, 1] => {
+            b.apply(op.clone(), &[x.steps(b)?, weights.steps(b)?])?
         }
         Op::Conv { window, groups, .. } => product::conv(b, x, weights, window, *groups)?,
         _ => product::dot(b, x, weights)?,
@@ -89,28 +86,29 @@ fn product(b: &Builder, op: &Op, inputs: &[Value]) -> Result<Result<Value, Obsta
 }
 
 /// A pool of a quantized tensor, as a pool of its steps.
-fn pool(b: &Builder, pool: &Op, op: ReduceOp, taps: usize, x: Value) -> Result<Option<Value>> {
+fn pool(b: &Builder, op: ReduceOp, window: &[WindowAxis], x: Value) -> Result<Option<Value>> {
     let Some(coded) = Coded::find(b, x)?.filter(|coded| coded.is_uniform(b, |_| true)) else { return Ok(None) };
-    let scale = coded.scale.map(|scale| b.compacted(scale, &b.repeating_axes(scale))).transpose()?;
-    let known = scale.map(|scale| crate::interpret::Folder::default().fold(b, scale)).transpose()?.flatten();
-    let is_positive = known.is_some_and(|scale| scale.scalars().all(|x| x.to_f64() > 0.0 && x.to_f64().is_finite()));
-    let pooled = || b.apply(pool.clone(), &[coded.steps(b)?]);
-    match (op, scale) {
-        (ReduceOp::Sum | ReduceOp::Min | ReduceOp::Max, Some(scale)) if is_positive => {
-            b.mul(pooled()?, scale).map(Some)
-        }
-        (ReduceOp::Sum, None) if taps < 1 << 16 => whole(b, pooled()?, taps * 255).map(Some),
-        _ => Ok(None),
+    let Some(scale) = coded.scale.filter(|_| is_bounded(b, op, window, x)) else { return Ok(None) };
+    let scale = b.compacted(scale, &b.repeating_axes(scale))?;
+    let known = crate::interpret::Folder::default().fold(b, scale)?;
+    if !known.is_some_and(|scale| scale.scalars().all(|x| x.to_f64() > 0.0 && x.to_f64().is_finite())) {
+        return Ok(None);
     }
+    b.mul(b.cast(b.pool(op, coded.steps(b)?, window)?, F32)?, scale).map(Some)
 }
 
-/// Whole numbers of at most this magnitude, as `i32`.
-fn whole(b: &Builder, x: Value, magnitude: usize) -> Result<Value> {
-    if magnitude >= 1 << 22 {
-        return b.cast(x, I32);
+fn taps(window: &[WindowAxis]) -> usize {
+    window.iter().map(|axis| axis.size).fold(1, usize::saturating_mul)
+}
+
+/// Whether a pool of centered bytes gives the same numbers in `i32` as in `f32`.
+fn is_bounded(b: &Builder, op: ReduceOp, window: &[WindowAxis], x: Value) -> bool {
+    match op {
+        ReduceOp::Sum => taps(window) < 1 << 16,
+        // A window with nothing in it gives the end of the type.
+        ReduceOp::Min | ReduceOp::Max => {
+            !window.iter().zip(&b.shape(x)[2..]).any(|(axis, &input)| axis.may_miss(input))
+        }
+        ReduceOp::Product => false,
     }
-    // From 2²³ on, a float's low bits are its value. Unlike a cast this needs no test for the range, and the
-    // subtraction joins the bias.
-    const MIDDLE: f32 = (3 << 22) as f32;
-    b.add(b.unary(ScalarOp::Bitcast(I32), b.add(x, MIDDLE)?)?, -(MIDDLE.to_bits() as i32))
 }

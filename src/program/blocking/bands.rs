@@ -175,7 +175,7 @@ fn members(graph: &Graph, machine: &Machine) -> Vec<bool> {
             _ => node.op.takes_epilogue().then_some(value.index()),
         };
         let is_of_images = || {
-            let is_float = node.ty.element == ElementType::F32 && graph.as_widened_bytes(node.inputs[0]).is_none();
+            let is_float = node.ty.element == ElementType::F32 && graph.as_widened(node.inputs[0]).is_none();
             is_float && node.ty.rank() == 4 && !node.ty.is_empty()
         };
         is_member.push(match &node.op {

@@ -4,12 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 
 use castnet_runtime_stub::KernelInfo;
 
-use super::Lowering;
+use super::{LowerOptions, Lowering};
 use crate::graph::{Op, ScalarOp, Value};
-use crate::kernel::{Descriptor, Formula, Index, Output, Term, TermId};
+use crate::kernel::{Descriptor, Formula, Index, Output, Term, TermId, Var};
 use crate::program::layout::Place;
-use crate::program::{BufferId, Launch, Step, Storage};
-use crate::tensor::{ElementType, TensorType, dense_strides};
+use crate::program::{BufferId, Launch, Overlap, Step};
+use crate::target::Goal;
+use crate::tensor::{ElementType, dense_strides};
 
 /// A launch that is being put together.
 pub(super) struct Draft {
@@ -131,6 +132,11 @@ impl Lowering<'_, '_> {
             }
             (Some(place), _) => draft.load(element, place, index),
             (None, Op::Iota(_)) => draft.formula.add(element, Term::Position(index[0].clone())),
+            (None, Op::Map(ScalarOp::MulFixed)) if self.is_never_negative(node.inputs[1]) => {
+                draft.nodes.insert(value);
+                let operands = [0, 1].map(|operand| self.element(draft, node.inputs[operand], index));
+                draft.formula.add(element, Term::Fraction(operands))
+            }
             (None, Op::Map(op)) => {
                 draft.nodes.insert(value);
                 let operands = node.inputs.iter().map(|&input| self.element(draft, input, index)).collect();
@@ -155,6 +161,11 @@ impl Lowering<'_, '_> {
         term
     }
 
+    fn is_never_negative(&self, value: Value) -> bool {
+        let known = self.graph.constant(self.graph.viewed(value));
+        known.is_some_and(|tensor| tensor.scalars().all(|number| number.to_i64() >= 0))
+    }
+
     /// The index into `data` that the tensors `indices` hold at `index`.
     pub(super) fn looked_up(&self, draft: &mut Draft, data: Value, indices: &[Value], index: &[Index]) -> Vec<Index> {
         let coordinate = |(&coordinates, &extent): (&Value, &usize)| {
@@ -169,6 +180,13 @@ impl Lowering<'_, '_> {
         let (_, root) = draft.fused.expect("a heavy kernel has a host");
         let value = self.element(draft, root, index);
         draft.output(value, index)
+    }
+
+    /// Whether a product or a window, whose lanes lie along `axis`, can store `output`. The kernels for speed need it in
+    /// their tile. For size, scalar code is better than a tensor of sums.
+    pub(super) fn takes_epilogue(&self, draft: &Draft, output: &Output, axis: Var) -> bool {
+        let LowerOptions { machine, goal, .. } = self.state.options;
+        goal == Goal::Size || draft.formula.suits_tile(machine, output, axis)
     }
 
     /// Adds the launch of the kernel that `describe` makes from the draft's formula.
@@ -196,11 +214,12 @@ impl Lowering<'_, '_> {
             }
         }
         let state = &mut *self.state;
+        let lead = descriptor.lead().filter(|_| state.options.overlaps);
+        let overlap = lead.map(|lead| Overlap { input: buffers[lead.input], lead: lead.bytes });
         let kernel = state.library.kernel(descriptor, buffers.len(), state.options);
-        let scratch = TensorType::new(ElementType::U8, [state.library.kernels[kernel.0].code.scratch_size]);
-        let scratch = (!scratch.is_empty()).then(|| state.buffer("scratch", scratch, Storage::Unplaced));
+        let scratch = state.program.add_scratch(state.library.kernels[kernel.0].code.scratch_size);
         let number = state.program.launches.len();
         state.program.launches.push(KernelInfo::new(summary.to_string(), names, summary.operations));
-        state.push(Step::Launch(Launch { number, kernel, buffers, scratch, overwritable }));
+        state.push(Step::Launch(Launch { number, kernel, buffers, scratch, overwritable, overlap }));
     }
 }

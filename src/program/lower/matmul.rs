@@ -81,11 +81,11 @@ impl Operands {
 }
 
 impl Lowering<'_, '_> {
-    /// Returns false, having launched no kernel, if the draft's epilogue cannot run in a tile.
+    /// Returns false, having launched no kernel, if the kernel cannot run the draft's epilogue.
     pub(super) fn launch_matmul(&mut self, mut draft: Draft, operands: Operands) -> Result<bool> {
         let reading = self.plain_reading(&mut draft, &operands)?;
         let output = self.epilogue(&mut draft, &operands.index);
-        if !draft.formula.suits_tile(self.state.options.machine, &output, operands.column) {
+        if !self.takes_epilogue(&draft, &output, operands.column) {
             return Ok(false);
         }
         let (tiling, packing) = self.tiling(&operands, reading.arithmetic);
@@ -94,6 +94,7 @@ impl Lowering<'_, '_> {
         let left = Matrix { buffer: draft.stream(buffer), start: operands.left.start.clone(), depth_step };
         let (right, panels) = self.right_side(&mut draft, &operands, arithmetic, tiling, packing);
 
+        let is_left_aligned = self.state.is_aligned(buffer);
         let depth = operands.depth();
         let Operands { batch, slices, plane, column, .. } = operands;
         self.launch(draft, output, |formula, output| {
@@ -106,6 +107,7 @@ impl Lowering<'_, '_> {
                 arithmetic,
                 fill,
                 left,
+                is_left_aligned,
                 right,
                 panels,
                 packing,
@@ -183,11 +185,14 @@ impl Lowering<'_, '_> {
         let settled = self.packing_so_far(&operands.right);
         let tiling = match (self.state.options.goal, settled) {
             // Its width divides that of any level above.
-            (Goal::Size, _) => Tiling::for_size(machine, plane.0[1].axis.extent, column.extent),
+            (Goal::Size, _) => Tiling::compact(machine, arithmetic, plane.0[1].axis.extent),
             (Goal::Speed, Some(packing)) => Tiling::choose_within(machine, packing, sizes, spare),
             (Goal::Speed, None) if self.state.shares_weights => Tiling::choose_shared(machine, sizes, spare),
             (Goal::Speed, None) => Tiling::choose(machine, sizes, spare),
         };
+        if arithmetic.is_across() {
+            return (tiling, Packing::BY_COLUMN);
+        }
         let is_one_row = operands.rows() == 1 && !self.state.shares_weights;
         (tiling, settled.unwrap_or(if is_one_row { tiling.packing_for_one_row() } else { tiling.packing() }))
     }

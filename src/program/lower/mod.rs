@@ -11,6 +11,7 @@ mod loops;
 mod matmul;
 mod panels;
 mod product;
+mod stencil;
 mod winograd;
 
 use std::collections::{HashMap, HashSet};
@@ -21,7 +22,7 @@ use super::fusion::{Fusion, Role};
 use super::layout::{Place, axis_order, preferred_axes, required_axis};
 use super::{Buffer, BufferId, Library, Program, Step, Stock, Storage};
 use crate::graph::{Affine, Function, Graph, Module, Op, Result, Value, View};
-use crate::kernel::{Index, Var};
+use crate::kernel::{Index, Var, WORD};
 use crate::target::{Goal, Machine};
 use crate::tensor::{Tensor, TensorType};
 
@@ -31,6 +32,10 @@ pub(crate) struct LowerOptions {
     pub machine: &'static Machine,
     pub goal: Goal,
     pub winograd: bool,
+    /// Whether the result of a compact window kernel may slide over its input, which keeps that kernel to one thread.
+    pub overlaps: bool,
+    /// With that, the bytes of workspace to roll rows for.
+    pub max_workspace: usize,
 }
 
 /// Lowers and plans `function`, whose legal graph is `graph`. Its kernels go to `library`, and its weights to `stock`.
@@ -43,8 +48,9 @@ pub(crate) fn lower(
     stock: &mut Stock,
 ) -> Result<Program> {
     let shares_weights = module.functions().len() > 1;
+    let program = Program::default();
     let mut state =
-        State { options, library, shares_weights, program: Program::default(), constants: HashMap::new(), stock };
+        State { options, library, shares_weights, program, constants: HashMap::new(), staged: HashSet::new(), stock };
     let mut places = HashMap::new();
     for (position, placeholder) in function.io().into_iter().enumerate() {
         let info = module.placeholder(placeholder);
@@ -58,6 +64,9 @@ pub(crate) fn lower(
     state.check_budgets()?;
     let mut program = state.program;
     program.plan();
+    if options.overlaps && program.workspace_size > options.max_workspace {
+        program = program.rolled(library, options);
+    }
     program.verify()?;
     Ok(program)
 }
@@ -71,10 +80,18 @@ struct State<'a> {
     program: Program,
     /// The data of constant buffers. It joins the weights only if a step reads it as it is.
     constants: HashMap<BufferId, Tensor>,
+    /// The buffers that may yet be replaced by the caller's state.
+    staged: HashSet<BufferId>,
     stock: &'a mut Stock,
 }
 
 impl State<'_> {
+    /// Whether a buffer begins at a whole word. The caller's are aligned only for their elements.
+    fn is_aligned(&self, buffer: BufferId) -> bool {
+        let Buffer { ty, storage, .. } = &self.program[buffer];
+        !matches!(storage, Storage::Io(_)) && !self.staged.contains(&buffer) && ty.byte_size() >= WORD
+    }
+
     fn check_budgets(&self) -> Result<()> {
         self.stock.weights.budget.check().and_then(|()| self.library.budget.check())
     }
@@ -150,6 +167,7 @@ impl<'a, 's> Lowering<'a, 's> {
                 read.contains(&(place.buffer, &place.position)) && this.places[result.index()].as_ref() != Some(place);
             let replaces = replaces && !this.scatters_in_place(result, place);
             staged.push(if replaces { this.allocate(result, None) } else { place.clone() });
+            this.state.staged.extend(staged.last().filter(|_| replaces).map(|place| place.buffer));
         }
         this.propagate_wishes(&staged);
         for (value, node) in graph.nodes() {

@@ -1,4 +1,4 @@
-//! Lowers products and windows, whose kernels read their operands straight from buffers.
+//! Lowers products and convolutions, whose kernels read their operands straight from buffers.
 //!
 //! Each function returns false, having launched no kernel of its own, if the draft's epilogue cannot run in a tile.
 
@@ -6,12 +6,11 @@ use super::draft::Draft;
 use super::matmul::{Left, Operands};
 use super::panels::Right;
 use super::{Lowering, axes, indices};
-use crate::graph::{Op, ReduceOp, Result, Value, View, WindowAxis};
-use crate::interpret::evaluate;
-use crate::kernel::{Descriptor, Index, Pixels, Plane, Slices, Slide, Stencil, Taps, Var, WORD};
+use crate::graph::{Result, Value, View, WindowAxis};
+use crate::kernel::{Index, Plane, Slices, Slide, Var, WORD};
 use crate::program::fusion::is_stencil;
 use crate::program::layout::{FEW_CHANNELS, Place, axis_order};
-use crate::tensor::{ElementType, TensorType};
+use crate::tensor::ElementType;
 
 impl Lowering<'_, '_> {
     pub(super) fn lower_dot(&mut self, draft: Draft) -> Result<bool> {
@@ -35,21 +34,14 @@ impl Lowering<'_, '_> {
         self.launch_matmul(draft, Operands { batch, slices: Slices::default(), plane, column, index, left, right })
     }
 
-    pub(super) fn lower_conv(&mut self, mut draft: Draft, window: &[WindowAxis], groups: usize) -> Result<bool> {
+    pub(super) fn lower_conv(&mut self, draft: Draft, window: &[WindowAxis], groups: usize) -> Result<bool> {
         let node = &self.graph[draft.host()];
         let x = node.inputs[0];
         let filter = node.inputs[1];
         let depth = self.shape(filter)[1];
         let columns = self.shape(filter)[0] / groups;
-        if is_stencil(self.graph, node) {
-            let place = self.with_filters_innermost(filter)?;
-            // The filter's slices are evenly spaced, by the step of the last of their axes that has one.
-            let (across, within) = place.position.steps[2..].split_at(window.len().saturating_sub(2));
-            let mut steps = [across.iter().copied().rfind(|&step| step != 0).unwrap_or(0), 0, 0];
-            steps[3 - within.len()..].copy_from_slice(within);
-            let start = place.at(&[Var { id: 1, extent: groups }.into()]);
-            let taps = Taps::Weighted { buffer: draft.stream(place.buffer), start, steps };
-            return Ok(self.launch_stencil(draft, window, taps));
+        if is_stencil(self.graph, node, &node.inputs) {
+            return self.lower_depthwise(draft, window);
         }
 
         // The bytes of a word must be side by side, and so must the taps of a row if a word holds several.
@@ -97,10 +89,6 @@ impl Lowering<'_, '_> {
         self.launch_matmul(draft, Operands { batch, slices, plane, column, index, left, right })
     }
 
-    pub(super) fn lower_pool(&mut self, draft: Draft, op: ReduceOp, window: &[WindowAxis]) -> bool {
-        self.launch_stencil(draft, window, Taps::Pooled(op))
-    }
-
     /// The image axis and the plane of a window over `input`, and the index of the node's result.
     pub(super) fn plane(&self, host: Value, window: &[WindowAxis], input: &Place) -> (Var, Plane, Vec<Index>) {
         let axes = axes(self.shape(host));
@@ -111,52 +99,12 @@ impl Lowering<'_, '_> {
     }
 
     /// The axes of the same window that come before its plane.
-    fn slices(&self, host: Value, window: &[WindowAxis], input: &Place) -> Slices {
+    pub(super) fn slices(&self, host: Value, window: &[WindowAxis], input: &Place) -> Slices {
         Slices((0..window.len().saturating_sub(2)).map(|i| self.slide(host, window, input, i)).collect())
     }
 
     fn slide(&self, host: Value, window: &[WindowAxis], input: &Place, i: usize) -> Slide {
         let source = self.shape(self.graph[host].inputs[0]);
         Slide { axis: axes(self.shape(host))[2 + i], window: window[i], input: source[2 + i], step: input.step(2 + i) }
-    }
-
-    fn launch_stencil(&mut self, mut draft: Draft, window: &[WindowAxis], taps: Taps) -> bool {
-        let x = self.graph[draft.host()].inputs[0];
-        let (x, zero) = self.graph.as_widened_bytes(x).unwrap_or((x, 0));
-        let shape = self.shape(x);
-        let element = self.graph[x].ty.element;
-        let place = self.require(x, &axis_order(shape.len(), Some(1)), |place| place.is_contiguous_along(1, shape));
-        let (image, plane, index) = self.plane(draft.host(), window, &place);
-        let slices = self.slices(draft.host(), window, &place);
-        let batch = [image].into_iter().chain(slices.axes()).collect();
-        let channel = Var { id: 1, extent: shape[1] };
-        let output = self.epilogue(&mut draft, &index);
-        if !draft.formula.suits_tile(self.state.options.machine, &output, channel) {
-            return false;
-        }
-        let input = Pixels { buffer: draft.stream(place.buffer), start: place.at(&index[..2]), element, zero };
-        self.launch(draft, output, |formula, output| {
-            Descriptor::Stencil(Stencil { batch, slices, plane, channel, input, taps, formula, output })
-        });
-        true
-    }
-
-    /// A depthwise filter with its channels side by side. A constant one is rearranged now.
-    fn with_filters_innermost(&mut self, filter: Value) -> Result<Place> {
-        let shape = self.shape(filter);
-        let place = self.stored(filter);
-        let order = axis_order(shape.len(), Some(0));
-        let Some(tensor) = self.state.constants.get(&place.buffer) else {
-            let is_dense =
-                |place: &Place| place.position.steps == Place::dense(place.buffer, shape, &order).position.steps;
-            return Ok(self.require(filter, &order, is_dense));
-        };
-        let flat = tensor.reinterpreted(TensorType::new(ElementType::F32, [tensor.len()]));
-        let view =
-            View::transposing(shape, &order).after(&View { shape: shape.to_vec(), coordinates: vec![place.position] });
-        let ty = TensorType::new(ElementType::F32, &view.shape[..]);
-        let packed = evaluate(&Op::View(view), &ty, &[flat])?;
-        let name = self.state.program[place.buffer].name.clone();
-        Ok(Place::dense(self.state.constant(&name, packed), shape, &order))
     }
 }

@@ -3,7 +3,7 @@
 use super::prelude::*;
 use super::window::{channels_second, space, window};
 use crate::graph::WindowAxis;
-use crate::tensor::ElementType::{F32, I8, I16, I32, U8};
+use crate::tensor::ElementType::{F32, I8, I16, I32, I64, U8};
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("AVERAGE_POOL_2D", 3, average_pool),
@@ -20,12 +20,15 @@ fn average_pool(b: &Builder, n: &Node) -> Result<Value> {
         return Activation::of(n, 5)?.apply(b, b.div(sums(x)?, b.cast(counts, b.element(x))?)?);
     }
     let sums = sums(b.cast(x, I32)?)?;
+    let taps = window[0].size as u128 * window[1].size as u128;
+    if taps * taps < 1 << (30 - b.element(x).bits()) {
+        // A reciprocal that is a little too large takes ties away from zero, and is too close to move any other quotient.
+        let reciprocal = b.min(b.add(b.div(1i64 << 31, b.cast(counts, I64)?)?, 1)?, i32::MAX)?;
+        return saturated(b, n, b.map(ScalarOp::MulFixed, &[sums.into(), b.cast(reciprocal, I32)?.into()])?);
+    }
     let half = b.div(counts, 2)?;
     let away = b.add(sums, b.select(b.less(sums, 0)?, b.unary(ScalarOp::Neg, half)?, half)?)?;
-    // Floats divide in vectors, and below 2²⁴ their quotient has the right whole part.
-    let is_small = window[0].size * window[1].size < 1 << (24 - b.element(x).bits());
-    let element = if is_small { F32 } else { I32 };
-    saturated(b, n, b.div(b.cast(away, element)?, b.cast(counts, element)?)?)
+    saturated(b, n, b.div(away, counts)?)
 }
 
 /// The root of the mean square.
@@ -41,12 +44,8 @@ fn l2_pool(b: &Builder, n: &Node) -> Result<Value> {
 fn max_pool(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let window = pool_window(b, n, x)?;
-    let greatest = |x: Value| channels_second(b, x, |x| b.pool(ReduceOp::Max, x, &window));
-    if b.element(x).is_float() {
-        return Activation::of(n, 5)?.apply(b, greatest(x)?);
-    }
-    // The vector kernel works on floats, which hold these integers exactly.
-    saturated(b, n, greatest(b.cast(b.cast(x, I32)?, F32)?)?)
+    let greatest = channels_second(b, x, |x| b.pool(ReduceOp::Max, x, &window))?;
+    if b.element(x).is_float() { Activation::of(n, 5)?.apply(b, greatest) } else { saturated(b, n, greatest) }
 }
 
 fn pool_window(b: &Builder, n: &Node, x: Value) -> Result<[WindowAxis; 2]> {

@@ -3,9 +3,10 @@
 //! `Qm` is a fixed-point number in an `i32`, with `m` bits before the point.
 
 use super::prelude::*;
+use crate::import::tflite::fixed_math::headroom;
 use crate::import::tflite::fixed_point::{mul_fixed, shift_right_rounded};
 use crate::tensor::Element;
-use crate::tensor::ElementType::{F32, I8, I16, I32, I64, U8};
+use crate::tensor::ElementType::{I8, I16, I32, I64, U8};
 
 pub(super) const OPERATORS: &[Operator] = &[Operator::new("SOFTMAX", 4, softmax)];
 
@@ -127,10 +128,9 @@ fn row_sums(b: &Builder, terms: Value, greatest: i32) -> Result<Value> {
     b.cast(b.min(b.reduce_keeping(ReduceOp::Sum, b.cast(terms, I64)?, &[axis])?, i32::MAX)?, I32)
 }
 
-/// The position of the highest bit of `x`, which is at least 2⁷. It is the exponent of a float that needs no rounding.
+/// The position of the highest bit of `x`, which is positive.
 fn top_bit(b: &Builder, x: Value) -> Result<Value> {
-    let float = b.cast(b.map(ScalarOp::Shr, &[x.into(), 7.into()])?, F32)?;
-    b.sub(b.map(ScalarOp::Shr, &[b.unary(ScalarOp::Bitcast(I32), float)?.into(), 23.into()])?, 127 - 7)
+    b.sub(30, headroom(b, x)?)
 }
 
 fn times(b: &Builder, x: Value, y: Value) -> Result<Value> {

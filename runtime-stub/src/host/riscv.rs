@@ -1,8 +1,14 @@
-//! A host with 64-bit RISC-V.
+//! A host with RISC-V.
 
 use crate::{Architecture, Features};
 
-pub(super) const ARCHITECTURE: Option<Architecture> = Some(Architecture::Riscv64);
+pub(super) const ARCHITECTURE: Option<Architecture> = if cfg!(target_arch = "riscv64") {
+    Some(Architecture::Riscv64)
+} else if cfg!(all(target_feature = "m", target_feature = "c", not(target_feature = "e"))) {
+    Some(Architecture::Riscv32)
+} else {
+    None
+};
 
 pub(super) fn features() -> Features {
     Features::NONE
@@ -29,5 +35,5 @@ pub(crate) fn flush(code: &[u8]) {
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn flush(_code: &[u8]) {
     // SAFETY: a fence changes no memory and no register.
-    unsafe { core::arch::asm!("fence.i", options(nostack)) };
+    unsafe { core::arch::asm!(".option push", ".option arch, +zifencei", "fence.i", ".option pop", options(nostack)) };
 }

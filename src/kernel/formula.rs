@@ -2,11 +2,11 @@
 
 use super::builder::Builder;
 use super::index::{Index, Var};
-use super::ir::{Binary, Reg, Type};
+use super::ir::{Binary, Reg, Type, Unary};
 use super::lookahead;
 use super::scalar::Operand;
 use crate::graph::ScalarOp;
-use crate::target::{Goal, Machine};
+use crate::target::{Emitter, Goal, Machine};
 use crate::tensor::{ElementType, Scalar};
 
 /// The position of a term in its formula.
@@ -233,6 +233,23 @@ impl Formula {
         needed
     }
 
+    /// The operand and the bits, if `term` clamps an `i32` to the range of `i8` or of `i16`.
+    fn as_saturation(&self, term: &Term) -> Option<(TermId, u32)> {
+        let bound = |term: &Term, wanted: ScalarOp| match term {
+            Term::Map(op, operands) if *op == wanted && self.element(operands[0]) == ElementType::I32 => {
+                if let Term::Constant(bits) = self.term(operands[1]) {
+                    Some((operands[0], *bits as i32))
+                } else {
+                    None
+                }
+            }
+            _ => None,
+        };
+        let (raised, high) = bound(term, ScalarOp::Min)?;
+        let (x, low) = bound(self.term(raised), ScalarOp::Max)?;
+        [8, 16].into_iter().find(|bits| low == -1 << (bits - 1) && high == !low).map(|bits| (x, bits))
+    }
+
     fn evaluate(&self, b: &Builder, value: TermId, point: &Point, lanes: Lanes, subject: Option<Reg>) -> Reg {
         let mut values: Vec<Option<Operand>> = Vec::new();
         for ((element, term), needed) in self.terms.iter().zip(self.needs(value)) {
@@ -249,6 +266,12 @@ impl Formula {
                         b.refuse_tile();
                     }
                     b.load_element(*buffer, *element, &point.locate(index), lanes.count, step.unwrap_or(0)).into()
+                }
+                // A compiler does not find its instruction for this in a minimum and a maximum.
+                _ if b.machine.emitter == Emitter::C
+                    && let Some((x, bits)) = self.as_saturation(term) =>
+                {
+                    b.unary(Unary::Saturate(bits), values[x.0].expect("it is needed").reg).into()
                 }
                 Term::Map(op, operands) => {
                     let values: Vec<Operand> = operands.iter().filter_map(|operand| values[operand.0]).collect();

@@ -74,6 +74,8 @@ pub(crate) enum Unary {
     ShiftLeft(u32),
     ShiftRight(u32),
     ShiftRightSigned(u32),
+    /// The nearest `I32` that a signed integer of 8 or 16 bits holds. Only for printed code.
+    Saturate(u32),
     /// The same bits as the result's type.
     Bitcast,
     /// The same number in the result's type, with integers signed. A float is rounded toward zero; if it is too low

@@ -222,7 +222,7 @@ const RV32IMC: Machine = Machine {
     level: Level::RV32IMC,
     isa: Isa::Riscv32,
     compact: Compact {
-        bytes: TileShapes { rows: &[4, 3, 5], vectors: 4, vectors_of_one_row: 8 },
+        bytes: TileShapes { rows: &[4, 3], vectors: 4, vectors_of_one_row: 8 },
         floats: SOFT_FLOATS,
         pixels: &[6, 5, 4, 3, 2],
         products_per_pass: 64,

@@ -75,6 +75,15 @@ CN_INLINE uint32_t cn_less_$1($2 x, $2 y) { return ($3)x < ($3)y ? UINT32_MAX : 
 CN_INLINE uint32_t cn_less_equal_$1($2 x, $2 y) { return ($3)x <= ($3)y ? UINT32_MAX : 0; }
 CN_INLINE $2 cn_select_$1(uint32_t mask, $2 x, $2 y) { return mask ? x : y; }
 
+//: 8; 16
+CN_INLINE uint32_t cn_saturate_$1_i32(uint32_t x) {
+#if defined __GNUC__ && defined __ARM_FEATURE_SAT && defined __OPTIMIZE__ && (defined __clang__ || __GNUC__ >= 10)
+    return (uint32_t)__builtin_arm_ssat((int32_t)x, $1);
+#else
+    return cn_min_i32(cn_max_i32(x, (uint32_t)INT$1_MIN), INT$1_MAX);
+#endif
+}
+
 CN_INLINE uint32_t cn_mul_fixed_i32(uint32_t x, uint32_t y) {
     return (uint32_t)((uint64_t)((int64_t)(int32_t)x * (int32_t)y + (INT32_C(1) << 30)) >> 31);
 }

@@ -1,5 +1,6 @@
 //! The operations of the vector IR on four lanes. They are right wherever gcc or clang builds them, and fast with Helium
-//! and with WebAssembly's SIMD128. A load gives zeros in the lanes that it leaves out.
+//! and with WebAssembly's SIMD128. A load gives zeros in the lanes that it leaves out. No predicate is written as a
+//! number, which gcc 12 miscompiles.
 
 #if !defined __GNUC__
 #error "this file was printed for vectors, which need gcc or clang: print it without --cpu and --target"
@@ -28,7 +29,7 @@ CN_INLINE cn_i32x4 cn_load_$1x4(uintptr_t at, int lanes, ptrdiff_t step) {
     cn_four_$1 four;
 #ifdef __ARM_FEATURE_MVE
     if (step == 1 && lanes == 4) return (cn_i32x4)vldr$3q_$4((const $2 *)at);
-    if (step == 1) return (cn_i32x4)vldr$3q_z_$4((const $2 *)at, (mve_pred16_t)((1 << 4 * lanes) - 1));
+    if (step == 1) return (cn_i32x4)vldr$3q_z_$4((const $2 *)at, vctp32q((uint32_t)lanes));
 #endif
     if (step == 0) return cn_splat_i32x4(cn_lane_$1(at, 0, 1, 0));
     if (step != 1 || lanes != 4) {
@@ -48,7 +49,7 @@ CN_INLINE void cn_store_$1x4(uintptr_t at, int lanes, ptrdiff_t step, cn_i32x4 x
     if (step == 1) {
 #ifdef __ARM_FEATURE_MVE
         if (lanes == 4) vstr$3q_u32(($2 *)at, (uint32x4_t)x);
-        else vstr$3q_p_u32(($2 *)at, (uint32x4_t)x, (mve_pred16_t)((1 << 4 * lanes) - 1));
+        else vstr$3q_p_u32(($2 *)at, (uint32x4_t)x, vctp32q((uint32_t)lanes));
         return;
 #else
         cn_four_$1 four = __builtin_convertvector(x, cn_four_$1);
@@ -63,14 +64,14 @@ CN_INLINE void cn_store_$1x4(uintptr_t at, int lanes, ptrdiff_t step, cn_i32x4 x
 CN_INLINE cn_i32x4 cn_load_wordx4(uintptr_t at, int lanes, ptrdiff_t step) {
 #ifdef __ARM_FEATURE_MVE
     if (step == 1 && lanes == 4) return (cn_i32x4)vldrbq_u8((const uint8_t *)at);
-    if (step == 1) return (cn_i32x4)vldrbq_z_u8((const uint8_t *)at, (mve_pred16_t)((1 << 4 * lanes) - 1));
+    if (step == 1) return (cn_i32x4)vldrbq_z_u8((const uint8_t *)at, vctp8q((uint32_t)(4 * lanes)));
 #endif
     return cn_load_i32x4(at, lanes, step);
 }
 CN_INLINE void cn_store_wordx4(uintptr_t at, int lanes, ptrdiff_t step, cn_i32x4 x) {
 #ifdef __ARM_FEATURE_MVE
     if (step == 1 && lanes == 4) { vstrbq_u8((uint8_t *)at, (uint8x16_t)x); return; }
-    if (step == 1) { vstrbq_p_u8((uint8_t *)at, (uint8x16_t)x, (mve_pred16_t)((1 << 4 * lanes) - 1)); return; }
+    if (step == 1) { vstrbq_p_u8((uint8_t *)at, (uint8x16_t)x, vctp8q((uint32_t)(4 * lanes))); return; }
 #endif
     cn_store_i32x4(at, lanes, step, x);
 }
@@ -95,6 +96,11 @@ CN_INLINE cn_i32x4 cn_$1_i32x4(cn_i32x4 x, cn_i32x4 y) {
 #else
     return cn_select_i32x4((cn_i32x4)((cn_s32x4)x $2 (cn_s32x4)y), x, y);
 #endif
+}
+
+//: 8; 16
+CN_INLINE cn_i32x4 cn_saturate_$1_i32x4(cn_i32x4 x) {
+    return cn_min_i32x4(cn_max_i32x4(x, cn_splat_i32x4((uint32_t)INT$1_MIN)), cn_splat_i32x4(INT$1_MAX));
 }
 
 //: equal ==; not_equal !=; less <; less_equal <=

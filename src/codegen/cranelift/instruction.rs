@@ -190,6 +190,7 @@ impl Scope {
             Unary::ShiftLeft(count) => b.ins().ishl_imm_u(x, i64::from(count)),
             Unary::ShiftRight(count) => b.ins().ushr_imm_u(x, i64::from(count)),
             Unary::ShiftRightSigned(count) => b.ins().sshr_imm_u(x, i64::from(count)),
+            Unary::Saturate(_) => unreachable!("only printed code has it"),
             Unary::Bitcast => bitcast(b, x, ty),
             Unary::Convert | Unary::ConvertUnsigned => {
                 match (from.is_float(), to.is_float(), to.bits() > from.bits()) {

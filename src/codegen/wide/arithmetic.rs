@@ -83,7 +83,7 @@ impl Emitter {
                 ([VEX_Vcvttps2dq_ymm_ymmm256, EVEX_Vcvttps2dq_zmm_k1z_zmmm512b32_sae], None)
             }
             Unary::Convert => ([VEX_Vcvtdq2ps_ymm_ymmm256, EVEX_Vcvtdq2ps_zmm_k1z_zmmm512b32_er], None),
-            Unary::ConvertUnsigned => unreachable!("a tile has no unsigned conversion"),
+            Unary::ConvertUnsigned | Unary::Saturate(_) => unreachable!("a tile has no unsigned conversion"),
             Unary::LowBytes(_) | Unary::HighBytes(_) => unreachable!("these take several instructions"),
             Unary::SwapLanes(1) => (PERMUTE_IN_QUARTERS, Some(SWAP_NEIGHBOURS)),
             Unary::SwapLanes(2) => (PERMUTE_IN_QUARTERS, Some(SWAP_HALVES)),

@@ -47,9 +47,9 @@ impl Architecture {
     /// Whether an instruction can lie at this offset.
     pub(crate) const fn is_aligned(self, offset: u64) -> bool {
         let low_bits = match self {
-            Self::X86_64 | Self::Wasm32 | Self::Any => 0,
+            Self::X86_64 => 0,
             Self::Aarch64 => 3,
-            Self::Riscv64 | Self::Thumb | Self::Armv7 | Self::Riscv32 => 1,
+            Self::Riscv64 | Self::Thumb | Self::Armv7 | Self::Riscv32 | Self::Wasm32 | Self::Any => 1,
         };
         offset & low_bits == 0
     }

@@ -12,7 +12,7 @@ use crate::StreamError;
 const DECODE_LIMIT: usize = 1 << 30;
 
 fn configuration() -> impl Config {
-    config::standard().with_little_endian().with_fixed_int_encoding().with_limit::<DECODE_LIMIT>()
+    config::standard().with_little_endian().with_fixed_int_encoding()
 }
 
 /// Follows the magic number, in every version of the format.
@@ -135,7 +135,8 @@ impl<'a> List<'a> {
 }
 
 fn split<'a, T: BorrowDecode<'a, ()>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), StreamError> {
-    bincode::borrow_decode_from_slice(bytes, configuration())
+    // bincode's own limit would cost firmware a test in every field.
+    bincode::borrow_decode_from_slice(bytes.get(..DECODE_LIMIT).unwrap_or(bytes), configuration())
         .ok()
         .and_then(|(record, length)| Some((record, bytes.get(length..)?)))
         .ok_or(StreamError::Malformed("a record cannot be decoded"))

@@ -75,8 +75,8 @@ fn run_passes(module: &Module, function: &Function, options: &CompileOptions, du
         Purpose::FloatSums => machine.sums_in_floats,
         Purpose::Compact => machine.kernels_for(options.target.goal()) == Goal::Size,
     };
-    for pass in PASSES.iter().filter(|pass| options.optimize && is_wanted(pass.purpose)) {
-        graph = stages.finish(pass.name, pass.run(module, &graph))?;
+    for pass in PASSES.iter().filter(|_| options.optimize) {
+        graph = stages.finish(pass.name, if is_wanted(pass.purpose) { pass.run(module, &graph) } else { Ok(graph) })?;
     }
     Ok(graph)
 }

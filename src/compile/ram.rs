@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::dump::Dumps;
 use super::levels::lower_all;
-use super::{CompileError, CompileOptions, Compiled, compile, compile_for_workspace};
+use super::{CompileError, CompileOptions, Compiled, compile_for_workspace};
 use crate::graph::Module;
 use crate::target::Goal;
 
@@ -73,13 +73,44 @@ impl Needs {
 /// What does not fit is compiled for the goal of size, and then has as few rows rolled as it takes. If that is not
 /// enough, the error gives the least that would be.
 pub fn compile_within(module: &Module, options: &CompileOptions, max_ram: u64) -> Result<Compiled, RamError> {
-    let mut compiled = compile(module, options)?;
+    let mut least = match search(module, options, max_ram)? {
+        Ok(compiled) => return Ok(compiled),
+        Err(least) => least,
+    };
+    // Less rolling can save more of the stack than it costs of the workspace.
+    while let Some(lower) = least.needs.total().checked_sub(1).filter(|&lower| lower > max_ram)
+        && let Ok(compiled) = search(module, options, lower)?
+    {
+        (least.number, least.needs) = Needs::greatest(&compiled);
+        least.goal = least.needs.workspace as usize;
+    }
+    let Attempt { number, needs: Needs { workspace, io, stack }, options, goal } = least;
+    let peak = peak(module, number, &options, goal)?;
+    let function = module.functions()[number].name().to_owned();
+    Err(RamError::Exceeded { function, limit: max_ram, workspace, io, stack, peak })
+}
+
+/// One compilation, and its function that needs the most.
+struct Attempt {
+    options: CompileOptions,
+    /// For the workspace.
+    goal: usize,
+    number: usize,
+    needs: Needs,
+}
+
+/// Code that fits, or else the attempt that came closest.
+fn search(module: &Module, options: &CompileOptions, max_ram: u64) -> Result<Result<Compiled, Attempt>, CompileError> {
     let mut options = options.clone();
     let mut goal = usize::MAX;
-    let mut least = (Needs::greatest(&compiled), options.clone(), goal);
-    while let (_, needs) = Needs::greatest(&compiled)
-        && needs.total() > max_ram
-    {
+    let mut attempts = Vec::new();
+    loop {
+        let compiled = compile_for_workspace(module, &options, goal)?;
+        let (number, needs) = Needs::greatest(&compiled);
+        if needs.total() <= max_ram {
+            return Ok(Ok(compiled));
+        }
+        attempts.push(Attempt { options: options.clone(), goal, number, needs });
         if options.target.goal() == Goal::Speed {
             options.target = options.target.with_goal(Goal::Size);
             options.winograd = false;
@@ -87,17 +118,9 @@ pub fn compile_within(module: &Module, options: &CompileOptions, max_ram: u64) -
             // The stack is known only afterwards, and rolling can change it.
             goal = max_ram.saturating_sub(needs.io + needs.stack) as usize;
         } else {
-            let ((number, Needs { workspace, io, stack }), options, goal) = least;
-            let peak = peak(module, number, &options, goal)?;
-            let function = module.functions()[number].name().to_owned();
-            return Err(RamError::Exceeded { function, limit: max_ram, workspace, io, stack, peak });
-        }
-        compiled = compile_for_workspace(module, &options, goal)?;
-        if Needs::greatest(&compiled).1.total() < least.0.1.total() {
-            least = (Needs::greatest(&compiled), options.clone(), goal);
+            return Ok(Err(attempts.into_iter().min_by_key(|attempt| attempt.needs.total()).expect("one was made")));
         }
     }
-    Ok(compiled)
 }
 
 /// An image does not record lifetimes, so the function with this number is planned again. Its level with the largest

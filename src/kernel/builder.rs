@@ -119,15 +119,16 @@ impl<'t> Builder<'t> {
 
     /// Writes `body` as a tile if it can be one, and otherwise writes it again as scalar code.
     pub fn vectorized(&self, body: impl Fn()) {
-        let Machine { lanes, float_lanes, .. } = *self.machine;
-        if !(self.try_tile(&body) || (float_lanes < lanes && self.try_tile_of(float_lanes, &body))) {
+        if !self.try_tile(&body) {
             body();
         }
     }
 
-    /// Writes `body` as a tile of all the machine's lanes. If it cannot be one, writes nothing and returns false.
-    pub fn try_tile(&self, body: impl FnOnce()) -> bool {
-        self.try_tile_of(self.machine.lanes, body)
+    /// Writes `body` as a tile, of all the machine's lanes or else of those that it has for floats. If it cannot be one,
+    /// writes nothing and returns false.
+    pub fn try_tile(&self, body: impl Fn()) -> bool {
+        let Machine { lanes, float_lanes, .. } = *self.machine;
+        self.try_tile_of(lanes, &body) || (float_lanes < lanes && self.try_tile_of(float_lanes, &body))
     }
 
     fn try_tile_of(&self, lanes: usize, body: impl FnOnce()) -> bool {

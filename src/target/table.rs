@@ -225,7 +225,7 @@ const RV32IMC: Machine = Machine {
         bytes: TileShapes { rows: &[4, 3], vectors: 4, vectors_of_one_row: 8 },
         floats: SOFT_FLOATS,
         pixels: &[6, 5, 4, 3, 2],
-        products_per_pass: 64,
+        products_per_pass: 128,
     },
     c_flags: &["-march=rv32imc", "-mabi=ilp32", "-mcmodel=medany"],
     ..PORTABLE

@@ -1,24 +1,22 @@
 //! Code for other processors: it agrees with the interpreter under QEMU, and Arm's tiles stay in registers.
 
-use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
 use castnet::ElementType::{I8, I32};
 use castnet::graph::{ScalarOp, WindowAxis};
-use castnet::stub::abi::ALIGNMENT;
-use castnet::{CompileOptions, Compiled, Goal, Module, Target, Tensor, TensorType, Weights, compile, interpret};
+use castnet::{CompileOptions, Compiled, Goal, Module, Target, Tensor, TensorType, Weights, compile};
 
-use crate::support::{floats, mismatch, module, noise};
-use crate::{bytes, differential};
+use crate::problems::{Form, assert_solved, link_driver, output, problems, write_models};
+use crate::support::{floats, module, noise};
 
 #[derive(Clone, Copy)]
 struct Machine {
     triple: &'static str,
     cpu: Option<&'static str>,
-    /// As the cross compiler and QEMU spell it.
-    architecture: &'static str,
+    /// That of its cross compiler. QEMU has the first word.
+    prefix: &'static str,
     /// For each level, a core that has no more.
     cores: &'static [&'static str],
 }
@@ -26,16 +24,22 @@ struct Machine {
 const PORTABLE_ARM: Machine = Machine {
     triple: "aarch64-unknown-linux-gnu",
     cpu: None,
-    architecture: "aarch64",
+    prefix: "aarch64-linux-gnu",
     cores: &["cortex-a53", "cortex-a76"],
 };
 const ARM: Machine = Machine { cpu: Some("armv8-a"), cores: &["cortex-a53"], ..PORTABLE_ARM };
 const ARM_DOTPROD: Machine = Machine { cpu: Some("armv8-a+dotprod"), cores: &["cortex-a76"], ..PORTABLE_ARM };
 const RISCV: Machine =
-    Machine { triple: "riscv64gc-unknown-linux-gnu", cpu: None, architecture: "riscv64", cores: &["sifive-u54"] };
+    Machine { triple: "riscv64gc-unknown-linux-gnu", cpu: None, prefix: "riscv64-linux-gnu", cores: &["sifive-u54"] };
+const ARMV7: Machine = Machine {
+    triple: "armv7-unknown-linux-gnueabihf",
+    cpu: None,
+    prefix: "arm-linux-gnueabihf",
+    cores: &["cortex-a7"],
+};
 /// In QEMU a masked load faults on the lanes that it leaves out, so the higher levels run only on real processors.
 const PORTABLE_X86_64: Machine =
-    Machine { triple: "x86_64-unknown-linux-gnu", cpu: None, architecture: "x86_64", cores: &["Nehalem"] };
+    Machine { triple: "x86_64-unknown-linux-gnu", cpu: None, prefix: "x86_64-linux-gnu", cores: &["Nehalem"] };
 
 impl Machine {
     fn options(self, goal: Goal) -> CompileOptions {
@@ -43,18 +47,10 @@ impl Machine {
     }
 
     fn tool(self, name: &str, folder: &Path) -> Command {
-        let mut command = Command::new(format!("{}-linux-gnu-{name}", self.architecture));
+        let mut command = Command::new(format!("{}-{name}", self.prefix));
         command.current_dir(folder);
         command
     }
-}
-
-fn output(command: &mut Command) -> Vec<u8> {
-    let output = command.output().unwrap();
-    let complaints = String::from_utf8_lossy(&output.stderr);
-    let last: Vec<&str> = complaints.lines().rev().take(4).collect();
-    assert!(output.status.success(), "{:?}: {}: {last:?}", command.get_program(), output.status);
-    output.stdout
 }
 
 fn write_object(compiled: &Compiled, name: &str, folder: &Path) -> String {
@@ -63,110 +59,49 @@ fn write_object(compiled: &Compiled, name: &str, folder: &Path) -> String {
     file
 }
 
-struct Problem {
-    title: String,
-    module: Module,
-    optimize: bool,
-    inputs: Vec<Tensor>,
-    expected: Vec<Tensor>,
-    tolerances: Vec<f64>,
-}
-
-fn problems() -> Vec<Problem> {
-    let problem = |title, module: Module, optimize, inputs: Vec<Tensor>, tolerances| {
-        let expected = interpret(&module.functions()[0], &inputs).unwrap();
-        Problem { title, module, optimize, inputs, expected, tolerances }
-    };
-    let graphs = differential::seeds(0..150).map(|seed| {
-        let case = differential::generate(seed);
-        problem(format!("seed {seed}"), case.module, !seed.is_multiple_of(5), case.inputs, case.tolerances)
-    });
-    let layers = bytes::matrix_products().chain(bytes::convolutions()).chain(bytes::wide_convolutions());
-    let layers = layers.chain(bytes::window_sums()).enumerate();
-    let layers = layers.map(|(i, it)| problem(format!("byte layer {i}"), it.module, true, it.inputs.into(), vec![0.0]));
-    graphs.chain(layers).collect()
-}
-
-/// Links all the problems into one program, and gives what it writes on each core: their outputs, one after another.
-fn emulate(machine: Machine, goal: Goal, problems: &[Problem]) -> Vec<Vec<u8>> {
-    let folder = tempfile::tempdir().unwrap();
-    let folder = folder.path();
-    let mut declarations = String::new();
-    let mut rows = String::new();
-    let mut objects = Vec::new();
-    for (number, Problem { title, module, optimize, .. }) in problems.iter().enumerate() {
-        let mut options = machine.options(goal);
-        options.optimize = *optimize;
-        let compiled = compile(module, &options).unwrap_or_else(|error| panic!("{goal:?}, {title}: {error}"));
-        let name = format!("m{number}");
-        let bundle = &compiled.image().functions[0].bundle;
-        objects.push(write_object(&compiled, &name, folder));
-        let sizes = bundle.io().iter().map(|symbol| symbol.size.to_string()).collect::<Vec<_>>().join(", ");
-        let workspace = bundle.workspace_size.next_multiple_of(ALIGNMENT as u64);
-        let inputs = bundle.inputs().len();
-        let io = bundle.io().len();
-        _ = writeln!(declarations, "extern __typeof__(*((struct model *)0)->run) {name}_run;");
-        _ = writeln!(declarations, "extern const char {name}_weights[];\nconst size_t {name}_sizes[] = {{{sizes}}};");
-        _ = writeln!(rows, "{{{title:?}, {name}_run, {name}_weights, {workspace}, {inputs}, {io}, {name}_sizes}},");
-    }
-    fs::write(folder.join("models.h"), format!("{declarations}struct model models[] = {{\n{rows}{{0}}}};\n")).unwrap();
-    fs::write(folder.join("driver.c"), include_str!("differential/driver.c")).unwrap();
-    output(machine.tool("gcc", folder).args(["-static", "-o", "driver", "driver.c"]).args(objects));
-
-    let inputs: Vec<&[u8]> = problems.iter().flat_map(|problem| &problem.inputs).map(Tensor::bytes).collect();
-    fs::write(folder.join("inputs"), inputs.concat()).unwrap();
-    let run = |core| {
-        let mut qemu = Command::new(format!("qemu-{}", machine.architecture));
-        qemu.current_dir(folder).args(["-cpu", core, "./driver"]);
-        output(qemu.stdin(File::open(folder.join("inputs")).unwrap()))
-    };
-    machine.cores.iter().copied().map(run).collect()
-}
-
-fn assert_agrees_with_the_interpreter(machine: Machine) {
-    let problems = problems();
-    let mut failures = Vec::new();
+/// `share` is that of the [`problems`].
+fn assert_agrees_with_the_interpreter(machine: Machine, share: [usize; 2]) {
+    let problems = problems(share[0], share[1]);
     for goal in [Goal::Speed, Goal::Size] {
-        for (core, outputs) in machine.cores.iter().zip(emulate(machine, goal, &problems)) {
-            let mut rest = &outputs[..];
-            for Problem { title, expected, tolerances, .. } in &problems {
-                assert_eq!(expected.len(), tolerances.len());
-                for (expected, &tolerance) in expected.iter().zip(tolerances) {
-                    let found = rest.split_off(..expected.bytes().len()).unwrap();
-                    let found = Tensor::from_bytes(expected.ty().clone(), found).unwrap();
-                    failures.extend(
-                        mismatch(&found, expected, tolerance).map(|how| format!("{goal:?}, {core}, {title}: {how}")),
-                    );
-                }
-            }
-            assert!(rest.is_empty());
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        let models = write_models(&problems, &machine.options(goal).target, Form::Object, folder);
+        link_driver(machine.tool("gcc", folder).arg("-static"), &models, folder);
+        for core in machine.cores {
+            let qemu = format!("qemu-{}", machine.prefix.split('-').next().unwrap());
+            assert_solved(&problems, Command::new(qemu).args(["-cpu", core, "./driver"]), folder);
         }
     }
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+#[ignore = "needs qemu-user and gcc-arm-linux-gnueabihf"]
+fn armv7_agrees_with_the_interpreter() {
+    assert_agrees_with_the_interpreter(ARMV7, [5, 17]);
 }
 
 #[test]
 #[ignore = "needs qemu-user and gcc-aarch64-linux-gnu"]
 fn arm_agrees_with_the_interpreter() {
-    assert_agrees_with_the_interpreter(ARM);
+    assert_agrees_with_the_interpreter(ARM, [0, 1]);
 }
 
 #[test]
 #[ignore = "needs qemu-user and gcc-aarch64-linux-gnu"]
 fn each_level_of_an_arm_object_agrees_with_the_interpreter() {
-    assert_agrees_with_the_interpreter(PORTABLE_ARM);
+    assert_agrees_with_the_interpreter(PORTABLE_ARM, [0, 1]);
 }
 
 #[test]
 #[ignore = "needs qemu-user"]
 fn an_x86_64_object_agrees_with_the_interpreter_on_the_oldest_processor() {
-    assert_agrees_with_the_interpreter(PORTABLE_X86_64);
+    assert_agrees_with_the_interpreter(PORTABLE_X86_64, [0, 1]);
 }
 
 #[test]
 #[ignore = "needs qemu-user and gcc-riscv64-linux-gnu"]
 fn riscv_agrees_with_the_interpreter() {
-    assert_agrees_with_the_interpreter(RISCV);
+    assert_agrees_with_the_interpreter(RISCV, [0, 1]);
 }
 
 /// The instructions of each loop that is in a tile and has no loop inside it.

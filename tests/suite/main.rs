@@ -1,6 +1,7 @@
 //! The integration tests. They share one binary, because each binary links Cranelift.
 
 mod blocking;
+mod boards;
 #[cfg(feature = "cli")]
 mod build_systems;
 mod bytes;
@@ -28,13 +29,17 @@ mod levels;
 mod long_sums;
 mod masks;
 mod math;
+mod networks;
 mod object;
 mod optimizer;
 mod outliers;
 mod planner;
 mod prefetch;
+mod printed;
+mod problems;
 mod pytorch;
 mod quantizer;
+mod ram;
 mod runtime;
 mod sorting;
 mod stored_types;

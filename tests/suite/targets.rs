@@ -276,7 +276,8 @@ fn a_library_begins_with_an_index_and_is_the_same_each_time() {
 
 #[test]
 fn a_ram_limit_is_exact_and_names_the_layers_at_the_peak() {
-    let module = module(&[floats(&[16, 8])], |f, x| {
+    // One row, which can neither slide nor roll.
+    let module = module(&[floats(&[1, 8])], |f, x| {
         let mut x = x[0];
         for (name, width) in [("narrow", 16), ("wide", 256), ("wider", 512), ("thin", 16), ("last", 4)] {
             f.set_layer(name);
@@ -287,14 +288,14 @@ fn a_ram_limit_is_exact_and_names_the_layers_at_the_peak() {
     let options = CompileOptions::new(Target::new(Some("aarch64-unknown-none"), None).unwrap());
     let image = castnet::compile(&module, &options).unwrap().into_image();
     let bundle = &image.functions[0].bundle;
-    let needed = bundle.workspace_size + 16 * (8 + 4) * 4 + bundle.stack_size;
+    let needed = bundle.workspace_size + (8 + 4) * 4 + bundle.stack_size;
     assert!(compile_within(&module, &options, needed).is_ok());
     let Err(RamError::Exceeded { mut peak, .. }) = compile_within(&module, &options, needed - 1) else {
         panic!("it fits")
     };
     // How much scratch memory a kernel takes is its own affair.
     peak.retain(|(name, _)| name != "scratch");
-    assert_eq!(peak, [("wider".to_owned(), 16 * 512 * 4), ("wide".to_owned(), 16 * 256 * 4)]);
+    assert_eq!(peak, [("wider".to_owned(), 512 * 4), ("wide".to_owned(), 256 * 4)]);
 }
 
 #[test]

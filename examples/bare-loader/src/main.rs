@@ -3,10 +3,10 @@
 #![no_std]
 #![no_main]
 
+mod flash;
 mod memory;
 
 use core::fmt::{self, Write};
-use core::hint::black_box;
 use core::mem::MaybeUninit;
 
 use castnet_runtime_stub::{Category, ElementType, Hooks, Stream};
@@ -14,12 +14,7 @@ use castnet_runtime_stub::{Category, ElementType, Hooks, Stream};
 #[repr(C, align(64))]
 struct Aligned<T: ?Sized>(T);
 
-/// Stands for a partition of flash. The weights are used where they lie.
-static FLASH: &Aligned<[u8]> = &Aligned(*include_bytes!(env!("STREAM")));
 static PIXELS: [u8; 64] = include!(env!("PIXELS"));
-
-/// Executable RAM, which the loader copies the code to.
-static mut CODE: Aligned<[u8; 128 << 10]> = Aligned([0; _]);
 static mut WORKSPACE: Aligned<[MaybeUninit<u8>; 64 << 10]> = Aligned([MaybeUninit::uninit(); _]);
 
 unsafe extern "C" {
@@ -54,12 +49,11 @@ impl<E: fmt::Display> From<E> for Reported {
     }
 }
 
-fn classify(code: &mut [u8], workspace: &mut [MaybeUninit<u8>]) -> Result<usize, Reported> {
+fn classify(workspace: &mut [MaybeUninit<u8>]) -> Result<usize, Reported> {
     let mut image = PIXELS.map(f32::from);
     let mut scores = [0.0f32; 10];
 
-    // A real program does not know at compile time what its flash holds.
-    let stream = Stream::parse(black_box(&FLASH.0))?;
+    let stream = Stream::parse(flash::stream())?;
     let function = stream.function("main").ok_or("the stream has no main function")?;
     let tensors = [(Category::Input, size_of_val(&image)), (Category::Output, size_of_val(&scores))];
     let expected = tensors.map(|(category, size)| (category, ElementType::F32, size as u64));
@@ -67,9 +61,10 @@ fn classify(code: &mut [u8], workspace: &mut [MaybeUninit<u8>]) -> Result<usize,
         return Err("the stream is not a digit classifier".into());
     }
 
-    let entry = stream.load_into(code)?.entry_point(function.name()).ok_or("the function has no entry")?;
+    // SAFETY: `main` runs once.
+    let entry = unsafe { flash::load(stream) }?.entry_point(function.name()).ok_or("the function has no entry")?;
     let io = [image.as_mut_ptr().cast(), scores.as_mut_ptr().cast()];
-    // SAFETY: castnet wrote the stream, RAM is executable, the tensors match, and the stack has kilobytes to spare.
+    // SAFETY: castnet wrote the stream, its code is executable, the tensors match, and the stack has kilobytes to spare.
     unsafe { entry.call(&io, workspace, Hooks::default()) }?;
 
     Ok((1..10).fold(0, |best, digit| if scores[digit] > scores[best] { digit } else { best }))
@@ -77,11 +72,9 @@ fn classify(code: &mut [u8], workspace: &mut [MaybeUninit<u8>]) -> Result<usize,
 
 #[unsafe(no_mangle)]
 extern "C" fn main() -> i32 {
-    let code = &raw mut CODE;
     let workspace = &raw mut WORKSPACE;
-    // SAFETY: `main` runs once, and nothing else names these statics.
-    let (code, workspace) = unsafe { (&mut (*code).0, &mut (*workspace).0) };
-    let Ok(digit) = classify(code, workspace) else { return 1 };
+    // SAFETY: `main` runs once, and nothing else names this static.
+    let Ok(digit) = classify(unsafe { &mut (*workspace).0 }) else { return 1 };
     print("The digit is ");
     put_byte(b'0' + digit as u8);
     print(".\n");

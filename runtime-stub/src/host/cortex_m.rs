@@ -51,7 +51,7 @@ pub(super) fn features() -> Features {
     let has = match System::reach() {
         Some(system) => {
             let is_on = system.field(CPACR, 20) != 0;
-            let has_dsp = system.field(ID_ISAR3, 4) >= 3;
+            let has_dsp = cfg!(cortex_m_dsp) || system.field(ID_ISAR3, 4) >= 3;
             [true, has_dsp, is_on && system.field(MVFR1, 8) != 0, is_on && system.field(MVFR0, 4) != 0]
         }
         None => [cfg!(cortex_m_main), cfg!(cortex_m_dsp), false, cfg!(target_abi = "eabihf")],

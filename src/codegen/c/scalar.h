@@ -130,6 +130,9 @@ CN_INLINE uint32_t cn_add_dot_pairs_i32(uint32_t x, uint32_t y, uint32_t sum) {
     __asm__("smlad %0, %1, %2, %0" : "+r"(sum) : "r"(x), "r"(y));
     return sum;
 #else
+#if defined __clang__
+    __asm__("" : "+r"(x), "+r"(y)); /* clang 19 gets the sum wrong if it sees that these were bytes, and vectorizes. */
+#endif
     return sum + (uint32_t)((int16_t)x * (int32_t)(int16_t)y) + (uint32_t)(((int32_t)x >> 16) * ((int32_t)y >> 16));
 #endif
 }

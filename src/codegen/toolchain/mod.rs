@@ -26,6 +26,8 @@ const FLAGS: &[&str] = &[
     "-O2",
     "-ffreestanding",
     "-fno-math-errno",
+    "-fno-tree-vectorize",
+    "-fno-tree-slp-vectorize",
     "-fno-jump-tables",
     "-fno-stack-protector",
     "-fno-unwind-tables",

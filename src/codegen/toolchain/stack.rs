@@ -110,8 +110,8 @@ mod tests {
     fn each_way_to_take_stack_counts_and_giving_it_back_does_not() {
         // push {r4-r7, lr}; sub sp, #20; stmdb sp!, {r4-r11, lr}; strd ip, lr, [sp, #-16]!; vpush {d8}; add sp, #20
         assert_eq!(taken(Isa::Thumb, &[0xb5f0, 0xb085, 0xe92d, 0x4ff0, 0xe96d, 0xce04, 0xed2d, 0x8b02, 0xb005]), 100);
-        // push {r4, lr}; sub sp, sp, #8
-        assert_eq!(taken(Isa::Armv7, &[0x4010, 0xe92d, 0xd008, 0xe24d]), 16);
+        // sub sp, sp, #8; push {r4, lr}
+        assert_eq!(taken(Isa::Armv7, &[0xd008, 0xe24d, 0x4010, 0xe92d]), 16);
         // addi sp, sp, -16; -48; -1024; and +48
         assert_eq!(taken(Isa::Riscv32, &[0x1141, 0x7179, 0x0113, 0xc001, 0x6145]), 16 + 48 + 1024);
     }

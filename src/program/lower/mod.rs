@@ -86,10 +86,12 @@ struct State<'a> {
 }
 
 impl State<'_> {
-    /// Whether a buffer begins at a whole word. The caller's are aligned only for their elements.
+    /// Whether a buffer begins at a whole word. The caller's are aligned only for their elements. A machine to which that
+    /// is all the same is told nothing, so that more launches share a kernel.
     fn is_aligned(&self, buffer: BufferId) -> bool {
         let Buffer { ty, storage, .. } = &self.program[buffer];
-        !matches!(storage, Storage::Io(_)) && !self.staged.contains(&buffer) && ty.byte_size() >= WORD
+        let matters = !(self.options.machine.has_room && self.options.machine.loads_unaligned);
+        matters && !matches!(storage, Storage::Io(_)) && !self.staged.contains(&buffer) && ty.byte_size() >= WORD
     }
 
     fn check_budgets(&self) -> Result<()> {

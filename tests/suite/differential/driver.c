@@ -1,19 +1,11 @@
 /* Runs every model of models.h: inputs come from standard input, and outputs go to standard output. */
 
-#include <stdint.h>
+#define _DEFAULT_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-struct model {
-    const char *title;
-    int32_t (*run)(const void *weights, void *const *io, void *workspace, const void *pool);
-    const void *weights;
-    size_t workspace_size, input_count, io_count;
-    const size_t *sizes;
-};
 
 #include "models.h"
 
@@ -30,12 +22,13 @@ int main(void) {
         fprintf(stderr, "%s\n", model->title);
         void *io[model->io_count];
         for (size_t i = 0; i < model->io_count; i++) {
-            io[i] = guarded(model->sizes[i]);
-            if (i < model->input_count && fread(io[i], 1, model->sizes[i], stdin) != model->sizes[i]) abort();
+            size_t size = model->tensors[i].size;
+            io[i] = guarded(size);
+            if (i < model->input_count && fread(io[i], 1, size, stdin) != size) abort();
         }
-        int32_t status = model->run(model->weights, io, guarded(model->workspace_size), NULL);
+        int32_t status = model->run(model->weights, io, guarded((model->workspace_size + 63) / 64 * 64), NULL);
         if (status) return status;
-        for (size_t i = model->input_count; i < model->io_count; i++) fwrite(io[i], 1, model->sizes[i], stdout);
+        for (size_t i = model->input_count; i < model->io_count; i++) fwrite(io[i], 1, model->tensors[i].size, stdout);
     }
     return 0;
 }

@@ -5,7 +5,7 @@
 //! which finds the one that touches a guard page.
 
 mod generate;
-mod guarded;
+pub mod guarded;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -1,2 +1,0 @@
-MEMORY { RAM : ORIGIN = 0x80000000, LENGTH = 1M }
-INCLUDE sections.ld

@@ -2,4 +2,4 @@ import pytest
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--target", metavar="TRIPLE", help="run only objects, for this target and under qemu")
+    parser.addoption("--target", help="run only objects under qemu, for this triple or a board such as cortex-m4")

@@ -2,12 +2,14 @@
 
 import platform
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from subprocess import CompletedProcess
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from checks import board
 from checks.case import Array, Case, read_tensors, write_tensors
 from checks.command import castnet, execute, output_of, succeed
 from checks.compare import compare
@@ -77,7 +79,8 @@ def via_stream(case: Case, scratch: Path) -> Runner:
 def via_object(case: Case, scratch: Path, target: str | None = None) -> Runner:
     """Link the object into driver.c. Another architecture needs Debian's cross gcc and qemu-user."""
     arch = target.split("-")[0].removesuffix("gc") if target else platform.machine()
-    prefix, emulator = ("", []) if arch == platform.machine() else (f"{arch}-linux-gnu-", [f"qemu-{arch}"])
+    arch, system = ("arm", "linux-gnueabihf") if arch == "armv7" else (arch, "linux-gnu")
+    prefix, emulator = ("", []) if arch == platform.machine() else (f"{arch}-{system}-", [f"qemu-{arch}"])
     model, driver, program = scratch / "model.o", Path(__file__).with_name("driver.c"), scratch / "driver"
     compile_to(model, case, *([f"--target={target}"] if target else []))
     if undefined := succeed(f"{prefix}nm", "--undefined-only", model).split()[1::2]:
@@ -97,6 +100,22 @@ def via_object(case: Case, scratch: Path, target: str | None = None) -> Runner:
         return [np.fromfile(file, value.dtype).reshape(value.shape) for file, value in outputs.items()]
 
     return run
+
+
+def via_board(case: Case, scratch: Path, cpu: str) -> Runner:
+    model = scratch / "model.o"
+    compile_to(model, case, f"--cpu={cpu}")
+
+    def run(data: Path) -> list[Array]:
+        inputs, like = ([value for _, value in named] for named in (case.inputs(data), read_tensors(data, "output")))
+        return board.run(cpu, model, inputs, like).outputs
+
+    return run
+
+
+def for_target(target: str) -> Route:
+    """The route to a board, or to Linux on the machine of a triple."""
+    return partial(via_board, cpu=target) if target in board.BOARDS else partial(via_object, target=target)
 
 
 ROUTES: dict[str, Route] = {"interpreter": via_interpreter, "stream": via_stream, "object": via_object}

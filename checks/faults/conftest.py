@@ -1,6 +1,5 @@
 """A test builds a model in `g` and hands it to `check`, which runs once for each route."""
 
-from functools import partial
 from pathlib import Path
 
 import onnx
@@ -33,7 +32,7 @@ def write(g: Graph, folder: Path) -> Case:
 @pytest.fixture
 def route(request: pytest.FixtureRequest) -> routes.Route:
     if target := request.config.getoption("target"):
-        return partial(routes.via_object, target=target)
+        return routes.for_target(target)
     return routes.ROUTES[request.param]
 
 

@@ -1,7 +1,6 @@
 """A test builds a model in `m` and hands it to `check`, or to `refused`."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -27,7 +26,7 @@ def m() -> Model:
 
 def chosen_routes(config: pytest.Config) -> list[routes.Route]:
     if target := config.getoption("target"):
-        return [partial(routes.via_object, target=target)]
+        return [routes.for_target(target)]
     return [routes.via_interpreter, routes.via_stream]
 
 

@@ -1,7 +1,7 @@
 //! Models that Cargo and CMake compile, and the Rust bindings.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use castnet::ElementType::{F32, I64};
@@ -102,7 +102,7 @@ fn assert_rebuilds_only_after_a_change(root: &Path, mut builds: impl FnMut() -> 
 }
 
 #[test]
-#[ignore = "builds castnet again, as a build dependency"]
+#[ignore = "builds castnet again, as a build dependency, and needs qemu-system-arm and gcc-arm-none-eabi"]
 fn cargo_compiles_the_model_again_only_when_it_changes() {
     // The folder stays, so that the dependencies are built once.
     let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cargo");
@@ -113,13 +113,27 @@ fn cargo_compiles_the_model_again_only_when_it_changes() {
     let folder = root.join("examples/build-script");
     fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace("\"../..\"", &format!("{ROOT:?}"))).unwrap();
     fs::copy(Path::new(ROOT).join("Cargo.lock"), folder.join("Cargo.lock")).unwrap();
+    let mut script = None;
     assert_rebuilds_only_after_a_change(&root, || {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.current_dir(&folder).env("CARGO_PROFILE_DEV_DEBUG", "false");
         let printed = output(cargo.args(["run", "--offline", "--target-dir=target", "--message-format=json"]));
         assert!(printed.ends_with(SEVEN));
+        script = printed
+            .split('"')
+            .find(|word| word.contains("classify-") && word.ends_with("build-script-build"))
+            .map(PathBuf::from);
         printed.contains("\"fresh\":false")
     });
+
+    // Cargo would run the same script for a microcontroller.
+    let out = tempfile::tempdir().unwrap();
+    let mut script = Command::new(script.unwrap());
+    output(script.current_dir(&folder).env("TARGET", "thumbv7em-none-eabihf").env("OUT_DIR", out.path()));
+    let mut castnet = Command::new(env!("CARGO_BIN_EXE_castnet"));
+    castnet.current_dir(ROOT).args(["compile", MODEL, "--dim=batch=1", "--cpu=cortex-m4", "-o"]);
+    output(castnet.arg(out.path().join("digits.c")));
+    assert_eq!(boot(out.path(), &["-I.", "libcastnet_digits.a"]), SEVEN);
 }
 
 /// Configures a copy of the CMake example in `root`, and gives the command that builds it in `root/build`.
@@ -130,6 +144,7 @@ fn configure(root: &Path, flags: &[&str]) -> Command {
             "cmake/Castnet.cmake",
             "examples/cmake/CMakeLists.txt",
             "examples/cmake/aarch64-linux.cmake",
+            "examples/cmake/cortex-m4.cmake",
             "examples/digits/main.c",
         ],
     );
@@ -178,4 +193,22 @@ fn cmake_compiles_the_model_for_the_toolchain() {
     let root = tempfile::tempdir().unwrap();
     output(&mut configure(root.path(), &["--toolchain", "aarch64-linux.cmake"]));
     assert_eq!(output(Command::new("qemu-aarch64").arg(root.path().join("build/classify"))), SEVEN);
+}
+
+#[test]
+#[ignore = "needs cmake, make, qemu-system-arm and gcc-arm-none-eabi"]
+fn cmake_prints_c_for_the_microcontroller_of_the_toolchain() {
+    let root = tempfile::tempdir().unwrap();
+    let printed = output(configure(root.path(), &["--toolchain", "cortex-m4.cmake"]).args(["--target", "digits"]));
+    assert!(printed.contains("--cpu=cortex-m4") && printed.contains("digits.c"), "{printed}");
+    let build = root.path().join("build");
+    assert_eq!(boot(&build, &["-Icastnet/digits", "libdigits.a"]), SEVEN);
+}
+
+/// Links the firmware example with a library for a Cortex-M4, and gives what it prints.
+fn boot(folder: &Path, flags: &[&str]) -> String {
+    let firmware = Path::new(ROOT).join("examples/firmware");
+    let mut link = Command::new(firmware.join("link"));
+    output(link.current_dir(folder).arg("cortex-m4").arg(firmware.join("main.c")).args(flags));
+    output(Command::new(firmware.join("boot")).current_dir(folder).args(["cortex-m4", "a.out"]))
 }

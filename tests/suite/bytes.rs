@@ -1,6 +1,6 @@
 //! Products and pools of quantized tensors, against the interpreter on the graph as it was written.
 
-use castnet::ElementType::{F32, I8, I32, U8};
+use castnet::ElementType::{F32, I8, I16, I32, I64, U8};
 use castnet::graph::{FunctionBuilder, GraphError, ReduceOp, ScalarOp, Value, WindowAxis};
 use castnet::{CompileOptions, ElementType, Module, Scalar, Target, Tensor, TensorType, compile};
 use fastrand::Rng;
@@ -177,6 +177,27 @@ pub fn window_sums() -> impl Iterator<Item = Problem> {
 #[test]
 fn sums_of_windows_are_exact() {
     check(window_sums());
+}
+
+#[test]
+fn sums_of_16_bits_are_exact_and_their_weights_stay_bytes() {
+    let rng = &mut Rng::with_seed(2);
+    for (sums, groups, is_extreme) in
+        [(I32, 1, false), (I64, 1, false), (I64, 1, true), (I64, 64, false), (I64, 64, true)]
+    {
+        let code = |_| if is_extreme { i16::MIN } else { rng.i16(..) }.into();
+        let input = Tensor::from_fn(TensorType::new(I16, [1, 64, 5, 6]), code).unwrap();
+        let shape = [64, 64 / groups, 3, 3];
+        let lowest = Tensor::from_fn(TensorType::new(I8, shape), |_| (-128).into()).unwrap();
+        let filter = if is_extreme { lowest } else { codes(rng, I8, &shape) };
+        let module = module(&[input.ty().clone()], |f, x| {
+            let [x, filter] = [x[0], f.constant(filter.clone())?].map(|codes| f.cast(f.cast(codes, I32)?, sums));
+            Ok(vec![f.conv(x?, filter?, &[WindowAxis { padding: [1, 1], ..WindowAxis::new(3) }; 2], groups)?])
+        });
+        assert_agrees(&module, &[input]);
+        let compiled = compile(&module, &CompileOptions::new(Target::c_source(None, Some("cortex-m4")).unwrap()));
+        assert!(compiled.unwrap().image().weights.len() < filter.len() + 1024);
+    }
 }
 
 /// The scales are powers of two, so floats and integers agree exactly.

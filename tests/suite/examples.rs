@@ -100,3 +100,21 @@ fn verify_names_the_first_layer_that_differs() {
     assert_eq!(output.status.code(), Some(1));
     assert!(message.contains("first differs from the interpreter at [\"node_conv2d"), "{message}");
 }
+
+#[test]
+#[cfg(unix)]
+fn a_c_program_classifies_the_digit_from_source() {
+    let folder = tempfile::tempdir().unwrap();
+    compile_digits(&folder.path().join("digits.c"));
+    assert_eq!(output(&mut Command::new(link(folder.path(), "main.c", "digits.c"))), "The digit is 7.\n");
+}
+
+#[test]
+#[ignore = "needs clang-19, lld-19 and nodejs"]
+fn a_script_classifies_the_digit_in_webassembly() {
+    let folder = tempfile::tempdir().unwrap();
+    let module = folder.path().join("digits.wasm");
+    compile_digits(&module);
+    let script = Path::new(DIGITS).join("../webassembly/classify.mjs");
+    assert_eq!(output(Command::new("node").arg(script).arg(module)), "The digit is 7.\n");
+}

@@ -321,3 +321,35 @@ fn the_command_takes_a_goal_and_writes_nothing_that_does_not_fit() {
     let small = library("--optimize size");
     assert!(small == library("--max-ram 1.5MiB") && small.len() < library("--optimize speed --no-winograd").len());
 }
+
+#[test]
+#[cfg(feature = "cli")]
+fn without_a_cross_compiler_the_error_says_what_to_install_and_c_is_still_printed() {
+    let folder = tempdir().unwrap();
+    let castnet = |flags: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_castnet"));
+        command
+            .args(["compile", &format!("{ROOT}/examples/digits/digits.onnx"), "--dim=batch=1"])
+            .args(flags.split(' '));
+        let output = command.current_dir(&folder).env("PATH", folder.path()).output().unwrap();
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    };
+    for (flags, package) in [
+        ("--cpu cortex-m4 -o m.o", "gcc-arm-none-eabi"),
+        ("--target riscv32imc-unknown-none-elf -o m.cnb", "gcc-riscv64-unknown-elf"),
+        ("--target armv7-unknown-linux-gnueabihf -o m.a", "gcc-arm-linux-gnueabihf"),
+        ("-o m.wasm", "clang and lld"),
+    ] {
+        let (status, message) = castnet(flags);
+        assert!(
+            status == Some(1) && message.contains(package) && message.contains("`-o OUT.c` needs nothing"),
+            "{message}"
+        );
+    }
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+    assert_eq!([castnet("--cpu cortex-m4 -o m.c").0, castnet("-o m.c").0], [Some(0); 2]);
+
+    fs::write(folder.path().join("main.c"), "int main;").unwrap();
+    assert_eq!(castnet("-o main.c").0, Some(1));
+    assert_eq!(fs::read_to_string(folder.path().join("main.c")).unwrap(), "int main;");
+}

@@ -14,24 +14,29 @@ pub(super) struct Coded {
 impl Coded {
     /// What [`Builder::centered`] or [`Builder::dequantize`] made `value` from, looking through movements.
     pub fn find(b: &Builder, value: Value) -> Result<Option<Self>> {
+        Self::within(b, value, 8)
+    }
+
+    /// The same for codes of at most so many bits.
+    pub fn within(b: &Builder, value: Value, bits: u32) -> Result<Option<Self>> {
         let node = b.node(value);
         match (&node.op, &node.inputs[..], node.ty.element) {
             (op, &[source], _) if b.ends_few_movements(value) => {
-                Self::find(b, source)?.map(|coded| coded.map(|x| b.apply(op.clone(), &[x]))).transpose()
+                Self::within(b, source, bits)?.map(|coded| coded.map(|x| b.apply(op.clone(), &[x]))).transpose()
             }
             (Op::Map(ScalarOp::Mul), &[steps, scale], F32) => {
                 let centered = b.as_map(steps, ScalarOp::Cast(F32)).filter(|&[centered]| b.element(centered) == I32);
-                let coded = centered.map(|[centered]| Self::find(b, centered)).transpose()?.flatten();
+                let coded = centered.map(|[centered]| Self::within(b, centered, bits)).transpose()?.flatten();
                 Ok(coded.map(|coded| Self { scale: Some(scale), ..coded }))
             }
             (Op::Map(ScalarOp::Sub), &[codes, zero], I32) => {
-                let pair = narrow(b, codes)?.zip(narrow(b, zero)?);
+                let pair = narrow(b, codes, bits)?.zip(narrow(b, zero, bits)?);
                 let pair = pair.filter(|&(codes, zero)| b.element(codes) == b.element(zero));
                 Ok(pair.map(|(codes, zero)| Self { codes, zero, scale: None }))
             }
             (_, _, I32) => {
                 let bare = |codes: Value| Ok(Self { codes, zero: b.full(&b.ty(codes), 0)?, scale: None });
-                narrow(b, value)?.map(bare).transpose()
+                narrow(b, value, bits)?.map(bare).transpose()
             }
             _ => Ok(None),
         }
@@ -53,15 +58,15 @@ impl Coded {
     }
 }
 
-/// The integers of at most 8 bits that `value` is a cast of.
-fn narrow(b: &Builder, value: Value) -> Result<Option<Value>> {
+/// The integers of at most so many bits that `value` is a cast of.
+pub(super) fn narrow(b: &Builder, value: Value, bits: u32) -> Result<Option<Value>> {
     let node = b.node(value);
     match (&node.op, &node.inputs[..]) {
         (op, &[source]) if b.ends_few_movements(value) => {
-            narrow(b, source)?.map(|x| b.apply(op.clone(), &[x])).transpose()
+            narrow(b, source, bits)?.map(|x| b.apply(op.clone(), &[x])).transpose()
         }
         (Op::Map(ScalarOp::Cast(_)), &[x]) => {
-            Ok(Some(x).filter(|&x| b.element(x).is_integer() && b.element(x).bits() <= 8))
+            Ok(Some(x).filter(|&x| b.element(x).is_integer() && b.element(x).bits() <= bits))
         }
         _ => Ok(None),
     }

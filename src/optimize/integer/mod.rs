@@ -5,6 +5,7 @@
 
 mod coded;
 pub(super) mod floats;
+mod halves;
 mod product;
 
 use std::cell::RefCell;
@@ -23,7 +24,10 @@ pub(crate) type Obstacle = &'static str;
 pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
     match &node.op {
         _ if node.ty.is_empty() || inputs.iter().any(|&input| b.ty(input).is_empty()) => Ok(None),
-        Op::Dot | Op::Conv { .. } => Ok(product(b, &node.op, inputs)?.ok()),
+        Op::Dot | Op::Conv { .. } => match product(b, &node.op, inputs)? {
+            Ok(sums) => Ok(Some(sums)),
+            Err(_) => halves::product(b, &node.op, inputs),
+        },
         Op::Pool { op, window } if node.ty.element == F32 => pool(b, *op, window, inputs[0]),
         _ => Ok(None),
     }
@@ -51,10 +55,19 @@ pub(crate) fn explain(graph: &Graph) -> Result<Vec<(Origin, Option<Obstacle>)>> 
 
 const TWO_ACTIVATIONS: Obstacle = "it multiplies two activations, not an activation by weights";
 
-fn product(b: &Builder, op: &Op, inputs: &[Value]) -> Result<Result<Value, Obstacle>> {
+/// The terms of each sum of a product.
+fn depth(b: &Builder, op: &Op, inputs: &[Value]) -> usize {
     let shape = b.shape(inputs[1]);
+    if *op == Op::Dot { shape[shape.len() - 2] } else { shape[1..].iter().product() }
+}
+
+fn is_depthwise(b: &Builder, op: &Op, inputs: &[Value]) -> bool {
+    matches!(*op, Op::Conv { groups, .. } if groups > 1 && b.shape(inputs[1])[..2] == [groups, 1])
+}
+
+fn product(b: &Builder, op: &Op, inputs: &[Value]) -> Result<Result<Value, Obstacle>> {
     let rank = b.rank(inputs[1]);
-    let depth = if *op == Op::Dot { shape[rank - 2] } else { shape[1..].iter().product() };
+    let depth = depth(b, op, inputs);
     let is_float = b.element(inputs[0]).is_float();
     let (x, weights) = match (Coded::find(b, inputs[0])?, Coded::find(b, inputs[1])?) {
         _ if !b.is_constant(inputs[1]) => return Ok(Err(TWO_ACTIVATIONS)),
@@ -71,9 +84,7 @@ fn product(b: &Builder, op: &Op, inputs: &[Value]) -> Result<Result<Value, Obsta
         _ if !is_uniform => return Ok(Err("a scale or a zero point changes along an axis that it sums over")),
         _ if is_float && depth * MAX_PRODUCT > i32::MAX as usize => return Ok(Err("its sums could overflow 32 bits")),
         Op::Conv { window, .. } if window.is_empty() => return Ok(Err("its window has no axis")),
-        &Op::Conv { groups, .. } if groups > 1 && shape[..2] == [groups, 1] => {
-            b.apply(op.clone(), &[x.steps(b)?, weights.steps(b)?])?
-        }
+        _ if is_depthwise(b, op, inputs) => b.apply(op.clone(), &[x.steps(b)?, weights.steps(b)?])?,
         Op::Conv { window, groups, .. } => product::conv(b, x, weights, window, *groups)?,
         _ => product::dot(b, x, weights)?,
     };

@@ -76,15 +76,17 @@ impl Generator<'_> {
         Ok(Item { value: b.conv(input, filter, &window, 1)?, is_exact: false })
     }
 
-    /// A layer on bytes: in integers, which is exact, or on what they stand for.
+    /// A layer on bytes or `i16`: in integers, which is exact, or on what they stand for.
     pub fn quantized(&self, x: Item) -> Made {
         let b = self.b;
         let is_exact = self.below(2) == 0;
         let real = b.cast(self.exact(x).value, F32)?;
         let scale = b.scalar(F32, self.pick(&[1.0 / 64.0, 0.03]))?;
-        let zero = b.scalar(self.pick(&[U8, I8]), self.pick(&[0, 3, 127]))?;
+        let zero = b.scalar(self.pick(&[U8, I8, U8, I8, I16]), self.pick(&[0, 0, 3, 127]))?;
+        let sums = if b.element(zero) == I16 { self.pick(&[I32, I64]) } else { I32 };
+        let real = if b.element(zero) == I16 { b.mul(real, 200.0)? } else { real };
         let widened = |codes: Value, scale: Value, zero: Value| match is_exact {
-            true => b.sub(b.cast(codes, I32)?, b.cast(zero, I32)?),
+            true => b.cast(b.sub(b.cast(codes, I32)?, b.cast(zero, I32)?)?, sums),
             false => b.dequantize(codes, scale, zero),
         };
         let input = widened(b.quantize(real, scale, zero)?, scale, zero)?;

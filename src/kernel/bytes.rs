@@ -119,7 +119,7 @@ impl ByteProduct {
         match self.form {
             ByteDot::Unsigned | ByteDot::Signed | ByteDot::Across => b.accumulate_bytes(sum, left, right),
             // A compiler cannot join an addition to an instruction that it is given as assembly.
-            ByteDot::Pairs if b.machine.emitter == Emitter::C => b.accumulate_bytes(sum, left, right),
+            ByteDot::Pairs | ByteDot::Single if b.machine.emitter == Emitter::C => b.accumulate_bytes(sum, left, right),
             ByteDot::Pairs | ByteDot::WidePairs { .. } => b.increase(sum, b.binary(Binary::DotPairs, left, right)),
             ByteDot::Single => b.increase(sum, b.mul(left, right)),
         }

@@ -155,7 +155,7 @@ pub(crate) enum Instruction {
     Binary(Binary, [Reg; 2]),
     /// `x * y + z` on floats, with one rounding if the target has the instruction and two if not.
     MulAdd([Reg; 3]),
-    /// `z` plus the products of the bytes of `x` and of `y`, or of their pairs, as [`ByteDot`](crate::target::ByteDot) says.
+    /// `z` plus the products of the bytes, the pairs or the whole of `x` and `y`, as [`ByteDot`](crate::target::ByteDot) says.
     /// Only for tiles, and it sets `z`. In a sum across the lanes, those that a load left out count as zero, and `z` has one.
     DotBytes([Reg; 3]),
     /// `if mask { y } else { z }`

@@ -138,6 +138,7 @@ impl Scope {
             },
             Instruction::MulAdd(_) => call("mul_add", ty),
             Instruction::DotBytes(_) if self.byte_dot == ByteDot::Across => call("add_dot_across", ty),
+            Instruction::DotBytes(_) if self.byte_dot == ByteDot::Single => call("add_product", ty),
             Instruction::DotBytes(_) => call("add_dot_pairs", ty),
             Instruction::Select(_) => call("select", ty),
         }

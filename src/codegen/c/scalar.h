@@ -125,6 +125,16 @@ CN_INLINE uint32_t cn_high_bytes_$1_i32(uint32_t x) {
 #endif
 }
 
+CN_INLINE uint32_t cn_add_product_i32(uint32_t x, uint32_t y, uint32_t sum) {
+#if CN_THUMB1 && defined __OPTIMIZE__
+    /* An addition is nearly all that the upper registers can do, so they hold the sums. */
+    __asm__("add %0, %1" : "+h"(sum) : "l"(x * y));
+    return sum;
+#else
+    return sum + x * y;
+#endif
+}
+
 CN_INLINE uint32_t cn_add_dot_pairs_i32(uint32_t x, uint32_t y, uint32_t sum) {
 #if CN_DSP
     __asm__("smlad %0, %1, %2, %0" : "+r"(sum) : "r"(x), "r"(y));

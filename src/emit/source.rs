@@ -12,6 +12,8 @@ use crate::target::Target;
 
 /// The most weights that are written as numbers, which every compiler takes. More would cost one gigabytes, and are a string.
 const MAX_NUMBERS: usize = 1 << 20;
+/// WebAssembly's linker takes addresses as signed, and the stack lies before the data.
+const MAX_MODULE_MEMORY: u64 = (1 << 31) - (1 << 20);
 
 /// Writes the C file that has the symbols of the [`object`](super::object()) with the same image, name and weights.
 pub(crate) fn source(
@@ -82,6 +84,14 @@ pub(crate) fn wasm_object(
 /// tensors there.
 pub(crate) fn wasm_module(image: &Image, source: &Source, target: &Target, name: &str) -> Result<Vec<u8>, EmitError> {
     let prefixes = function_prefixes(image, name)?;
+    let bundles = image.functions.iter().map(|function| &function.bundle);
+    let rooms = bundles.flat_map(|bundle| bundle.io().iter().map(|symbol| symbol.size).chain([bundle.workspace_size]));
+    let memory = rooms.chain([image.weights.len() as u64]).map(|size| size + ALIGNMENT as u64).sum::<u64>();
+    if memory > MAX_MODULE_MEMORY {
+        return Err(EmitError::Object(format!(
+            "its weights, workspace and tensors would take {memory} bytes, and the limit for a module is {MAX_MODULE_MEMORY}"
+        )));
+    }
     let mut exports = vec![format!("{name}_weights")];
     for (function, prefix) in image.functions.iter().zip(&prefixes) {
         let suffixes =

@@ -52,6 +52,11 @@ impl Target {
     /// `cortex-m4` implies its usual triple. Compiling for 32 bits runs a C compiler.
     pub fn new(triple: Option<&str>, cpu: Option<&str>) -> Result<Self, TargetError> {
         let core = CORES.iter().find(|core| Some(core.name) == cpu);
+        if let (None, None, Some(cpu)) = (triple, core, cpu)
+            && ["cortex-m", "rv32"].iter().any(|family| cpu.to_lowercase().starts_with(family))
+        {
+            look_up("microcontroller", CORES.iter().map(|core| (core.name, core.level)).collect(), cpu)?;
+        }
         let (mut triple, isa) = triple::parse(triple.or(core.map(|core| core.triple)))?;
         if triple.binary_format == BinaryFormat::Unknown {
             triple.binary_format = BinaryFormat::Elf;
@@ -229,6 +234,14 @@ mod tests {
     #[test]
     fn the_table_has_every_level_in_order() {
         assert!(table::MACHINES.iter().map(|machine| &machine.level).eq(Level::ALL));
+    }
+
+    #[test]
+    fn a_misspelled_microcontroller_gets_the_list_of_them() {
+        for cpu in ["cortex-m0+", "Cortex-M4", "rv32imafc"] {
+            let message = Target::new(None, Some(cpu)).unwrap_err().to_string();
+            assert!(message.contains(cpu) && message.contains("cortex-m0plus"), "{message}");
+        }
     }
 
     #[test]

@@ -44,8 +44,7 @@ fn assert_solved(problems: &[Problem], cpu: &str, board: &str, form: Form, flags
                 faults.push(format!("{}: it crashed", problem.title));
                 break;
             };
-            // What was printed has only an allowance, which is for a compiler that optimizes.
-            if status != 0 || is_tidy != 1 || (stack > allowed && !flags.contains(&"-O0")) {
+            if status != 0 || is_tidy != 1 || stack > allowed {
                 faults.push(format!("{}: status {status}, tidy {is_tidy}, stack {stack} of {allowed}", problem.title));
             }
             faults.extend(problem.faults(&mut rest));
@@ -73,7 +72,7 @@ boards! {
     source_runs_on_a_cortex_m7_with_doubles: "cortex-m7" on "cortex-m7", Source ["-Os"], from 5 by 13;
     source_runs_on_a_cortex_m33: "cortex-m33" on "cortex-m33", Source ["-O3"], from 6 by 13;
     source_runs_on_a_cortex_m4_without_its_fpu: "cortex-m4" on "cortex-m4", Source ["-mfloat-abi=soft"], from 9 by 23;
-    source_runs_on_a_cortex_m55_unoptimized: "cortex-m55" on "cortex-m55", Source ["-O0"], from 7 by 13;
+    source_runs_on_a_cortex_m55_in_a_debug_build: "cortex-m55" on "cortex-m55", Source ["-O0"], from 7 by 13;
     source_for_helium_runs_on_a_cortex_m0: "cortex-m55" on "cortex-m0", Source ["-O1"], from 8 by 23;
 }
 
@@ -114,5 +113,16 @@ fn an_object_needs_nothing_and_one_of_bytes_has_no_floats() {
             let found = [".f32", "sf3", "aeabi_f"].iter().any(|sign| code.contains(sign));
             assert_eq!(found, has_floats, "{cpu}, network {seed}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs gcc-arm-none-eabi and gcc-riscv64-unknown-elf"]
+fn the_compiler_takes_each_core() {
+    let module = module(&[TensorType::new(F32, [5])], |f, x| Ok(vec![f.mul(x[0], x[0])?]));
+    let cores = ["m0", "m0plus", "m23", "m3", "m4", "m7", "m33", "m55", "m85"].map(|core| format!("cortex-{core}"));
+    for cpu in cores.iter().map(String::as_str).chain(["rv32imc", "rv32imac"]) {
+        let compiled = compile(&module, &CompileOptions::new(Target::new(None, Some(cpu)).unwrap()));
+        assert!(!compiled.expect(cpu).image().code.is_empty());
     }
 }

@@ -11,6 +11,8 @@ use crate::problems::{Form, assert_solved, link_driver, output, problems, write_
 use crate::support::module;
 
 const STRICT: &[&str] = &["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Werror"];
+/// It keeps the file from asking gcc to optimize.
+const UNOPTIMIZED: &[&str] = &["-O0", "-DCASTNET_UNOPTIMIZED"];
 const SANITIZERS: &[&str] = &["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"];
 const WASM: &str = "wasm32-unknown-unknown";
 
@@ -41,8 +43,8 @@ fn portable_c_agrees_with_the_interpreter() {
 #[test]
 #[cfg(unix)]
 fn c_for_any_microcontroller_runs_here_too() {
-    assert_agrees(&tuned_for("cortex-m4"), "cc", &[&["-O0"]], [1, 11]);
-    assert_agrees(&tuned_for("cortex-m55"), "cc", &[&["-O0"]], [2, 11]);
+    assert_agrees(&tuned_for("cortex-m4"), "cc", &[UNOPTIMIZED], [1, 11]);
+    assert_agrees(&tuned_for("cortex-m55"), "cc", &[UNOPTIMIZED], [2, 11]);
 }
 
 #[test]
@@ -50,7 +52,7 @@ fn c_for_any_microcontroller_runs_here_too() {
 fn printed_c_has_no_undefined_behaviour() {
     let wasm = Target::c_source(Some(WASM), None).unwrap();
     for (first, target) in [portable(), tuned_for("cortex-m4"), tuned_for("cortex-m55"), wasm].iter().enumerate() {
-        assert_agrees(target, "gcc", &[&["-O0"], SANITIZERS], [3 + first, 11]);
+        assert_agrees(target, "gcc", &[UNOPTIMIZED, SANITIZERS], [3 + first, 11]);
     }
 }
 
@@ -151,6 +153,10 @@ fn what_is_too_large_for_32_bits_is_refused() {
     let tensor = module(&[TensorType::new(F32, [1 << 15, 1 << 14])], |f, x| Ok(vec![f.add(x[0], 1.0)?]));
     assert!(refusal(&tensor).contains("would take 2147483648 bytes, and the limit for a 32-bit target is 2147483647"));
     compile(&tensor, &CompileOptions::new(portable())).unwrap();
+
+    let pair = module(&[TensorType::new(F32, [300_000_000])], |f, x| Ok(vec![f.add(x[0], 1.0)?]));
+    let compiled = compile(&pair, &CompileOptions::new(Target::c_source(Some(WASM), None).unwrap())).unwrap();
+    assert!(compiled.write_wasm("m", std::io::sink()).unwrap_err().to_string().contains("the limit for a module"));
 
     // Each tensor fits, and three are live at once.
     let plan = module(&[TensorType::new(I8, [30_000, 30_000])], |f, x| {

@@ -1,3 +1,5 @@
+#ifndef CASTNET_HOOKS_1
+#define CASTNET_HOOKS_1
 /* Does the items begin..end of one kernel, with the scratch memory of `thread`. */
 typedef void (*castnet_task)(void *arguments, size_t thread, size_t begin, size_t end);
 
@@ -14,3 +16,4 @@ typedef struct castnet_tracer {
     void (*event)(void *context, uint32_t kernel, uint32_t ended);
     void *context;
 } castnet_tracer;
+#endif

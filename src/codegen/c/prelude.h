@@ -9,6 +9,9 @@
 #if defined __clang__
 #pragma STDC FP_CONTRACT OFF
 #elif defined __GNUC__
+#if !defined __OPTIMIZE__ && !defined CASTNET_UNOPTIMIZED
+#pragma GCC optimize("O2") /* Otherwise each value of a tile would have its own place on the stack. */
+#endif
 #pragma GCC optimize("no-fast-math", "fp-contract=off", "no-tree-loop-distribute-patterns")
 #if defined __arm__ || defined __riscv || defined __XTENSA__
 #pragma GCC optimize("no-schedule-insns", "no-tree-reassoc", "no-tree-ter", "no-tree-vectorize")

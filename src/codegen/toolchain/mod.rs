@@ -80,7 +80,9 @@ pub(crate) fn build(source: &Source, functions: usize, is_traced: bool, target: 
     let stubs = if matches!(target.isa(), Isa::Thumb | Isa::Armv7) { ARM_STUBS } else { "" };
     write_source(&compiler, |out| write!(out, "{}{stubs}", source.exporting(&prefixes, is_traced)))?;
     let machine = target.machines()[0];
-    let tuning = target.core().filter(|_| target.isa() == Isa::Thumb).map(|core| format!("-mtune={core}"));
+    // gcc knows the M85 only from version 13.
+    let core = target.core().filter(|_| target.isa() == Isa::Thumb).map(|core| core.replace("m85", "m55"));
+    let tuning = core.map(|core| format!("-mtune={core}"));
     let mut flags = [FLAGS, machine.c_flags].concat();
     flags.extend(machine.fpu_flags.iter().filter(|_| source.has_floats && target.has_optional_fpu()));
     flags.extend(tuning.as_deref());
@@ -126,7 +128,12 @@ fn link(compiler: &Compiler, target: &Target) -> Result<(Code, usize)> {
             [machine_flags, &["-nostdlib", "-static", "-T", "model.ld", "model.o", "-o", "model.elf"]].concat();
         flags.push("-Wl,--gc-sections,--build-id=none,--entry=helpers_begin");
         flags.extend(compiler.is_clang().then_some("-fuse-ld=lld").into_iter().chain(library));
-        compiler.run(&flags)?;
+        compiler.run(&flags).map_err(|error| match library {
+            Some(_) => error,
+            None => failure(format_args!(
+                "this compiler lacks its library of helpers for {target}: install that, use gcc, or use `-o OUT.c`. {error}"
+            )),
+        })?;
         extract(&compiler.read("model.elf")?, target.isa())
     };
     let linked = link_at("0x10000000")?;

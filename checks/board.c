@@ -8,8 +8,7 @@
 
 #define GUARD 64
 #define PAINT 0xa5
-#define PAINTED_STACK 12288
-#define MAX_TENSORS 64
+#define PAINTED_STACK 8192
 
 void put_byte(unsigned char byte);
 
@@ -70,7 +69,7 @@ static int is_painted(const byte *at, const byte *end) {
 /* Gives the inputs of the next model. */
 static const unsigned char *run(const struct model *model, const unsigned char *given) {
     /* Each tensor is aligned for its elements and no better. The outputs and the workspace begin as NaNs. */
-    static void *io[MAX_TENSORS];
+    void *io[model->io_count];
     byte *workspace = fill(arena, GUARD, PAINT), *end = fill(workspace, model->workspace_size, 0xff);
     const unsigned char *next = given;
     for (size_t i = 0; i < model->io_count; i++) {
@@ -94,7 +93,9 @@ static const unsigned char *run(const struct model *model, const unsigned char *
     for (size_t i = 0; i < model->io_count; i++) {
         is_tidy &= is_painted(at, io[i]);
         at = io[i];
-        for (size_t n = 0; n < model->tensors[i].size; n++, at++) is_tidy &= i >= model->input_count || *at == *given++;
+        for (size_t n = 0; n < model->tensors[i].size; n++, at++) {
+            if (i < model->input_count) is_tidy &= *at == *given++ || model->tensors[i].is_state;
+        }
     }
     put_word(status);
     put_word(count);

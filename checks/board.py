@@ -31,7 +31,8 @@ def sizes(model: Path) -> dict[str, int]:
 
 
 def table(model: Path, inputs: int, tensors: Sequence[Array]) -> str:
-    rows = ", ".join(f"{{{tensor.nbytes}, {tensor.itemsize}}}" for tensor in tensors)
+    state = re.findall(r"^#define MODEL_STATE_\w+_INDEX (\d+)$", model.with_suffix(".h").read_text(), re.MULTILINE)
+    rows = ", ".join(f"{{{x.nbytes}, {x.itemsize}, {int(str(n) in state)}}}" for n, x in enumerate(tensors))
     counts = f"{sizes(model)['WORKSPACE']}, {inputs}, {len(tensors)}"
     return f"""{(HERE / "models.h").read_text()}
 extern entry model_run;

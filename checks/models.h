@@ -7,6 +7,7 @@ typedef int32_t entry(const void *weights, void *const *io, void *workspace, con
 
 struct tensor {
     size_t size, alignment;
+    int is_state;
 };
 
 struct model {

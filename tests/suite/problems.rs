@@ -113,7 +113,7 @@ pub fn write_models(problems: &[Problem], target: &Target, form: Form, folder: &
         }
         let bundle = &compiled.image().functions[0].bundle;
         files.push((file, bundle.stack_size));
-        let tensor = |symbol: &castnet::stub::Symbol| format!("{{{}, {}}}", symbol.size, symbol.element.size());
+        let tensor = |symbol: &castnet::stub::Symbol| format!("{{{}, {}, 0}}", symbol.size, symbol.element.size());
         let tensors = bundle.io().iter().map(tensor).collect::<Vec<_>>().join(", ");
         let counts = format!("{}, {}, {}", bundle.workspace_size, bundle.inputs().len(), bundle.io().len());
         _ = writeln!(declarations, "extern entry {name}_run;\nextern const unsigned char {name}_weights[];");

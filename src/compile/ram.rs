@@ -67,7 +67,7 @@ impl Needs {
     }
 }
 
-/// Like [`compile`], but so that no function needs more than `max_ram` bytes for its workspace, inputs, outputs and
+/// Like [`compile`](super::compile()), but so that no function needs more than `max_ram` bytes for its workspace, inputs, outputs and
 /// stack together, on one thread. Code and weights do not count, because they can stay in flash.
 ///
 /// What does not fit is compiled for the goal of size, and then has as few rows rolled as it takes. If that is not

@@ -52,6 +52,12 @@ static void start_clock(void) { started += ticks(); }
 #define READ_STACK_POINTER(pointer) __asm__ volatile("mv %0, sp" : "=r"(pointer))
 #endif
 
+/* A compiler may call this in printed C. An object brings all that it needs. */
+void *memcpy(void *to, const void *from, size_t size) {
+    for (size_t n = 0; n < size; n++) ((byte *)to)[n] = ((const byte *)from)[n];
+    return to;
+}
+
 static void put_word(uint32_t word) {
     for (int bit = 0; bit < 32; bit += 8) put_byte(word >> bit);
 }

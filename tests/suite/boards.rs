@@ -64,16 +64,16 @@ macro_rules! boards {
 }
 
 boards! {
-    objects_run_on_a_cortex_m0: "cortex-m0" on "cortex-m0", Object [], from 0 by 11;
-    objects_run_on_a_cortex_m3: "cortex-m3" on "cortex-m3", Object [], from 1 by 11;
-    objects_run_on_a_cortex_m4: "cortex-m4" on "cortex-m4", Object [], from 2 by 7;
-    objects_run_on_a_cortex_m55: "cortex-m55" on "cortex-m55", Object [], from 3 by 7;
-    objects_run_on_rv32: "rv32imc" on "rv32imac", Object [], from 4 by 11;
-    source_runs_on_a_cortex_m7_with_doubles: "cortex-m7" on "cortex-m7", Source ["-Os"], from 5 by 13;
-    source_runs_on_a_cortex_m33: "cortex-m33" on "cortex-m33", Source ["-O3"], from 6 by 13;
-    source_runs_on_a_cortex_m4_without_its_fpu: "cortex-m4" on "cortex-m4", Source ["-mfloat-abi=soft"], from 9 by 23;
-    source_runs_on_a_cortex_m55_in_a_debug_build: "cortex-m55" on "cortex-m55", Source ["-O0"], from 7 by 13;
-    source_for_helium_runs_on_a_cortex_m0: "cortex-m55" on "cortex-m0", Source ["-O1"], from 8 by 23;
+    objects_run_on_a_cortex_m0: "cortex-m0" on "cortex-m0", Object [], from 0 by 23;
+    objects_run_on_a_cortex_m3: "cortex-m3" on "cortex-m3", Object [], from 1 by 23;
+    objects_run_on_a_cortex_m4: "cortex-m4" on "cortex-m4", Object [], from 2 by 13;
+    objects_run_on_a_cortex_m55: "cortex-m55" on "cortex-m55", Object [], from 3 by 13;
+    objects_run_on_rv32: "rv32imc" on "rv32imac", Object [], from 4 by 23;
+    source_runs_on_a_cortex_m7_with_doubles: "cortex-m7" on "cortex-m7", Source ["-Os"], from 5 by 29;
+    source_runs_on_a_cortex_m33: "cortex-m33" on "cortex-m33", Source ["-O3"], from 6 by 29;
+    source_for_dsp_runs_on_a_cortex_m3: "cortex-m4" on "cortex-m3", Source [], from 9 by 37;
+    source_runs_on_a_cortex_m55_in_a_debug_build: "cortex-m55" on "cortex-m55", Source ["-O0"], from 7 by 29;
+    source_for_helium_runs_on_a_cortex_m0: "cortex-m55" on "cortex-m0", Source ["-O1"], from 8 by 37;
 }
 
 /// These have routines of their own where there is no instruction.

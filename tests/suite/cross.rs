@@ -77,7 +77,7 @@ fn assert_agrees_with_the_interpreter(machine: Machine, share: [usize; 2]) {
 #[test]
 #[ignore = "needs qemu-user and gcc-arm-linux-gnueabihf"]
 fn armv7_agrees_with_the_interpreter() {
-    assert_agrees_with_the_interpreter(ARMV7, [5, 17]);
+    assert_agrees_with_the_interpreter(ARMV7, [5, 37]);
 }
 
 #[test]

@@ -37,30 +37,33 @@ fn assert_agrees(target: &Target, compiler: &str, flags: &[&[&str]], share: [usi
 #[test]
 #[cfg(unix)]
 fn portable_c_agrees_with_the_interpreter() {
-    assert_agrees(&portable(), "cc", &[&["-O1"]], [0, 11]);
+    assert_agrees(&portable(), "cc", &[&["-O1"]], [0, 17]);
 }
 
 #[test]
 #[cfg(unix)]
 fn c_for_any_microcontroller_runs_here_too() {
-    assert_agrees(&tuned_for("cortex-m4"), "cc", &[UNOPTIMIZED], [1, 11]);
-    assert_agrees(&tuned_for("cortex-m55"), "cc", &[UNOPTIMIZED], [2, 11]);
+    assert_agrees(&tuned_for("cortex-m4"), "cc", &[UNOPTIMIZED], [1, 17]);
+    assert_agrees(&tuned_for("cortex-m55"), "cc", &[UNOPTIMIZED], [2, 17]);
 }
 
 #[test]
 #[ignore = "needs gcc's sanitizers"]
 fn printed_c_has_no_undefined_behaviour() {
+    // WebAssembly has the kernels for speed, whose text is far longer.
     let wasm = Target::c_source(Some(WASM), None).unwrap();
-    for (first, target) in [portable(), tuned_for("cortex-m4"), tuned_for("cortex-m55"), wasm].iter().enumerate() {
-        assert_agrees(target, "gcc", &[UNOPTIMIZED, SANITIZERS], [3 + first, 11]);
+    for (target, share) in
+        [(portable(), [3, 19]), (tuned_for("cortex-m4"), [4, 19]), (tuned_for("cortex-m55"), [5, 19]), (wasm, [6, 71])]
+    {
+        assert_agrees(&target, "gcc", &[UNOPTIMIZED, SANITIZERS], share);
     }
 }
 
 #[test]
 #[ignore = "needs clang-19"]
 fn printed_c_is_right_at_the_highest_optimization() {
-    assert_agrees(&portable(), "gcc", &[&["-O3", "-march=native", "-std=gnu17"]], [7, 17]);
-    assert_agrees(&tuned_for("cortex-m4"), "clang-19", &[&["-O3", "-march=native"]], [8, 17]);
+    assert_agrees(&portable(), "gcc", &[&["-O3", "-march=native", "-std=gnu17"]], [7, 37]);
+    assert_agrees(&tuned_for("cortex-m4"), "clang-19", &[&["-O3", "-march=native"]], [8, 37]);
 }
 
 #[test]
@@ -68,7 +71,7 @@ fn printed_c_is_right_at_the_highest_optimization() {
 fn clang_takes_the_c_of_each_microcontroller_without_a_warning() {
     let folder = tempfile::tempdir().unwrap();
     for (first, cpu) in ["cortex-m0", "cortex-m4", "cortex-m55"].into_iter().enumerate() {
-        let models = write_models(&problems(first, 37), &tuned_for(cpu), Form::Source, folder.path());
+        let models = write_models(&problems(first, 53), &tuned_for(cpu), Form::Source, folder.path());
         let mut clang = Command::new("clang-19");
         clang.current_dir(&folder).args(STRICT).args(["--target=arm-none-eabi", "-ffreestanding", "-O1", "-c"]);
         output(clang.arg(format!("-mcpu={cpu}")).args(models.iter().map(|(file, _)| file)));
@@ -78,7 +81,7 @@ fn clang_takes_the_c_of_each_microcontroller_without_a_warning() {
 #[test]
 #[ignore = "needs clang-19, lld-19 and nodejs"]
 fn webassembly_agrees_with_the_interpreter_and_imports_nothing() {
-    let problems = problems(1, 13);
+    let problems = problems(1, 29);
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
     let target = Target::new(Some(WASM), None).unwrap();

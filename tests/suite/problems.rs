@@ -45,7 +45,13 @@ impl Problem {
         let mut options = CompileOptions::new(target.clone());
         options.optimize = self.manner != Manner::Unoptimized;
         let compiled = match self.manner {
-            Manner::LeastRam => compile_within(&self.module, &options, least_ram(&self.module, &options)),
+            Manner::LeastRam => {
+                // Printing takes less time than a C compiler, and its allowance leaves room for any stack.
+                let printed = Target::c_source(Some(&target.to_string()), Some(target.levels()[0].name));
+                let quick = printed.ok().filter(|printed| printed.levels() == target.levels());
+                let least = least_ram(&self.module, &quick.map_or_else(|| options.clone(), CompileOptions::new));
+                compile_within(&self.module, &options, least)
+            }
             _ => compile(&self.module, &options).map_err(RamError::from),
         };
         compiled.unwrap_or_else(|error| panic!("{}: {error}", self.title))

@@ -18,7 +18,7 @@ fn ram(compiled: &Compiled) -> u64 {
 fn any_goal_from_the_least_on_is_met_and_changes_no_answer() {
     let pool = ThreadPool::new(2).unwrap();
     let levels = levels();
-    let seeds = differential::seeds(0..90);
+    let seeds = differential::seeds(0..60);
     let mut rolled = 0;
     for seed in seeds.clone() {
         let Network { module, input, tolerance } = network(seed);

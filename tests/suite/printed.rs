@@ -110,7 +110,6 @@ fn webassembly_agrees_with_the_interpreter_and_imports_nothing() {
 }
 
 #[test]
-#[cfg(unix)]
 fn names_stay_text_and_several_functions_share_a_file() {
     let mut module = Module::new();
     for function in ["*/ #error\\", "??/\n"] {

@@ -117,20 +117,22 @@ mod tests {
     use crate::program::{Buffer, KernelId, Overlap};
     use crate::{ElementType, TensorType};
 
+    fn launch(buffers: &[usize], overlap: Option<Overlap>) -> Step {
+        let buffers = buffers.iter().copied().map(BufferId).collect();
+        Step::Launch(Launch {
+            number: 0,
+            kernel: KernelId(0),
+            buffers,
+            scratch: None,
+            overwritable: Vec::new(),
+            overlap,
+        })
+    }
+
     /// A loop whose body reads a value from before it, and then needs buffers of its own.
     fn program() -> Program {
         let buffer = |storage| Buffer { name: String::new(), ty: TensorType::new(ElementType::F32, [8, 8]), storage };
-        let launch = |buffers: &[usize]| {
-            let buffers = buffers.iter().copied().map(BufferId).collect();
-            Step::Launch(Launch {
-                number: 0,
-                kernel: KernelId(0),
-                buffers,
-                scratch: None,
-                overwritable: Vec::new(),
-                overlap: None,
-            })
-        };
+        let launch = |buffers: &[usize]| launch(buffers, None);
         let [x, before, proceed, counter, carried] = [0, 1, 2, 3, 4];
         let body = [&[5, carried, before][..], &[6, 5, x], &[7, 6, x], &[carried, 7, x]].map(launch).into();
         let mut steps: Vec<Step> = [before, proceed, counter, carried].map(|id| launch(&[id, x])).into();
@@ -161,19 +163,8 @@ mod tests {
     #[test]
     fn a_result_may_slide_over_its_input_only_from_far_enough_before() {
         let buffer = |storage| Buffer { name: String::new(), ty: TensorType::new(ElementType::U8, [512]), storage };
-        let launch = |buffers: [usize; 2], overlap| {
-            let buffers = buffers.map(BufferId).into();
-            Step::Launch(Launch {
-                number: 0,
-                kernel: KernelId(0),
-                buffers,
-                scratch: None,
-                overwritable: Vec::new(),
-                overlap,
-            })
-        };
         let overlap = Overlap { input: BufferId(1), lead: 100 };
-        let steps = vec![launch([1, 0], None), launch([2, 1], Some(overlap)), launch([0, 2], None)];
+        let steps = vec![launch(&[1, 0], None), launch(&[2, 1], Some(overlap)), launch(&[0, 2], None)];
         let buffers = [Storage::Io(0), Storage::Unplaced, Storage::Unplaced].map(buffer).into();
         let mut program = Program { buffers, steps, ..Program::default() };
         program.plan();

@@ -1,7 +1,7 @@
 //! What the fuzz targets do with their bytes. A refusal is fine; a panic, a hang or a huge allocation is a fault.
 
 use castnet::stub::abi::ALIGNMENT;
-use castnet::stub::{Description, ImageParts, Model};
+use castnet::stub::{Description, ImageParts, Model, RuntimeBundle, SizeRange};
 use castnet::{CompileOptions, Dimension, ImportOptions, ModelFile, Target, compile};
 
 /// Imports a model with 2 for every size that it leaves open, and compiles it.
@@ -29,7 +29,7 @@ pub fn stream(bytes: &[u8]) {
             continue;
         };
         for function in description.levels().flat_map(|(_, functions)| functions) {
-            assert_eq!(function.bundle.inputs().len() + function.bundle.outputs().len(), function.bundle.io().len());
+            check_bundle(&function.bundle);
         }
         let mut again = Vec::new();
         image.write_to(&mut again).expect("a vector takes any bytes");
@@ -37,6 +37,18 @@ pub fn stream(bytes: &[u8]) {
             Description::from_stream(&again).map(|again| again.functions.len()),
             Ok(description.functions.len())
         );
+    }
+}
+
+fn check_bundle(bundle: &RuntimeBundle) {
+    let arrays = usize::from(!bundle.sizes.is_empty());
+    assert_eq!(bundle.sizes_symbol().iter().count(), arrays);
+    assert_eq!(bundle.inputs().len() + arrays + bundle.outputs().len(), bundle.io().len());
+    for sizes in [|size: &SizeRange| size.low, |size: &SizeRange| size.high].map(|end| bundle.sizes.iter().map(end)) {
+        let sizes: Vec<i64> = sizes.collect();
+        assert!(bundle.io().iter().all(|symbol| symbol.size_for(&sizes) <= symbol.size));
+        let shapes: Vec<_> = bundle.inputs().iter().map(|symbol| symbol.shape_for(&sizes)).collect();
+        let _ = bundle.sizes_for(&shapes).map_err(|error| error.to_string());
     }
 }
 

@@ -7,7 +7,8 @@ pub const ALIGNMENT: usize = 64;
 
 /// Runs a function once, and returns 0 or a [`Status`].
 ///
-/// `io` holds one pointer for each of the function's inputs and outputs. `pool` may be null.
+/// `io` holds one pointer for each of the function's inputs, one to its sizes if any are open, and one for each output.
+/// `pool` may be null.
 pub type Entry =
     unsafe extern "C" fn(weights: *const u8, io: *const *mut u8, workspace: *mut u8, pool: *const Pool) -> i32;
 
@@ -62,6 +63,12 @@ pub enum Status {
     /// An object has no code that this processor can run, or none within the limit on its level. Nothing has been
     /// written. A stream is refused as it is loaded instead.
     UnsupportedProcessor = 5,
+    /// A size that the caller gave lies outside its range. Nothing has been written.
+    SizeOutOfRange = 6,
+    /// The sizes that the caller gave contradict each other, or a branch was taken that cannot fit them.
+    SizesDisagree = 7,
+    /// A length that the data decides is more than its room.
+    BoundExceeded = 8,
 }
 
 impl Status {
@@ -72,6 +79,9 @@ impl Status {
         Self::LossNotFinite,
         Self::WrongWeights,
         Self::UnsupportedProcessor,
+        Self::SizeOutOfRange,
+        Self::SizesDisagree,
+        Self::BoundExceeded,
     ];
 }
 
@@ -83,6 +93,9 @@ impl core::fmt::Display for Status {
             Self::LossNotFinite => "the loss is not finite",
             Self::WrongWeights => "the weights were packed for other code",
             Self::UnsupportedProcessor => "the code needs extensions that this processor lacks",
+            Self::SizeOutOfRange => "a size is out of range",
+            Self::SizesDisagree => "the sizes do not fit together",
+            Self::BoundExceeded => "a length that the data decides exceeds its bound",
         })
     }
 }

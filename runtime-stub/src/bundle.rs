@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::{Bound, Category, ElementType, Features, Processor, Quantization};
+use crate::{Bound, Category, ElementType, Features, Length, Processor, Quantization, SizeRange};
 
 /// Position-independent code with its weights. The object, the stream and the JIT all hold the same image.
 ///
@@ -140,6 +140,8 @@ pub struct RuntimeBundle {
     pub stack_size: u64,
     /// The tensors of `io` in order, then those in the weights and the workspace.
     pub symbols: Vec<Symbol>,
+    /// The sizes that are chosen at run time, in the order of their array in `io`.
+    pub sizes: Vec<SizeRange>,
     /// The model's inputs that are not in `io`, because their values are part of the code.
     pub fixed_inputs: Vec<FixedInput>,
 }
@@ -164,7 +166,7 @@ impl FixedInput {
 }
 
 impl RuntimeBundle {
-    /// The caller's tensors, in the order of `io`: inputs and state, then outputs.
+    /// The caller's tensors, in the order of `io`: inputs and state, the array of sizes if there are any, then outputs.
     pub fn io(&self) -> &[Symbol] {
         &self.symbols[..self.symbols.partition_point(|symbol| symbol.category.is_io())]
     }
@@ -172,12 +174,13 @@ impl RuntimeBundle {
     /// The caller's tensors that a run reads: inputs and state.
     pub fn inputs(&self) -> &[Symbol] {
         let io = self.io();
-        &io[..io.partition_point(|symbol| symbol.category != Category::Output)]
+        &io[..io.partition_point(|symbol| matches!(symbol.category, Category::Input | Category::State))]
     }
 
     /// The caller's tensors that a run only writes.
     pub fn outputs(&self) -> &[Symbol] {
-        &self.io()[self.inputs().len()..]
+        let io = self.io();
+        &io[io.partition_point(|symbol| symbol.category != Category::Output)..]
     }
 
     /// The bytes of workspace for a run on `threads` threads, or `u64::MAX` if that overflows.
@@ -197,11 +200,13 @@ pub struct Symbol {
     pub category: Category,
     /// Its element type.
     pub element: ElementType,
-    /// Its shape. Only the caller's tensors are sure to be row-major.
+    /// Its shape, with the room of each open axis. Only the caller's tensors are sure to be row-major.
     pub shape: Vec<u64>,
+    /// The real length of each axis, if it is in `io` and has an open one. It is dense at those lengths.
+    pub lengths: Vec<Length>,
     /// Its position in `io`, or its byte offset in the weights or the workspace.
     pub offset: u64,
-    /// Its size in bytes.
+    /// Its size in bytes: the room, if it has an open axis.
     pub size: u64,
     /// The axes of an output whose length depends on the data.
     pub bounds: Vec<Bound>,
@@ -210,7 +215,7 @@ pub struct Symbol {
 }
 
 impl Symbol {
-    /// A dense tensor with no bounds or quantization.
+    /// A dense tensor with no open axes, bounds or quantization.
     pub fn new(
         name: impl Into<String>,
         category: Category,
@@ -219,7 +224,17 @@ impl Symbol {
         offset: u64,
     ) -> Self {
         let size = shape.iter().fold(element.size() as u64, |size, &extent| size.saturating_mul(extent));
-        Self { name: name.into(), category, element, shape, offset, size, bounds: Vec::new(), quantization: None }
+        Self {
+            name: name.into(),
+            category,
+            element,
+            shape,
+            lengths: Vec::new(),
+            offset,
+            size,
+            bounds: Vec::new(),
+            quantization: None,
+        }
     }
 }
 

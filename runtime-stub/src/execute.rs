@@ -127,8 +127,9 @@ impl EntryPoint<'_> {
     /// # Safety
     ///
     /// - The stream is one that castnet wrote, and the memory that holds its code is executable.
-    /// - Each pointer of `io` is aligned for its tensor's element and valid for its size. Inputs and state hold valid
-    ///   elements. Outputs and state are writable, overlap no other tensor, and nothing else uses them meanwhile.
+    /// - Each pointer of `io` is aligned for its tensor's element and valid for its
+    ///   [real size](crate::SymbolView::size_for). Inputs and state hold valid elements. Outputs and state are
+    ///   writable, overlap no other tensor, and nothing else uses them meanwhile.
     /// - The hooks keep the contracts of [`Pool`] and [`Tracer`].
     /// - The stack has room for [`FunctionView::stack_size`].
     pub unsafe fn call(

@@ -59,6 +59,7 @@ mod execute;
 mod host;
 #[cfg(feature = "std")]
 mod hosted;
+mod length;
 mod level;
 mod processor;
 mod record;
@@ -74,7 +75,8 @@ pub use error::{CallError, StreamError};
 pub use execute::{EntryPoint, Hooks, Loaded};
 #[cfg(feature = "std")]
 pub use hosted::*;
+pub use length::{MAX_LENGTH_DEPTH, Term};
 pub use level::Level;
 pub use processor::{Architecture, Convention, Features, Processor};
 pub use symbol::{Bound, Category, Quantization};
-pub use view::{FunctionView, Stream, SymbolView};
+pub use view::{FunctionView, SizeRangeView, Stream, SymbolView};

@@ -4,6 +4,10 @@
 //! left over are ignored: that is how a later version adds fields.
 
 use bincode::config::{self, Config};
+use bincode::de::BorrowDecoder;
+use bincode::de::read::Reader;
+use bincode::enc::Encoder;
+use bincode::error::{DecodeError, EncodeError};
 use bincode::{BorrowDecode, Encode};
 
 use crate::StreamError;
@@ -56,6 +60,15 @@ pub(crate) struct Function<'a> {
     pub stack_size: u64,
     /// Of [`Symbol`].
     pub symbols: List<'a>,
+    /// Of [`SizeRange`].
+    pub sizes: Appended<'a>,
+}
+
+#[derive(Encode, BorrowDecode)]
+pub(crate) struct SizeRange<'a> {
+    pub name: &'a str,
+    pub low: u64,
+    pub high: u64,
 }
 
 #[derive(Encode, BorrowDecode)]
@@ -71,6 +84,8 @@ pub(crate) struct Symbol<'a> {
     pub bounds: List<'a>,
     /// The scale and the zero point.
     pub quantization: Option<(f32, i32)>,
+    /// Of `&[u8]`: the terms of each axis's length.
+    pub lengths: Appended<'a>,
 }
 
 #[derive(Encode, BorrowDecode)]
@@ -120,30 +135,58 @@ pub(crate) struct List<'a>(pub &'a [u8]);
 
 impl<'a> List<'a> {
     /// Decodes the items one by one. A length that is wrong ends the list, with an error.
-    pub fn items<T: BorrowDecode<'a, ()>>(self) -> impl Iterator<Item = Result<T, StreamError>> + Clone {
+    pub fn items<T: BorrowDecode<'a, ()>>(self) -> impl Iterator<Item = Result<T, Undecodable>> + Clone {
         let mut rest = self.0;
         core::iter::from_fn(move || {
             if rest.is_empty() {
                 return None;
             }
-            Some(split::<&[u8]>(core::mem::take(&mut rest)).and_then(|(item, after)| {
-                rest = after;
-                decode(item)
-            }))
+            Some(take_item(&mut rest).ok_or(Undecodable).and_then(decode))
         })
     }
 }
 
-fn split<'a, T: BorrowDecode<'a, ()>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), StreamError> {
-    // bincode's own limit would cost firmware a test in every field.
-    bincode::borrow_decode_from_slice(bytes.get(..DECODE_LIMIT).unwrap_or(bytes), configuration())
-        .ok()
-        .and_then(|(record, length)| Some((record, bytes.get(length..)?)))
-        .ok_or(StreamError::Malformed("a record cannot be decoded"))
+/// A last field that the first release lacked. It is left out if it is empty, and is empty if it was left out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Appended<'a>(pub List<'a>);
+
+impl Encode for Appended<'_> {
+    fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
+        if self.0.0.is_empty() { Ok(()) } else { self.0.encode(encoder) }
+    }
 }
 
-pub(crate) fn decode<'a, T: BorrowDecode<'a, ()>>(bytes: &'a [u8]) -> Result<T, StreamError> {
-    split(bytes).map(|(record, _)| record)
+impl<'de: 'a, 'a, Context> BorrowDecode<'de, Context> for Appended<'a> {
+    fn borrow_decode<D: BorrowDecoder<'de, Context = Context>>(decoder: &mut D) -> Result<Self, DecodeError> {
+        if decoder.reader().peek_read(1).is_none() {
+            Ok(Self(List(&[])))
+        } else {
+            List::borrow_decode(decoder).map(Self)
+        }
+    }
+}
+
+/// Why decoding failed. It holds nothing, since handing a [`StreamError`] up costs firmware much code.
+pub(crate) struct Undecodable;
+
+impl From<Undecodable> for StreamError {
+    fn from(_: Undecodable) -> Self {
+        Self::Malformed("a record cannot be decoded")
+    }
+}
+
+/// Takes a length and that many bytes from the start of `rest`, which is left empty if it lacks them.
+fn take_item<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (&length, after) = core::mem::take(rest).split_first_chunk()?;
+    let (item, after) = after.split_at_checked(u64::from_le_bytes(length).try_into().ok()?)?;
+    *rest = after;
+    Some(item)
+}
+
+pub(crate) fn decode<'a, T: BorrowDecode<'a, ()>>(bytes: &'a [u8]) -> Result<T, Undecodable> {
+    // bincode's own limit would cost firmware a test in every field.
+    let limited = bytes.get(..DECODE_LIMIT).unwrap_or(bytes);
+    bincode::borrow_decode_from_slice(limited, configuration()).map(|(record, _)| record).map_err(|_| Undecodable)
 }
 
 #[cfg(feature = "std")]

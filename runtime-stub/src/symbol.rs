@@ -17,15 +17,17 @@ pub enum Category {
     Constant = 4,
     /// In the workspace.
     Activation = 5,
+    /// The caller's memory, only read: an `i64` for each size that is chosen at run time.
+    Sizes = 6,
 }
 
 impl Category {
     /// Every category.
-    pub const ALL: &[Self] = &[Self::Input, Self::Output, Self::State, Self::Constant, Self::Activation];
+    pub const ALL: &[Self] = &[Self::Input, Self::Output, Self::State, Self::Constant, Self::Activation, Self::Sizes];
 
     /// Whether the tensor is in the caller's memory, and so has a place in `io`.
     pub const fn is_io(self) -> bool {
-        matches!(self, Self::Input | Self::Output | Self::State)
+        matches!(self, Self::Input | Self::Output | Self::State | Self::Sizes)
     }
 }
 
@@ -37,6 +39,7 @@ impl fmt::Display for Category {
             Self::State => "state",
             Self::Constant => "constant",
             Self::Activation => "activation",
+            Self::Sizes => "sizes",
         })
     }
 }

@@ -3,11 +3,14 @@
 //! - There is a function, and no two have one name.
 //! - Entries are addresses of instructions inside the code.
 //! - A function's weights lie inside the stream's.
-//! - Symbols come in order: inputs and state, then outputs, then the rest.
+//! - Symbols come in order: inputs and state, the array of sizes, then outputs, then the rest.
 //! - A tensor of `io` has its position as its offset, and exactly the size that its shape and type give.
 //! - Constants lie inside the weights, and activations inside the workspace. Packing may pad them.
 //! - A bound is on an axis of an output, and its count is an output of one `i64`.
+//! - No range is empty or negative. A function with ranges has one array of sizes, with an `i64` for each.
+//! - A tensor of `io` has a length for every axis or for none, and each is one expression of those sizes.
 
+use crate::length::is_expression;
 use crate::{Category, ElementType, FunctionView, Stream, StreamError, SymbolView, record};
 
 fn require(rule_holds: bool, fault: &'static str) -> Result<(), StreamError> {
@@ -43,14 +46,17 @@ fn function(stream: &Stream, function: &FunctionView) -> Result<(), StreamError>
     require(entries_fit, "an entry is not an instruction of the code")?;
     require(record.weights_size <= stream.weights().len() as u64, "a function needs more weights than there are")?;
 
+    let size_count = ranges(function)?;
+    let mut lacks_sizes = size_count > 0;
     let mut previous_group = 0;
     for (position, symbol) in (0..).zip(function.decode_symbols()) {
         let symbol = symbol?;
         let (group, region) = match symbol.category {
             Category::Input | Category::State => (0, None),
-            Category::Output => (1, None),
-            Category::Constant => (2, Some(record.weights_size)),
-            Category::Activation => (2, Some(record.workspace_size)),
+            Category::Sizes => (1, None),
+            Category::Output => (2, None),
+            Category::Constant => (3, Some(record.weights_size)),
+            Category::Activation => (3, Some(record.workspace_size)),
         };
         require(group >= previous_group, "the symbols are out of order")?;
         previous_group = group;
@@ -61,9 +67,38 @@ fn function(stream: &Stream, function: &FunctionView) -> Result<(), StreamError>
             require(symbol.offset == position, "a tensor's offset is not its position in io")?;
             require(dense_size(&symbol) == Some(symbol.size), "a tensor's size does not match its shape")?;
         }
+        if symbol.category == Category::Sizes {
+            let holds_them = symbol.element == ElementType::I64 && symbol.size == 8 * u64::from(size_count);
+            require(lacks_sizes && holds_them && symbol.lengths.0.is_empty(), WRONG_SIZES)?;
+            lacks_sizes = false;
+        }
         bounds(function, &symbol)?;
+        lengths(&symbol, if region.is_none() { symbol.shape().len() } else { 0 }, size_count)?;
     }
-    Ok(())
+    require(!lacks_sizes, WRONG_SIZES)
+}
+
+const WRONG_SIZES: &str = "the sizes do not match their ranges";
+
+/// Gives their number.
+fn ranges(function: &FunctionView) -> Result<u32, StreamError> {
+    let mut count = 0;
+    for range in function.record.sizes.0.items() {
+        let record::SizeRange { low, high, .. } = range?;
+        require(low <= high && high <= i64::MAX as u64, "a range is not valid")?;
+        count += 1;
+    }
+    Ok(count)
+}
+
+fn lengths(symbol: &SymbolView, axes: usize, size_count: u32) -> Result<(), StreamError> {
+    const FAULT: &str = "a tensor's lengths are not valid";
+    let mut count = 0;
+    for terms in symbol.lengths.items() {
+        require(is_expression(terms?, size_count), FAULT)?;
+        count += 1;
+    }
+    require(count == 0 || count == axes, FAULT)
 }
 
 /// Every level has the same functions. That matters to a [`Description`](crate::Description), which speaks for them all
@@ -87,7 +122,9 @@ fn are_alike(one: &FunctionView, other: &FunctionView) -> bool {
     one.name() == other.name()
         && one.record.traced_entry.is_some() == other.record.traced_entry.is_some()
         && sizes(one) == sizes(other)
+        && one.sizes().eq(other.sizes())
         && one.io().map(tensor).eq(other.io().map(tensor))
+        && one.io().zip(other.io()).all(|(one, other)| one.lengths.0 == other.lengths.0)
 }
 
 fn dense_size(symbol: &SymbolView) -> Option<u64> {

@@ -5,7 +5,8 @@
 use core::fmt;
 
 use crate::block::{Reader, kind};
-use crate::record::{self, List};
+use crate::length::{self, Term};
+use crate::record::{self, List, Undecodable};
 use crate::{
     Architecture, Bound, Category, Convention, ElementType, Features, Level, Processor, Quantization, StreamError,
     verify,
@@ -133,7 +134,7 @@ impl<'a> Stream<'a> {
 
     pub(crate) fn decode_functions(
         &self,
-    ) -> impl Iterator<Item = Result<FunctionView<'a>, StreamError>> + Clone + use<'a> {
+    ) -> impl Iterator<Item = Result<FunctionView<'a>, Undecodable>> + Clone + use<'a> {
         self.blocks.payloads(self.function_kind).map(|bytes| Ok(FunctionView { record: record::decode(bytes)? }))
     }
 }
@@ -190,14 +191,32 @@ impl<'a> FunctionView<'a> {
         self.decode_symbols().map_while(Result::ok)
     }
 
-    /// The caller's tensors, in the order of `io`: inputs and state, then outputs.
+    /// The caller's tensors, in the order of `io`: inputs and state, the array of sizes if there are any, then outputs.
     pub fn io(&self) -> impl Iterator<Item = SymbolView<'a>> + Clone + use<'a> {
         self.symbols().take_while(|symbol| symbol.category.is_io())
+    }
+
+    /// The sizes that are chosen at run time, in the order of their array in `io`.
+    pub fn sizes(&self) -> impl Iterator<Item = SizeRangeView<'a>> + Clone + use<'a> {
+        let view = |record::SizeRange { name, low, high }| SizeRangeView { name, low: low as i64, high: high as i64 };
+        self.record.sizes.0.items().map_while(Result::ok).map(view)
     }
 
     pub(crate) fn decode_symbols(&self) -> impl Iterator<Item = Result<SymbolView<'a>, StreamError>> + Clone + use<'a> {
         self.record.symbols.items().map(|record| SymbolView::new(record?))
     }
+}
+
+/// A size of a [`FunctionView`] that is chosen at run time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SizeRangeView<'a> {
+    /// The model's name for it, which may hold any character.
+    pub name: &'a str,
+    /// Its least value, which is not negative.
+    pub low: i64,
+    /// Its greatest value.
+    pub high: i64,
 }
 
 /// A named tensor of a [`FunctionView`].
@@ -211,29 +230,50 @@ pub struct SymbolView<'a> {
     pub element: ElementType,
     /// Its position in `io`, or its byte offset in the weights or the workspace.
     pub offset: u64,
-    /// Its size in bytes.
+    /// Its size in bytes: the room, if it has an open axis.
     pub size: u64,
     /// How its integers stand for real numbers, if they do.
     pub quantization: Option<Quantization>,
     shape: &'a [[u8; 8]],
     pub(crate) bounds: List<'a>,
+    pub(crate) lengths: List<'a>,
 }
 
 impl<'a> SymbolView<'a> {
     fn new(record: record::Symbol<'a>) -> Result<Self, StreamError> {
-        let record::Symbol { name, category, element, shape, offset, size, bounds, quantization } = record;
+        let record::Symbol { name, category, element, shape, offset, size, bounds, quantization, lengths } = record;
         let (shape, []) = shape.as_chunks() else {
             return Err(StreamError::Malformed("a shape is not a whole number of axes"));
         };
         let category = look_up("symbol category", Category::ALL, category, |known| known as u8)?;
         let element = look_up("element type", ElementType::ALL, element, |known| known as u8)?;
         let quantization = quantization.map(|(scale, zero_point)| Quantization { scale, zero_point });
-        Ok(Self { name, category, element, offset, size, quantization, shape, bounds })
+        Ok(Self { name, category, element, offset, size, quantization, shape, bounds, lengths: lengths.0 })
     }
 
-    /// The length of each axis.
+    /// The length of each axis: the room, if it is open.
     pub fn shape(&self) -> impl ExactSizeIterator<Item = u64> + Clone + use<'a> {
         self.shape.iter().map(|&length| u64::from_le_bytes(length))
+    }
+
+    /// Its real shape for these [sizes](FunctionView::sizes), which is never more than [`shape`](Self::shape).
+    pub fn shape_for<'s>(&self, sizes: &'s [i64]) -> impl ExactSizeIterator<Item = u64> + Clone + use<'a, 's> {
+        let mut lengths = self.lengths();
+        self.shape().map(move |room| lengths.next().map_or(room, |terms| length::evaluate(terms, sizes, room)))
+    }
+
+    /// Its real bytes for these sizes, which are never more than [`size`](Self::size).
+    pub fn size_for(&self, sizes: &[i64]) -> u64 {
+        if self.lengths.0.is_empty() {
+            return self.size;
+        }
+        self.shape_for(sizes).fold(self.element.size() as u64, u64::saturating_mul)
+    }
+
+    /// The real length of each axis, as the terms of an expression. A tensor with no open axis has none.
+    pub fn lengths(&self) -> impl Iterator<Item = impl Iterator<Item = Term> + use<'a>> + Clone + use<'a> {
+        let terms = |bytes: &'a [u8]| bytes.as_chunks().0.iter().map_while(Term::decode);
+        self.lengths.items().map_while(Result::ok).map(terms)
     }
 
     /// The axes whose length depends on the data.

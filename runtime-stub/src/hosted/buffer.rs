@@ -43,15 +43,16 @@ impl<'a> Input<'a> {
         Self { element, bytes }
     }
 
-    /// The buffer's address, if it suits `symbol`.
-    pub(super) fn address_for(&self, symbol: &Symbol) -> Result<*mut u8, RunError> {
+    /// The buffer's address, if it suits `symbol` at these sizes.
+    pub(super) fn address_for(&self, symbol: &Symbol, sizes: &[i64]) -> Result<*mut u8, RunError> {
+        let expected = symbol.size_for(sizes);
         let element = self.element;
         let size = self.bytes.len() as u64;
         let is_read = symbol.category != Category::Output;
         let mismatch = if element != symbol.element {
             Mismatch::Type { expected: symbol.element, given: element }
-        } else if size != symbol.size {
-            Mismatch::Size { expected: symbol.size, given: size }
+        } else if size != expected {
+            Mismatch::Size { expected, given: size }
         } else if size > 0 && !self.bytes.as_ptr().addr().is_multiple_of(element.size()) {
             Mismatch::Alignment(element.size())
         } else if element == ElementType::Bool && is_read && self.bytes.iter().fold(0, |bits, byte| bits | byte) > 1 {
@@ -89,9 +90,9 @@ impl<'a> Output<'a> {
         Self { element, bytes }
     }
 
-    /// The buffer's address, if it suits `symbol`.
-    pub(super) fn address_for(&mut self, symbol: &Symbol) -> Result<*mut u8, RunError> {
-        Input::from_bytes(self.element, self.bytes).address_for(symbol)?;
+    /// The buffer's address, if it suits `symbol` at these sizes.
+    pub(super) fn address_for(&mut self, symbol: &Symbol, sizes: &[i64]) -> Result<*mut u8, RunError> {
+        Input::from_bytes(self.element, self.bytes).address_for(symbol, sizes)?;
         Ok(self.bytes.as_mut_ptr())
     }
 }

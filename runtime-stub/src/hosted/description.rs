@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use super::length::Length;
 use super::memory::Storage;
 use crate::block::kind;
 use crate::view::look_up;
 use crate::{
     ElementType, FixedInput, Function, FunctionView, HigherLevel, Image, ImageParts, KernelInfo, LoadError, Processor,
-    RuntimeBundle, Stream, StreamError, Symbol, SymbolView, bundle, record, verify,
+    RuntimeBundle, SizeRange, Stream, StreamError, Symbol, SymbolView, bundle, record, verify,
 };
 
 /// All that a stream says, apart from its code and weights.
@@ -92,7 +93,7 @@ pub(super) fn describe(bytes: &[u8]) -> Result<(Stream<'_>, Description), Stream
         return Err(StreamError::Malformed("bytes follow its end marker"));
     }
     verify::alike_levels(&stream)?;
-    let higher = |level: Stream| {
+    let higher = |level: Stream| -> Result<_, StreamError> {
         Ok(HigherLevel::new(level.processor().features, functions(&level, kind::LEVEL_TRACE_NAMES, &stream)?))
     };
     let description = Description {
@@ -138,6 +139,7 @@ fn function(view: FunctionView) -> Function {
             peak_live_size: record.peak_live_size,
             stack_size: record.stack_size,
             symbols: view.symbols().map(symbol).collect(),
+            sizes: view.sizes().map(|size| SizeRange::new(size.name, size.low, size.high)).collect(),
             fixed_inputs: Vec::new(),
         },
         kernels: Vec::new(),
@@ -150,6 +152,7 @@ fn symbol(view: SymbolView) -> Symbol {
         category: view.category,
         element: view.element,
         shape: view.shape().collect(),
+        lengths: view.lengths().map(|terms| Length(terms.collect())).collect(),
         offset: view.offset,
         size: view.size,
         bounds: view.bounds().collect(),

@@ -2,7 +2,7 @@
 
 use std::{error, fmt, io};
 
-use crate::{CallError, Category, ElementType, StreamError};
+use crate::{CallError, Category, ElementType, SizeRange, StreamError};
 
 /// Why a model could not be loaded. None of its code has run.
 #[derive(Debug)]
@@ -44,9 +44,38 @@ pub enum RunError {
     NoFunctionFits {
         /// The shapes that were given.
         given: Vec<Vec<u64>>,
-        /// The shapes that each function takes.
-        accepted: Vec<Vec<Vec<u64>>>,
+        /// The shapes that each function takes, with their ranges, as text.
+        accepted: Vec<String>,
     },
+    /// An input or state has the wrong rank, or the wrong length on an axis that is not open.
+    Shape {
+        /// The tensor's name.
+        tensor: String,
+        /// Its shape, as text.
+        expected: String,
+        /// The shape that was given.
+        given: Vec<u64>,
+    },
+    /// A size lies outside its range.
+    SizeOutOfRange {
+        /// Its name and range.
+        size: SizeRange,
+        /// Its value.
+        value: i128,
+        /// The tensor whose shape gave that value, if one did.
+        tensor: Option<String>,
+    },
+    /// The shapes of two tensors, or two axes of one, contradict each other.
+    SizesDisagree(Box<Disagreement>),
+    /// The number of sizes is wrong.
+    SizeCount {
+        /// The function's sizes.
+        expected: Vec<SizeRange>,
+        /// How many were given.
+        given: usize,
+    },
+    /// Nothing has given this size a value.
+    SizeNotSet(SizeRange),
     /// The system refused memory for a workspace.
     Workspace {
         /// The bytes asked for.
@@ -92,8 +121,22 @@ impl fmt::Display for RunError {
         match self {
             Self::UnknownFunction(name) => write!(f, "the function {name:?} is not one of this model's"),
             Self::NoFunctionFits { given, accepted } => {
-                let accepted: Vec<_> = accepted.iter().map(|shapes| format!("{shapes:?}")).collect();
                 write!(f, "the inputs have the shapes {given:?}, but the model takes {}", accepted.join(" or "))
+            }
+            Self::Shape { tensor, expected, given } => {
+                write!(f, "{tensor:?} has the shape {given:?}, but the model takes {expected}")
+            }
+            Self::SizeOutOfRange { size: SizeRange { name, low, high }, value, tensor } => {
+                let place = tensor.as_ref().map_or_else(String::new, |tensor| format!(" in {tensor:?}"));
+                write!(f, "the size {name:?} is {value}{place}, outside its range {low}..{high}")
+            }
+            Self::SizesDisagree(disagreement) => disagreement.fmt(f),
+            Self::SizeCount { expected, given } => {
+                let expected: Vec<_> = expected.iter().map(SizeRange::to_string).collect();
+                write!(f, "the function has the sizes [{}], but got {given} values", expected.join(", "))
+            }
+            Self::SizeNotSet(SizeRange { name, low, high }) => {
+                write!(f, "the size {name:?}, of range {low}..{high}, has no value; `Session::set_sizes` gives it one")
             }
             Self::Workspace { size, error } => write!(f, "cannot allocate a workspace of {size} bytes: {error}"),
             Self::InputCount { expected, given } => {
@@ -109,6 +152,36 @@ impl fmt::Display for RunError {
 }
 
 impl error::Error for RunError {}
+
+/// An axis whose length is not what other axes make it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Disagreement {
+    /// The tensor's name.
+    pub tensor: String,
+    /// The axis.
+    pub axis: usize,
+    /// The length that it has.
+    pub given: u64,
+    /// The length that it should have.
+    pub expected: u64,
+    /// That length as an expression of the sizes.
+    pub length: String,
+    /// Each size in the expression, with its value and the tensor that gave it.
+    pub sources: Vec<(SizeRange, i64, String)>,
+}
+
+impl fmt::Display for Disagreement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { tensor, axis, given, expected, length, sources } = self;
+        write!(f, "the sizes disagree: axis {axis} of {tensor:?} is {given}, but must be {length} = {expected}")?;
+        for (number, (SizeRange { name, low, high }, value, tensor)) in sources.iter().enumerate() {
+            let link = if number == 0 { ", since" } else { " and" };
+            write!(f, "{link} {name:?} ({low}..{high}) is {value} in {tensor:?}")?;
+        }
+        Ok(())
+    }
+}
 
 /// How a buffer differs from what its tensor needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

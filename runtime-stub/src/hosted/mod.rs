@@ -7,16 +7,20 @@ mod description;
 mod error;
 #[cfg(any(target_os = "macos", all(test, unix)))]
 mod jit_region;
+mod length;
 mod memory;
 mod model;
 mod pool;
 mod session;
+mod sizes;
 mod write;
 
 pub use buffer::{Element, Input, Output};
 pub use description::Description;
-pub use error::{LoadError, Mismatch, RunError};
+pub use error::{Disagreement, LoadError, Mismatch, RunError};
+pub use length::Length;
 pub use memory::Workspace;
 pub use model::{Callable, Model};
 pub use pool::ThreadPool;
 pub use session::Session;
+pub use sizes::SizeRange;

@@ -144,16 +144,22 @@ impl Model {
         self.functions().iter().find(|function| function.name == name)
     }
 
-    /// The first function whose inputs and state, in the order of `io`, have these shapes.
+    /// The first function whose inputs and state, in the order of `io`, can have these shapes.
+    ///
+    /// If a function has the right ranks and fixed axes, the error says what is wrong with its sizes.
     pub fn function_for(&self, shapes: &[impl AsRef<[u64]>]) -> Result<&Function, RunError> {
-        fn shapes_of(function: &Function) -> impl Iterator<Item = &[u64]> {
-            function.bundle.inputs().iter().map(|symbol| &symbol.shape[..])
+        let mut nearest = None;
+        for function in self.functions() {
+            match function.bundle.sizes_for(shapes) {
+                Ok(_) => return Ok(function),
+                Err(RunError::InputCount { .. } | RunError::Shape { .. }) => {}
+                Err(error) => nearest = nearest.or(Some(error)),
+            }
         }
-        let given = shapes.iter().map(AsRef::as_ref);
-        self.functions().iter().find(|function| shapes_of(function).eq(given.clone())).ok_or_else(|| {
-            let accepted = self.functions().iter().map(|function| shapes_of(function).map(Vec::from).collect());
-            RunError::NoFunctionFits { given: given.map(Vec::from).collect(), accepted: accepted.collect() }
-        })
+        Err(nearest.unwrap_or_else(|| RunError::NoFunctionFits {
+            given: shapes.iter().map(|shape| shape.as_ref().into()).collect(),
+            accepted: self.functions().iter().map(|function| function.bundle.accepted_shapes()).collect(),
+        }))
     }
 
     /// Prepares to run one of the model's functions on the calling thread.
@@ -196,9 +202,9 @@ impl Callable {
     ///
     /// # Safety
     ///
-    /// Each pointer of `io` is aligned for the element, and valid for the size, of its symbol in
-    /// [`RuntimeBundle::io`](crate::RuntimeBundle::io). Inputs and state hold valid elements. Outputs and state are
-    /// writable, overlap no other tensor, and nothing else uses them during the call.
+    /// Each pointer of `io` is aligned for the element, and valid for the [real size](crate::Symbol::size_for), of its
+    /// symbol in [`RuntimeBundle::io`](crate::RuntimeBundle::io). Inputs and state hold valid elements. Outputs and state
+    /// are writable, overlap no other tensor, and nothing else uses them during the call.
     pub unsafe fn call(
         &self,
         io: &[*mut u8],

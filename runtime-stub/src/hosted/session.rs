@@ -12,6 +12,8 @@ pub struct Session {
     callable: Callable,
     workspace: Workspace,
     pool: Option<Arc<ThreadPool>>,
+    /// Empty until they are set.
+    sizes: Vec<i64>,
     /// Kept between runs only for its capacity.
     io: Vec<*mut u8>,
 }
@@ -26,7 +28,8 @@ impl Session {
         let bundle = &callable.function().bundle;
         let workspace = Workspace::new(bundle.workspace_size_for(pool.as_deref().map_or(1, ThreadPool::threads)))?;
         let io = Vec::with_capacity(bundle.io().len());
-        Ok(Self { callable, workspace, pool, io })
+        let sizes = Vec::with_capacity(bundle.sizes.len());
+        Ok(Self { callable, workspace, pool, sizes, io })
     }
 
     /// The function that this session runs.
@@ -39,10 +42,25 @@ impl Session {
         &mut self.workspace
     }
 
+    /// Chooses the function's [sizes](crate::RuntimeBundle::sizes) for the runs that follow, without allocating.
+    /// [`RuntimeBundle::sizes_for`](crate::RuntimeBundle::sizes_for) finds them from shapes. After an error none are set.
+    pub fn set_sizes(&mut self, sizes: &[i64]) -> Result<(), RunError> {
+        self.sizes.clear();
+        self.callable.function().bundle.check_sizes(sizes)?;
+        self.sizes.extend(sizes);
+        Ok(())
+    }
+
+    /// The sizes that are set.
+    pub fn sizes(&self) -> &[i64] {
+        &self.sizes
+    }
+
     /// Runs the function once. A run that succeeds allocates nothing.
     ///
     /// `inputs` has a buffer for each [`Category::Input`], in order. `outputs` has one for each [`Category::State`],
-    /// then one for each [`Category::Output`].
+    /// then one for each [`Category::Output`]. Each has its tensor's [real size](crate::Symbol::size_for), so a function
+    /// with open sizes needs [`set_sizes`](Self::set_sizes) first.
     pub fn run(&mut self, inputs: &[Input], outputs: &mut [Output]) -> Result<(), RunError> {
         self.bind(inputs, outputs)?;
         // SAFETY: `bind` checked every buffer, and they stay borrowed, the mutable ones exclusively.
@@ -65,9 +83,13 @@ impl Session {
 
     /// Checks the buffers, and fills `io` with their addresses.
     fn bind(&mut self, inputs: &[Input], outputs: &mut [Output]) -> Result<(), RunError> {
-        let symbols = self.callable.function().bundle.io();
+        let bundle = &self.callable.function().bundle;
+        if let Some(unset) = bundle.sizes.get(self.sizes.len()) {
+            return Err(RunError::SizeNotSet(unset.clone()));
+        }
+        let symbols = bundle.io();
         let read = symbols.iter().filter(|symbol| symbol.category == Category::Input);
-        let written = symbols.iter().filter(|symbol| symbol.category != Category::Input);
+        let written = symbols.iter().filter(|symbol| matches!(symbol.category, Category::State | Category::Output));
         if inputs.len() != read.clone().count() {
             let expected = read.map(|symbol| symbol.name.clone()).collect();
             return Err(RunError::InputCount { expected, given: inputs.len() });
@@ -78,10 +100,13 @@ impl Session {
         }
         self.io.resize(symbols.len(), std::ptr::null_mut());
         for (symbol, input) in read.zip(inputs) {
-            self.io[symbol.offset as usize] = input.address_for(symbol)?;
+            self.io[symbol.offset as usize] = input.address_for(symbol, &self.sizes)?;
         }
         for (symbol, output) in written.zip(outputs) {
-            self.io[symbol.offset as usize] = output.address_for(symbol)?;
+            self.io[symbol.offset as usize] = output.address_for(symbol, &self.sizes)?;
+        }
+        if let Some(symbol) = bundle.sizes_symbol() {
+            self.io[symbol.offset as usize] = self.sizes.as_mut_ptr().cast();
         }
         Ok(())
     }

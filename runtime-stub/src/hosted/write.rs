@@ -5,8 +5,10 @@ use std::io::{self, Write};
 
 use super::memory::Pages;
 use crate::block::{self, kind};
-use crate::record::{self, List, encode, encode_list};
-use crate::{Bound, FixedInput, Function, HigherLevel, ImageParts, KernelInfo, LoadError, Processor, Symbol};
+use crate::record::{self, Appended, List, encode, encode_list};
+use crate::{
+    Bound, FixedInput, Function, HigherLevel, ImageParts, KernelInfo, LoadError, Processor, SizeRange, Symbol,
+};
 
 impl ImageParts {
     /// Writes the image as a block stream. The same image always gives the same bytes.
@@ -59,7 +61,12 @@ fn function(Function { name, entry, traced_entry, bundle, kernels: _ }: &Functio
         peak_live_size: bundle.peak_live_size,
         stack_size: bundle.stack_size,
         symbols: List(&encode_list(bundle.symbols.iter().map(symbol))),
+        sizes: Appended(List(&encode_list(bundle.sizes.iter().map(size_range)))),
     })
+}
+
+fn size_range(SizeRange { name, low, high }: &SizeRange) -> Vec<u8> {
+    encode(record::SizeRange { name, low: *low as u64, high: *high as u64 })
 }
 
 fn symbol(symbol: &Symbol) -> Vec<u8> {
@@ -73,6 +80,7 @@ fn symbol(symbol: &Symbol) -> Vec<u8> {
         size: symbol.size,
         bounds: List(&encode_list(symbol.bounds.iter().map(bound))),
         quantization: symbol.quantization.map(|quantization| (quantization.scale, quantization.zero_point)),
+        lengths: Appended(List(&encode_list(symbol.lengths.iter().map(|length| encode(&length.encode()[..]))))),
     })
 }
 

@@ -2,7 +2,7 @@
 
 use castnet_runtime_stub::{
     Architecture, Bound, Category, Convention, ElementType, Features, Function, HigherLevel, Image, ImageParts,
-    KernelInfo, LoadError, Model, Processor, Quantization, RuntimeBundle, Symbol,
+    KernelInfo, Length, LoadError, Model, Processor, Quantization, RuntimeBundle, SizeRange, Symbol, Term,
 };
 
 pub fn symbol(name: &str, category: Category, element: ElementType, shape: &[u64], offset: u64) -> Symbol {
@@ -26,7 +26,7 @@ pub fn function(name: &str, entry: u64, symbols: Vec<Symbol>) -> Function {
     Function::new(name, entry, bundle)
 }
 
-/// An image that uses every field of the format. Its code is never run.
+/// An image that uses every field of the format but those of open sizes. Its code is never run.
 pub fn sample() -> ImageParts {
     let quantization = Some(Quantization { scale: 0.5, zero_point: -3 });
     let bounds = vec![Bound { axis: 0, count: 2 }];
@@ -58,6 +58,28 @@ pub fn with_levels() -> ImageParts {
     main.bundle.symbols.pop();
     image.higher_levels = vec![HigherLevel::new(Features::DOTPROD, vec![main])];
     image
+}
+
+pub fn length(terms: &[Term]) -> Length {
+    Length::from_terms(terms.into()).unwrap()
+}
+
+/// The sample with a function of `x[rows, 3]` and `mask[rows + extra]` that gives `y[(rows + 1) / 2]`.
+pub fn with_sizes() -> ImageParts {
+    use Term::*;
+    let open = |name, category, shape, offset, lengths: &[&[Term]]| {
+        let lengths = lengths.iter().map(|terms| length(terms)).collect();
+        changed(symbol(name, category, ElementType::I32, shape, offset), |symbol| symbol.lengths = lengths)
+    };
+    let symbols = vec![
+        open("x", Category::Input, &[8, 3], 0, &[&[Size(0)], &[Constant(3)]]),
+        open("mask", Category::Input, &[10], 1, &[&[Size(0), Size(1), Sum]]),
+        symbol("sizes", Category::Sizes, ElementType::I64, &[2], 2),
+        open("y", Category::Output, &[4], 3, &[&[Size(0), Constant(1), Sum, Constant(2), Quotient]]),
+    ];
+    let mut main = function("main", 0, symbols);
+    main.bundle.sizes = vec![SizeRange::new("rows", 0, 8), SizeRange::new("extra", 2, 2)];
+    changed(sample(), |image| image.functions = vec![main])
 }
 
 pub fn stream(image: &ImageParts) -> Vec<u8> {

@@ -5,7 +5,7 @@ use castnet_runtime_stub::{
     Stream, StreamError, Symbol,
 };
 
-use crate::fixture::{Block, changed, frame, load, sample, stream, unframe, with_levels};
+use crate::fixture::{Block, changed, frame, load, sample, stream, unframe, with_levels, with_sizes};
 
 fn hex(text: &str) -> Vec<u8> {
     let digits: String = text.split_whitespace().collect();
@@ -20,10 +20,12 @@ fn sized(bytes: impl AsRef<[u8]>) -> Vec<u8> {
 /// The blocks of `sample()` in version 1, with `growth` after the last field of every record.
 fn golden(growth: &[u8]) -> Vec<Block> {
     let record = |fields: &[Vec<u8>]| [&fields.concat(), growth].concat();
+    // A field can follow only those before it, so here the list of ranges or lengths is not left out.
+    let extended = |fields: &[Vec<u8>]| record(&[fields.concat(), if growth.is_empty() { vec![] } else { sized([]) }]);
     let list = |items: &[Vec<u8>]| sized(items.iter().flat_map(sized).collect::<Vec<_>>());
     let words = |values: &[u64]| values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>();
     let symbol = |name: &str, codes, shape, place: [u64; 2], bounds, quantization| {
-        record(&[sized(name), hex(codes), sized(words(shape)), words(&place), list(bounds), hex(quantization)])
+        extended(&[sized(name), hex(codes), sized(words(shape)), words(&place), list(bounds), hex(quantization)])
     };
     let bound = [record(&[hex("00000000 02000000")])];
     let symbols = list(&[
@@ -38,7 +40,7 @@ fn golden(growth: &[u8]) -> Vec<Block> {
     let block = |kind, flags, payload| Block { kind, flags, payload };
     vec![
         block(1, 0, record(&[hex("02 01 0000000000000000"), sized("aarch64-unknown-none")])),
-        block(2, 0, record(&[sized("main"), entries, words(&[4, 64, 128, 8, 48]), symbols])),
+        block(2, 0, extended(&[sized("main"), entries, words(&[4, 64, 128, 8, 48]), symbols])),
         block(3, 0, hex("0102030405060708")),
         block(4, 0, hex("090a0b0c")),
         block(5, 1, record(&[hex("00000000"), list(&[kernel])])),
@@ -54,6 +56,26 @@ fn read(blocks: &[Block]) -> Result<ImageParts, StreamError> {
 fn version_1_has_these_bytes() {
     assert_eq!(stream(&sample()), frame(1, &golden(&[])));
     assert_eq!(read(&golden(&[])), Ok(sample()));
+}
+
+/// A reader that knows no open sizes skips the new fields, and refuses the category 6.
+#[test]
+fn open_sizes_have_these_bytes() {
+    let list = |items: &[Vec<u8>]| sized(items.iter().flat_map(sized).collect::<Vec<_>>());
+    let words = |values: &[u64]| values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>();
+    let symbol = |name: &str, codes, shape, place: [u64; 2]| {
+        [sized(name), hex(codes), sized(words(shape)), words(&place), list(&[]), hex("00")].concat()
+    };
+    let terms =
+        [(2, 0), (1, 1), (4, 0), (1, 2), (7, 0)].map(|(code, operand)| [vec![code], words(&[operand])].concat());
+    let end = [
+        sized(symbol("sizes", "06 07", &[2], [2, 16])),
+        sized([symbol("y", "02 06", &[4], [3, 16]), list(&[sized(terms.concat())])].concat()),
+        list(&[[sized("rows"), words(&[0, 8])].concat(), [sized("extra"), words(&[2, 2])].concat()]),
+    ];
+    let blocks = unframe(&stream(&with_sizes()));
+    assert!(blocks[1].payload.ends_with(&end.concat()));
+    assert_eq!(read(&blocks), Ok(with_sizes()));
 }
 
 /// So a reader that knows no levels gets the lowest, which runs anywhere.
@@ -147,7 +169,12 @@ fn a_block_lost_whole_is_called_damage() {
 
 #[test]
 fn changed_records_with_good_checksums_never_panic() {
-    let blocks = unframe(&stream(&with_levels()));
+    changed_records_never_panic(&with_levels());
+    changed_records_never_panic(&with_sizes());
+}
+
+fn changed_records_never_panic(image: &ImageParts) {
+    let blocks = unframe(&stream(image));
     let mut accepted = 0;
     let mut refused = 0;
     for (index, block) in blocks.iter().enumerate() {
@@ -156,6 +183,10 @@ fn changed_records_with_good_checksums_never_panic() {
             blocks[index].payload[at] = value;
             match read(&blocks) {
                 Ok(image) => {
+                    for symbol in &image.functions[0].bundle.symbols {
+                        assert!(symbol.size_for(&[i64::MAX, -1]) <= symbol.size);
+                        symbol.display_shape(&image.functions[0].bundle.sizes).to_string();
+                    }
                     assert_eq!(ImageParts::from_stream(&stream(&image)), Ok(image));
                     accepted += 1;
                 }

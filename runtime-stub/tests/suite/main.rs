@@ -7,3 +7,4 @@ mod format;
 mod pool;
 #[cfg(all(unix, any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod run;
+mod sizes;

@@ -15,7 +15,7 @@ use castnet_runtime_stub::{
 };
 use memmap2::MmapMut;
 
-use crate::fixture::{changed, function, load, sample, stream, symbol};
+use crate::fixture::{changed, function, load, sample, stream, symbol, with_sizes};
 
 /// `state += x; y = state + weight; return x < 0 ? -x : 0`, on an `io` of state, x and y.
 #[cfg(target_arch = "x86_64")]
@@ -317,6 +317,59 @@ fn a_run_allocates_nothing() {
     accumulate(&mut session, 1).unwrap();
     trace(&mut session, &[0], |_, _| {}).unwrap();
     assert_eq!(ALLOCATIONS.get(), warm);
+}
+
+/// Writes the sum of its sizes to all of `y`.
+unsafe extern "C" fn add_sizes(_: *const u8, io: *const *mut u8, _: *mut u8, _: *const Pool) -> i32 {
+    // SAFETY: the arguments are those of the entry of `with_sizes()`.
+    unsafe {
+        let [rows, extra] = io.add(2).read().cast::<[i64; 2]>().read();
+        std::slice::from_raw_parts_mut(io.add(3).read().cast(), (rows as usize).div_ceil(2))
+            .fill((rows + extra) as i32);
+    }
+    0
+}
+
+fn open_model() -> Model {
+    let mut image = with_sizes();
+    image.processor = Processor::host().unwrap();
+    image.code = jump_to(add_sizes as *const ());
+    load(image).unwrap()
+}
+
+#[test]
+fn an_open_function_runs_on_buffers_of_their_real_size_without_allocating() {
+    let mut session = session(&open_model());
+    let run = |session: &mut Session, rows: usize, y: &mut [i32]| {
+        let inputs = [Input::from(&[0; 24][..3 * rows]), Input::from(&[0; 10][..rows + 2])];
+        session.run(&inputs, &mut [y.into()]).map_err(|error| error.to_string())
+    };
+    assert!(run(&mut session, 8, &mut [0; 4]).unwrap_err().contains(r#""rows", of range 0..8, has no value"#));
+    let before = ALLOCATIONS.get();
+    for rows in 0..=8usize {
+        let y = &mut [0; 4][..rows.div_ceil(2)];
+        session.set_sizes(&[rows as i64, 2]).unwrap();
+        run(&mut session, rows, y).unwrap();
+        assert!(y.iter().all(|&sum| sum == rows as i32 + 2));
+    }
+    assert_eq!(ALLOCATIONS.get(), before);
+
+    session.set_sizes(&[3, 2]).unwrap();
+    assert_eq!(run(&mut session, 3, &mut [0; 4]).unwrap_err(), r#"output "y" has 8 bytes, but its buffer has 16"#);
+    assert_eq!(run(&mut session, 2, &mut [0; 2]).unwrap_err(), r#"input "x" has 36 bytes, but its buffer has 24"#);
+    let mut refusal = |sizes: &[i64]| session.set_sizes(sizes).unwrap_err().to_string();
+    assert_eq!(refusal(&[-1, 2]), r#"the size "rows" is -1, outside its range 0..8"#);
+    assert_eq!(refusal(&[3]), "the function has the sizes [rows=0..8, extra=2..2], but got 1 values");
+    assert!(run(&mut session, 3, &mut [0; 2]).is_err(), "the earlier sizes are gone");
+}
+
+#[test]
+fn an_open_function_is_found_by_any_shapes_in_range() {
+    let model = open_model();
+    assert_eq!(model.function_for(&[vec![5, 3], vec![7]]).ok(), model.function("main"));
+    let refusal = |x: Vec<u64>| model.function_for(&[x, vec![7]]).unwrap_err().to_string();
+    assert_eq!(refusal(vec![9, 3]), r#"the size "rows" is 9 in "x", outside its range 0..8"#);
+    assert!(refusal(vec![5, 4]).ends_with("takes [[rows, 3], [rows + extra]] with rows=0..8, extra=2..2"));
 }
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });

@@ -30,6 +30,7 @@ class Settings:
     dims: Mapping[str, int] = field(default_factory=dict)
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     const: Mapping[str, str] = field(default_factory=dict)  # The file of each input that is fixed at compile time.
+    flags: Sequence[str] = field(default_factory=list)  # Further ones, such as the ranges of open sizes.
     rtol: float = 1e-3
     atol: float | None = None  # None stands for 1e-4 of the largest expected value.
     rms: float | None = None  # A relative error of the whole tensor, which replaces `rtol` and `atol`.
@@ -67,10 +68,11 @@ class Case:
         write_tensors(self.folder / "test_data_set_0", "output", outputs)
 
     def compile_flags(self) -> list[str]:
-        """Flags that fix every open dimension, and every input whose value decides a shape."""
+        """Flags that fix or bound every open dimension, and fix every input whose value decides a shape."""
         settings = self.settings
         shapes = {name: shape for name, shape in settings.shapes.items() if shape and name not in settings.const}
         return [
+            *settings.flags,
             *(f"--dim={name}={size}" for name, size in settings.dims.items()),
             *(f"--const={name}={self.folder / file}" for name, file in settings.const.items()),
             *(f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in shapes.items()),

@@ -16,6 +16,7 @@
 mod manual {}
 
 mod scale;
+mod size;
 mod tensor;
 
 pub mod graph;
@@ -54,8 +55,9 @@ pub use compile::{CompileError, CompileOptions, Compiled, Dump, UnknownStage, co
 pub use emit::{EmitError, Weights};
 pub use execute::{ExecuteError, execute};
 pub use graph::{Function, Module};
-pub use import::{DeclaredTensor, Dimension, ImportError, ImportOptions, ModelFile};
+pub use import::{DeclaredTensor, Dimension, Extent, ImportError, ImportOptions, ModelFile};
 pub use interpret::{InterpretError, interpret};
+pub use size::{Shape, Size, Variable};
 pub use target::{Goal, Target, TargetError};
 pub use tensor::file as tensor_file;
 pub use tensor::{Element, ElementType, Scalar, Tensor, TensorError, TensorType};

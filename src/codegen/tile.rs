@@ -1,16 +1,18 @@
-//! Lifts a tile out of its kernel, as a leaf routine that takes only an array of pointers.
+//! Lifts a tile out of its kernel, as a leaf routine that takes only an array of pointers and of the numbers that sizes decide.
 //!
-//! Each address becomes a pointer and a constant displacement. Loops move the pointers by constants and put them back
+//! Each address becomes a pointer and a constant displacement. Loops move the pointers and put them back
 //! when they end. Nothing of the tile's position remains in it, so equal tiles share one routine.
 
 use std::collections::HashMap;
 
-use crate::kernel::Var;
 use crate::kernel::ir::{Access, Address, Instruction, Reg, Statement};
+use crate::kernel::{Index, Var};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Tile {
     pub pointers: usize,
+    /// The numbers that it is given after them.
+    pub numbers: usize,
     /// Registers are numbered from 0 to below this.
     pub registers: usize,
     pub body: Vec<TileOp>,
@@ -27,10 +29,27 @@ pub(super) enum TileOp {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct TileLoop {
-    pub count: usize,
+    /// One that is given may be 0.
+    pub count: Amount,
+    pub most_passes: usize,
     /// The pointers that move after each pass, and by how many bytes.
-    pub advances: Vec<(usize, i64)>,
+    pub advances: Vec<(usize, Amount)>,
+    /// The same after the last pass, which puts them back.
+    pub returns: Vec<(usize, Amount)>,
     pub body: Vec<TileOp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Amount {
+    Fixed(i64),
+    /// One of the tile's numbers.
+    Given(usize),
+}
+
+/// What a call of a tile passes.
+pub(super) struct Arguments {
+    pub pointers: Vec<Address>,
+    pub numbers: Vec<Index>,
 }
 
 /// The largest displacement from a pointer.
@@ -39,24 +58,26 @@ const MAX_DISPLACEMENT: i64 = 1 << 30;
 struct Pointer {
     start: Address,
     /// How it moves with each loop in which it is used.
-    strides: HashMap<Var, i64>,
+    strides: HashMap<Var, Index>,
 }
 
 #[derive(Default)]
 struct Outliner {
     pointers: Vec<Pointer>,
+    numbers: Vec<Index>,
     registers: HashMap<u32, u32>,
     /// The counters of the loops around the current statement.
     counters: Vec<Var>,
 }
 
 impl Tile {
-    /// The tile with these statements, and where each of its pointers starts.
-    pub fn outline(statements: &[Statement]) -> (Self, Vec<Address>) {
+    /// The tile with these statements, and its arguments.
+    pub fn outline(statements: &[Statement]) -> (Self, Arguments) {
         let mut outliner = Outliner::default();
         let body = outliner.block(statements);
-        let tile = Self { pointers: outliner.pointers.len(), registers: outliner.registers.len(), body };
-        (tile, outliner.pointers.into_iter().map(|pointer| pointer.start).collect())
+        let Outliner { pointers, numbers, registers, .. } = outliner;
+        let tile = Self { pointers: pointers.len(), numbers: numbers.len(), registers: registers.len(), body };
+        (tile, Arguments { pointers: pointers.into_iter().map(|pointer| pointer.start).collect(), numbers })
     }
 }
 
@@ -79,18 +100,42 @@ impl Outliner {
                 TileOp::Store(Access { address: self.address(&access.address), ..*access }, self.register(*value))
             }
             Statement::Prefetch(address) => TileOp::Prefetch(self.address(address)),
-            Statement::For(counter, body) => {
+            Statement::For(counter, count, body) => {
                 self.counters.push(*counter);
                 let body = self.block(body);
                 self.counters.pop();
-                let strides = self.pointers.iter().map(|pointer| pointer.strides.get(counter).copied().unwrap_or(0));
-                let advances = strides.enumerate().filter(|(_, stride)| *stride != 0).collect();
-                TileOp::Loop(TileLoop { count: counter.extent, advances, body })
+                let strides = self
+                    .pointers
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(number, pointer)| Some((number, pointer.strides.get(counter)?.clone())));
+                let strides: Vec<_> = strides.filter(|(_, stride)| stride.as_constant() != Some(0)).collect();
+                let mut moves = |times: &Index| {
+                    strides.iter().map(|(pointer, stride)| (*pointer, self.amount(stride.times(times)))).collect()
+                };
+                let (advances, returns) = (moves(&1.into()), moves(&(count * -1)));
+                TileOp::Loop(TileLoop {
+                    count: self.amount(count.clone()),
+                    most_passes: counter.extent,
+                    advances,
+                    returns,
+                    body,
+                })
             }
             Statement::Bind(..) | Statement::If(..) | Statement::Tile(..) => {
                 unreachable!("a tile holds no {statement:?}")
             }
         }
+    }
+
+    fn amount(&mut self, index: Index) -> Amount {
+        if let Some(number) = index.as_constant() {
+            return Amount::Fixed(number);
+        }
+        Amount::Given(self.numbers.iter().position(|known| *known == index).unwrap_or_else(|| {
+            self.numbers.push(index);
+            self.numbers.len() - 1
+        }))
     }
 
     fn register(&mut self, reg: Reg) -> Reg {
@@ -100,8 +145,8 @@ impl Outliner {
 
     /// Finds or makes a pointer that moves as `address` does.
     fn address(&mut self, Address { buffer, offset }: &Address) -> Address {
-        let stride = |&counter: &Var| (counter, offset.stride(counter).expect("addresses in a tile move evenly"));
-        let strides: Vec<(Var, i64)> = self.counters.iter().map(stride).collect();
+        let stride = |&counter: &Var| (counter, offset.step(counter).expect("addresses in a tile move evenly"));
+        let strides: Vec<(Var, Index)> = self.counters.iter().map(stride).collect();
         let start = offset.filter(|atom, _| !atom.mentions(&|var| self.counters.contains(&var))) + offset.constant();
         let serves = |Pointer { start: known, strides: moves }: &Pointer| {
             known.buffer == *buffer

@@ -1,18 +1,33 @@
 //! Builder methods that compute: elementwise operations, reductions and products.
 
-use super::movement::common_shape;
+use crate::size::{Shape, Size};
+
 use super::typing::check_axis;
-use super::{Builder, Op, ReduceOp, Result, ScalarOp, Value, ensure};
+use super::{Builder, Op, ReduceOp, Result, ScalarOp, Value, bail, ensure};
 use crate::tensor::{Element, ElementType, Scalar};
 
 /// A value, or a number that takes the element type of the values beside it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Operand {
     /// A value of the graph.
     Value(Value),
     /// A number.
     Number(Scalar),
+    /// A size, which is a number too.
+    Size(Size),
+}
+
+impl From<Size> for Operand {
+    fn from(size: Size) -> Self {
+        size.number().map_or(Self::Size(size), Self::from)
+    }
+}
+
+impl From<&Size> for Operand {
+    fn from(size: &Size) -> Self {
+        size.clone().into()
+    }
 }
 
 impl From<Value> for Operand {
@@ -51,12 +66,13 @@ impl Builder {
         }
         let first_value = operands.iter().skip(usize::from(op == ScalarOp::Select)).find_map(|operand| match operand {
             Operand::Value(value) => Some(self.element(*value)),
-            Operand::Number(_) => None,
+            Operand::Number(_) | Operand::Size(_) => None,
         });
         let Some(element) = first_value else {
             return Err(super::GraphError::Invalid(format!("{op:?} needs a value to take its element type from")));
         };
-        let values = operands.iter().map(|&operand| self.operand(operand, element)).collect::<Result<Vec<_>>>()?;
+        let values =
+            operands.iter().map(|operand| self.operand(operand.clone(), element)).collect::<Result<Vec<_>>>()?;
         let values = self.broadcast_together(&values)?;
         match op {
             ScalarOp::Select | ScalarOp::Bitcast(_) => self.push(Op::Map(op), &values),
@@ -117,7 +133,7 @@ impl Builder {
     pub fn reduce_keeping(&self, op: ReduceOp, x: Value, axes: &[usize]) -> Result<Value> {
         let reduced = self.reduce(op, x, axes)?;
         let mut shape = self.shape(x);
-        axes.iter().for_each(|&axis| shape[axis] = 1);
+        axes.iter().for_each(|&axis| shape[axis] = 1.into());
         self.reshape(reduced, &shape)
     }
 
@@ -126,8 +142,9 @@ impl Builder {
         let is_narrow = self.element(x).is_integer() && self.element(x).bits() < 64;
         let wide = if is_narrow { self.cast(x, ElementType::I64)? } else { self.widen(x)? };
         let sum = self.reduce_keeping(ReduceOp::Sum, wide, axes)?;
-        let count: usize = axes.iter().map(|&axis| self.shape(x)[axis]).product();
-        self.narrow(self.div(sum, count as u64)?, self.element(x))
+        let shape = self.shape(x);
+        let count: Size = axes.iter().map(|&axis| &shape[axis]).product();
+        self.narrow(self.div(sum, count)?, self.element(x))
     }
 
     /// Combines each element with all those before it along `axis`.
@@ -139,43 +156,55 @@ impl Builder {
     pub fn matmul(&self, a: Value, b: Value) -> Result<Value> {
         let left = self.ty(a);
         let right = self.ty(b);
-        let inner = right.shape.get(right.rank().saturating_sub(2));
-        ensure!(inner.is_some() && left.shape.last() == inner, "cannot multiply the matrices {left} and {right}");
+        let why = || format!("cannot multiply the matrices {left} and {right}");
+        let (Some(own), Some(inner)) = (left.shape.last(), right.shape.get(right.rank().saturating_sub(2))) else {
+            bail!("{}", why())
+        };
+        if own != inner {
+            let depth = self.agree(own, inner, why)?;
+            let with_depth = |x: Value, axis: usize| {
+                let mut shape = self.shape(x);
+                shape[axis] = depth.clone();
+                self.conform(x, shape, why)
+            };
+            return self.matmul(with_depth(a, left.rank() - 1)?, with_depth(b, right.rank().saturating_sub(2))?);
+        }
         match (&left.shape[..], &right.shape[..]) {
             (_, [_]) => self.squeeze(self.matmul(a, self.unsqueeze(b, 1)?)?, left.rank() - 1),
             // One tall product packs the right side once, however many matrices share it.
             ([rows @ .., depth], [_, columns]) => {
-                let product = self.widened(Op::Dot, &[self.reshape(a, &[rows.iter().product(), *depth])?, b])?;
-                self.reshape(product, &[rows, &[*columns]].concat())
+                let product = self.widened(Op::Dot, &[self.reshape(a, [rows.iter().product(), depth.clone()])?, b])?;
+                self.reshape(product, [rows, std::slice::from_ref(columns)].concat())
             }
             ([_], _) => self.squeeze(self.matmul(self.unsqueeze(a, 0)?, b)?, right.rank() - 2),
             (left, right) => {
                 let left = left.split_at(left.len() - 2);
                 let right = right.split_at(right.len() - 2);
-                let batch = common_shape(&[left.0.to_vec(), right.0.to_vec()])?;
-                let a = self.broadcast(a, &[&batch, left.1].concat())?;
-                self.widened(Op::Dot, &[a, self.broadcast(b, &[&batch, right.1].concat())?])
+                let batch = self.common_shape(&[left.0.into(), right.0.into()])?;
+                let a = self.broadcast(a, [&batch[..], left.1].concat())?;
+                self.widened(Op::Dot, &[a, self.broadcast(b, [&batch[..], right.1].concat())?])
             }
         }
     }
 
     /// Repeats all `values` to one shape, by NumPy's rule.
     pub(crate) fn broadcast_together(&self, values: &[Value]) -> Result<Vec<Value>> {
-        let shape = common_shape(&values.iter().map(|&value| self.shape(value)).collect::<Vec<_>>())?;
+        let shape = self.common_shape(&values.iter().map(|&value| self.shape(value)).collect::<Vec<Shape>>())?;
         values.iter().map(|&value| self.broadcast(value, &shape)).collect()
     }
 
     /// The extent of `x` along `axis`.
-    pub fn extent(&self, x: Value, axis: usize) -> Result<usize> {
+    pub fn extent(&self, x: Value, axis: usize) -> Result<Size> {
         let ty = self.ty(x);
         check_axis(axis, &ty)?;
-        Ok(ty.shape[axis])
+        Ok(ty.shape[axis].clone())
     }
 
     pub(super) fn operand(&self, operand: Operand, element: ElementType) -> Result<Value> {
         match operand {
             Operand::Value(value) => Ok(value),
             Operand::Number(number) => self.scalar(element, number),
+            Operand::Size(size) => self.narrow(self.size_value(size)?, element),
         }
     }
 }

@@ -30,7 +30,7 @@ impl Holdings {
     fn add_nodes(&mut self, graph: &Graph) {
         self.nodes += graph.len();
         for (_, node) in graph.nodes() {
-            self.numbers += if let Op::Constant(_) = node.op { numbers(&node.ty) } else { 0 };
+            self.numbers += if let Op::Constant(literal) = &node.op { numbers(literal.tensor.ty()) } else { 0 };
             node.op.regions().into_iter().for_each(|region| self.add_nodes(region));
         }
     }

@@ -1,12 +1,14 @@
 //! The builder's state. Its operations are grouped by kind in the neighbouring files.
 
 use std::cell::{Ref, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::typing::{check_limits, infer};
-use super::{Budget, Graph, Literal, Node, Op, Origin, Result, ScalarOp, Value, ensure};
-use crate::tensor::{ElementType, Scalar, Tensor, TensorType};
+use super::{Budget, Graph, Literal, Node, Op, Origin, Requirement, Result, ScalarOp, Value, ValueType, ensure};
+use crate::size::{Shape, Variable};
+use crate::tensor::{ElementType, Scalar, Tensor};
 
 /// The most nodes that one builder makes.
 const MAX_NODES: usize = 500_000;
@@ -34,10 +36,24 @@ struct State {
     /// The `f32` behind each [unrounded](super::stored) value, and the other way round.
     unrounded: HashMap<Value, Value>,
     narrowed: HashMap<(Value, ElementType), Value>,
-    /// For each node, whether it depends on no parameter and no control flow.
-    is_constant: Vec<bool>,
+    /// For each node, how much of it is known at compile time.
+    knowledge: Vec<Knowledge>,
+    /// The variable that each value has become, within each range.
+    defined: HashMap<(Value, RangeInclusive<i64>), Variable>,
+    /// The requirements of all open regions. Those of the innermost are in `graph` too.
+    required: HashSet<Requirement>,
+    /// The number of the pass of each loop that is being built.
+    passes: Vec<Value>,
     origin: Origin,
     open_regions: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Knowledge {
+    Nothing,
+    /// Its elements, though not how many of them a run has, as of a bias that is repeated over an open batch.
+    Elements,
+    All,
 }
 
 impl Builder {
@@ -50,12 +66,12 @@ impl Builder {
     }
 
     /// The type of `value`.
-    pub fn ty(&self, value: Value) -> TensorType {
+    pub fn ty(&self, value: Value) -> ValueType {
         self.graph()[value].ty.clone()
     }
 
     /// The shape of `value`.
-    pub fn shape(&self, value: Value) -> Vec<usize> {
+    pub fn shape(&self, value: Value) -> Shape {
         self.ty(value).shape
     }
 
@@ -85,8 +101,9 @@ impl Builder {
     }
 
     /// A tensor that holds `value` everywhere. It takes no memory.
-    pub fn full(&self, ty: &TensorType, value: impl Into<Scalar>) -> Result<Value> {
-        self.broadcast(self.scalar(ty.element, value)?, &ty.shape)
+    pub fn full(&self, ty: impl Into<ValueType>, value: impl Into<Scalar>) -> Result<Value> {
+        let ValueType { element, shape } = ty.into();
+        self.broadcast(self.scalar(element, value)?, shape)
     }
 
     pub(crate) fn literal(&self, Literal { tensor, name }: Literal) -> Result<Value> {
@@ -94,7 +111,8 @@ impl Builder {
     }
 
     /// A value that something outside supplies: the caller of a function, or the loop around a body.
-    pub(crate) fn parameter(&self, ty: TensorType) -> Result<Value> {
+    pub(crate) fn parameter(&self, ty: impl Into<ValueType>) -> Result<Value> {
+        let ty = ty.into();
         check_limits(&ty)?;
         Ok(self.state.borrow_mut().append(Op::Parameter, &[], ty))
     }
@@ -121,7 +139,7 @@ impl Builder {
 
     /// The `f32` `wide` as an unrounded value of type `to`. It is a cast, but not the value that asking for one gives.
     pub(super) fn push_unrounded(&self, wide: Value, to: ElementType) -> Value {
-        let ty = TensorType::new(to, self.shape(wide));
+        let ty = ValueType::new(to, self.shape(wide));
         let mut state = self.state.borrow_mut();
         state.narrowed.get(&(wide, to)).copied().unwrap_or_else(|| {
             let value = state.append(Op::Map(ScalarOp::Cast(to)), &[wide], ty);
@@ -136,11 +154,12 @@ impl Builder {
         self.state.borrow().unrounded.get(&value).copied()
     }
 
-    /// Adds a node in its canonical form, in which chains of views and of reshapes are single nodes.
+    /// Adds a node in its canonical form, in which chains of views and of reshapes are single nodes. What it needs of open
+    /// sizes must have been required already.
     pub(crate) fn apply(&self, op: Op, inputs: &[Value]) -> Result<Value> {
         match (op, inputs) {
-            (Op::View(view), &[x]) => self.view(x, view),
-            (Op::Reshape(shape), &[x]) => self.reshape(x, &shape),
+            (Op::View(view), &[x]) => self.viewed(x, view),
+            (Op::Reshape(shape), &[x]) => self.reshaped(x, shape),
             (op, _) => self.push(op, inputs),
         }
     }
@@ -154,9 +173,70 @@ impl Builder {
         self.graph()[value].clone()
     }
 
-    /// Whether `value` can be computed at compile time.
+    /// Whether the elements of `value` depend on no input. Its shape may be open.
     pub(crate) fn is_constant(&self, value: Value) -> bool {
-        self.state.borrow().is_constant[value.index()]
+        self.state.borrow().knowledge[value.index()] >= Knowledge::Elements
+    }
+
+    /// Whether `value` can be computed at compile time.
+    pub(crate) fn is_known(&self, value: Value) -> bool {
+        self.state.borrow().knowledge[value.index()] == Knowledge::All
+    }
+
+    /// Whether any size so far is open.
+    pub(crate) fn has_variables(&self) -> bool {
+        self.graph().variables > 0
+    }
+
+    pub(super) fn fresh_variable(&self, name: Option<&str>, range: RangeInclusive<i64>) -> Variable {
+        let count = &mut self.state.borrow_mut().graph.variables;
+        *count += 1;
+        Variable::new(*count - 1, name, range)
+    }
+
+    /// Keeps new variables apart from those of `graph`.
+    pub(super) fn avoid_variables_of(&self, graph: &Graph) {
+        let count = &mut self.state.borrow_mut().graph.variables;
+        *count = graph.variables.max(*count);
+    }
+
+    /// The variable that the scalar `value` defines.
+    pub(super) fn variable_of(&self, value: Value, range: RangeInclusive<i64>) -> Result<Variable> {
+        if let Some(variable) = self.state.borrow().defined.get(&(value, range.clone())) {
+            return Ok(variable.clone());
+        }
+        let variable = self.fresh_variable(None, range.clone());
+        self.push(Op::Define(variable.clone()), &[value])?;
+        self.state.borrow_mut().defined.insert((value, range), variable.clone());
+        Ok(variable)
+    }
+
+    pub(super) fn add_requirement(&self, requirement: Requirement) {
+        let state = &mut *self.state.borrow_mut();
+        if requirement.excess.most() > 0 && state.required.insert(requirement.clone()) {
+            state.graph.requirements.push(requirement);
+        }
+    }
+
+    /// What `build` gives. If it fails, a run need not meet what it has required.
+    pub(crate) fn attempt<T, E>(&self, build: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        let before = self.graph().requirements.len();
+        build().inspect_err(|_| {
+            let state = &mut *self.state.borrow_mut();
+            state.graph.requirements.drain(before..).for_each(|requirement| _ = state.required.remove(&requirement));
+        })
+    }
+
+    /// The `i64` number of the pass of each loop that is being built, from the outermost.
+    pub(crate) fn passes(&self) -> Vec<Value> {
+        self.state.borrow().passes.clone()
+    }
+
+    pub(crate) fn in_pass<T>(&self, number: Value, build: impl FnOnce() -> T) -> T {
+        self.state.borrow_mut().passes.push(number);
+        let result = build();
+        self.state.borrow_mut().passes.pop();
+        result
     }
 
     /// The origin of the following nodes.
@@ -186,39 +266,71 @@ impl Builder {
         self.state.borrow().open_regions > 0
     }
 
-    /// Builds a region's nodes. Later code does not share them, which would make them run outside the region.
-    pub(super) fn in_region<T>(&self, build: impl FnOnce() -> T) -> T {
+    /// Builds a region's nodes, and gives what it requires too. Later code does not share them, which would make them run
+    /// outside the region.
+    pub(super) fn in_region<T>(&self, build: impl FnOnce() -> T) -> (T, Vec<Requirement>) {
         let start = self.graph().len();
-        let origin = self.state.borrow().origin.clone();
-        self.state.borrow_mut().open_regions += 1;
+        let (origin, outer, defined) = {
+            let state = &mut *self.state.borrow_mut();
+            state.open_regions += 1;
+            (state.origin.clone(), std::mem::take(&mut state.graph.requirements), state.graph.variables)
+        };
         let result = build();
         let state = &mut *self.state.borrow_mut();
         state.open_regions -= 1;
         for node in &state.graph.nodes[start..] {
             state.known.remove(&(node.op.clone(), node.inputs.clone()));
         }
+        state.defined.retain(|_, variable| variable.id() < defined);
         state.origin = origin;
-        result
+        let own = std::mem::replace(&mut state.graph.requirements, outer);
+        own.iter().for_each(|requirement| _ = state.required.remove(requirement));
+        (result, own)
     }
 
-    /// See [`Graph::extract`].
+    /// The whole of what has been built: the graph that computes `results`, and meets every requirement.
     pub(crate) fn extract(&self, parameters: &[Value], results: &[Value]) -> Result<Graph> {
-        self.graph().extract(parameters, results)
+        let graph = self.graph();
+        graph.extract(parameters, results, graph.requirements.clone(), 0)
+    }
+
+    /// The graph that computes only `value`, from nothing.
+    pub(crate) fn isolate(&self, value: Value) -> Result<Graph> {
+        self.graph().extract(&[], &[value], Vec::new(), 0)
     }
 }
 
 impl State {
-    fn append(&mut self, op: Op, inputs: &[Value], ty: TensorType) -> Value {
-        let opaque = matches!(op, Op::Parameter | Op::If { .. } | Op::Loop(_));
-        self.is_constant.push(!opaque && inputs.iter().all(|input| self.is_constant[input.index()]));
+    fn append(&mut self, op: Op, inputs: &[Value], ty: ValueType) -> Value {
+        let of_inputs = inputs.iter().map(|input| self.knowledge[input.index()]).min().unwrap_or(Knowledge::All);
+        let knowledge = match &op {
+            Op::Parameter | Op::If { .. } | Op::Loop(_) | Op::Define(_) => Knowledge::Nothing,
+            _ if of_inputs == Knowledge::Nothing || (of_inputs == Knowledge::All && op.variables().is_empty()) => {
+                of_inputs
+            }
+            Op::View(view) if inputs.len() == 1 && view.coordinates.iter().all(|c| !c.offset.is_open()) => {
+                Knowledge::Elements
+            }
+            Op::Map(_) => Knowledge::Elements,
+            _ => Knowledge::Nothing,
+        };
+        self.knowledge.push(knowledge);
         self.graph.push(Node { op, inputs: inputs.to_vec(), ty, origin: self.origin.clone() })
     }
 }
 
 impl Graph {
-    /// The graph that computes `results` from `parameters`, without the nodes that it does not need.
-    pub(crate) fn extract(&self, parameters: &[Value], results: &[Value]) -> Result<Graph> {
-        let mut graph = Graph::default();
+    /// The graph that computes `results` from `parameters` and tests `requirements`, without the nodes that it does not
+    /// need. A variable that is defined before the node `start` stays free.
+    pub(crate) fn extract(
+        &self,
+        parameters: &[Value],
+        results: &[Value],
+        requirements: Vec<Requirement>,
+        start: usize,
+    ) -> Result<Graph> {
+        let roots = self.roots(results, &requirements);
+        let mut graph = Graph { requirements, variables: self.variables, ..Graph::default() };
         let mut renamed = HashMap::new();
         for &parameter in parameters {
             let node = Node { op: Op::Parameter, inputs: Vec::new(), ..self[parameter].clone() };
@@ -226,7 +338,9 @@ impl Graph {
             graph.parameters.push(value);
             renamed.insert(parameter, value);
         }
-        for value in self.ancestors(results, |value| renamed.contains_key(&value)) {
+        for value in
+            self.ancestors(&roots, |value| renamed.contains_key(&value) || self.is_defined_before(value, start))
+        {
             let mut node = self[value].clone();
             ensure!(node.op != Op::Parameter, "a value from inside a loop is used outside it");
             node.inputs.iter_mut().for_each(|input| *input = renamed[input]);
@@ -236,13 +350,26 @@ impl Graph {
         Ok(graph)
     }
 
+    /// What is needed to give `results`, with the sizes of their shapes, and to test `requirements`.
+    pub(super) fn roots(&self, results: &[Value], requirements: &[Requirement]) -> Vec<Value> {
+        let sizes = results
+            .iter()
+            .flat_map(|&result| &self[result].ty.shape)
+            .chain(requirements.iter().map(|requirement| &requirement.excess));
+        results.iter().copied().chain(sizes.flat_map(|size| self.definitions_behind(size))).collect()
+    }
+
+    pub(super) fn is_defined_before(&self, value: Value, start: usize) -> bool {
+        value.index() < start && matches!(self[value].op, Op::Define(_))
+    }
+
     /// `roots` and what they depend on, in order, leaving out each value that is `known` and not looking past it.
     pub(crate) fn ancestors(&self, roots: &[Value], mut known: impl FnMut(Value) -> bool) -> Vec<Value> {
         let mut found = std::collections::BTreeSet::new();
         let mut pending = roots.to_vec();
         while let Some(value) = pending.pop() {
             if !known(value) && found.insert(value) {
-                pending.extend(&self[value].inputs);
+                pending.extend(self.dependencies(value));
             }
         }
         found.into_iter().collect()

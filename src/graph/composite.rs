@@ -4,11 +4,18 @@ use super::{
     Affine, Attention, Border, Builder, Graph, NanWeights, Normalization, Op, ReduceOp, Result, ScalarOp, Value, View,
     WindowAxis,
 };
-use crate::tensor::{ElementType, TensorType};
+use crate::size::{Shape, Size};
+use crate::tensor::ElementType;
 
 impl Builder {
     /// Convolves `x`, of shape `[n, c, space..]`, with `filter`, of shape `[m, c / groups, taps..]`.
     pub fn conv(&self, x: Value, filter: Value, window: &[WindowAxis], groups: usize) -> Result<Value> {
+        let (taps, mut shape) = (self.fixed_shape(filter)?, self.shape(x));
+        if let (Some(channels), Some(depth)) = (shape.get_mut(1).filter(|channels| channels.is_open()), taps.get(1)) {
+            *channels = Size::from(depth) * groups;
+        }
+        let x =
+            self.conform(x, shape, || format!("the filter {} does not fit the input {}", self.ty(filter), self.ty(x)))?;
         self.widened(Op::Conv { window: window.to_vec(), groups, border: Border::Filled }, &[x, filter])
     }
 
@@ -79,21 +86,23 @@ impl Builder {
         let taps = self.shape(filter);
         let windows = View::windows(&input, window);
         let space = windows.shape[2 + window.len()..].to_vec();
-        let depth = taps[1..].iter().product();
-        let columns =
-            self.reshape(self.view_or(x, windows, fill)?, &[input[0], groups, depth, space.iter().product()])?;
-        let rows = self.reshape(filter, &[1, groups, taps[0] / groups, depth])?;
-        self.reshape(self.matmul(rows, columns)?, &[&[input[0], taps[0]], &space[..]].concat())
+        let depth: Size = taps[1..].iter().product();
+        let columns = [input[0].clone(), groups.into(), depth.clone(), space.iter().product()];
+        let columns = self.reshape(self.view_or(x, windows, fill)?, columns)?;
+        let rows = self.reshape(filter, [1.into(), groups.into(), taps[0].quotient(groups), depth])?;
+        self.reshape(self.matmul(rows, columns)?, [&input[..1], &taps[..1], &space].concat())
     }
 
     /// Each tap times every pixel of the input, and then the sum over each window of the products that belong to it.
     fn expand_by_tap(&self, inputs: &[Value], window: &[WindowAxis], groups: usize) -> Result<Value> {
         let [input, filter] = [0, 1].map(|operand| self.shape(inputs[operand]));
-        let taps: usize = filter[2..].iter().product();
+        let taps: Size = filter[2..].iter().product();
         let rows = self.move_axis(inputs[1], 1, filter.len() - 1)?;
-        let rows = self.reshape(rows, &[1, groups, filter[0] / groups * taps, filter[1]])?;
-        let columns = self.reshape(inputs[0], &[input[0], groups, filter[1], input[2..].iter().product()])?;
-        let shape = [&[input[0], filter[0]], &filter[2..], &input[2..]].concat();
+        let rows =
+            self.reshape(rows, [1.into(), groups.into(), filter[0].quotient(groups) * taps, filter[1].clone()])?;
+        let columns =
+            self.reshape(inputs[0], [input[0].clone(), groups.into(), filter[1].clone(), input[2..].iter().product()])?;
+        let shape = [&input[..1], &filter[..1], &filter[2..], &input[2..]].concat();
         let products = self.reshape(self.matmul(rows, columns)?, &shape)?;
 
         let mut windows = View::windows(&[&shape[..2], &input[2..]].concat(), window);
@@ -105,7 +114,7 @@ impl Builder {
 
 impl Graph {
     /// The expansion of the composite `op`, with a parameter for each operand.
-    pub(crate) fn of_expansion(op: &Op, operands: impl Iterator<Item = TensorType>) -> Result<Self> {
+    pub(crate) fn of_expansion(op: &Op, operands: impl Iterator<Item = impl Into<super::ValueType>>) -> Result<Self> {
         let builder = Builder::new();
         let parameters = operands.map(|ty| builder.parameter(ty)).collect::<Result<Vec<_>>>()?;
         let result = builder.expand(op, &parameters)?.expect("a composite has an expansion");
@@ -115,11 +124,11 @@ impl Graph {
 
 impl View {
     /// The view `[n, c, taps.., positions..]` of every window over a tensor of shape `[n, c, space..]`.
-    pub(crate) fn windows(source: &[usize], window: &[WindowAxis]) -> Self {
+    pub(crate) fn windows(source: &[Size], window: &[WindowAxis]) -> Self {
         let rank = 2 + 2 * window.len();
-        let mut shape = source[..2].to_vec();
-        shape.extend(window.iter().map(|axis| axis.size));
-        shape.extend(window.iter().zip(&source[2..]).map(|(axis, &extent)| axis.output_extent(extent)));
+        let mut shape = Shape::from(&source[..2]);
+        shape.extend(window.iter().map(|axis| Size::from(axis.size)));
+        shape.extend(window.iter().zip(&source[2..]).map(|(axis, extent)| axis.positions(extent)));
         let mut coordinates = vec![Affine::axis(0, rank), Affine::axis(1, rank)];
         for (i, axis) in window.iter().enumerate() {
             let mut coordinate = Affine::constant(-(axis.padding[0] as i64), rank);

@@ -5,11 +5,13 @@
 //! Narrow floats leave a region, and pass from one iteration to the next, as `f32`.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::typing::{check_types, types};
-use super::{Builder, GraphError, Loop, Op, Result, Value};
-use crate::tensor::{ElementType, TensorType};
+use super::{Builder, Graph, GraphError, Loop, Op, Requirement, Result, Value, ValueType, View, ensure};
+use crate::size::Size;
+use crate::tensor::ElementType;
 
 /// What one pass through a loop's body gives.
 #[derive(Clone, Debug)]
@@ -22,9 +24,16 @@ pub struct Iteration {
     pub stacked: Vec<Value>,
 }
 
+/// An axis of a branch's result whose length depends on the side that runs.
+struct Varying {
+    result: usize,
+    axis: usize,
+    range: RangeInclusive<i64>,
+}
+
 impl Builder {
     /// The results of `then` if the `bool` scalar `condition` is true, and else those of `otherwise`.
-    /// Only the chosen side runs.
+    /// Only the chosen side runs. Where the sides give different extents, the data decides that of the result.
     pub fn branch<E: From<GraphError>>(
         &self,
         condition: Value,
@@ -32,16 +41,55 @@ impl Builder {
         otherwise: impl FnOnce() -> Result<Vec<Value>, E>,
     ) -> Result<Vec<Value>, E> {
         let start = self.graph().len();
-        let then = self.in_region(then)?;
-        let otherwise = self.in_region(otherwise)?;
-        self.check_alike("the second branch's results", &otherwise, &then)?;
-        let wide = |results: &[Value]| self.in_region(|| self.with_wide_floats(results));
-        let sides = [wide(&then)?, wide(&otherwise)?];
-        let captured = self.captured(start, &sides.concat());
-        let close = |results: &[Value]| self.extract(&captured, results).map(Arc::new);
-        let op = Op::If { then: close(&sides[0])?, otherwise: close(&sides[1])? };
-        let results = self.results(op, &[&[condition], &captured[..]].concat(), then.len())?;
+        let (then, first_needs) = self.in_region(then);
+        let then = then?;
+        let (otherwise, second_needs) = self.in_region(otherwise);
+        let otherwise = otherwise?;
+        let varying = self.varying_axes(&then, &otherwise, start);
+        let side = |results: &[Value]| self.in_region(|| self.in_rooms(results, &varying)).0;
+        let sides = [side(&then)?, side(&otherwise)?];
+        self.check_alike("the second branch's results", &sides[1], &sides[0])?;
+        let wide = |results: &[Value]| self.in_region(|| self.with_wide_floats(results)).0;
+        let wide = [wide(&sides[0])?, wide(&sides[1])?];
+        let captured = self.captured(start, &wide.concat(), &[&first_needs[..], &second_needs].concat());
+        let op = Op::If {
+            then: self.close(start, &captured, &wide[0], first_needs)?,
+            otherwise: self.close(start, &captured, &wide[1], second_needs)?,
+        };
+        let mut results = self.results(op, &[&[condition], &captured[..]].concat(), wide[0].len())?;
+        for (Varying { result, axis, range }, length) in varying.into_iter().zip(results.split_off(then.len())) {
+            results[result] = self.slice(results[result], axis, Size::from(0)..self.define_size(length, range)?)?;
+        }
         Ok(self.narrowed_like(&results, &then)?)
+    }
+
+    /// The axes along which two sides differ, or have a length that is defined from the node `start` on.
+    fn varying_axes(&self, then: &[Value], otherwise: &[Value], start: usize) -> Vec<Varying> {
+        let mut varying = Vec::new();
+        for (result, (&one, &other)) in then.iter().zip(otherwise).enumerate() {
+            for (axis, (one, other)) in self.shape(one).into_iter().zip(self.shape(other)).enumerate() {
+                if one != other || self.graph().definitions_behind(&one).any(|definition| definition.index() >= start) {
+                    varying.push(Varying {
+                        result,
+                        axis,
+                        range: one.least().min(other.least())..=one.most().max(other.most()),
+                    });
+                }
+            }
+        }
+        varying
+    }
+
+    /// `results`, each padded to its room along the axes `varying`, and then the length of each of those.
+    fn in_rooms(&self, results: &[Value], varying: &[Varying]) -> Result<Vec<Value>> {
+        let mut results = results.to_vec();
+        for Varying { result, axis, range } in varying {
+            let mut view = View::identity(self.shape(results[*result]));
+            let length = std::mem::replace(&mut view.shape[*axis], (*range.end()).into());
+            results[*result] = self.view_or(results[*result], view, 0)?;
+            results.push(self.size_value(length)?);
+        }
+        Ok(results)
     }
 
     /// Runs `body` while `proceed` is true, at most `limit` times.
@@ -51,26 +99,42 @@ impl Builder {
     /// first pass that did not run.
     pub fn repeat<E: From<GraphError>>(
         &self,
-        limit: usize,
+        limit: impl Into<Size>,
         proceed: Value,
         initial: &[Value],
         body: impl FnOnce(Value, &[Value]) -> Result<Iteration, E>,
     ) -> Result<Vec<Value>, E> {
         let wide = self.with_wide_floats(initial)?;
         let start = self.graph().len();
-        let types = [TensorType::new(ElementType::I64, [])].into_iter().chain(wide.iter().map(|&x| self.ty(x)));
+        let types = [ValueType::scalar(ElementType::I64)].into_iter().chain(wide.iter().map(|&x| self.ty(x)));
         let parameters = types.map(|ty| self.parameter(ty)).collect::<Result<Vec<_>>>()?;
         let carried = self.narrowed_like(&parameters[1..], initial)?;
-        let pass = self.in_region(|| body(parameters[0], &carried))?;
-        super::ensure!(pass.carried.len() == initial.len(), "a loop must carry as many values as it starts with");
+        let (pass, needs) = self.in_region(|| -> Result<_, E> {
+            let pass = self.in_pass(parameters[0], || body(parameters[0], &carried))?;
+            Ok(Iteration { carried: self.carried_like(&pass.carried, initial)?, ..pass })
+        });
+        let pass = pass?;
         self.check_alike("the values that the loop carries", &pass.carried, initial)?;
         let given = [pass.carried, pass.stacked].concat();
-        let results = [vec![pass.proceed], self.in_region(|| self.with_wide_floats(&given))?].concat();
-        let captured = self.captured(start, &results);
-        let body = Arc::new(self.extract(&[parameters, captured.clone()].concat(), &results)?);
-        let op = Op::Loop(Loop { body, carried: initial.len(), limit });
+        let results = [vec![pass.proceed], self.in_region(|| self.with_wide_floats(&given)).0?].concat();
+        let captured = self.captured(start, &results, &needs);
+        let body = self.close(start, &[parameters, captured.clone()].concat(), &results, needs)?;
+        let op = Op::Loop(Loop { body, carried: initial.len(), limit: limit.into() });
         let results = self.results(op, &[&[proceed], &wide[..], &captured].concat(), given.len())?;
         Ok(self.narrowed_like(&results, &given)?)
+    }
+
+    /// What a pass gives to the next, under the open shapes that the loop started with.
+    fn carried_like(&self, carried: &[Value], initial: &[Value]) -> Result<Vec<Value>> {
+        ensure!(carried.len() == initial.len(), "a loop must carry as many values as it starts with");
+        let like = |(&x, &first): (&Value, &Value)| {
+            let (ty, before) = (self.ty(x), self.ty(first));
+            if !ty.shape.is_open() && !before.shape.is_open() {
+                return Ok(x);
+            }
+            self.conform(x, &before.shape, || format!("a value that the loop carries changes from {before} to {ty}"))
+        };
+        carried.iter().zip(initial).map(like).collect()
     }
 
     /// Compares types while they are still narrow.
@@ -81,12 +145,16 @@ impl Builder {
 
     /// The values from before `start` that `results` need. Constants and movements are free, so they are copied into
     /// the region instead, where its kernels can see through them.
-    fn captured(&self, start: usize, results: &[Value]) -> Vec<Value> {
+    fn captured(&self, start: usize, results: &[Value], requirements: &[Requirement]) -> Vec<Value> {
         let graph = self.graph();
         let mut captured = BTreeSet::new();
-        graph.ancestors(results, |value| {
+        graph.ancestors(&graph.roots(results, requirements), |value| {
+            if graph.is_defined_before(value, start) {
+                return true;
+            }
             let node = &graph[value];
-            let is_free = node.op.is_movement(node.inputs.len()) || matches!(node.op, Op::Constant(_) | Op::Iota(_));
+            let is_free = node.op.is_movement(node.inputs.len())
+                || matches!(node.op, Op::Constant(_) | Op::Iota(_) | Op::Size(_));
             let is_captured = value.index() < start && !is_free;
             if is_captured {
                 captured.insert(value);
@@ -94,6 +162,16 @@ impl Builder {
             is_captured
         });
         captured.into_iter().collect()
+    }
+
+    fn close(
+        &self,
+        start: usize,
+        parameters: &[Value],
+        results: &[Value],
+        requirements: Vec<Requirement>,
+    ) -> Result<Arc<Graph>> {
+        self.graph().extract(parameters, results, requirements, start).map(Arc::new)
     }
 
     fn results(&self, op: Op, inputs: &[Value], count: usize) -> Result<Vec<Value>> {

@@ -16,6 +16,9 @@ pub enum GraphError {
     /// A rule of an operation, or of the model's format, is broken.
     #[error("{0}")]
     Invalid(String),
+    /// Sizes do not fit each other, in any run. In a branch that is chosen at run time this becomes a status.
+    #[error("{0}")]
+    Misfit(String),
     /// An output has another element type than the model declares.
     #[error("the output {name:?} is declared to hold {declared}, but the model gives {found}")]
     MisdeclaredOutput {

@@ -3,20 +3,36 @@
 use castnet_runtime_stub::abi::Status;
 
 use super::{Builder, Op, Order, ReduceOp, Result, Value, ensure};
+use crate::size::{Shape, Size};
 use crate::tensor::ElementType;
 
 impl Builder {
     /// The `i64` tensor of this shape that holds each element's own coordinate along `axis`.
-    pub fn iota(&self, shape: &[usize], axis: usize) -> Result<Value> {
+    pub fn iota(&self, shape: impl Into<Shape>, axis: usize) -> Result<Value> {
+        let shape = shape.into();
         ensure!(axis < shape.len(), "{shape:?} has no axis {axis}");
-        self.broadcast_along(self.push(Op::Iota(shape[axis]), &[])?, axis, shape)
+        self.broadcast_along(self.push(Op::Iota(shape[axis].clone()), &[])?, axis, shape)
     }
 
     /// `data[indices[0], indices[1], ..]`, for `i64` indices that broadcast together.
     ///
     /// An index outside its axis is clamped; [`Builder::checked_index`] makes it an error instead.
     pub fn gather(&self, data: Value, indices: &[Value]) -> Result<Value> {
-        self.push(Op::Gather, &[vec![data], self.broadcast_together(indices)?].concat())
+        let result = self.push(Op::Gather, &[vec![data], self.broadcast_together(indices)?].concat())?;
+        self.require_elements(data, result)?;
+        Ok(result)
+    }
+
+    /// Stops a run in which `data` has no element for an index to be clamped to, and `indexed` has some.
+    fn require_elements(&self, data: Value, indexed: Value) -> Result<()> {
+        let why = || format!("cannot index {}, which has no elements", self.ty(data));
+        let indices = self.shape(indexed);
+        let lacking = |extent: &Size| {
+            indices.iter().filter(|count| count.least() == 0).fold(-extent + 1, |lack, count| lack.min(count))
+        };
+        let shape = self.shape(data);
+        let mut risky = shape.iter().filter(|extent| extent.least() == 0 && !indices.contains(extent));
+        risky.try_for_each(|extent| self.require_with(Status::IndexOutOfRange, lacking(extent), 0, why))
     }
 
     /// `data` after `data[indices[0], indices[1], ..]` has been combined with each of `updates` in row-major order, or
@@ -26,6 +42,7 @@ impl Builder {
         for &index in indices {
             inputs.push(self.broadcast(index, &self.shape(updates))?);
         }
+        self.require_elements(data, updates)?;
         if op.is_some() { self.widened(Op::Scatter(op), &inputs) } else { self.push(Op::Scatter(op), &inputs) }
     }
 
@@ -38,7 +55,7 @@ impl Builder {
         let index = |from: usize| match from.cmp(&axis) {
             std::cmp::Ordering::Less => self.iota(&shape, from),
             std::cmp::Ordering::Equal => {
-                self.reshape(indices, &[&listed[..], &vec![1; source.len() - axis - 1]].concat())
+                self.reshape(indices, [&listed[..], &vec![1.into(); source.len() - axis - 1]].concat())
             }
             std::cmp::Ordering::Greater => self.iota(&shape, from + listed.len() - 1),
         };
@@ -55,11 +72,11 @@ impl Builder {
 
     /// Integer `indices` into an axis of this extent, as `i64`, with negative ones counting from the end. A run in
     /// which one is out of range stops with [`Status::IndexOutOfRange`].
-    pub fn checked_index(&self, indices: Value, extent: usize) -> Result<Value> {
+    pub fn checked_index(&self, indices: Value, extent: impl Into<Size>) -> Result<Value> {
         ensure!(self.element(indices).is_integer(), "indices must be integers, not {}", self.ty(indices));
         let indices = self.cast(indices, ElementType::I64)?;
-        let extent = extent as i64;
-        let indices = self.select(self.less(indices, 0)?, self.add(indices, extent)?, indices)?;
+        let extent = extent.into();
+        let indices = self.select(self.less(indices, 0)?, self.add(indices, &extent)?, indices)?;
         self.check(
             self.and(self.less_equal(0, indices)?, self.less(indices, extent)?)?,
             Status::IndexOutOfRange,
@@ -79,7 +96,11 @@ impl Builder {
     }
 
     /// The first `count` positions of [`Builder::argsort`]. A few cost little more than a pass over `x`.
-    pub fn argsort_first(&self, x: Value, axis: usize, order: Order, count: usize) -> Result<Value> {
+    pub fn argsort_first(&self, x: Value, axis: usize, order: Order, count: impl Into<Size>) -> Result<Value> {
+        let count = count.into();
+        self.require(&count, self.extent(x, axis)?, || {
+            format!("axis {axis} of {} does not have {count} entries to sort", self.ty(x))
+        })?;
         self.push(Op::Sort { axis, order, count }, &[self.widen(x)?])
     }
 }

@@ -1,4 +1,4 @@
-//! Tensor programs with static shapes and few operations.
+//! Tensor programs with few operations, over shapes that are fixed or follow from a few [sizes](crate::Size).
 //!
 //! A [`Module`] holds [`Function`]s, and the constants and placeholders that they share. A function's body is a
 //! graph: nodes in dependency order, each with one operation and one result. Graphs are made by a [`Builder`] and
@@ -12,24 +12,29 @@ mod budget;
 mod builder;
 mod composite;
 mod control;
+mod cost;
 mod error;
 mod indexing;
+mod interface;
 mod module;
 mod movement;
+mod names;
 mod op;
+mod open;
 mod provenance;
 mod quantized;
 mod query;
 mod random;
 mod rewrite;
-mod size;
 mod stored;
 mod text;
 mod transposed;
+mod ty;
 mod typing;
 mod verify;
 mod view;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use arithmetic::Operand;
@@ -39,15 +44,18 @@ pub use control::Iteration;
 pub use error::GraphError;
 pub(crate) use error::{Result, bail, ensure};
 pub use module::{Constant, Function, FunctionBuilder, Module, Placeholder, PlaceholderInfo};
+pub(crate) use names::Names;
 pub(crate) use op::{Attention, Border, Literal, Loop, NanWeights, Op};
 pub use op::{Normalization, Order, ReduceOp, ScalarOp, WindowAxis};
+pub(crate) use open::Requirement;
 pub(crate) use provenance::{Provenance, UntiedCopy};
 pub(crate) use rewrite::{Rewrite, inline, rewrite, rewrite_within};
 pub(crate) use transposed::Spread;
+pub use ty::ValueType;
 pub(crate) use typing::MAX_RANK;
 pub use view::{Affine, View};
 
-use crate::tensor::{Tensor, TensorType};
+use crate::tensor::Tensor;
 
 /// The result of a node. It belongs to the builder that returned it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -67,16 +75,21 @@ pub(crate) type Origin = Arc<[Arc<str>]>;
 pub(crate) struct Node {
     pub op: Op,
     pub inputs: Vec<Value>,
-    pub ty: TensorType,
+    pub ty: ValueType,
     pub origin: Origin,
 }
 
-/// A closed computation: it reads only its parameters and its constants.
+/// A closed computation: it reads only its parameters, its constants and its [free variables](Self::free_variables).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Graph {
     nodes: Vec<Node>,
     pub parameters: Vec<Value>,
     pub results: Vec<Value>,
+    pub requirements: Vec<Requirement>,
+    /// The last definition of each variable, by its id.
+    definitions: BTreeMap<u32, Value>,
+    /// Every variable's id is below this.
+    variables: u32,
 }
 
 impl Graph {
@@ -115,8 +128,12 @@ impl Graph {
     }
 
     fn push(&mut self, node: Node) -> Value {
+        let value = Value(self.nodes.len() as u32);
+        if let Op::Define(variable) = &node.op {
+            self.definitions.insert(variable.id(), value);
+        }
         self.nodes.push(node);
-        Value(self.nodes.len() as u32 - 1)
+        value
     }
 }
 

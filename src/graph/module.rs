@@ -2,12 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use castnet_runtime_stub::{Bound, Category, FixedInput, Quantization, Symbol};
+use castnet_runtime_stub::{FixedInput, Quantization};
 
+use super::open::checked_range;
 use super::typing::check_axis;
-use super::{Budget, Builder, Graph, Holdings, Literal, Provenance, Resource, Result, Value, ensure};
+use super::{
+    Budget, Builder, Graph, Holdings, Literal, Names, Provenance, Resource, Result, Value, ValueType, View, ensure,
+    inline,
+};
+use crate::size::{Shape, Size, Variable};
 use crate::tensor::{ElementType, Tensor, TensorType};
 
 /// Functions, with the constants and placeholders that they share. It compiles to one image.
@@ -52,8 +58,10 @@ pub struct Placeholder(u32);
 pub struct PlaceholderInfo {
     /// Any text. Names need not be unique: functions for different sizes of one model repeat them.
     pub name: String,
-    /// Its type.
+    /// Its type, with each open extent at its greatest.
     pub ty: TensorType,
+    /// Its shape in a run, which may follow from the [sizes](Function::sizes) that the caller gives.
+    pub shape: Shape,
     /// Each axis whose length depends on the data, with the `i64` scalar output that counts its meaningful entries.
     pub bounds: Vec<(usize, Placeholder)>,
     /// Whether it is a weight that a host manager fills once, after the code is loaded.
@@ -65,6 +73,11 @@ pub struct PlaceholderInfo {
 }
 
 impl PlaceholderInfo {
+    /// Its type in a run.
+    pub fn value_type(&self) -> ValueType {
+        ValueType::new(self.ty.element, &self.shape)
+    }
+
     /// The real numbers that its integers stand for, if the model says.
     pub fn quantization(&self) -> Option<Quantization> {
         self.quantization.map(|(scale, zero_point)| Quantization { scale: f32::from_bits(scale), zero_point })
@@ -77,6 +90,7 @@ pub struct Function {
     name: String,
     inputs: Vec<Placeholder>,
     outputs: Vec<Placeholder>,
+    sizes: Vec<Variable>,
     /// Its parameters are the inputs, and its results the outputs.
     pub(crate) graph: Graph,
     pub(crate) training_form: Option<TrainingForm>,
@@ -104,10 +118,12 @@ impl Module {
     }
 
     /// Adds a placeholder that any function can [`read`](FunctionBuilder::read) or [`write`](FunctionBuilder::write).
-    pub fn add_placeholder(&mut self, name: &str, ty: TensorType) -> Placeholder {
+    pub fn add_placeholder(&mut self, name: &str, ty: impl Into<ValueType>) -> Placeholder {
+        let ty = ty.into();
         self.placeholders.push(PlaceholderInfo {
             name: name.to_owned(),
-            ty,
+            ty: ty.room(),
+            shape: ty.shape,
             bounds: Vec::new(),
             is_static: false,
             is_trainable: false,
@@ -147,6 +163,8 @@ impl Module {
             builder: Builder::within(budget),
             reads: Vec::new(),
             writes: Vec::new(),
+            sizes: Vec::new(),
+            lengths: Vec::new(),
             values: HashMap::new(),
             written: HashSet::new(),
             training_form: None,
@@ -158,20 +176,19 @@ impl Module {
         &self.functions
     }
 
-    /// A module whose one function is `function` with `values` of its graph as its outputs.
+    /// A module whose one function is `function` with `values` of its graph as its outputs, and then any counts.
     pub(crate) fn probe(&self, function: &Function, values: &[Value]) -> Result<Self> {
-        let mut module = self.with_functions(Vec::new());
-        let outputs =
-            values.iter().map(|&value| module.add_placeholder("probe", function.graph[value].ty.clone())).collect();
-        let graph = super::rewrite(&Graph { results: values.to_vec(), ..function.graph.clone() }, &|_| Ok(None))?;
-        module.functions.push(Function {
-            name: function.name.clone(),
-            inputs: function.inputs.clone(),
-            outputs,
-            graph,
-            training_form: None,
-        });
-        Ok(module)
+        let mut module = Self { holdings: None, ..self.with_functions(Vec::new()) };
+        let mut probe = module.function(&function.name);
+        probe.sizes = function.sizes.clone();
+        let inputs = function.inputs.iter().map(|&input| probe.read(input)).collect::<Result<Vec<_>>>()?;
+        for value in
+            inline(&probe, &Graph { results: values.to_vec(), ..function.graph.clone() }, &inputs, &|_| Ok(None))?
+        {
+            probe.output("probe", value)?;
+        }
+        probe.finish()?;
+        Ok(Self { holdings: self.holdings, ..module })
     }
 
     /// A module with the same constants and placeholders.
@@ -198,28 +215,6 @@ impl Module {
 
     pub(crate) fn with_only(&self, function: Function) -> Self {
         self.with_functions(vec![function])
-    }
-
-    /// The caller's tensors for code that reads `inputs` and writes `outputs`, in the order of `io`.
-    pub(crate) fn interface(&self, inputs: &[Placeholder], outputs: &[Placeholder]) -> Vec<(Placeholder, Symbol)> {
-        let io = io(inputs, outputs);
-        let positions: HashMap<&Placeholder, u32> = io.iter().zip(0..).collect();
-        let outputs: HashSet<&Placeholder> = outputs.iter().collect();
-        let bound =
-            |(axis, count): &(usize, Placeholder)| Some(Bound { axis: *axis as u32, count: *positions.get(count)? });
-        let symbol = |(position, &placeholder): (usize, &Placeholder)| {
-            let info @ PlaceholderInfo { name, ty, bounds, .. } = self.placeholder(placeholder);
-            let category = match (position < inputs.len(), outputs.contains(&placeholder)) {
-                (true, true) => Category::State,
-                (true, false) => Category::Input,
-                (false, _) => Category::Output,
-            };
-            let mut symbol = ty.symbol(name, category, position);
-            symbol.bounds = bounds.iter().filter_map(bound).collect();
-            symbol.quantization = info.quantization();
-            (placeholder, symbol)
-        };
-        io.iter().enumerate().map(symbol).collect()
     }
 
     pub(crate) fn functions_mut(&mut self) -> &mut [Function] {
@@ -258,30 +253,38 @@ impl Function {
         &self.outputs
     }
 
+    /// The sizes that its caller gives, in the order in which compiled code takes them.
+    pub fn sizes(&self) -> &[Variable] {
+        &self.sizes
+    }
+
     /// The placeholders in the order that compiled code takes them: the inputs and state, then the other outputs.
     pub fn io(&self) -> Vec<Placeholder> {
         io(&self.inputs, &self.outputs)
     }
 
-    /// The symbol of each of those in a [`RuntimeBundle`](castnet_runtime_stub::RuntimeBundle). `module` is its own.
-    pub fn symbols(&self, module: &Module) -> Vec<Symbol> {
-        module.interface(&self.inputs, &self.outputs).into_iter().map(|(_, symbol)| symbol).collect()
-    }
-
-    /// The part of this function that computes the values `outputs` from the values `inputs`.
+    /// The part of this function that computes the values `outputs` from the values `inputs`. It has the
+    /// requirements on the lengths that it needs, and on those that `definitions` define.
     pub(crate) fn excerpt(
         &self,
         name: String,
         inputs: &[(Placeholder, Value)],
         outputs: &[(Placeholder, Value)],
+        definitions: &[Value],
     ) -> Result<Self> {
         let [(inputs, parameters), (outputs, results)]: [(_, Vec<_>); 2] =
             [inputs, outputs].map(|list| list.iter().copied().unzip());
-        Ok(Self { name, inputs, outputs, graph: self.graph.extract(&parameters, &results)?, training_form: None })
+        let needed = self.graph.ancestors(&[&results, definitions].concat(), |value| parameters.contains(&value));
+        let mut requirements = self.graph.requirements.clone();
+        requirements.retain(|requirement| {
+            self.graph.definitions_behind(&requirement.excess).all(|value| needed.binary_search(&value).is_ok())
+        });
+        let graph = self.graph.extract(&parameters, &results, requirements, 0)?;
+        Ok(Self { name, inputs, outputs, sizes: self.sizes.clone(), graph, training_form: None })
     }
 }
 
-fn io(inputs: &[Placeholder], outputs: &[Placeholder]) -> Vec<Placeholder> {
+pub(super) fn io(inputs: &[Placeholder], outputs: &[Placeholder]) -> Vec<Placeholder> {
     let read: HashSet<&Placeholder> = inputs.iter().collect();
     inputs.iter().chain(outputs.iter().filter(|output| !read.contains(output))).copied().collect()
 }
@@ -294,24 +297,66 @@ pub struct FunctionBuilder<'m> {
     builder: Builder,
     reads: Vec<(Placeholder, Value)>,
     writes: Vec<(Placeholder, Value)>,
-    /// The same two, to look up.
+    sizes: Vec<Variable>,
+    /// The axes of outputs whose lengths the data decides, and which have no count yet.
+    lengths: Vec<(Placeholder, usize, Size)>,
+    /// The reads and the writes, to look up.
     values: HashMap<Placeholder, Value>,
     written: HashSet<Placeholder>,
     training_form: Option<TrainingForm>,
 }
 
 impl FunctionBuilder<'_> {
+    /// Adds a size that the caller chooses within `range`. It must be the extent of some axis of an input.
+    pub fn size(&mut self, name: &str, range: RangeInclusive<usize>) -> Result<Size> {
+        self.add_size(name, range, None)
+    }
+
+    /// The same, with the `flag` that would fix it, for errors to advise.
+    pub(crate) fn add_size(&mut self, name: &str, range: RangeInclusive<usize>, flag: Option<String>) -> Result<Size> {
+        ensure!(self.sizes.iter().all(|size| size.name() != Some(name)), "there is already a size {name:?}");
+        let [low, high] = [range.start(), range.end()].map(|end| Size::from(end).most());
+        let variable = self.builder.fresh_variable(
+            Some(name),
+            checked_range(low..=high).map_err(|error| error.within(format!("the size {name:?}")))?,
+        );
+        self.sizes.push(flag.map_or(variable.clone(), |flag| variable.fixed_by(flag)));
+        Ok(Size::from(&self.sizes[self.sizes.len() - 1]))
+    }
+
     /// Adds a placeholder to the module, and reads it.
-    pub fn input(&mut self, name: &str, ty: TensorType) -> Result<Value> {
+    pub fn input(&mut self, name: &str, ty: impl Into<ValueType>) -> Result<Value> {
         let placeholder = self.module.add_placeholder(name, ty);
         self.read(placeholder)
     }
 
     /// Adds a placeholder to the module, and writes `value` to it.
+    ///
+    /// An axis whose length the data decides gets all its room, with zeros past that length. The length itself becomes the
+    /// output `NAME.count`, after all the others.
     pub fn output(&mut self, name: &str, value: Value) -> Result<Placeholder> {
-        let placeholder = self.module.add_placeholder(name, self.builder.ty(value));
+        let shape = self.builder.shape(value);
+        let roomy: Shape =
+            shape.iter().map(|extent| if extent.is_given() { extent.clone() } else { extent.room().into() }).collect();
+        let placeholder = self.module.add_placeholder(name, ValueType::new(self.builder.element(value), &roomy));
+        let value = if roomy == shape { value } else { self.builder.view_or(value, View::identity(roomy), 0)? };
         self.write(placeholder, value)?;
+        let lengths = shape.into_iter().enumerate().filter(|(_, extent)| !extent.is_given());
+        self.lengths.extend(lengths.map(|(axis, length)| (placeholder, axis, length)));
         Ok(placeholder)
+    }
+
+    fn write_counts(&mut self) -> Result<()> {
+        let placeholders =
+            self.reads.iter().chain(&self.writes).map(|&(placeholder, _)| self.module.placeholder(placeholder));
+        let names: Vec<String> = placeholders.map(|info| info.name.clone()).collect();
+        let mut names = Names::new(names.iter().map(String::as_str));
+        for (output, axis, length) in std::mem::take(&mut self.lengths) {
+            let name = names.fresh(&format!("{}.count", self.module.placeholder(output).name));
+            let count = self.output(&name, self.builder.size_value(length)?)?;
+            self.bound(output, axis, count)?;
+        }
+        Ok(())
     }
 
     /// What `placeholder` holds when a run starts.
@@ -319,16 +364,23 @@ impl FunctionBuilder<'_> {
         if let Some(&value) = self.values.get(&placeholder) {
             return Ok(value);
         }
-        let value = self.builder.parameter(self.module.placeholder(placeholder).ty.clone())?;
-        self.reads.push((placeholder, value));
-        self.values.insert(placeholder, value);
+        let value = self.builder.parameter(self.module.placeholder(placeholder).value_type())?;
+        self.adopt(placeholder, value);
         Ok(value)
+    }
+
+    /// Makes a [parameter](Builder::parameter) the value that `placeholder` holds when a run starts.
+    pub(crate) fn adopt(&mut self, placeholder: Placeholder, parameter: Value) {
+        self.reads.push((placeholder, parameter));
+        self.values.insert(placeholder, parameter);
     }
 
     /// Makes `placeholder` hold `value` when a run ends.
     pub fn write(&mut self, placeholder: Placeholder, value: Value) -> Result<()> {
-        let PlaceholderInfo { name, ty, .. } = self.module.placeholder(placeholder);
-        ensure!(*ty == self.builder.ty(value), "cannot write {} to {name:?}, which is {ty}", self.builder.ty(value));
+        let info @ PlaceholderInfo { name, shape, .. } = self.module.placeholder(placeholder);
+        let why = || format!("cannot write {} to {name:?}, which is {}", self.builder.ty(value), info.value_type());
+        ensure!(info.ty.element == self.builder.element(value), "{}", why());
+        let value = self.builder.conform(value, shape, why)?;
         ensure!(self.written.insert(placeholder), "{name:?} is written twice");
         self.writes.push((placeholder, value));
         Ok(())
@@ -347,7 +399,7 @@ impl FunctionBuilder<'_> {
         let counter = &self.module.placeholder(count).ty;
         ensure!(*counter == TensorType::new(ElementType::I64, []), "a count must be i64[], not {counter}");
         let info = &mut self.module.placeholders[output.0 as usize];
-        check_axis(axis, &info.ty)?;
+        check_axis(axis, &info.value_type())?;
         info.bounds.push((axis, count));
         Ok(())
     }
@@ -356,13 +408,17 @@ impl FunctionBuilder<'_> {
     pub(crate) fn add_placeholder(
         &mut self,
         name: &str,
-        ty: TensorType,
+        ty: impl Into<ValueType>,
         quantization: Option<Quantization>,
     ) -> Placeholder {
         let placeholder = self.module.add_placeholder(name, ty);
+        self.set_quantization(placeholder, quantization);
+        placeholder
+    }
+
+    pub(crate) fn set_quantization(&mut self, placeholder: Placeholder, quantization: Option<Quantization>) {
         self.module.placeholders[placeholder.0 as usize].quantization =
             quantization.map(|q| (q.scale.to_bits(), q.zero_point));
-        placeholder
     }
 
     /// Says that in training the first output is `output`, which may depend on the parameter `seed`, and that each step
@@ -385,18 +441,37 @@ impl FunctionBuilder<'_> {
     }
 
     /// Verifies the function and adds it to the module.
-    pub fn finish(self) -> Result<()> {
-        let Self { module, name, builder, reads, writes, training_form, .. } = self;
+    pub fn finish(mut self) -> Result<()> {
+        self.write_counts()?;
+        let Self { module, name, builder, reads, writes, sizes, training_form, .. } = self;
         ensure!(module.functions.iter().all(|other| other.name != name), "there is already a function {name:?}");
-        let (inputs, parameters): (_, Vec<Value>) = reads.into_iter().unzip();
-        let (outputs, results): (_, Vec<Value>) = writes.into_iter().unzip();
+        let (inputs, parameters): (Vec<Placeholder>, Vec<Value>) = reads.into_iter().unzip();
+        let (outputs, results): (Vec<Placeholder>, Vec<Value>) = writes.into_iter().unzip();
         let graph = builder.extract(&parameters, &results)?;
         builder.budget.spend(Resource::Operations, graph.operations())?;
         graph.verify()?;
+        let extents = || inputs.iter().flat_map(|&input| &module.placeholder(input).shape);
+        for size in &sizes {
+            let is_shown = !Size::from(size).is_open() || extents().any(|extent| extent.as_variable() == Some(size));
+            ensure!(is_shown, "the size {size} is not the extent of any axis of an input");
+        }
+        let mut mentioned = graph.free_variables().into_iter().chain(extents().flat_map(Size::variables));
+        ensure!(
+            mentioned.all(|variable| sizes.contains(&variable)),
+            "a size is from another function, or from inside a region"
+        );
+        for info in io(&inputs, &outputs).into_iter().map(|placeholder| module.placeholder(placeholder)) {
+            let is_described = super::interface::lengths(&info.shape, &sizes).is_some();
+            ensure!(
+                is_described,
+                "the shape of {:?} does not follow from the sizes within the limit on depth",
+                info.name
+            );
+        }
         if let Some(holdings) = &mut module.holdings {
             holdings.add(&graph);
         }
-        module.functions.push(Function { name, inputs, outputs, graph, training_form });
+        module.functions.push(Function { name, inputs, outputs, sizes, graph, training_form });
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use castnet_runtime_stub::abi::Status;
 
 use super::{Graph, View};
+use crate::size::{Shape, Size, Variable};
 use crate::tensor::{ElementType, Scalar, Tensor};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -13,7 +14,12 @@ pub(crate) enum Op {
     Parameter,
     Constant(Literal),
     /// The `i64` vector 0, 1, 2, ... of this length.
-    Iota(usize),
+    Iota(Size),
+    /// An open size, as an `i64` scalar.
+    Size(Size),
+    /// `(x)` makes the `i64` scalar `x` the value of a variable, or stops the run if it is outside that one's range. Its own
+    /// value is only a token.
+    Define(Variable),
     /// A scalar operation on the elements of operands that all have one shape.
     Map(ScalarOp),
     /// `(x)`, or `(x, fill)` with a scalar to read where the view leaves `x`.
@@ -22,10 +28,10 @@ pub(crate) enum Op {
     /// zero tensor of `shape` that the view would read, or dropped if there is none.
     Unview {
         view: View,
-        shape: Vec<usize>,
+        shape: Shape,
     },
     /// The same elements in the same row-major order.
-    Reshape(Vec<usize>),
+    Reshape(Shape),
     Concat {
         axis: usize,
     },
@@ -51,7 +57,7 @@ pub(crate) enum Op {
     Sort {
         axis: usize,
         order: Order,
-        count: usize,
+        count: Size,
     },
     /// `(condition, captured..)`. Both graphs take the captured values.
     If {
@@ -129,7 +135,7 @@ pub(crate) struct Literal {
 pub(crate) struct Loop {
     pub body: Arc<Graph>,
     pub carried: usize,
-    pub limit: usize,
+    pub limit: Size,
 }
 
 /// `(queries, keys, values, bias, kept, fill)` gives `softmax(select(kept, scale * queries·keys + bias, fill))·values`.
@@ -324,8 +330,8 @@ impl WindowAxis {
     }
 
     /// The number of windows that fit in the padded input.
-    pub(crate) fn output_extent(&self, input: usize) -> usize {
-        (input + self.padding[0] + self.padding[1]).checked_sub(self.span()).map_or(0, |room| room / self.stride + 1)
+    pub(crate) fn positions(&self, input: &Size) -> Size {
+        (input + self.padding[0] + self.padding[1] + self.stride - self.span()).positive().quotient(self.stride)
     }
 
     /// The taps of the window at `position` that lie inside the input.
@@ -335,8 +341,9 @@ impl WindowAxis {
     }
 
     /// Whether some window may lie wholly in the padding.
-    pub(crate) fn may_miss(&self, input: usize) -> bool {
-        self.padding[0].max(self.padding[1]) >= self.span() || (self.padding != [0, 0] && self.dilation > input)
+    pub(crate) fn may_miss(&self, input: &Size) -> bool {
+        self.padding[0].max(self.padding[1]) >= self.span()
+            || (self.padding != [0, 0] && self.dilation as i64 > input.least())
     }
 
     /// How many taps of the window at `position` lie before the input's start, and how many before its end.

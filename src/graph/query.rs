@@ -17,6 +17,17 @@ impl Graph {
         self.as_view(value).map_or(value, |(_, source)| source)
     }
 
+    /// Whether `value` is a constant or a view of one, in which nothing is open but how often it repeats along its first
+    /// `batch` axes.
+    pub fn is_fixed_constant(&self, value: Value, batch: usize) -> bool {
+        let is_fixed = |(view, _): (&View, Value)| {
+            view.coordinates.iter().all(|coordinate| !coordinate.offset.is_open())
+                && (0..view.shape.len())
+                    .all(|axis| !view.shape[axis].is_open() || (axis < batch && view.repeats_along(axis)))
+        };
+        self.constant(self.viewed(value)).is_some() && self.as_view(value).is_none_or(is_fixed)
+    }
+
     /// Whether `value` is the last of a few movements in a row: few enough for a pass to recurse through.
     pub fn ends_few_movements(&self, value: Value) -> bool {
         const FEW: usize = 16;
@@ -60,14 +71,25 @@ impl Graph {
         })
     }
 
-    /// For each node, whether it depends on no parameter and no control flow.
+    /// For each node, whether it depends on no parameter, no control flow and no open size.
     pub fn constant_nodes(&self) -> Vec<bool> {
         let mut is_constant: Vec<bool> = Vec::new();
         for (_, node) in self.nodes() {
-            let is_opaque = node.op == Op::Parameter || !node.op.regions().is_empty();
+            let is_opaque =
+                node.op == Op::Parameter || !node.op.regions().is_empty() || !node.op.variables().is_empty();
             is_constant.push(!is_opaque && node.inputs.iter().all(|input| is_constant[input.index()]));
         }
         is_constant
+    }
+
+    /// The same, but a node may depend on the sizes that the caller gives. These are the constants, once those are fixed.
+    pub fn input_free_nodes(&self) -> Vec<bool> {
+        let mut is_free: Vec<bool> = Vec::new();
+        for (value, node) in self.nodes() {
+            let is_opaque = matches!(node.op, Op::Parameter | Op::Define(_)) || !node.op.regions().is_empty();
+            is_free.push(!is_opaque && self.dependencies(value).all(|input| is_free[input.index()]));
+        }
+        is_free
     }
 
     /// The axes along which `value` is known not to change.
@@ -116,10 +138,13 @@ impl Builder {
         self.graph().repeating_axes(value)
     }
 
-    /// `x` with only the first entry along each of `axes`.
+    /// `x` with only the first entry along each of `axes`, along which it repeats.
     pub(crate) fn compacted(&self, x: Value, axes: &[usize]) -> Result<Value> {
-        let mut view = View::identity(&self.shape(x));
-        axes.iter().for_each(|&axis| view.shape[axis] = view.shape[axis].min(1));
-        self.view(x, view)
+        let (mut view, source) = self
+            .graph()
+            .as_view(x)
+            .map_or_else(|| (View::identity(self.shape(x)), x), |(view, source)| (view.clone(), source));
+        axes.iter().for_each(|&axis| view.shape[axis] = view.shape[axis].room().min(1).into());
+        self.viewed(source, view)
     }
 }

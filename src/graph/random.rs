@@ -1,6 +1,7 @@
-//! Noise. Compiled code keeps no state, so each number is a hash of a seed and of its own position.
+//! Noise. Each number is a hash of a seed and of its own position.
 
 use super::{Builder, Operand, Result, ScalarOp, Value};
+use crate::size::Size;
 use crate::tensor::ElementType;
 
 impl Builder {
@@ -22,11 +23,26 @@ impl Builder {
     }
 
     /// `f32` numbers from 0 to below 1.
-    fn uniform_noise(&self, shape: &[usize], seed: Value) -> Result<Value> {
-        let bits = self.draw(seed, self.iota(&[shape.iter().product()], 0)?)?;
-        let leading = self.map(ScalarOp::Shr, &[bits.into(), 40u64.into()])?;
-        let steps = self.cast(self.cast(leading, ElementType::I32)?, ElementType::F32)?;
-        self.reshape(self.mul(steps, 0.5f64.powi(24))?, shape)
+    pub(crate) fn uniform_noise(&self, shape: &[Size], seed: Value) -> Result<Value> {
+        let bits = self.draw(seed, self.iota([shape.iter().product()], 0)?)?;
+        self.reshape(self.mul(self.leading(bits, 24)?, 0.5f64.powi(24))?, shape)
+    }
+
+    /// `f32` numbers of the standard normal distribution, by the Box-Muller transform. None is beyond 6.7.
+    pub(crate) fn normal_noise(&self, shape: &[Size], seed: Value) -> Result<Value> {
+        let bits = self.draw(seed, self.iota([shape.iter().product()], 0)?)?;
+        // Half a step keeps the logarithm finite.
+        let share = self.mul(self.add(self.leading(bits, 31)?, 0.5)?, 0.5f64.powi(31))?;
+        let radius = self.unary(ScalarOp::Sqrt, self.max(self.mul(self.unary(ScalarOp::Log, share)?, -2)?, 0)?)?;
+        let rest = self.map(ScalarOp::Shl, &[bits.into(), 32u64.into()])?;
+        let angle = self.mul(self.leading(rest, 24)?, std::f64::consts::PI * 0.5f64.powi(24))?;
+        self.reshape(self.mul(radius, self.unary(ScalarOp::Cos, angle)?)?, shape)
+    }
+
+    /// The first `count` of the 64 `bits`, as an `f32`.
+    fn leading(&self, bits: Value, count: u64) -> Result<Value> {
+        let leading = self.map(ScalarOp::Shr, &[bits.into(), (64 - count).into()])?;
+        self.cast(self.cast(leading, ElementType::I32)?, ElementType::F32)
     }
 
     /// The `u64` numbers that SplitMix64 gives at these positions.

@@ -67,8 +67,17 @@ pub(crate) fn rewrite_within(graph: &Graph, rule: Rule, budget: Budget) -> Resul
     builder.extract(&parameters, &results)
 }
 
+impl Builder {
+    /// Prepares for a copy of the nodes of `graph`: requires what it does, and keeps new variables apart from its own.
+    pub(crate) fn take_on(&self, graph: &Graph) {
+        self.avoid_variables_of(graph);
+        graph.requirements.iter().for_each(|requirement| self.add_requirement(requirement.clone()));
+    }
+}
+
 /// Adds the nodes of `graph` to `builder` through `rule`, with `arguments` for its parameters, and returns its results.
 pub(crate) fn inline(builder: &Builder, graph: &Graph, arguments: &[Value], rule: Rule) -> Result<Vec<Value>> {
+    builder.take_on(graph);
     let use_counts = graph.use_counts();
     // One value for each node, or all the results of an `If` or a `Loop`.
     let mut copies = vec![Vec::new(); graph.len()];
@@ -91,12 +100,13 @@ pub(crate) fn inline(builder: &Builder, graph: &Graph, arguments: &[Value], rule
             }
             Op::Loop(repeat) => {
                 let (initial, captured) = inputs[1..].split_at(repeat.carried);
-                builder.repeat(repeat.limit, inputs[0], initial, |iteration, carried| -> Result<_> {
+                builder.repeat(&repeat.limit, inputs[0], initial, |iteration, carried| -> Result<_> {
                     let results = inline(builder, &repeat.body, &[&[iteration], carried, captured].concat(), rule)?;
                     let (carried, stacked) = results[1..].split_at(repeat.carried);
                     Ok(Iteration { proceed: results[0], carried: carried.to_vec(), stacked: stacked.to_vec() })
                 })?
             }
+            Op::Define(_) => vec![builder.apply(node.op.clone(), &inputs)?],
             op => match rule(&Rewrite {
                 builder,
                 graph,
@@ -108,8 +118,10 @@ pub(crate) fn inline(builder: &Builder, graph: &Graph, arguments: &[Value], rule
             })? {
                 Some(replacement) => {
                     let ty = builder.ty(replacement);
-                    super::ensure!(ty == node.ty, "{} of type {} was replaced by {ty}", op.name(), node.ty);
-                    vec![replacement]
+                    let why = || format!("{} of type {} was replaced by {ty}", op.name(), node.ty);
+                    super::ensure!(ty.element == node.ty.element, "{}", why());
+                    // Another way to a size may spell it differently.
+                    vec![builder.conform(replacement, &node.ty.shape, why)?]
                 }
                 None => vec![builder.apply(op.clone(), &inputs)?],
             },

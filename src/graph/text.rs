@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Affine, Graph, Op, Value, View, WindowAxis};
+use super::{Affine, Graph, Op, Requirement, Value, View, WindowAxis};
 
 impl Op {
     pub(crate) fn name(&self) -> &'static str {
@@ -10,6 +10,8 @@ impl Op {
             Self::Parameter => "parameter",
             Self::Constant(_) => "constant",
             Self::Iota(_) => "iota",
+            Self::Size(_) => "size",
+            Self::Define(_) => "define",
             Self::Map(_) => "map",
             Self::View(_) => "view",
             Self::Unview { .. } => "unview",
@@ -42,6 +44,8 @@ impl Op {
                 Some(name) => format!("{name:?} {}", literal.tensor),
                 None => literal.tensor.to_string(),
             },
+            Self::Size(size) => size.to_string(),
+            Self::Define(variable) => format!("{variable} from {} to {}", variable.bounds().0, variable.bounds().1),
             Self::Map(op) => format!("{op:?}"),
             Self::View(view) | Self::Unview { view, .. } => view.to_string(),
             Self::Concat { axis } | Self::Softmax { axis } => format!("axis {axis}"),
@@ -74,6 +78,9 @@ impl Graph {
         let typed = |&parameter: &Value| format!("{parameter}: {}", self[parameter].ty);
         writeln!(f, "({}) {{", list(&self.parameters.iter().map(typed).collect::<Vec<_>>()))?;
         let inner = indent + 2;
+        for Requirement { excess, status } in &self.requirements {
+            writeln!(f, "{:inner$}require {excess} <= 0 or {status:?}", "")?;
+        }
         for (value, node) in self.nodes().filter(|(_, node)| node.op != Op::Parameter) {
             write!(f, "{:inner$}{value} = {}", "", node.op.name())?;
             if let Some(attributes) = node.op.attributes() {
@@ -88,6 +95,7 @@ impl Graph {
                     f.write_str(" else ").and_then(|()| otherwise.write(f, inner))?;
                 }
                 Op::Loop(repeat) => f.write_str(" do ").and_then(|()| repeat.body.write(f, inner))?,
+                Op::Define(_) => {}
                 _ => write!(f, ": {}", node.ty)?,
             }
             if !node.origin.is_empty() && !node.inputs.is_empty() {

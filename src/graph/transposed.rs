@@ -6,16 +6,18 @@
 
 use std::ops::Range;
 
-use super::{Affine, Border, Builder, Op, Result, Value, View, WindowAxis, ensure};
-use crate::tensor::TensorType;
+use super::{Affine, Border, Builder, Op, Result, Value, ValueType, View, WindowAxis, ensure};
+use crate::size::{Shape, Size};
 
 /// How a transposed convolution spreads one axis.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Spread {
-    /// Its padding is what is cut from the output.
+    /// Its padding plays no part.
     pub window: WindowAxis,
+    /// What is cut from the start of the output.
+    pub cut: Size,
     /// The output's extent. It may reach past the last window.
-    pub extent: usize,
+    pub extent: Size,
 }
 
 /// Up to this many phases of a grouped filter get a convolution each, which keeps a depthwise one depthwise.
@@ -37,7 +39,8 @@ struct Run {
 /// One spatial axis. Its output is computed in *blocks*, which hold one entry of each phase.
 struct Axis {
     window: WindowAxis,
-    blocks: Range<usize>,
+    first_block: usize,
+    blocks: Size,
     runs: Vec<Run>,
     /// The distance between the taps of a phase, in the filter and in the input.
     tap_step: usize,
@@ -45,8 +48,8 @@ struct Axis {
 }
 
 impl Axis {
-    fn new(Spread { window, extent }: Spread, longest_run: usize) -> Self {
-        let WindowAxis { size, stride, dilation, padding: [before, _] } = window;
+    fn new(&Spread { window, ref cut, ref extent }: &Spread, longest_run: usize) -> Self {
+        let WindowAxis { size, stride, dilation, .. } = window;
         let common = gcd(stride, dilation);
         let tap_step = stride / common;
         let mut starts: Vec<_> = (0..size.min(tap_step)).map(|tap| (tap * dilation % stride, tap)).collect();
@@ -64,19 +67,21 @@ impl Axis {
             }
         }
         runs.extend(gap(next..stride));
-        let blocks = before / stride..(before + extent).div_ceil(stride);
-        Self { window, blocks, runs, tap_step, input_step: dilation / common }
+        let first_block = cut.least() as usize / stride;
+        let blocks = (cut + extent).div_ceil(stride) - first_block;
+        Self { window, first_block, blocks, runs, tap_step, input_step: dilation / common }
     }
 
-    /// The entries that `run` reads from an input of this extent, and the window that slides over them.
-    fn reads(&self, run: &Run, input: usize) -> Option<(Range<usize>, WindowAxis)> {
+    /// The entries that `run` reads from an input of this extent, and the window that slides over them. Where a run
+    /// decides how far the blocks reach past the input, the window has the most padding, and may give blocks to spare.
+    fn reads(&self, run: &Run, input: &Size) -> Option<(Range<Size>, WindowAxis)> {
         let delay = (run.first_tap * self.window.dilation / self.window.stride) as i64;
-        let start = self.blocks.start as i64 - delay - (run.taps.checked_sub(1)? * self.input_step) as i64;
-        let end = self.blocks.end as i64 - delay;
-        let inside = start.max(0)..end.min(input as i64);
-        let padding = [inside.start - start, end - inside.end].map(|amount| amount as usize);
+        let start = self.first_block as i64 - delay - (run.taps.checked_sub(1)? * self.input_step) as i64;
+        let overhang = (&self.blocks + self.first_block - delay - input).most();
+        let inside = Size::from(start.max(0))..input + overhang.min(0);
+        let padding = [-start, overhang].map(|amount| amount.max(0) as usize);
         let window = WindowAxis { size: run.taps, stride: 1, dilation: self.input_step, padding };
-        (!inside.is_empty()).then_some((inside.start as usize..inside.end as usize, window))
+        (!inside.end.is_at_most(&inside.start)).then_some((inside, window))
     }
 }
 
@@ -105,13 +110,15 @@ impl Builder {
         border: Border,
     ) -> Result<Value> {
         let b = self;
-        let input = self.shape(x);
-        let weights = self.shape(filter);
-        let fits = weights[0] == input[1] && (1..=input[1].max(1)).contains(&groups) && input[1].is_multiple_of(groups);
-        ensure!(fits, "the filter {} does not fit the input {} in {groups} group(s)", b.ty(filter), b.ty(x));
-        let mut shape = vec![input[0], groups * weights[1]];
-        shape.extend(spreads.iter().map(|spread| spread.extent));
-        let zeros = b.full(&TensorType::new(b.element(x), &shape[..]), 0)?;
+        let weights = self.fixed_shape(filter)?;
+        let why = || format!("the filter {} does not fit the input {} in {groups} group(s)", b.ty(filter), b.ty(x));
+        ensure!((1..=weights[0].max(1)).contains(&groups) && weights[0].is_multiple_of(groups), "{}", why());
+        let mut input = self.shape(x);
+        input[1] = weights[0].into();
+        let x = b.conform(x, &input, why)?;
+        let mut shape = vec![input[0].clone(), (groups * weights[1]).into()];
+        shape.extend(spreads.iter().map(|spread| spread.extent.clone()));
+        let zeros = b.full(ValueType::new(b.element(x), &shape), 0)?;
         if b.ty(zeros).is_empty() || b.ty(x).is_empty() {
             return Ok(zeros);
         }
@@ -124,14 +131,14 @@ impl Builder {
         );
         let phases = spreads.iter().map(|spread| spread.window.stride).fold(1, usize::saturating_mul);
         let longest_run = if groups > 1 && phases <= MAX_SEPARATE_PHASES { 1 } else { usize::MAX };
-        let axes: Vec<Axis> = spreads.iter().map(|&spread| Axis::new(spread, longest_run)).collect();
+        let axes: Vec<Axis> = spreads.iter().map(|spread| Axis::new(spread, longest_run)).collect();
         let convolutions = axes.iter().map(|axis| axis.runs.len()).fold(1, usize::saturating_mul);
         ensure!(convolutions <= MAX_CONVOLUTIONS, Limit, "its strides and dilations make too many distinct phases");
         let mut whole = shape[..2].to_vec();
-        whole.extend(axes.iter().map(|axis| axis.blocks.len() * axis.window.stride));
+        whole.extend(axes.iter().map(|axis| &axis.blocks * axis.window.stride));
         let y = b.reshape(Transposed { b, x, filter, groups, border, axes }.interleaved(&[])?, &whole)?;
-        spreads.iter().enumerate().try_fold(y, |y, (i, Spread { window, extent })| {
-            b.strided_slice(y, 2 + i, window.padding[0] % window.stride, 1, *extent)
+        spreads.iter().enumerate().try_fold(y, |y, (i, Spread { window, cut, extent })| {
+            b.strided_slice(y, 2 + i, cut - cut.least() as usize / window.stride * window.stride, 1, extent)
         })
     }
 }
@@ -148,13 +155,13 @@ impl Transposed<'_> {
     fn convolved(&self, runs: &[&Run]) -> Result<Value> {
         let &Self { b, mut x, groups, .. } = self;
         let input = b.shape(x);
-        let columns = b.shape(self.filter)[1];
-        let pairs = self.axes.iter().zip(runs).flat_map(|(axis, run)| [axis.blocks.len(), run.phases.len()]);
-        let shape: Vec<usize> = [input[0], groups * columns].into_iter().chain(pairs).collect();
+        let columns = b.fixed_shape(self.filter)?[1];
+        let pairs = self.axes.iter().zip(runs).flat_map(|(axis, run)| [axis.blocks.clone(), run.phases.len().into()]);
+        let shape: Shape = [input[0].clone(), (groups * columns).into()].into_iter().chain(pairs).collect();
         let mut window = Vec::new();
         for (i, (axis, run)) in self.axes.iter().zip(runs).enumerate() {
-            let Some((entries, slide)) = axis.reads(run, input[2 + i]) else {
-                return b.full(&TensorType::new(b.element(x), shape), 0);
+            let Some((entries, slide)) = axis.reads(run, &input[2 + i]) else {
+                return b.full(ValueType::new(b.element(x), shape), 0);
             };
             x = b.slice(x, 2 + i, entries)?;
             window.push(slide);
@@ -162,21 +169,21 @@ impl Transposed<'_> {
         let y = b.widened(Op::Conv { window, groups, border: self.border }, &[x, self.filters(runs)?])?;
 
         // One view splits the channels, where a reshape would hide that they stay the innermost axis.
-        let split = [&[input[0], groups, columns], &shape[2..]].concat();
+        let split = Shape::from([&[input[0].clone(), groups.into(), columns.into()], &shape[2..]].concat());
         let rank = split.len();
         let blocks = (0..runs.len()).map(|i| 3 + 2 * i);
         let mut coordinates: Vec<Affine> = [0, 2].into_iter().chain(blocks).map(|i| Affine::axis(i, rank)).collect();
         let mut step = columns;
         for outer in (0..runs.len()).rev().map(|i| 4 + 2 * i).chain([1]) {
             coordinates[1].steps[outer] = step as i64;
-            step *= split[outer];
+            step *= split[outer].room();
         }
         b.reshape(b.view(y, View { shape: split, coordinates })?, &shape)
     }
 
     /// The filters `[(group, phase.., column), c / groups, taps..]` of these runs, with their taps reversed.
     fn filters(&self, runs: &[&Run]) -> Result<Value> {
-        let source = self.b.shape(self.filter);
+        let source = self.b.fixed_shape(self.filter)?;
         let count = runs.len();
         let depth = source[0] / self.groups;
         let columns = source[1];
@@ -187,11 +194,11 @@ impl Transposed<'_> {
         coordinates[0].steps[0] = depth as i64;
         for (i, (axis, run)) in self.axes.iter().zip(runs).enumerate() {
             let last_tap = run.first_tap + (run.taps - 1) * axis.tap_step;
-            let mut tap = Affine { offset: last_tap as i64, ..Affine::axis(1 + i, rank) };
+            let mut tap = Affine { offset: last_tap.into(), ..Affine::axis(1 + i, rank) };
             tap.steps[count + 3 + i] = -(axis.tap_step as i64);
             coordinates.push(tap);
         }
         let merged = [&[shape[..count + 2].iter().product(), depth], &taps[..]].concat();
-        self.b.reshape(self.b.view(self.filter, View { shape, coordinates })?, &merged)
+        self.b.reshape(self.b.view(self.filter, View { shape: shape.into(), coordinates })?, &merged)
     }
 }

@@ -1,7 +1,8 @@
 //! The type rule of each operation. The builder and the verifier both use it.
 
-use super::{Graph, GraphError, Loop, Op, ReduceOp, Result, ScalarOp, Value, View, WindowAxis, ensure};
-use crate::tensor::{ElementType, TensorType};
+use super::{Graph, GraphError, Loop, Op, ReduceOp, Result, ScalarOp, Value, ValueType, View, WindowAxis, ensure};
+use crate::size::{Shape, Size};
+use crate::tensor::ElementType;
 
 /// The most axes in a tensor.
 pub(crate) const MAX_RANK: usize = 32;
@@ -13,44 +14,56 @@ pub(super) fn is_computable(element: ElementType) -> bool {
     element == ElementType::Bool || element.bits() >= if element.is_float() { 32 } else { 8 }
 }
 
-pub(super) fn check_limits(ty: &TensorType) -> Result<()> {
+pub(super) fn check_limits(ty: &ValueType) -> Result<()> {
     ensure!(ty.rank() <= MAX_RANK, Limit, "a tensor of rank {} exceeds the limit of {MAX_RANK} axes", ty.rank());
-    let elements = ty.shape.iter().fold(1usize, |count, &extent| count.saturating_mul(extent.max(1)));
+    let elements = ty.shape.iter().fold(1usize, |count, extent| count.saturating_mul(extent.room().max(1)));
+    ensure!(ty.shape.iter().all(|extent| extent.least() >= 0), "{ty} may have a negative extent");
     ensure!(elements <= MAX_ELEMENTS, Limit, "{ty} is too large: the limit is {MAX_ELEMENTS} elements");
     Ok(())
 }
 
-pub(super) fn check_axis(axis: usize, ty: &TensorType) -> Result<()> {
+pub(super) fn check_axis(axis: usize, ty: &ValueType) -> Result<()> {
     ensure!(axis < ty.rank(), "{ty} has no axis {axis}");
     Ok(())
 }
 
 /// The type of `op` applied to `inputs`, which are nodes of `graph`.
-pub(super) fn infer(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<TensorType> {
-    let operands: Vec<&TensorType> = inputs.iter().map(|&input| &graph[input].ty).collect();
+pub(super) fn infer(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<ValueType> {
+    let operands: Vec<&ValueType> = inputs.iter().map(|&input| &graph[input].ty).collect();
     let ty = match (op, &operands[..]) {
-        (Op::Constant(literal), []) => literal.tensor.ty().clone(),
-        (Op::Iota(length), []) => TensorType::new(ElementType::I64, [*length]),
+        (Op::Constant(literal), []) => literal.tensor.ty().into(),
+        (Op::Iota(length), []) => ValueType::new(ElementType::I64, [length.clone()]),
+        (Op::Size(_), []) => ValueType::scalar(ElementType::I64),
+        (Op::Define(_), [x]) if **x == ValueType::scalar(ElementType::I64) => token(),
         (Op::Map(op), _) if operands.len() == op.arity() => map(*op, &operands)?,
         (Op::View(view), [x]) => {
             check_view(view, x.element, &x.shape)?;
-            ensure!(view.stays_inside(&x.shape), "a view without a fill reads outside {x}");
-            TensorType::new(x.element, &view.shape[..])
+            ensure!(
+                view.excesses(&x.shape).all(|excess| excess.is_open()),
+                Misfit,
+                "a view without a fill reads outside {x}"
+            );
+            ValueType::new(x.element, &view.shape[..])
         }
         (Op::View(view), [x, fill]) => {
             check_view(view, x.element, &x.shape)?;
-            ensure!(**fill == TensorType::new(x.element, []), "the fill for {x} is {fill}, not a scalar of its type");
-            TensorType::new(x.element, &view.shape[..])
+            ensure!(**fill == ValueType::scalar(x.element), "the fill for {x} is {fill}, not a scalar of its type");
+            ValueType::new(x.element, &view.shape[..])
         }
         (Op::Unview { view, shape }, [x]) => {
             check_view(view, x.element, shape)?;
             check_reducible(ReduceOp::Sum, x)?;
             ensure!(view.shape == x.shape, "{x} does not have the view's shape {:?}", view.shape);
-            TensorType::new(x.element, &shape[..])
+            ValueType::new(x.element, &shape[..])
         }
         (Op::Reshape(shape), [x]) => {
-            let ty = TensorType::new(x.element, &shape[..]);
-            ensure!(ty.len() == x.len(), "cannot reshape {x} to {shape:?}: the numbers of elements differ");
+            let ty = ValueType::new(x.element, &shape[..]);
+            let surplus = ty.count() - x.count();
+            ensure!(
+                surplus.is_open() || surplus == 0,
+                Misfit,
+                "cannot reshape {x} to {shape:?}: the numbers of elements differ"
+            );
             ty
         }
         (Op::Concat { axis }, [first, ..]) => concat(*axis, first, &operands)?,
@@ -59,12 +72,12 @@ pub(super) fn infer(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<TensorTy
             axes.iter().try_for_each(|&axis| check_axis(axis, x))?;
             ensure!(axes.is_sorted_by(|a, b| a < b), "the axes {axes:?} of a reduction are not distinct and ascending");
             let kept = (0..x.rank()).filter(|axis| !axes.contains(axis));
-            TensorType::new(x.element, kept.map(|axis| x.shape[axis]).collect::<Vec<_>>())
+            ValueType::new(x.element, kept.map(|axis| &x.shape[axis]).collect::<Shape>())
         }
         (Op::Dot, [a, b]) => dot(a, b)?,
         (Op::Gather, [data, indices @ ..]) if !indices.is_empty() => {
             check_indices(data, indices, &indices[0].shape)?;
-            TensorType::new(data.element, &indices[0].shape[..])
+            ValueType::new(data.element, &indices[0].shape[..])
         }
         (Op::Scatter(op), [data, updates, indices @ ..]) => {
             op.map_or(Ok(()), |op| check_reducible(op, data))?;
@@ -77,11 +90,19 @@ pub(super) fn infer(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<TensorTy
             check_axis(*axis, x)?;
             (*x).clone()
         }
-        (&Op::Sort { axis, count, .. }, [x]) => {
+        (&Op::Sort { axis, ref count, .. }, [x]) => {
             check_reducible(ReduceOp::Max, x)?;
             check_axis(axis, x)?;
-            ensure!(count <= x.shape[axis], "axis {axis} of {x} does not have {count} entries to sort");
-            TensorType::new(ElementType::I64, [&x.shape[..axis], &[count], &x.shape[axis + 1..]].concat())
+            let lack = count - &x.shape[axis];
+            ensure!(
+                lack.is_open() || lack.most() <= 0,
+                Misfit,
+                "axis {axis} of {x} does not have {count} entries to sort"
+            );
+            ValueType::new(
+                ElementType::I64,
+                [&x.shape[..axis], std::slice::from_ref(count), &x.shape[axis + 1..]].concat(),
+            )
         }
         (Op::If { then, otherwise }, [condition, captured @ ..]) => {
             check_condition(condition)?;
@@ -102,7 +123,7 @@ pub(super) fn infer(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<TensorTy
         }
         (Op::Conv { window, groups, .. }, [x, filter]) => conv(window, *groups, x, filter)?,
         (Op::Conv { window, groups, .. }, [x, filter, fill]) if x.element.bits() == 8 => {
-            ensure!(**fill == TensorType::new(x.element, []), "the fill for {x} is {fill}, not a scalar of its type");
+            ensure!(**fill == ValueType::scalar(x.element), "the fill for {x} is {fill}, not a scalar of its type");
             conv(window, *groups, x, filter)?
         }
         (Op::Pool { op, window }, [x]) => {
@@ -125,7 +146,7 @@ pub(super) fn infer(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<TensorTy
     Ok(ty)
 }
 
-fn map(op: ScalarOp, operands: &[&TensorType]) -> Result<TensorType> {
+fn map(op: ScalarOp, operands: &[&ValueType]) -> Result<ValueType> {
     use ScalarOp::*;
     let (condition, values) = operands.split_at(usize::from(op == Select));
     let x = values[0];
@@ -159,17 +180,17 @@ fn map(op: ScalarOp, operands: &[&TensorType]) -> Result<TensorType> {
         Bitcast(to) => (from.bits() == to.bits(), to),
     };
     ensure!(allowed, "{op:?} is not defined on {from}");
-    Ok(TensorType::new(element, &x.shape[..]))
+    Ok(ValueType::new(element, &x.shape[..]))
 }
 
-fn check_view(view: &View, element: ElementType, source: &[usize]) -> Result<()> {
-    check_limits(&TensorType::new(element, &view.shape[..]))?;
+fn check_view(view: &View, element: ElementType, source: &[Size]) -> Result<()> {
+    check_limits(&ValueType::new(element, &view.shape[..]))?;
     ensure!(view.coordinates.len() == source.len(), "a view needs one coordinate for each axis of {source:?}");
     for coordinate in &view.coordinates {
         ensure!(coordinate.steps.len() == view.shape.len(), "a view needs one step for each axis of {:?}", view.shape);
         let (low, high) = coordinate.range(&view.shape);
         ensure!(
-            high.max(-low) <= MAX_ELEMENTS as i128,
+            high.most().max(low.least().saturating_neg()) <= MAX_ELEMENTS as i64,
             Limit,
             "a view reaches beyond the limit of {MAX_ELEMENTS} elements"
         );
@@ -177,29 +198,29 @@ fn check_view(view: &View, element: ElementType, source: &[usize]) -> Result<()>
     Ok(())
 }
 
-fn check_reducible(op: ReduceOp, x: &TensorType) -> Result<()> {
+fn check_reducible(op: ReduceOp, x: &ValueType) -> Result<()> {
     map(op.scalar_op(), &[x, x]).map(drop)
 }
 
-fn concat(axis: usize, first: &TensorType, parts: &[&TensorType]) -> Result<TensorType> {
+fn concat(axis: usize, first: &ValueType, parts: &[&ValueType]) -> Result<ValueType> {
     check_axis(axis, first)?;
     let mut ty = first.clone();
     for &part in parts {
-        ty.shape[axis] = part.shape.get(axis).copied().unwrap_or(0);
-        ensure!(*part == ty, "cannot concatenate {first} and {part} along axis {axis}");
+        ty.shape[axis] = part.shape.get(axis).cloned().unwrap_or_default();
+        ensure!(*part == ty, Misfit, "cannot concatenate {first} and {part} along axis {axis}");
     }
-    ty.shape[axis] = parts.iter().map(|part| part.shape[axis]).sum();
+    ty.shape[axis] = parts.iter().map(|part| &part.shape[axis]).sum();
     Ok(ty)
 }
 
-fn product_element(left: &TensorType, right: &TensorType) -> Option<ElementType> {
+fn product_element(left: &ValueType, right: &ValueType) -> Option<ElementType> {
     match (left.element, right.element) {
         (ElementType::U8 | ElementType::I8, ElementType::I8) => Some(ElementType::I32),
         (left, right) => (left == right).then_some(left),
     }
 }
 
-fn dot(a: &TensorType, b: &TensorType) -> Result<TensorType> {
+fn dot(a: &ValueType, b: &ValueType) -> Result<ValueType> {
     check_reducible(ReduceOp::Sum, a)?;
     match (&a.shape[..], &b.shape[..]) {
         ([batch @ .., m, k], [other @ .., depth, n])
@@ -207,55 +228,58 @@ fn dot(a: &TensorType, b: &TensorType) -> Result<TensorType> {
                 && k == depth
                 && let Some(element) = product_element(a, b) =>
         {
-            Ok(TensorType::new(element, [batch, &[*m, *n]].concat()))
+            Ok(ValueType::new(element, [batch, &[m.clone(), n.clone()]].concat()))
         }
         _ => Err(GraphError::Invalid(format!("cannot multiply the matrices {a} and {b}"))),
     }
 }
 
-fn check_indices(data: &TensorType, indices: &[&TensorType], shape: &[usize]) -> Result<()> {
-    let expected = TensorType::new(ElementType::I64, shape);
+fn check_indices(data: &ValueType, indices: &[&ValueType], shape: &[Size]) -> Result<()> {
+    let expected = ValueType::new(ElementType::I64, shape);
     check_types(&format!("the indices into {data}"), indices, &vec![&expected; data.rank()])?;
-    ensure!(expected.is_empty() || !data.is_empty(), "cannot index {data}, which has no elements");
+    ensure!(expected.count().least() == 0 || !data.is_empty(), Misfit, "cannot index {data}, which has no elements");
     Ok(())
 }
 
-fn check_condition(condition: &TensorType) -> Result<()> {
-    ensure!(*condition == TensorType::new(ElementType::Bool, []), "a condition must be bool[], not {condition}");
+fn check_condition(condition: &ValueType) -> Result<()> {
+    ensure!(*condition == ValueType::scalar(ElementType::Bool), "a condition must be bool[], not {condition}");
     Ok(())
 }
 
-pub(super) fn types<'a>(graph: &'a Graph, values: &[Value]) -> Vec<&'a TensorType> {
+pub(super) fn types<'a>(graph: &'a Graph, values: &[Value]) -> Vec<&'a ValueType> {
     values.iter().map(|&value| &graph[value].ty).collect()
 }
 
-pub(super) fn check_types(what: &str, found: &[&TensorType], expected: &[&TensorType]) -> Result<()> {
-    let list = |types: &[&TensorType]| types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+pub(super) fn check_types(what: &str, found: &[&ValueType], expected: &[&ValueType]) -> Result<()> {
+    let list = |types: &[&ValueType]| types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     ensure!(found == expected, "{what} are ({}), but must be ({})", list(found), list(expected));
     Ok(())
 }
 
-fn check_loop(Loop { body, carried, limit }: &Loop, proceed: &TensorType, rest: &[&TensorType]) -> Result<TensorType> {
+fn check_loop(Loop { body, carried, limit }: &Loop, proceed: &ValueType, rest: &[&ValueType]) -> Result<ValueType> {
     check_condition(proceed)?;
-    ensure!(i64::try_from(*limit).is_ok(), "a loop cannot count to {limit}");
-    let iteration = TensorType::new(ElementType::I64, []);
+    ensure!(limit.least() >= 0, "a loop cannot count to {limit}");
+    let iteration = ValueType::scalar(ElementType::I64);
     check_types("the loop's parameters", &types(body, &body.parameters), &[&[&iteration], rest].concat())?;
     let results = types(body, &body.results[..body.results.len().min(1 + carried)]);
     check_types("the values that the loop carries", &results, &[&[proceed], &rest[..*carried]].concat())?;
+    let is_inner = |variable| body.definition(&variable).is_some();
+    let varies = body.results.iter().any(|&result| body[result].ty.shape.variables().any(is_inner));
+    ensure!(!varies, NotConstant, "each pass of the loop gives a tensor of a length of its own");
     Ok(token())
 }
 
-fn token() -> TensorType {
-    TensorType::new(ElementType::Bool, [0])
+fn token() -> ValueType {
+    ValueType::new(ElementType::Bool, &[0])
 }
 
-fn result(producer: &Op, position: usize) -> Result<TensorType> {
+fn result(producer: &Op, position: usize) -> Result<ValueType> {
     let ty = match producer {
         Op::If { then, .. } => then.results.get(position).map(|&result| then[result].ty.clone()),
         Op::Loop(Loop { body, carried, limit }) => body.results.get(1 + position).map(|&result| {
             let mut ty = body[result].ty.clone();
             if position >= *carried {
-                ty.shape.insert(0, *limit);
+                ty.shape.insert(0, limit.clone());
             }
             ty
         }),
@@ -265,7 +289,7 @@ fn result(producer: &Op, position: usize) -> Result<TensorType> {
 }
 
 /// `x` with each spatial axis replaced by the positions of the window.
-fn slide(window: &[WindowAxis], x: &TensorType) -> Result<TensorType> {
+fn slide(window: &[WindowAxis], x: &ValueType) -> Result<ValueType> {
     ensure!(x.rank() == window.len() + 2, "a window of {} axes does not fit {x}", window.len());
     let mut ty = x.clone();
     for (extent, axis) in ty.shape[2..].iter_mut().zip(window) {
@@ -276,23 +300,25 @@ fn slide(window: &[WindowAxis], x: &TensorType) -> Result<TensorType> {
         );
         let largest = axis.span().max(axis.stride).max(axis.dilation).max(before).max(after);
         ensure!(largest <= MAX_ELEMENTS, Limit, "a window exceeds the limit of {MAX_ELEMENTS} elements");
-        *extent = axis.output_extent(*extent);
+        *extent = axis.positions(extent);
     }
     Ok(ty)
 }
 
-fn conv(window: &[WindowAxis], groups: usize, x: &TensorType, filter: &TensorType) -> Result<TensorType> {
+fn conv(window: &[WindowAxis], groups: usize, x: &ValueType, filter: &ValueType) -> Result<ValueType> {
     check_reducible(ReduceOp::Sum, x)?;
     let mut ty = slide(window, x)?;
     let element = product_element(x, filter);
+    let taps = filter.shape.fixed().unwrap_or_default();
     let fits = element.is_some()
-        && filter.rank() == x.rank()
+        && taps.len() == x.rank()
         && groups > 0
-        && filter.shape[0].is_multiple_of(groups)
-        && filter.shape[1].checked_mul(groups) == Some(x.shape[1])
-        && filter.shape[2..].iter().eq(window.iter().map(|axis| &axis.size));
-    ensure!(fits, "the filter {filter} does not fit the input {x} in {groups} group(s)");
+        && taps[0].is_multiple_of(groups)
+        && taps[2..].iter().eq(window.iter().map(|axis| &axis.size));
+    let why = || format!("the filter {filter} does not fit the input {x} in {groups} group(s)");
+    ensure!(fits, "{}", why());
+    ensure!(x.shape[1] == taps[1].saturating_mul(groups), Misfit, "{}", why());
     ty.element = element.unwrap_or(x.element);
-    ty.shape[1] = filter.shape[0];
+    ty.shape[1] = taps[0].into();
     Ok(ty)
 }

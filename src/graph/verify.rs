@@ -3,6 +3,7 @@
 //! - every operand, parameter and result is a node of the graph, and an operand comes before its user;
 //! - the parameters are exactly the `Parameter` nodes, each listed once;
 //! - every other node has the type that its operation gives for its operands, within the size limits;
+//! - a variable is defined before any node that mentions it;
 //! - the token of an `If` or a `Loop` is read by `Result` nodes alone;
 //! - every region is itself such a graph.
 
@@ -29,6 +30,7 @@ impl Graph {
             ensure!(input < value, "the operand {input} is not defined yet");
             ensure!(!self.is_token(input) || matches!(node.op, Op::Result(_)), "the operand {input} is not a tensor");
         }
+        ensure!(self.dependencies(value).all(|needed| needed < value), "a size is not defined yet");
         match &node.op {
             Op::Parameter => return check_limits(&node.ty),
             Op::If { then, otherwise } => then.verify().and_then(|()| otherwise.verify())?,
@@ -63,7 +65,9 @@ mod tests {
     #[test]
     fn each_broken_rule_is_named() {
         assert!(complaint(|graph| graph.nodes[1].inputs[0] = Value(2)).contains("not defined yet"));
-        assert!(complaint(|graph| graph.nodes[2].ty.shape = vec![3, 2]).contains("gives f32[2, 3], not f32[3, 2]"));
+        assert!(
+            complaint(|graph| graph.nodes[2].ty.shape = vec![3, 2].into()).contains("gives f32[2, 3], not f32[3, 2]")
+        );
         assert!(complaint(|graph| graph.nodes[1].inputs.truncate(1)).contains("cannot take 1 operands"));
         assert!(complaint(|graph| graph.parameters.clear()).contains("list of parameters"));
         assert!(complaint(|graph| graph.results.push(Value(9))).contains("not a tensor"));

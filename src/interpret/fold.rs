@@ -16,9 +16,9 @@ pub(crate) struct Folder {
 }
 
 impl Folder {
-    /// The data of `value`, or `None` if it depends on an input.
+    /// The data of `value`, or `None` if it depends on an input or an open size.
     pub fn fold(&mut self, builder: &Builder, value: Value) -> Result<Option<Tensor>> {
-        if !builder.is_constant(value) {
+        if !builder.is_known(value) {
             return Ok(None);
         }
         let graph = builder.graph();
@@ -31,7 +31,7 @@ impl Folder {
                 .map_err(|error| error.within(format!("{} is too large to compute during import", node.ty)))?;
             self.bytes = bytes;
             let operands: Vec<Tensor> = node.inputs.iter().map(|input| self.known[input].clone()).collect();
-            self.known.insert(needed, evaluate(&node.op, &node.ty, &operands)?);
+            self.known.insert(needed, evaluate(&node.op, &node.ty.room(), &operands)?);
         }
         Ok(Some(self.known[&value].clone()))
     }

@@ -1,4 +1,4 @@
-//! The meaning of each primitive on whole tensors. Operands have passed the type rules, and no result is empty.
+//! The meaning of each primitive on whole tensors. Operands have passed the type rules, no size is open, and no result is empty.
 
 use std::cmp::Ordering;
 
@@ -41,13 +41,14 @@ fn copier(target: &mut Tensor) -> impl FnMut(usize, &[u8], usize) + '_ {
 
 /// Calls `visit` with each position of the view that reads inside `source`, and the position that it reads.
 fn for_each_read(view: &View, source: &[usize], mut visit: impl FnMut(usize, usize)) {
+    let shape = view.shape.room();
     let mut outside = Vec::new();
     for (coordinate, &extent) in view.coordinates.iter().zip(source) {
         let (low, high) = coordinate.range(&view.shape);
-        if low < 0 || high >= extent as i128 {
-            outside.resize(view.shape.iter().product(), false);
+        if low.least() < 0 || high.most() >= extent as i64 {
+            outside.resize(shape.iter().product(), false);
             let mut position = 0;
-            for_each_offset(&view.shape, &coordinate.steps, coordinate.offset, &mut |at| {
+            for_each_offset(&shape, &coordinate.steps, coordinate.offset.most(), &mut |at| {
                 outside[position] |= !(0..extent as i64).contains(&at);
                 position += 1;
             });
@@ -55,7 +56,7 @@ fn for_each_read(view: &View, source: &[usize], mut visit: impl FnMut(usize, usi
     }
     let read = view.position(dense_strides(source));
     let mut position = 0;
-    for_each_offset(&view.shape, &read.steps, read.offset, &mut |offset| {
+    for_each_offset(&shape, &read.steps, read.offset.most(), &mut |offset| {
         if outside.get(position) != Some(&true) {
             visit(position, offset as usize);
         }
@@ -64,7 +65,7 @@ fn for_each_read(view: &View, source: &[usize], mut visit: impl FnMut(usize, usi
 }
 
 pub(super) fn view(view: &View, x: &Tensor, fill: Option<&Tensor>) -> Result<Tensor> {
-    let mut result = Tensor::zeros(TensorType::new(x.element(), &view.shape[..]))?;
+    let mut result = Tensor::zeros(TensorType::new(x.element(), view.shape.room()))?;
     let count = result.len();
     let source = x.bytes();
     let mut copy = copier(&mut result);

@@ -2,7 +2,7 @@
 
 use super::builder::Builder;
 use super::bytes::{ByteProduct, WORD};
-use super::index::Index;
+use crate::size::Index;
 use super::ir::{Binary, Reg, Type};
 use super::matrix::PanelView;
 use super::sums::Sums;

@@ -2,10 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 
-use super::index::{Index, Var};
-use super::ir::{
-    Access, Address, Binary, Instruction, Kernel, Reg, Statement, Type, Unary, fits_tile, has_floats, moves_evenly,
-};
+use super::ir::{Access, Address, Binary, Instruction, Kernel, Reg, Statement, Type, Unary, fits_tile, has_floats};
+use crate::size::{Index, Size, Var};
 use crate::target::{Goal, Machine};
 use crate::tensor::ElementType;
 
@@ -17,7 +15,7 @@ pub(crate) struct Builder<'t> {
     block: RefCell<Vec<Statement>>,
     /// Registers and variables are numbered together. The work item is 0.
     next_id: Cell<u32>,
-    items: Cell<usize>,
+    items: RefCell<Size>,
     /// The bytes of scratch memory that are reserved now, and the most that ever were.
     scratch_top: Cell<usize>,
     scratch_size: Cell<usize>,
@@ -72,7 +70,7 @@ impl<'t> Builder<'t> {
             goal,
             block: RefCell::default(),
             next_id: Cell::new(1),
-            items: Cell::new(1),
+            items: RefCell::new(1.into()),
             scratch_top: Cell::new(0),
             scratch_size: Cell::new(0),
             lanes: Cell::new(1),
@@ -81,18 +79,29 @@ impl<'t> Builder<'t> {
     }
 
     pub fn finish(self) -> Kernel {
-        let item = Var { id: 0, extent: self.items.get() };
-        Kernel { item, scratch_size: self.scratch_size.get(), body: self.block.into_inner() }
+        let items = self.items.into_inner();
+        Kernel {
+            item: Var { id: 0, extent: items.room() },
+            items,
+            scratch_size: self.scratch_size.get(),
+            body: self.block.into_inner(),
+        }
     }
 
     /// Makes the kernel a grid of work items, and returns the coordinates of the current one.
-    pub fn work_grid(&self, shape: &[usize]) -> Vec<Index> {
-        self.items.set(shape.iter().product());
-        let coordinates = Index::from(Var { id: 0, extent: self.items.get() }).coordinates(shape);
-        let bind = |(coordinate, &extent)| {
-            if extent == 1 { Index::default() } else { self.bind(self.index(coordinate), extent) }
+    pub fn work_grid(&self, shape: &[Size]) -> Vec<Index> {
+        let items: Size = shape.iter().product();
+        let item = Index::from(Var { id: 0, extent: items.room() });
+        self.items.replace(items);
+        self.coordinates(&item, shape)
+    }
+
+    /// The coordinates of a row-major `position` in `shape`, each computed once.
+    pub fn coordinates(&self, position: &Index, shape: &[Size]) -> Vec<Index> {
+        let bind = |(coordinate, extent): (Index, &Size)| {
+            if extent.room() == 1 { Index::default() } else { self.bind(self.index(&coordinate), extent.room()) }
         };
-        coordinates.iter().zip(shape).map(bind).collect()
+        position.coordinates_in(shape).into_iter().zip(shape).map(bind).collect()
     }
 
     /// Reserves scratch memory for `count` elements, and returns the position of the first in the scratch buffer.
@@ -151,52 +160,6 @@ impl<'t> Builder<'t> {
         self.refused.set(true);
     }
 
-    /// Runs `body` for each index below `count`. A loop around a lone tile becomes part of it, if it can.
-    pub fn for_each(&self, count: usize, body: impl FnOnce(Index)) {
-        match count {
-            0 => {}
-            1 => body(Index::default()),
-            extent => {
-                let counter = Var { id: self.fresh_id(), extent };
-                let mut statements = self.nested(|| body(counter.into()));
-                self.push(match &mut statements[..] {
-                    [Statement::Tile(lanes, inner)] if moves_evenly(inner, counter) => {
-                        Statement::Tile(*lanes, vec![Statement::For(counter, std::mem::take(inner))])
-                    }
-                    _ => Statement::For(counter, statements),
-                });
-            }
-        }
-    }
-
-    /// Runs `body(start, length)` over `0..total` in pieces of `size`, and then on the shorter rest.
-    pub fn for_each_piece(&self, total: usize, size: usize, body: impl Fn(Index, usize)) {
-        self.for_each(total / size, |piece| body(&piece * size as i64, size));
-        if !total.is_multiple_of(size) {
-            body(Index::from((total / size * size) as i64), total % size);
-        }
-    }
-
-    /// Runs `body(start, length)` on one of the pieces of [`Builder::for_each_piece`].
-    pub fn in_piece(&self, piece: &Index, total: usize, size: usize, body: impl Fn(Index, usize)) {
-        self.when_in(piece, 0, total / size, |piece| body(&piece * size as i64, size));
-        if !total.is_multiple_of(size) {
-            self.when_in(piece, total / size, 1, |_| body(Index::from((total / size * size) as i64), total % size));
-        }
-    }
-
-    /// Runs `body(index - start)` if that is in `0..count`.
-    pub fn when_in(&self, index: &Index, start: usize, count: usize, body: impl FnOnce(Index)) {
-        let local = index.clone() + -(start as i64);
-        let (low, high) = local.range();
-        if low >= 0 && high < count as i64 {
-            body(local);
-        } else if count > 0 {
-            let local = self.index(&local);
-            self.when(self.and(self.less(-1, local), self.less(local, count as i64)), || body(self.bind(local, count)));
-        }
-    }
-
     /// Runs `body` if `mask` is set. Not for tiles.
     pub fn when(&self, mask: Reg, body: impl FnOnce()) {
         let statements = self.nested(body);
@@ -211,7 +174,7 @@ impl<'t> Builder<'t> {
 
     /// The present value of an `I64` register, which lies in `0..extent`, as an index.
     pub fn bind(&self, value: Reg, extent: usize) -> Index {
-        let var = Var { id: self.fresh_id(), extent };
+        let var = self.fresh_var(extent);
         self.push(Statement::Bind(var, value));
         var.into()
     }
@@ -370,6 +333,10 @@ impl<'t> Builder<'t> {
         let result = Reg { id: self.fresh_id(), ty };
         self.push(Statement::Set(result, instruction));
         result
+    }
+
+    pub(super) fn fresh_var(&self, extent: usize) -> Var {
+        Var { id: self.fresh_id(), extent }
     }
 
     fn fresh_id(&self) -> u32 {

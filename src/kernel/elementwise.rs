@@ -1,9 +1,10 @@
 //! The kernel that stores a formula at every point: copies, transposes, gathers, scatters and chains of arithmetic.
 
 use super::builder::Builder;
-use super::domain::{GRAIN, Simplifier};
+use super::counting::Count;
+use super::domain::{Axis, GRAIN, Simplifier};
 use super::formula::{Formula, Lanes, MAX_STORE_STEP, Output, Point};
-use super::index::{Index, Var};
+use crate::size::{Index, Var};
 
 /// At each point of `axes`, stores `output`.
 ///
@@ -11,7 +12,7 @@ use super::index::{Index, Var};
 /// result may take the place of a buffer that is read only at the position that is written.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Elementwise {
-    pub axes: Vec<Var>,
+    pub axes: Vec<Axis>,
     pub formula: Formula,
     pub output: Output,
     pub writes: Writes,
@@ -33,18 +34,18 @@ impl Elementwise {
         let mut simplifier = Simplifier::new(indices, self.axes.len());
         let (mut axes, grain) = match self.writes {
             Writes::Distinct => (simplifier.reordered(&self.axes, 0), GRAIN),
-            Writes::Ordered => (simplifier.in_order(&self.axes), usize::MAX / 2),
-            Writes::Summed => (simplifier.reordered(&self.axes, 0), usize::MAX / 2),
+            Writes::Ordered => (simplifier.in_order(&self.axes), 1 << 40),
+            Writes::Summed => (simplifier.reordered(&self.axes, 0), 1 << 40),
         };
         // A few interleaved channels would leave most lanes idle, so the lanes lie along the pixels instead.
         if let [.., pixels, channels] = &mut axes[..]
             && self.writes == Writes::Distinct
-            && self.output.position.stride(*pixels).is_some_and(|step| (1..=MAX_STORE_STEP).contains(&step))
-            && pixels.extent >= b.machine.lanes
+            && self.output.position.stride(pixels.var).is_some_and(|step| (1..=MAX_STORE_STEP).contains(&step))
+            && pixels.room() >= b.machine.lanes
         {
             std::mem::swap(pixels, channels);
         }
-        let axis = axes[axes.len() - 1];
+        let axis = axes[axes.len() - 1].var;
         b.share(&axes, grain, b.machine.lanes, |point, length| {
             let point = self.formula.hoist(b, point, &[axis]);
             b.vectorized(|| {
@@ -58,7 +59,7 @@ impl Elementwise {
 
 impl Builder<'_> {
     /// Runs `body` on each register's worth of the `length` points from `point` along `axis`.
-    pub(super) fn for_each_vector(&self, point: &Point, axis: Var, length: usize, body: impl Fn(&Point, Lanes)) {
+    pub(super) fn for_each_vector(&self, point: &Point, axis: Var, length: impl Count, body: impl Fn(&Point, Lanes)) {
         let visit = |start: Index, count| body(&point.moved(axis, start), Lanes { axis, count });
         self.for_each_piece(length, self.lanes(), visit);
     }

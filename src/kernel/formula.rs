@@ -1,11 +1,12 @@
 //! What a kernel computes for one element: all the elementwise work and data movement that was fused into it.
 
 use super::builder::Builder;
-use super::index::{Index, Var};
+use super::domain::Axis;
 use super::ir::{Binary, Reg, Type, Unary};
 use super::lookahead;
 use super::scalar::Operand;
 use crate::graph::ScalarOp;
+use crate::size::{Index, Size, Var};
 use crate::target::{Emitter, Goal, Machine};
 use crate::tensor::{ElementType, Scalar};
 
@@ -49,12 +50,12 @@ impl Term {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Formula {
     terms: Vec<(ElementType, Term)>,
-    /// Index variables whose values are data: each is an `i64` term, clamped to the variable's extent.
-    lookups: Vec<(Var, TermId)>,
+    /// Index variables whose values are data: each is an `i64` term, clamped to the axis.
+    lookups: Vec<(Axis, TermId)>,
 }
 
 /// Lookup variables are numbered from here, clear of any axis.
-const FIRST_LOOKUP: u32 = 1 << 16;
+const FIRST_LOOKUP: usize = 1 << 16;
 
 /// The greatest distance between the elements that one register is stored to.
 pub(super) const MAX_STORE_STEP: i64 = 4;
@@ -78,12 +79,13 @@ pub(super) struct Lanes {
 }
 
 impl Point {
-    pub fn new(axes: &[Var], coordinates: &[Index]) -> Self {
-        Self(axes.iter().map(|axis| axis.id).zip(coordinates.iter().cloned()).collect())
+    pub fn new(axes: &[Axis], coordinates: &[Index]) -> Self {
+        Self(axes.iter().map(|axis| axis.var.id).zip(coordinates.iter().cloned()).collect())
     }
 
     /// This point, further along `axis`. A variable that has no value yet starts from 0.
-    pub fn moved(&self, axis: Var, by: Index) -> Self {
+    pub fn moved(&self, axis: impl Into<Var>, by: Index) -> Self {
+        let axis = axis.into();
         let mut point = self.clone();
         match point.0.iter_mut().find(|(id, _)| *id == axis.id) {
             Some((_, coordinate)) => *coordinate = std::mem::take(coordinate) + by,
@@ -101,23 +103,35 @@ impl Point {
     }
 }
 
+/// Whether `index` is known to lie in `0..length` at every point of `axes`.
+fn is_within(index: &Index, length: &Size, axes: &[Axis]) -> bool {
+    let (low, high) = index.range();
+    let end = |sign: i64| {
+        let corner = axes.iter().try_fold(index.clone(), |index, axis| {
+            let at = if index.stride(axis.var)? * sign > 0 { (&axis.length - 1).index() } else { Index::default() };
+            Some(index.substitute(&|var| if var == axis.var { at.clone() } else { var.into() }))
+        });
+        Size::of(corner?)
+    };
+    (low >= 0 || end(-1).is_some_and(|first| first.least() >= 0))
+        && (high < length.least() || end(1).is_some_and(|last| last.is_at_most(length - 1)))
+}
+
 impl Formula {
     pub fn add(&mut self, element: ElementType, term: Term) -> TermId {
         self.terms.push((element, term));
         TermId(self.terms.len() - 1)
     }
 
-    /// The `i64` term `value`, clamped to `0..extent`, as an index.
-    pub fn look_up(&mut self, value: TermId, extent: usize) -> Index {
+    /// The `i64` term `value`, clamped to `0..length`, as an index. The formula is over `axes`.
+    pub fn look_up(&mut self, value: TermId, length: &Size, axes: &[Axis]) -> Index {
         if let Term::Position(index) = self.term(value)
-            && let (0.., high) = index.range()
-            && high < extent as i64
+            && is_within(index, length, axes)
         {
             return index.clone();
         }
-        let var = Var { id: FIRST_LOOKUP + self.lookups.len() as u32, extent };
-        self.lookups.push((var, value));
-        var.into()
+        self.lookups.push((Axis::new(FIRST_LOOKUP + self.lookups.len(), length), value));
+        self.lookups[self.lookups.len() - 1].0.index()
     }
 
     pub fn term(&self, id: TermId) -> &Term {
@@ -147,7 +161,11 @@ impl Formula {
         let mut origin = Point::default();
         for index in self.terms.iter().filter_map(|(_, term)| term.index()).chain([&output.position]) {
             origin.0.extend(
-                index.variables().into_iter().filter(|var| var.id < FIRST_LOOKUP).map(|var| (var.id, 0.into())),
+                index
+                    .variables()
+                    .into_iter()
+                    .filter(|var| (var.id as usize) < FIRST_LOOKUP)
+                    .map(|var| (var.id, 0.into())),
             );
         }
         let subject = self
@@ -170,13 +188,16 @@ impl Formula {
     /// are scalar code, so they must come before a tile.
     pub(super) fn hoist(&self, b: &Builder, point: &Point, varying: &[Var]) -> Point {
         let mut point = point.clone();
-        for &(var, value) in &self.lookups {
+        for &(Axis { var, ref length }, value) in &self.lookups {
             let is_open = |var: Var| point.get(var).is_none() || varying.iter().any(|axis| axis.id == var.id);
             let mut needed = self.terms.iter().zip(self.needs(value)).filter(|(_, needed)| *needed);
             let waits = needed.any(|((_, term), _)| term.index().is_some_and(|index| index.mentions(&is_open)));
             if !waits && point.get(var).is_none() {
                 let value = self.evaluate(b, value, &point, Lanes { axis: var, count: 1 }, None);
-                let clamped = b.min(b.max(value, 0), var.extent as i64 - 1);
+                let raised = b.max(value, 0);
+                let last = (length - 1).positive();
+                let clamped =
+                    last.number().map_or_else(|| b.min(raised, b.index(&last.index())), |last| b.min(raised, last));
                 point = point.moved(var, b.bind(clamped, var.extent));
             }
         }

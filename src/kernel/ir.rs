@@ -4,7 +4,9 @@
 //! the code obeys the rules of [`fits_tile`], which are all that the wide emitter can encode. No register is shared
 //! between a tile and the code around it.
 
-use super::index::{Index, Var};
+use std::collections::{BTreeSet, HashSet};
+
+use crate::size::{Atom, Index, Size, Var, Variable};
 use crate::tensor::ElementType;
 
 /// The type of each lane of a register. Integers have no sign; operations do.
@@ -190,8 +192,8 @@ pub(crate) enum Statement {
     Prefetch(Address),
     /// Gives an index variable the value of an `I64` register, which lies within its extent.
     Bind(Var, Reg),
-    /// Runs the body for each value of the variable, whose extent is at least 1.
-    For(Var, Vec<Statement>),
+    /// Runs the body for each value of the variable below the count, which is from 0 to the variable's extent.
+    For(Var, Index, Vec<Statement>),
     /// Runs the body if the mask is set.
     If(Reg, Vec<Statement>),
     /// Code whose registers have so many lanes.
@@ -202,7 +204,7 @@ impl Statement {
     /// Calls `visit` on this statement, and on all that are inside it.
     pub fn visit(&self, visit: &mut impl FnMut(&Self)) {
         visit(self);
-        if let Self::For(_, body) | Self::If(_, body) | Self::Tile(_, body) = self {
+        if let Self::For(_, _, body) | Self::If(_, body) | Self::Tile(_, body) = self {
             body.iter().for_each(|inner| inner.visit(visit));
         }
     }
@@ -216,13 +218,21 @@ impl Statement {
         }
     }
 
+    /// The index that it computes itself.
+    pub fn index(&self) -> Option<&Index> {
+        match self {
+            Self::Set(_, Instruction::Index(index)) | Self::For(_, index, _) => Some(index),
+            _ => self.address().map(|address| &address.offset),
+        }
+    }
+
     /// Changes every address in it.
     pub fn relocate(&mut self, change: &impl Fn(&Address) -> Address) {
         match self {
             Self::Set(_, Instruction::Load(Access { address, .. }))
             | Self::Store(Access { address, .. }, _)
             | Self::Prefetch(address) => *address = change(address),
-            Self::For(_, body) | Self::If(_, body) | Self::Tile(_, body) => {
+            Self::For(_, _, body) | Self::If(_, body) | Self::Tile(_, body) => {
                 body.iter_mut().for_each(|inner| inner.relocate(change));
             }
             Self::Set(..) | Self::Bind(..) => {}
@@ -241,11 +251,36 @@ pub(crate) fn has_floats(statements: &[Statement]) -> bool {
 /// Code for a range of work items. Items write disjoint memory, so threads can share them out in any way.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Kernel {
-    /// The variable that numbers the items.
+    /// The variable that numbers the items, and how many a run has.
     pub item: Var,
+    pub items: Size,
     /// The bytes that each thread needs to itself, as the buffer [`SCRATCH`].
     pub scratch_size: usize,
     pub body: Vec<Statement>,
+}
+
+impl Kernel {
+    /// The parts of its indices that only sizes decide, inner ones first.
+    pub fn invariants(&self) -> Vec<Atom> {
+        let mut seen = HashSet::new();
+        let mut atoms = Vec::new();
+        let mut note = |statement: &Statement| {
+            atoms.extend(
+                statement.index().into_iter().flat_map(Index::invariants).filter(|atom| seen.insert(atom.clone())),
+            )
+        };
+        self.body.iter().for_each(|statement| statement.visit(&mut note));
+        atoms
+    }
+
+    /// The variables whose values it takes after its buffers, in this order.
+    pub fn sizes(&self) -> Vec<Variable> {
+        let own = self
+            .invariants()
+            .into_iter()
+            .filter_map(|atom| if let Atom::Size(variable) = atom { Some(variable) } else { None });
+        own.chain(self.items.variables()).collect::<BTreeSet<_>>().into_iter().collect()
+    }
 }
 
 /// The buffer number of a kernel's scratch memory.
@@ -261,13 +296,13 @@ impl Access {
 }
 
 /// Whether statements can be a tile: counted loops around straight-line code on 32-bit lanes, in which each address
-/// moves by a constant with each loop.
+/// moves evenly with each loop, and no count depends on another loop.
 pub(super) fn fits_tile(statements: &[Statement]) -> bool {
     statements.iter().all(|statement| match statement {
         Statement::Set(result, instruction) => result.ty.bits() == 32 && fits_lanes(*result, instruction),
         Statement::Store(access, _) => access.is_near(),
         Statement::Prefetch(_) => true,
-        Statement::For(counter, body) => fits_tile(body) && moves_evenly(body, *counter),
+        Statement::For(counter, _, body) => fits_tile(body) && moves_evenly(body, *counter),
         Statement::Bind(..) | Statement::If(..) | Statement::Tile(..) => false,
     })
 }
@@ -283,10 +318,11 @@ fn fits_lanes(result: Reg, instruction: &Instruction) -> bool {
     }
 }
 
-/// Whether each address in the statements of a tile moves by a constant with `counter`.
+/// Whether each address in the statements of a tile moves by a size with `counter`, and no count changes with it.
 pub(super) fn moves_evenly(statements: &[Statement], counter: Var) -> bool {
+    let is_even = |offset: &Index| offset.step(counter).is_some_and(|step| !step.mentions(&|_| true));
     statements.iter().all(|statement| match statement {
-        Statement::For(_, body) => moves_evenly(body, counter),
-        _ => statement.address().is_none_or(|address| address.offset.stride(counter).is_some()),
+        Statement::For(_, count, body) => !count.mentions(&|var| var == counter) && moves_evenly(body, counter),
+        _ => statement.address().is_none_or(|address| is_even(&address.offset)),
     })
 }

@@ -4,14 +4,14 @@
 use super::accumulators::unrolling;
 use super::builder::{Builder, words};
 use super::bytes::{self, WORD};
-use super::index::Index;
 use super::ir::{Access, Address, Reg, SCRATCH};
 use super::matrix::Matrix;
-use super::plane::{Pixel, Plane, Slide};
+use super::plane::{Plane, Slide};
 use crate::graph::WindowAxis;
+use crate::size::Index;
 use crate::tensor::ElementType;
 
-/// The image that a window slides over.
+/// The image that a window slides over. No size or distance within it is open.
 pub(super) struct Picture {
     /// Where it starts, and the distance between its channels.
     pub pixels: Matrix,
@@ -89,7 +89,7 @@ impl Plane {
     /// The pixels in each row of a line buffer.
     pub(super) fn buffered_width(&self) -> usize {
         let horizontal = &self.0[1];
-        (horizontal.axis.extent - 1) * horizontal.window.stride + horizontal.window.span()
+        (horizontal.axis.room() - 1) * horizontal.window.stride + horizontal.window.span()
     }
 
     /// Fills a line buffer for the output row `y`. Returns it, with a plane whose first row has its windows there.
@@ -105,10 +105,11 @@ impl Plane {
         let width = self.buffered_width();
         let line = (width * channels) as i64;
         let margin = horizontal.window.padding[0].min(width);
-        let copied = horizontal.input.min(width - margin);
+        let copied = horizontal.input.room().min(width - margin);
         let start = b.scratch(element, vertical.window.size * width * channels);
-        let depth_step = if channels == 1 { 1 } else { pixels.depth_step };
-        let distances = [pixels.start.clone(), vertical.step.into(), horizontal.step.into(), (channels as i64).into()];
+        let depth_step = if channels == 1 { 1 } else { pixels.depth_step.most() };
+        let distances =
+            [pixels.start.clone(), vertical.step.index(), horizontal.step.index(), (channels as i64).into()];
         let is_aligned =
             image.is_aligned && distances.iter().all(|distance| distance.remainder(WORD as i64) == Index::default());
         let has_words = element.size() == 1 && depth_step == 1 && (is_aligned || b.machine.loads_unaligned);
@@ -118,19 +119,19 @@ impl Plane {
 
         b.for_each(vertical.window.size, |tap| {
             let pixel = |x: Index| &tap * line + &x * channels as i64 + start;
-            let row = b.index(&Slide { step: 1, ..*vertical }.offset(y, &tap));
-            let is_inside = b.and(b.less(-1, row), b.less(row, vertical.input as i64));
+            let row = b.index(&Slide { step: 1.into(), ..vertical.clone() }.offset(y, &tap));
+            let is_inside = b.and(b.less(-1, row), b.less(row, vertical.input.most()));
             b.when(is_inside, || {
-                let from = pixels.start.clone() + &b.bind(row, vertical.input) * vertical.step;
+                let from = pixels.start.clone() + &b.bind(row, vertical.input.room()) * &vertical.step;
                 b.vectorized(|| {
                     for (x, count) in [(0, margin), (margin + copied, width - margin - copied)] {
                         if count > 0 {
                             mover.fill(pixel((x as i64).into()), count * channels, fill());
                         }
                     }
-                    let run = if horizontal.step == depth_step * channels as i64 { copied.max(1) } else { 1 };
+                    let run = if horizontal.step.most() == depth_step * channels as i64 { copied.max(1) } else { 1 };
                     b.for_each(copied / run, |x| {
-                        let from = from.clone() + &x * horizontal.step;
+                        let from = from.clone() + &x * &horizontal.step;
                         mover.copy(pixel(x + margin as i64), from, run * channels, depth_step);
                     });
                 });
@@ -145,18 +146,17 @@ impl Plane {
         let plane = Self([
             Slide {
                 window: WindowAxis::new(vertical.window.size),
-                input: vertical.window.size,
-                step: line,
-                ..*vertical
+                input: vertical.window.size.into(),
+                step: line.into(),
+                ..vertical.clone()
             },
-            Slide { window: unpadded(horizontal.window), input: width, step: channels as i64, ..*horizontal },
+            Slide {
+                window: unpadded(horizontal.window),
+                input: width.into(),
+                step: channels.into(),
+                ..horizontal.clone()
+            },
         ]);
-        (Matrix { buffer: SCRATCH, start: start.into(), depth_step: 1 }, plane)
-    }
-
-    /// `count` neighbours in a row, all of whose taps are inside.
-    pub(super) fn inner_pixels(&self, count: usize) -> Vec<Pixel> {
-        let taps = self.0.map(|slide| 0..slide.window.size);
-        (0..count as i64).map(|x| Pixel { offset: [0, x], taps: taps.clone() }).collect()
+        (Matrix { buffer: SCRATCH, start: start.into(), depth_step: 1.into() }, plane)
     }
 }

@@ -6,15 +6,17 @@
 mod compact;
 
 use super::accumulators::{Accumulators, Arithmetic, Sum};
+use super::blocks::Blocks;
 use super::builder::Builder;
+use super::domain::{Axis, lengths};
 use super::formula::{Formula, Lanes, Output, Point, TermId};
-use super::index::{Index, Var};
 use super::lookahead::Lookahead;
 use super::matrix::{Matrix, PanelView};
 use super::packing::{Columns, Packing};
-use super::plane::{self, Pixel, Plane, Slices, Spot};
+use super::plane::{Pixel, Plane, Slices, Spot};
 use super::product::LeftSide;
 use super::tiling::Tiling;
+use crate::size::{Index, Size};
 use crate::target::Goal;
 
 /// At each point of `batch`, `plane` and `column`, the sum over taps and depth of left times right is the subject of
@@ -24,14 +26,16 @@ use crate::target::Goal;
 /// row of taps is whole words. The right side lies as `panels` says, and the padding of a packed panel is read. `output`
 /// is contiguous along `column`. For speed its formula [suits a tile](Formula::suits_tile), and a work item is a block of
 /// pixels by the columns of one tile. For size it is a row, or a part of the only one.
+///
+/// An open plane has no padding. Open columns or depth are of floats, with one tap and panels that are in place.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Matmul {
     /// It ends with the axes of `slices`.
-    pub batch: Vec<Var>,
+    pub batch: Vec<Axis>,
     pub slices: Slices,
     pub plane: Plane,
-    pub column: Var,
-    pub depth: usize,
+    pub column: Axis,
+    pub depth: Size,
     pub arithmetic: Arithmetic,
     /// The byte that pads the left side, unless taps in the padding would add nothing.
     pub fill: Option<TermId>,
@@ -63,34 +67,30 @@ impl Matmul {
         if b.goal == Goal::Size {
             return self.emit_compact(b);
         }
-        let columns = self.column.extent;
         let width = self.tiling.width();
-        let depth = self.slices.count() * self.depth.div_ceil(self.arithmetic.unit());
-        let sizes = self.tiling.block_and_strip(b.machine, &self.plane, columns, depth);
-        let blocks = self.plane.cut(&sizes, self.tiling.rows);
-        let grid = self.batch.iter().map(|axis| axis.extent).chain([plane::count(&blocks), columns.div_ceil(width)]);
-        let item = b.work_grid(&grid.collect::<Vec<_>>());
+        let depth = self.slices.count() * self.depth.room().div_ceil(self.arithmetic.unit());
+        let sizes = self.tiling.block_and_strip(b.machine, &self.plane, self.column.room(), depth);
+        let blocks = Blocks::new(&self.plane, &sizes, self.tiling.rows);
+        let item = b.work_grid(&lengths(&self.batch, [blocks.count(), self.column.length.div_ceil(width)]));
         let [.., block, part] = &item[..] else { unreachable!("the grid ends with these") };
         let point = self.formula.hoist(b, &Point::new(&self.batch, &item), &[]);
-        self.packing.in_part(b, part, columns, width, |columns| {
+        self.packing.in_part(b, part, &self.column.length, width, |columns| {
             let panel = self.panel(&point, &columns);
-            let point = point.moved(self.column, columns.first());
-            plane::in_block(b, &blocks, block, &Spot::default(), |block, spot| {
-                block.for_each_tile(b, spot, &|pixels, spot| {
-                    let weights = self.next_panel(b, &point, &columns, &spot.rank, block.tiles());
-                    let ahead: Vec<_> = weights.into_iter().chain(self.next_rows(b, &point, pixels, spot)).collect();
-                    b.vectorized(|| {
-                        self.fetch_results(b, &point, pixels, spot, columns.count);
-                        self.finish(b, &point, &self.sums(b, &point, &panel, pixels, spot, &ahead), pixels, spot)
-                    });
+            let point = point.moved(&self.column, columns.first());
+            blocks.for_each_tile(b, block, &|pixels, spot, tiles| {
+                let weights = self.next_panel(b, &point, &columns, &spot.rank, tiles);
+                let ahead: Vec<_> = weights.into_iter().chain(self.next_rows(b, &point, pixels, spot)).collect();
+                b.vectorized(|| {
+                    self.fetch_results(b, &point, pixels, spot, columns.count);
+                    self.finish(b, &point, &self.sums(b, &point, &panel, pixels, spot, &ahead), pixels, spot)
                 });
             });
         });
     }
 
-    /// The rows of the result, over the whole batch.
+    /// The most rows of the result, over the whole batch.
     fn rows(&self) -> usize {
-        self.batch.iter().map(|axis| axis.extent).product::<usize>() * self.plane.pixels()
+        self.batch.iter().map(Axis::room).product::<usize>() * self.plane.pixels()
     }
 
     pub(super) fn taps(&self) -> usize {
@@ -99,13 +99,13 @@ impl Matmul {
 
     /// The rows of a panel.
     fn total_depth(&self) -> usize {
-        self.taps() * self.depth / self.arithmetic.unit()
+        self.taps() * self.depth.room() / self.arithmetic.unit()
     }
 
     fn panel(&self, point: &Point, columns: &Columns) -> PanelView {
         let (offset, depth_step) = match self.panels {
-            Panels::Packed | Panels::Gathered => (columns.start(self.total_depth()), columns.line as i64),
-            Panels::InPlace => (columns.first(), self.right.depth_step),
+            Panels::Packed | Panels::Gathered => (columns.start(self.total_depth()), columns.line.into()),
+            Panels::InPlace => (columns.first(), self.right.depth_step.clone()),
         };
         let right = Matrix { buffer: self.right.buffer, start: point.locate(&self.right.start) + offset, depth_step };
         let readable = if self.panels == Panels::Packed { self.tiling.padded(columns.count) } else { columns.count };
@@ -126,15 +126,15 @@ impl Matmul {
         point: &Point,
         columns: &Columns,
         rank: &Index,
-        tiles: usize,
+        tiles: &Size,
     ) -> Option<Lookahead> {
         let depth = self.total_depth();
-        let is_large = 4 * depth * self.column.extent > b.machine.cache_size / 2;
+        let is_large = 4 * depth * self.column.room() > b.machine.cache_size / 2;
         let next = point.locate(&self.right.start) + &(columns.panel.clone() + columns.line as i64) * depth as i64;
-        let whole = Lookahead { buffer: self.right.buffer, start: &next * 4, step: 4 * columns.line };
-        let sharers = columns.parts * tiles;
-        (self.panels != Panels::InPlace && is_large && sharers > 1)
-            .then(|| whole.share(&(&columns.part * tiles as i64 + rank.clone()), sharers, depth))
+        let whole = Lookahead { buffer: self.right.buffer, start: &next * 4, step: (4 * columns.line).into() };
+        let sharers = tiles * columns.parts;
+        (self.panels != Panels::InPlace && is_large && sharers.room() > 1)
+            .then(|| whole.share(&(&columns.part * tiles + rank.clone()), &sharers, depth))
     }
 
     /// The next tile's part of a left side that has outgrown the cache, if that is one stretch of floats. The hardware
@@ -142,21 +142,21 @@ impl Matmul {
     fn next_rows(&self, b: &Builder, point: &Point, pixels: &[Pixel], spot: &Spot) -> Option<Lookahead> {
         let Plane([vertical, horizontal]) = &self.plane;
         let tap = Index::default();
-        let is_dense =
-            self.left.depth_step == 1 && horizontal.step * horizontal.window.stride as i64 == self.depth as i64;
-        let is_large = 4 * self.rows() * self.depth > b.machine.cache_size / 2;
+        let depth = self.depth.fixed()?;
+        let is_dense = self.left.depth_step == 1 && &horizontal.step * horizontal.window.stride == depth;
+        let is_large = 4 * self.rows() * depth > b.machine.cache_size / 2;
         (self.arithmetic == Arithmetic::Float && self.taps() == 1 && is_dense && is_large).then(|| {
             let corner = vertical.offset(&spot.corner[0], &tap) + horizontal.offset(&spot.corner[1], &tap);
-            let next = point.locate(&self.left.start) + corner + (pixels.len() * self.depth) as i64;
-            Lookahead { buffer: self.left.buffer, start: &next * 4, step: 4 * pixels.len() }
+            let next = point.locate(&self.left.start) + corner + (pixels.len() * depth) as i64;
+            Lookahead { buffer: self.left.buffer, start: &next * 4, step: (4 * pixels.len()).into() }
         })
     }
 
     /// If the output has outgrown the cache, the lines that a tile's epilogue needs arrive while its sum runs.
     fn fetch_results(&self, b: &Builder, point: &Point, pixels: &[Pixel], spot: &Spot, count: usize) {
-        if self.formula.element(self.output.value).size() * self.rows() * self.column.extent > b.machine.cache_size {
+        if self.formula.element(self.output.value).size() * self.rows() * self.column.room() > b.machine.cache_size {
             for pixel in pixels {
-                let lanes = Lanes { axis: self.column, count };
+                let lanes = Lanes { axis: self.column.var, count };
                 self.formula.fetch(b, &self.output, &self.plane.place(point, spot, pixel), lanes);
             }
         }
@@ -164,8 +164,8 @@ impl Matmul {
 
     fn finish(&self, b: &Builder, point: &Point, sums: &Accumulators, pixels: &[Pixel], spot: &Spot) {
         b.independently(sums.by_column(), |Sum { row, column, count, reg }| {
-            let point = self.plane.place(point, spot, &pixels[row]).moved(self.column, column.into());
-            self.formula.write(b, &self.output, &point, Lanes { axis: self.column, count }, Some(reg));
+            let point = self.plane.place(point, spot, &pixels[row]).moved(&self.column, column.into());
+            self.formula.write(b, &self.output, &point, Lanes { axis: self.column.var, count }, Some(reg));
         });
     }
 
@@ -180,13 +180,13 @@ impl Matmul {
     ) -> Accumulators {
         let fill = self
             .fill
-            .map(|fill| move || self.formula.emit(b, fill, point, Lanes { axis: self.column, count: 1 }, None));
+            .map(|fill| move || self.formula.emit(b, fill, point, Lanes { axis: self.column.var, count: 1 }, None));
         let left = LeftSide {
             arithmetic: self.arithmetic,
-            matrix: Matrix { start: point.locate(&self.left.start), ..self.left },
+            matrix: self.left.starting_at(point.locate(&self.left.start)),
             slices: &self.slices,
-            plane: self.plane,
-            depth: self.depth,
+            plane: &self.plane,
+            depth: self.depth.clone(),
             point,
             fill: fill.as_ref().map(|fill| fill as _),
         };

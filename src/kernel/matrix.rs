@@ -1,7 +1,7 @@
 //! The sides of a product, in memory.
 
-use super::index::Index;
 use super::packing::Packing;
+use crate::size::{Index, Size};
 
 /// One side of a product.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -11,7 +11,14 @@ pub(crate) struct Matrix {
     pub start: Index,
     /// The distance between neighbours in depth. On the right side taps continue the depth, and a packed one has no
     /// such distance of its own.
-    pub depth_step: i64,
+    pub depth_step: Size,
+}
+
+impl Matrix {
+    /// The same matrix, from `start` on.
+    pub(super) fn starting_at(&self, start: Index) -> Self {
+        Self { start, ..self.clone() }
+    }
 }
 
 /// The columns of the right side that one tile multiplies by: a panel, a part of one, or several.
@@ -29,7 +36,7 @@ impl PanelView {
         self.right.start.clone()
             + match self.several {
                 Some((packing, rows)) => packing.position([rows, self.columns], row, column),
-                None => row * self.right.depth_step + column as i64,
+                None => row * &self.right.depth_step + column as i64,
             }
     }
 }

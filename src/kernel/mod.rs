@@ -3,19 +3,21 @@
 //! A [`Descriptor`] determines a kernel, and is its cache key. It holds a [`Formula`] for whatever was fused into the
 //! kernel, over numbered buffers. Buffer 0 is the one that is written.
 //!
-//! Each kind's comment gives its contract, and these terms hold for all. No extent is 0. A buffer is aligned only for
+//! Each kind's comment gives its contract, and these terms hold for all. No room is 0, though an open length may
+//! be. A buffer is aligned only for
 //! its elements. A kernel reads and writes no byte but those of the elements that it names, though it may prefetch any.
 //! Work items write disjoint memory and never split a sum. Scratch memory is aligned to 64 bytes, and starts as anything.
 
 mod accumulators;
 mod attention;
+mod blocks;
 mod builder;
 mod bytes;
+mod counting;
 mod domain;
 mod elementwise;
 mod formula;
 mod gemm;
-mod index;
 mod interleave;
 pub(crate) mod ir;
 mod line_buffer;
@@ -38,13 +40,15 @@ mod text;
 mod tiling;
 mod winograd;
 
+use std::slice::from_ref;
+
 pub(crate) use accumulators::Arithmetic;
 pub(crate) use attention::Attention;
 use builder::Builder;
 pub(crate) use bytes::{ByteProduct, WORD};
+pub(crate) use domain::Axis;
 pub(crate) use elementwise::{Elementwise, Writes};
 pub(crate) use formula::{Formula, Output, Term, TermId};
-pub(crate) use index::{Atom, Index, Var};
 pub(crate) use matmul::{Matmul, Panels};
 pub(crate) use matrix::Matrix;
 pub(crate) use packing::Packing;
@@ -56,9 +60,10 @@ pub(crate) use sort::Sort;
 pub(crate) use stencil::{Pixels, Stencil, Taps};
 pub(crate) use sweep::Lead;
 pub(crate) use text::spelled;
-pub(crate) use tiling::Tiling;
+pub(crate) use tiling::{Extents, Tiling};
 pub(crate) use winograd::{Filters, Patch, Winograd};
 
+pub(crate) use crate::size::{Atom, Index, Var};
 use crate::target::{Goal, Machine};
 use crate::tensor::Dims;
 
@@ -76,7 +81,7 @@ pub(crate) enum Descriptor {
     Rolled(Rolled),
 }
 
-/// The size of a kernel's job.
+/// The greatest size of a kernel's job.
 pub(crate) struct Summary {
     /// A word for the kernel.
     pub kind: &'static str,
@@ -122,23 +127,23 @@ impl Descriptor {
     }
 
     pub fn summary(&self) -> Summary {
-        let extents = |parts: &[&[Var]]| parts.concat().iter().map(|axis| axis.extent).collect::<Vec<_>>();
+        let extents = |parts: &[&[Axis]]| parts.concat().iter().map(Axis::room).collect::<Vec<_>>();
         let (kind, mut extents, each) = match self {
             Self::Elementwise(k) if k.formula.operations() == 0 => ("copy", extents(&[&k.axes]), 1),
             Self::Elementwise(k) => ("map", extents(&[&k.axes]), k.formula.operations()),
             Self::Reduction(k) => ("reduce", extents(&[&k.kept, &k.reduced]), 1),
-            Self::Cumulation(k) => ("cumulate", extents(&[&k.kept, &[k.axis]]), 1),
-            Self::Rows(k) if k.op == RowOp::Softmax => ("softmax", extents(&[&k.kept, &[k.axis]]), 5),
-            Self::Rows(k) => ("normalize", extents(&[&k.kept, &[k.axis]]), 5),
-            Self::Sort(k) => ("sort", extents(&[&k.kept, &[k.axis]]), k.place.extent.ilog2() as usize + 1),
+            Self::Cumulation(k) => ("cumulate", extents(&[&k.kept, from_ref(&k.axis)]), 1),
+            Self::Rows(k) if k.op == RowOp::Softmax => ("softmax", extents(&[&k.kept, from_ref(&k.axis)]), 5),
+            Self::Rows(k) => ("normalize", extents(&[&k.kept, from_ref(&k.axis)]), 5),
+            Self::Sort(k) => ("sort", extents(&[&k.kept, from_ref(&k.axis)]), k.place.room().ilog2() as usize + 1),
             Self::Matmul(k) => {
-                let sizes = [k.plane.pixels(), k.column.extent, k.taps(), k.depth];
+                let sizes = [k.plane.pixels(), k.column.room(), k.taps(), k.depth.room()];
                 let kinds =
                     if k.arithmetic == Arithmetic::Float { ["matmul", "conv"] } else { ["matmul_int8", "conv_int8"] };
                 (kinds[usize::from(k.taps() > 1)], [&extents(&[&k.batch])[..], &sizes].concat(), 2)
             }
             Self::Stencil(k) => {
-                let sizes = [k.plane.pixels(), k.channel.extent, k.slices.count() * k.plane.taps()];
+                let sizes = [k.plane.pixels(), k.channel.room(), k.slices.count() * k.plane.taps()];
                 let sizes = [&extents(&[&k.batch])[..], &sizes].concat();
                 let is_of_bytes = usize::from(k.input.element.is_integer());
                 match k.taps {
@@ -148,15 +153,17 @@ impl Descriptor {
             }
             Self::Winograd(k) => {
                 let kind = if k.bytes.is_some() { "winograd_int8" } else { "winograd" };
-                (kind, vec![k.image.extent, k.plane.pixels(), k.column.extent, 9, k.depth], 2)
+                (kind, vec![k.image.room(), k.plane.pixels(), k.column.room(), 9, k.depth], 2)
             }
             Self::Rolled(k) => {
                 let operations = k.summaries().fold(0, |total, stage| stage.operations.saturating_add(total));
                 return Summary { kind: "rolled", extents: vec![k.stages.len()], operations };
             }
-            Self::Attention(k) => {
-                ("attention", extents(&[&k.batch, &[k.query, k.key]]), 2 * (k.depth + k.feature.extent))
-            }
+            Self::Attention(k) => (
+                "attention",
+                extents(&[&k.batch, from_ref(&k.query), from_ref(&k.key)]),
+                2 * (k.depth.room() + k.feature.room()),
+            ),
         };
         extents.retain(|&extent| extent != 1);
         let operations = extents.iter().fold(each as u64, |count, &extent| count.saturating_mul(extent as u64));

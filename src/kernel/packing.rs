@@ -4,7 +4,7 @@
 //! takes a part of a panel, a whole one or several, so one copy of the weights serves every level.
 
 use super::builder::Builder;
-use super::index::Index;
+use crate::size::{Index, Size};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Packing {
@@ -63,8 +63,16 @@ impl Packing {
         });
     }
 
-    /// Runs `body` on the one of those parts that has this `number`.
-    pub(super) fn in_part(&self, b: &Builder, number: &Index, columns: usize, width: usize, body: impl Fn(Columns)) {
+    /// Runs `body` on the one of those parts that has this `number`. Open columns are never packed, and the last of
+    /// their parts comes in pieces.
+    pub(super) fn in_part(&self, b: &Builder, number: &Index, columns: &Size, width: usize, body: impl Fn(Columns)) {
+        let Some(columns) = columns.fixed() else {
+            return b.in_stretch(number, columns, width, |first, count| {
+                b.for_each_piece(count, width, |within, count| {
+                    body(self.part(&(first.clone() + within), count, 0.into(), count, width))
+                });
+            });
+        };
         let span = self.width.max(width);
         let rest = columns % span;
         let in_whole_panels = (columns - rest) / width;

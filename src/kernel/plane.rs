@@ -2,38 +2,41 @@
 //!
 //! Each pixel knows which of its taps lie inside the input, so a tile at the border simply leaves the others out.
 //! Neighbouring tiles that look alike become a loop, which is what splits the border from the interior.
+//!
+//! An open plane has its padding in memory, and so no border. Its tiles are counted as it runs, row by row.
 
 use std::ops::Range;
 
 use super::builder::Builder;
+use super::domain::Axis;
 use super::formula::Point;
-use super::index::{Index, Var};
 use super::sums::Sums;
 use crate::graph::WindowAxis;
+use crate::size::{Index, Size};
 
 /// One spatial axis of a window kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Slide {
     /// The output's coordinate.
-    pub axis: Var,
+    pub axis: Axis,
     pub window: WindowAxis,
     /// The input's extent.
-    pub input: usize,
+    pub input: Size,
     /// The distance in memory between neighbours of the input.
-    pub step: i64,
+    pub step: Size,
 }
 
 impl Slide {
     /// An axis along which each output reads just its own input.
-    pub fn pointwise(axis: Var, step: i64) -> Self {
-        Self { axis, window: WindowAxis::new(1), input: axis.extent, step }
+    pub fn pointwise(axis: Axis, step: impl Into<Size>) -> Self {
+        Self { window: WindowAxis::new(1), input: axis.length.clone(), axis, step: step.into() }
     }
 
     /// The end of the stretch of windows, from `position` on, that have the same taps inside the input.
     fn end_of_alike(&self, position: usize) -> usize {
         // Both bounds only fall as the window moves on, so the stretch can be bisected.
-        let bounds = |position: usize| self.window.tap_bounds(position, self.input);
-        let mut unsure = position + 1..self.axis.extent;
+        let bounds = |position: usize| self.window.tap_bounds(position, self.input.room());
+        let mut unsure = position + 1..self.axis.room();
         while !unsure.is_empty() {
             let middle = unsure.start.midpoint(unsure.end);
             unsure = if bounds(middle) == bounds(position) { middle + 1..unsure.end } else { unsure.start..middle };
@@ -44,12 +47,12 @@ impl Slide {
     /// Where a tap of the window at `position` is in memory.
     pub fn offset(&self, position: &Index, tap: &Index) -> Index {
         let WindowAxis { stride, dilation, padding, .. } = self.window;
-        &(position * stride as i64 + tap * dilation as i64 + -(padding[0] as i64)) * self.step
+        &(position * stride as i64 + tap * dilation as i64 + -(padding[0] as i64)) * &self.step
     }
 }
 
 /// The vertical and the horizontal axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Plane(pub [Slide; 2]);
 
 /// The axes of a window that come before its plane, as the depth of a volume does. They have no padding, so to a tile
@@ -59,8 +62,8 @@ pub(crate) struct Slices(pub Vec<Slide>);
 
 impl Slices {
     /// The output's coordinates.
-    pub fn axes(&self) -> impl Iterator<Item = Var> {
-        self.0.iter().map(|slide| slide.axis)
+    pub fn axes(&self) -> impl Iterator<Item = Axis> {
+        self.0.iter().map(|slide| slide.axis.clone())
     }
 
     /// The slices under one window.
@@ -74,7 +77,7 @@ impl Slices {
         let inner = Self(inner.to_vec());
         sums.for_each(b, slide.window.size, inner.count() * terms, |tap| {
             let first = &tap * inner.count() as i64;
-            let start = slide.offset(&point.locate(&slide.axis.into()), &tap);
+            let start = slide.offset(&point.locate(&slide.axis.index()), &tap);
             inner.for_each(b, sums, terms, point, &|number, offset| {
                 body(number + first.clone(), offset + start.clone())
             });
@@ -115,12 +118,18 @@ pub(super) struct Spot {
 }
 
 impl Plane {
-    pub(super) fn width(&self) -> usize {
-        self.0[1].axis.extent
+    pub fn is_open(&self) -> bool {
+        self.0.iter().any(|slide| slide.axis.length.is_open() || slide.input.is_open())
     }
 
+    /// The most pixels in a row.
+    pub(super) fn width(&self) -> usize {
+        self.0[1].axis.room()
+    }
+
+    /// The most in all.
     pub fn pixels(&self) -> usize {
-        self.0[0].axis.extent * self.width()
+        self.0[0].axis.room() * self.width()
     }
 
     pub fn taps(&self) -> usize {
@@ -129,10 +138,16 @@ impl Plane {
 
     /// `point`, at a pixel of the tile at `spot`.
     pub(super) fn place(&self, point: &Point, spot: &Spot, pixel: &Pixel) -> Point {
-        (0..2).fold(point.clone(), |point, i| point.moved(self.0[i].axis, spot.corner[i].clone() + pixel.offset[i]))
+        (0..2).fold(point.clone(), |point, i| point.moved(&self.0[i].axis, spot.corner[i].clone() + pixel.offset[i]))
     }
 
-    /// Cuts the pixels, in row-major order, into blocks of `sizes[0]`, those into groups of `sizes[1]` and so on, and
+    /// `count` neighbours in a row, all of whose taps are inside.
+    pub(super) fn inner_pixels(&self, count: usize) -> Vec<Pixel> {
+        let taps = [0, 1].map(|i| 0..self.0[i].window.size);
+        (0..count as i64).map(|x| Pixel { offset: [0, x], taps: taps.clone() }).collect()
+    }
+
+    /// Cuts the pixels of a fixed plane, in row-major order, into blocks of `sizes[0]`, those into groups of `sizes[1]` and so on, and
     /// the last groups into nearly equal tiles of at most `tile` pixels. It takes time by the runs, not by the pixels.
     pub(super) fn cut(&self, sizes: &[usize], tile: usize) -> Vec<Run> {
         self.cut_range(0..self.pixels(), sizes, tile)
@@ -149,7 +164,7 @@ impl Plane {
             let end = start + sizes.first().map_or(left.div_ceil(left.div_ceil(tile)), |&size| size.min(left));
             let pixel = |pixel: usize| Pixel {
                 offset: relative(pixel, start),
-                taps: [0, 1].map(|i| self.0[i].window.taps_inside(coordinates(pixel)[i], self.0[i].input)),
+                taps: [0, 1].map(|i| self.0[i].window.taps_inside(coordinates(pixel)[i], self.0[i].input.room())),
             };
             let piece = match sizes {
                 [] => Piece::Tile((start..end).map(pixel).collect()),
@@ -197,6 +212,16 @@ impl Run {
 
     fn corner(&self, outer: &Spot, member: &Index) -> [Index; 2] {
         [0, 1].map(|i| outer.corner[i].clone() + member * self.step[i] + self.origin[i])
+    }
+}
+
+impl Spot {
+    /// The spot that lies so many rows, pixels and tiles further on.
+    pub fn moved(&self, [down, across]: [Index; 2], tiles: Index) -> Self {
+        Self {
+            corner: [self.corner[0].clone() + down, self.corner[1].clone() + across],
+            rank: self.rank.clone() + tiles,
+        }
     }
 }
 
@@ -288,14 +313,14 @@ mod tests {
                 let padding = [rng.usize(..9), rng.usize(..9)];
                 let window =
                     WindowAxis { size: rng.usize(1..6), stride: rng.usize(1..3), dilation: rng.usize(1..4), padding };
-                let input = window.span() + rng.usize(..30);
-                Slide { axis: Var { id, extent: window.output_extent(input) }, window, input, step: 1 }
+                let input = Size::from(window.span() + rng.usize(..30));
+                Slide { axis: Axis::new(id, window.positions(&input)), window, input, step: 1.into() }
             }));
             let size = |_| if rng.bool() { rng.usize(1..20) } else { rng.usize(1..4) * plane.width() };
             let sizes: Vec<usize> = (0..2).map(size).collect();
             let pixel = |number: usize| {
                 let place = [number / plane.width(), number % plane.width()];
-                let taps = [0, 1].map(|i| plane.0[i].window.taps_inside(place[i], plane.0[i].input));
+                let taps = [0, 1].map(|i| plane.0[i].window.taps_inside(place[i], plane.0[i].input.room()));
                 Pixel { offset: place.map(|coordinate| coordinate as i64), taps }
             };
             let runs = plane.cut(&sizes[..rng.usize(..3)], rng.usize(1..9));

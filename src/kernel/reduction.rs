@@ -1,12 +1,13 @@
 //! Kernels that combine elements: reductions and running totals.
 
 use super::builder::Builder;
-use super::domain::{GRAIN, Simplifier};
+use super::counting::Count;
+use super::domain::{Axis, GRAIN, Simplifier};
 use super::formula::{Formula, Lanes, Output, Point, TermId};
-use super::index::{Index, Var};
 use super::ir::{Binary, Reg, Unary};
 use super::sums::Sums;
 use crate::graph::ReduceOp;
+use crate::size::{Index, Var};
 use crate::tensor::ElementType;
 
 /// Independent totals that a loop keeps, so that each addition need not wait for the one before.
@@ -19,8 +20,8 @@ const CHAINS: usize = 4;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Reduction {
     pub op: ReduceOp,
-    pub kept: Vec<Var>,
-    pub reduced: Vec<Var>,
+    pub kept: Vec<Axis>,
+    pub reduced: Vec<Axis>,
     pub formula: Formula,
     pub input: TermId,
     pub output: Output,
@@ -32,24 +33,25 @@ impl Reduction {
         let mut simplifier = Simplifier::new(indices, self.kept.len() + self.reduced.len());
         self.kept = simplifier.reordered(&self.kept, 0);
         self.reduced = simplifier.reordered(&self.reduced, 1);
-        let across = self.kept[self.kept.len() - 1];
-        let along = self.reduced[self.reduced.len() - 1];
+        let across = self.kept[self.kept.len() - 1].var;
+        let along = self.reduced[self.reduced.len() - 1].var;
+        let reduced: Vec<Var> = self.reduced.iter().map(Var::from).collect();
         // Lanes lie along the axis on which fewer loads must be gathered.
         let gathers =
             |axis| self.formula.loads().filter(|(.., index)| !matches!(index.stride(axis), Some(0 | 1))).count();
         let is_across = across.extent > 1 && gathers(across) <= gathers(along);
         let unit = if is_across { CHAINS * b.machine.lanes } else { 1 };
-        let count: usize = self.reduced.iter().map(|axis| axis.extent).product();
+        let count: usize = self.reduced.iter().map(Axis::room).product();
         b.share(&self.kept, GRAIN / count, unit, |point, length| {
             if is_across {
-                let point = self.formula.hoist(b, point, &[&self.reduced[..], &[across]].concat());
+                let point = self.formula.hoist(b, point, &[&reduced[..], &[across]].concat());
                 b.vectorized(|| {
                     let piece = |start, length| self.emit_across(b, &point.moved(across, start), across, length);
                     b.for_each_piece(length, CHAINS * b.lanes(), piece);
                 });
             } else {
                 b.for_each(length, |i| {
-                    let point = self.formula.hoist(b, &point.moved(across, i), &self.reduced);
+                    let point = self.formula.hoist(b, &point.moved(across, i), &reduced);
                     b.vectorized(|| self.emit_along(b, &point));
                 });
             }
@@ -76,10 +78,10 @@ impl Reduction {
 
     /// Computes one result, with neighbouring terms in the lanes.
     fn emit_along(&self, b: &Builder, point: &Point) {
-        let (&axis, outer) = self.reduced.split_last().expect("there is an axis");
+        let (&Axis { var: axis, ref length }, outer) = self.reduced.split_last().expect("there is an axis");
         let total = Total::new(b, self.op, self.formula.element(self.input));
         Total::sums([&total]).for_each_point(b, outer, axis.extent.div_ceil(b.lanes()), point, &|point| {
-            total.add_line(b, axis.extent, |start, count| {
+            total.add_line(b, length, |start, count| {
                 self.formula.emit(b, self.input, &point.moved(axis, start), Lanes { axis, count }, None)
             });
         });
@@ -94,8 +96,8 @@ impl Reduction {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Cumulation {
     pub op: ReduceOp,
-    pub kept: Vec<Var>,
-    pub axis: Var,
+    pub kept: Vec<Axis>,
+    pub axis: Axis,
     pub formula: Formula,
     pub input: TermId,
     pub output: Output,
@@ -107,15 +109,15 @@ impl Cumulation {
         let kept = Simplifier::new(indices, self.kept.len() + 1).reordered(&self.kept, 0);
         let line = |point: &Point, lanes| {
             let total = Total::new(b, self.op, self.formula.element(self.input));
-            Total::sums([&total]).for_each_running(b, self.axis.extent, |i, before| {
-                let point = point.moved(self.axis, i);
+            Total::sums([&total]).for_each_running(b, &self.axis.length, |i, before| {
+                let point = point.moved(&self.axis, i);
                 total.add(b, self.formula.emit(b, self.input, &point, lanes, None));
                 let so_far = before.map_or(total.reg, |before| b.add(before, total.reg));
                 self.formula.write(b, &self.output, &point, lanes, Some(so_far));
             });
         };
-        b.share(&kept, GRAIN / self.axis.extent, b.machine.lanes, |point, length| {
-            b.vectorized(|| b.for_each_vector(point, kept[kept.len() - 1], length, line));
+        b.share(&kept, GRAIN / self.axis.room(), b.machine.lanes, |point, length| {
+            b.vectorized(|| b.for_each_vector(point, kept[kept.len() - 1].var, length, line));
         });
     }
 }
@@ -150,21 +152,26 @@ impl Total {
     }
 
     /// Adds `length` elements, of which `read(start, count)` gives `count` in the first lanes of a register.
-    pub fn add_line(&self, b: &Builder, length: usize, read: impl Fn(Index, usize) -> Reg) {
+    pub fn add_line(&self, b: &Builder, length: impl Count, read: impl Fn(Index, usize) -> Reg) {
+        let length = length.count();
         let lanes = b.lanes();
         let stride = CHAINS * b.lanes();
-        let rounds = if length >= 2 * stride { length / stride } else { 0 };
-        if rounds > 0 {
+        let (rounds, rest) = if length.room() >= 2 * stride {
+            (length.quotient(stride as i64), length.remainder(stride as i64))
+        } else {
+            (Index::default(), length)
+        };
+        if rounds.room() > 0 {
             let chains = [(); CHAINS].map(|()| Self { reg: Self::new(b, self.op, self.element).reg, ..*self });
-            Self::sums(&chains).for_each(b, rounds, 1, |round| {
+            Self::sums(&chains).for_each(b, &rounds, 1, |round| {
                 b.independently(chains.iter().enumerate(), |(chain, total)| {
                     total.add(b, read(&round * stride as i64 + (chain * lanes) as i64, lanes));
                 });
             });
             chains.iter().for_each(|chain| self.add(b, chain.reg));
         }
-        b.for_each_piece(length - rounds * stride, lanes, |start, count| {
-            let value = read(start + (rounds * stride) as i64, count);
+        b.for_each_piece(rest, lanes, |start, count| {
+            let value = read(start + &rounds * stride as i64, count);
             let identity = || b.element(self.element, self.op.identity(self.element));
             self.add(b, if count < lanes { b.select(b.first_lanes(count), value, identity()) } else { value });
         });

@@ -2,7 +2,6 @@
 //! the second still needs, in place of a whole tensor. No row is computed twice.
 
 use super::builder::Builder;
-use super::index::Index;
 use super::ir::{Address, SCRATCH};
 use super::matmul::Matmul;
 use super::plane::Slide;
@@ -10,6 +9,7 @@ use super::stencil::Stencil;
 use super::sweep::{Lead, Sweep};
 use super::tiling::Tiling;
 use super::{Descriptor, Summary};
+use crate::size::Index;
 use crate::target::{Goal, Machine};
 use crate::tensor::ElementType::U8;
 
@@ -49,8 +49,8 @@ impl RowKernel {
         self.try_sweep().expect("that was checked")
     }
 
-    fn vertical(&self) -> Slide {
-        self.sweep().plane.0[0]
+    fn vertical(&self) -> &Slide {
+        &self.sweep().plane.0[0]
     }
 
     /// The number of the buffer that its windows read.
@@ -60,7 +60,7 @@ impl RowKernel {
 
     /// The ring that can take the place of a buffer of `size` bytes, which this kernel writes and `next` reads.
     pub fn ring_to(&self, next: &Self, size: usize) -> Option<Ring> {
-        let rows = self.vertical().axis.extent;
+        let rows = self.vertical().axis.room();
         let agree =
             next.vertical().input == rows && self.sweep().writes_rows_of(size) && next.sweep().reads_rows_of(size);
         agree.then(|| Ring { rows: next.vertical().window.span().min(rows), line: size / rows })
@@ -160,16 +160,16 @@ impl Rolled {
         let written = last.sweep().written(last.vertical())?;
         let ahead = |y: usize| {
             let unread = y * period + delay + 1;
-            (unread < first.vertical().axis.extent).then(|| written(y) - first_read(unread))
+            (unread < first.vertical().axis.room()).then(|| written(y) - first_read(unread))
         };
-        let bytes = (0..last.vertical().axis.extent).map_while(ahead).fold(0, i64::max);
+        let bytes = (0..last.vertical().axis.room()).map_while(ahead).fold(0, i64::max);
         Some(Lead { input: first.input(), bytes: bytes as usize })
     }
 
     /// The ticks that these `kernels` take, if they roll.
     pub fn ticks(kernels: &[&RowKernel]) -> usize {
         let end = |(kernel, timing): (&&RowKernel, Timing)| {
-            timing.period.saturating_mul(kernel.vertical().axis.extent).saturating_add(timing.delay)
+            timing.period.saturating_mul(kernel.vertical().axis.room()).saturating_add(timing.delay)
         };
         kernels.iter().zip(timings(kernels.iter().copied())).map(end).max().unwrap_or(0)
     }
@@ -190,7 +190,7 @@ impl Rolled {
                         Address { buffer: SCRATCH, offset: self.rings[ring].wrap(&address.offset) + starts[ring] }
                     }
                 };
-                at_its_ticks(b, &tick, timing, stage.kernel.vertical().axis.extent, |y| {
+                at_its_ticks(b, &tick, timing, stage.kernel.vertical().axis.room(), |y| {
                     for mut statement in b.nested(|| b.freeing_scratch(|| stage.kernel.emit_row(b, &y, number > 0))) {
                         statement.relocate(&relocate);
                         b.push(statement);

@@ -3,13 +3,13 @@
 //! The input is evaluated once, into a row of scratch memory, which the later passes find in the cache.
 
 use super::builder::Builder;
-use super::domain::{GRAIN, Simplifier};
+use super::domain::{Axis, GRAIN, Simplifier};
 use super::formula::{Formula, Lanes, Output, Point, TermId};
-use super::index::{Index, Var};
-use super::ir::{Reg, SCRATCH, Unary};
+use super::ir::{Reg, SCRATCH, Type, Unary};
 use super::math;
 use super::reduction::Total;
 use crate::graph::{Normalization, ReduceOp};
+use crate::size::{Index, Size};
 use crate::tensor::ElementType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,8 +26,8 @@ pub(crate) enum RowOp {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Rows {
     pub op: RowOp,
-    pub kept: Vec<Var>,
-    pub axis: Var,
+    pub kept: Vec<Axis>,
+    pub axis: Axis,
     pub formula: Formula,
     pub input: TermId,
     pub output: Output,
@@ -38,25 +38,29 @@ impl Rows {
         let indices = [&mut self.output.position].into_iter().chain(self.formula.indices_mut());
         let kept = Simplifier::new(indices, self.kept.len() + 1).reordered(&self.kept, 0);
         let element = self.formula.element(self.input);
-        let length = self.axis.extent;
-        let row = Row { element, length, start: b.scratch(element, length).into() };
-        b.share(&kept, GRAIN / length, 1, |point, rows| {
+        let row = Row { element, length: self.axis.length.clone(), start: b.scratch(element, self.axis.room()).into() };
+        // A tile gets an open length from memory.
+        let count = (row.length.is_open() && self.op != RowOp::Softmax).then(|| Index::from(b.scratch(element, 1)));
+        b.share(&kept, GRAIN / self.axis.room(), 1, |point, rows| {
+            if let Some(count) = &count {
+                b.store(SCRATCH, element, count, 1, b.convert(b.index(&row.length.index()), Type::of(element)));
+            }
             b.for_each(rows, |i| {
-                let point = self.formula.hoist(b, &point.moved(kept[kept.len() - 1], i), &[self.axis]);
-                b.vectorized(|| self.emit_row(b, &row, &point));
+                let point = self.formula.hoist(b, &point.moved(&kept[kept.len() - 1], i), &[self.axis.var]);
+                b.vectorized(|| self.emit_row(b, &row, &point, count.as_ref()));
             });
         });
     }
 
-    fn emit_row(&self, b: &Builder, row: &Row, point: &Point) {
-        let axis = self.axis;
+    fn emit_row(&self, b: &Builder, row: &Row, point: &Point, count: Option<&Index>) {
+        let axis = self.axis.var;
         let read =
             |start, count| self.formula.emit(b, self.input, &point.moved(axis, start), Lanes { axis, count }, None);
         let factor = match self.op {
             RowOp::Softmax => row.exponentiate(b, read),
-            RowOp::Normalize(kind, epsilon) => row.center(b, kind, f64::from_bits(epsilon), read),
+            RowOp::Normalize(kind, epsilon) => row.center(b, kind, f64::from_bits(epsilon), count, read),
         };
-        b.for_each_piece(row.length, b.lanes(), |start, count| {
+        b.for_each_piece(&row.length, b.lanes(), |start, count| {
             let value = b.mul(row.load(b, &start, count), factor);
             self.formula.write(b, &self.output, &point.moved(axis, start), Lanes { axis, count }, Some(value));
         });
@@ -67,7 +71,7 @@ impl Rows {
 pub(super) struct Row {
     pub element: ElementType,
     pub start: Index,
-    pub length: usize,
+    pub length: Size,
 }
 
 impl Row {
@@ -83,7 +87,7 @@ impl Row {
 
     fn reduce(&self, b: &Builder, op: ReduceOp, read: impl Fn(Index, usize) -> Reg) -> Reg {
         let total = Total::new(b, op, self.element);
-        total.add_line(b, self.length, read);
+        total.add_line(b, &self.length, read);
         total.of_all_lanes(b)
     }
 
@@ -91,7 +95,7 @@ impl Row {
     pub fn exponentiate(&self, b: &Builder, read: impl Fn(Index, usize) -> Reg) -> Reg {
         // A NaN need not survive the maximum, because its own weight carries it into the sum.
         let total = Total::new(b, ReduceOp::Max, self.element).ignoring_nan();
-        total.add_line(b, self.length, |at, count| self.keep(b, &at, count, read(at.clone(), count)));
+        total.add_line(b, &self.length, |at, count| self.keep(b, &at, count, read(at.clone(), count)));
         let greatest = total.of_all_lanes(b);
         let weight = |at: Index, count| {
             self.keep(b, &at, count, math::exp_of_negative(b, b.sub(self.load(b, &at, count), greatest)))
@@ -99,9 +103,22 @@ impl Row {
         b.div(1.0, self.reduce(b, ReduceOp::Sum, weight))
     }
 
-    /// Fills the row so that, times the result, it is the normalization of what `read` gives.
-    fn center(&self, b: &Builder, kind: Normalization, epsilon: f64, read: impl Fn(Index, usize) -> Reg) -> Reg {
-        let mean = |read: &dyn Fn(Index, usize) -> Reg| b.div(self.reduce(b, ReduceOp::Sum, read), self.length as f64);
+    /// Fills the row so that, times the result, it is the normalization of what `read` gives. An open length is at `count`.
+    fn center(
+        &self,
+        b: &Builder,
+        kind: Normalization,
+        epsilon: f64,
+        count: Option<&Index>,
+        read: impl Fn(Index, usize) -> Reg,
+    ) -> Reg {
+        let mean = |read: &dyn Fn(Index, usize) -> Reg| {
+            let sum = self.reduce(b, ReduceOp::Sum, read);
+            count.map_or_else(
+                || b.div(sum, self.length.room() as f64),
+                |count| b.div(sum, b.load(SCRATCH, self.element, count, 1, 0)),
+            )
+        };
         let input = |at: Index, count| self.keep(b, &at, count, read(at.clone(), count));
         let square = |x: Reg| b.mul(x, x);
         let variance = match kind {

@@ -4,7 +4,7 @@
 //! is a mask.
 
 use super::builder::Builder;
-use super::index::Index;
+use crate::size::Index;
 use super::ir::{Binary, Reg, Type, Unary};
 use super::math;
 use crate::graph::ScalarOp;

@@ -5,11 +5,12 @@
 //! code looks only into the groups that can beat the worst entry of the heap.
 
 use super::builder::Builder;
+use super::domain::{Axis, lengths};
 use super::formula::{Formula, Lanes, Output, Point, TermId};
-use super::index::{Index, Var};
 use super::ir::{Reg, SCRATCH, Type, Unary};
 use super::reduction::Total;
 use crate::graph::{Order, ReduceOp};
+use crate::size::{Index, Size};
 use crate::tensor::ElementType::{I32, I64};
 
 /// The keys that are ranked at once, and stay in the first cache.
@@ -23,9 +24,9 @@ const STRETCH: usize = 2048;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Sort {
     pub order: Order,
-    pub kept: Vec<Var>,
-    pub axis: Var,
-    pub place: Var,
+    pub kept: Vec<Axis>,
+    pub axis: Axis,
+    pub place: Axis,
     pub formula: Formula,
     pub input: TermId,
     pub output: Output,
@@ -33,34 +34,34 @@ pub(crate) struct Sort {
 
 impl Sort {
     pub(super) fn emit(self, b: &Builder) {
-        let point = Point::new(&self.kept, &b.work_grid(&self.kept.iter().map(|axis| axis.extent).collect::<Vec<_>>()));
-        let point = self.formula.hoist(b, &point, &[self.axis, self.place]);
-        let length = self.axis.extent;
+        let point = Point::new(&self.kept, &b.work_grid(&lengths(&self.kept, [])));
+        let point = self.formula.hoist(b, &point, &[self.axis.var, self.place.var]);
+        let length = self.axis.room();
         let ranked = if self.formula.element(self.input).size() == 8 { I64 } else { I32 };
-        let heap = Heap::new(b, self.place.extent, ranked == I32 && length < u32::MAX as usize);
+        let heap = Heap::new(b, &self.place.length, ranked == I32 && length < u32::MAX as usize);
         // The more entries are wanted, the more groups are looked into, and the smaller they had better be.
-        let group_size = if length / self.place.extent < 512 { 16 } else { 64 };
+        let group_size = if length / self.place.room() < 512 { 16 } else { 64 };
         let ranks = b.scratch(ranked, STRETCH.min(length));
         let leasts = b.scratch(ranked, STRETCH.min(length).div_ceil(group_size));
         let least_of = |group: &Index| group.quotient(group_size as i64) + leasts;
 
-        b.for_each_piece(length, STRETCH, |start, count| {
-            let rank_group = |group: Index, count: usize| {
+        b.for_each_stretch(&self.axis.length, STRETCH, |start, count| {
+            let rank_group = |group: Index, count: Index| {
                 let least = Total::new(b, ReduceOp::Min, ranked);
                 least.add_line(b, count, |at, count| {
                     let at = at + group.clone();
-                    let rank = self.rank(b, &point.moved(self.axis, start.clone() + at.clone()), count);
+                    let rank = self.rank(b, &point.moved(&self.axis, start.clone() + at.clone()), count);
                     b.store(SCRATCH, ranked, &(at + ranks), count, rank);
                     rank
                 });
                 b.store(SCRATCH, ranked, &least_of(&group), 1, least.of_all_lanes(b));
             };
-            b.vectorized(|| b.for_each_piece(count, group_size, rank_group));
+            b.vectorized(|| b.for_each_stretch(&count, group_size, rank_group));
 
             let entry = |rank: Index, at: &Index| {
                 heap.entry(b, b.load(SCRATCH, ranked, &rank, 1, 0), b.index(&(start.clone() + at.clone())))
             };
-            b.for_each_piece(count, group_size, |group, count| {
+            b.for_each_stretch(&count, group_size, |group, count| {
                 b.when(heap.admits(b, &entry(least_of(&group), &group)), || {
                     b.for_each(count, |member| {
                         let at = group.clone() + member;
@@ -71,16 +72,16 @@ impl Sort {
             });
         });
 
-        b.for_each(self.place.extent, |from_end| {
-            let point = point.moved(self.place, &from_end * -1 + (self.place.extent as i64 - 1));
-            self.formula.write(b, &self.output, &point, Lanes { axis: self.place, count: 1 }, Some(heap.pop(b)));
+        b.for_each(&self.place.length, |from_end| {
+            let point = point.moved(&self.place, (&self.place.length - 1).index() - from_end);
+            self.formula.write(b, &self.output, &point, Lanes { axis: self.place.var, count: 1 }, Some(heap.pop(b)));
         });
     }
 
     /// The ranks of `count` keys from `point` on.
     fn rank(&self, b: &Builder, point: &Point, count: usize) -> Reg {
         let element = self.formula.element(self.input);
-        let key = self.formula.emit(b, self.input, point, Lanes { axis: self.axis, count }, None);
+        let key = self.formula.emit(b, self.input, point, Lanes { axis: self.axis.var, count }, None);
         let ascending = if element.is_float() { ordered_bits(b, key) } else { b.signed_order(element, key) };
         if self.order == Order::Ascending { ascending } else { b.xor(ascending, -1) }
     }
@@ -121,12 +122,12 @@ struct Heap {
 }
 
 impl Heap {
-    fn new(b: &Builder, wanted: usize, is_packed: bool) -> Self {
-        let mut heap = Self { start: 0, slots: (wanted + 1).next_power_of_two(), is_packed };
+    fn new(b: &Builder, wanted: &Size, is_packed: bool) -> Self {
+        let mut heap = Self { start: 0, slots: (wanted.room() + 1).next_power_of_two(), is_packed };
         heap.start = b.scratch(I64, heap.slots * heap.words());
         b.for_each(wanted, |slot| heap.store(b, &(slot + 1), &heap.uniform(b, i64::MAX)));
-        b.for_each(heap.slots - 1 - wanted, |slot| {
-            heap.store(b, &(slot + (1 + wanted) as i64), &heap.uniform(b, i64::MIN))
+        b.for_each(&(-wanted + heap.slots - 1), |slot| {
+            heap.store(b, &(slot + wanted.index() + 1), &heap.uniform(b, i64::MIN))
         });
         heap
     }

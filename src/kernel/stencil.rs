@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use super::accumulators::unrolling;
 use super::builder::Builder;
+use super::domain::{Axis, lengths};
 use super::formula::{Formula, Lanes, Output, Point};
-use super::index::{Index, Var};
 use super::ir::{Reg, Type};
 use super::line_buffer::Picture;
 use super::matrix::Matrix;
@@ -19,6 +19,7 @@ use super::sums::Sums;
 use super::sweep::Sweep;
 use super::tiling::even;
 use crate::graph::ReduceOp;
+use crate::size::{Index, Size};
 use crate::target::Goal;
 use crate::tensor::{ElementType, Scalar};
 
@@ -31,14 +32,14 @@ const MAX_BLOCK: usize = 256;
 ///
 /// The input, the weights and `output` have their channels side by side. For speed the formula
 /// [suits a tile](Formula::suits_tile). No tap in the padding is read: it is left out, or multiplies the input's `fill`.
-/// A work item is a row of pixels, or a part of the only one.
+/// A work item is a row of pixels, or a part of the only one. If the plane or the channels are open, there is no padding.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Stencil {
     /// The image, and then the axes of `slices`.
-    pub batch: Vec<Var>,
+    pub batch: Vec<Axis>,
     pub slices: Slices,
     pub plane: Plane,
-    pub channel: Var,
+    pub channel: Axis,
     pub input: Pixels,
     pub taps: Taps,
     /// The type of the results: `f32` or `i32`.
@@ -72,14 +73,14 @@ pub(crate) enum Taps {
         buffer: usize,
         element: ElementType,
         start: Index,
-        steps: [i64; 3],
+        steps: [Size; 3],
     },
 }
 
 impl Stencil {
     pub(super) fn emit(self, b: &Builder) {
         if b.goal == Goal::Size && self.is_compact() {
-            let (point, row) = self.share(b, self.plane.0[0].axis.extent);
+            let (point, row) = self.share(b, &self.plane.0[0].axis.length);
             return self.emit_compact(b, &point, &row, self.plane.is_padded());
         }
         // Beside the sums, registers hold a row of weights, an input and a product.
@@ -87,19 +88,31 @@ impl Stencil {
         let tile = if b.goal == Goal::Size { 1 } else { (b.machine.vector_registers - weights - 2).min(8) };
         let width = self.plane.width();
         let block = if width == self.plane.pixels() { width.min(MAX_BLOCK) } else { width };
-        let blocks = self.plane.cut(&[block], tile);
-        let (point, block) = self.share(b, plane::count(&blocks));
-        plane::in_block(b, &blocks, &block, &Spot::default(), |block, spot| {
-            block.for_each_tile(b, spot, &|pixels, spot| {
-                let tile = |point: &Point, lanes| self.emit_tile(b, point, lanes, pixels, spot, spot);
-                b.vectorized(|| b.for_each_vector(&point, self.channel, self.channel.extent, tile));
+        let emit = |point: &Point, pixels: &[Pixel], spot: &Spot| {
+            let tile = |point: &Point, lanes| self.emit_tile(b, point, lanes, pixels, spot, spot);
+            b.vectorized(|| b.for_each_vector(point, self.channel.var, &self.channel.length, tile));
+        };
+        if self.plane.is_open() {
+            let [height, width] = [0, 1].map(|i| &self.plane.0[i].axis.length);
+            let item = b.work_grid(&lengths(&self.batch, [height.clone(), width.div_ceil(block)]));
+            let [.., y, piece] = &item[..] else { unreachable!("the grid ends with these") };
+            return b.in_stretch(piece, width, block, |start, count| {
+                b.for_each_piece(count, tile, |x, count| {
+                    let spot = Spot { corner: [y.clone(), start.clone() + x], ..Spot::default() };
+                    emit(&Point::new(&self.batch, &item), &self.plane.inner_pixels(count), &spot);
+                });
             });
+        }
+        let blocks = self.plane.cut(&[block], tile);
+        let (point, block) = self.share(b, &plane::count(&blocks).into());
+        plane::in_block(b, &blocks, &block, &Spot::default(), |block, spot| {
+            block.for_each_tile(b, spot, &|pixels, spot| emit(&point, pixels, spot))
         });
     }
 
     /// Makes a work item of each of `parts` of each plane, and gives the current one's point and part.
-    fn share(&self, b: &Builder, parts: usize) -> (Point, Index) {
-        let item = b.work_grid(&self.batch.iter().map(|axis| axis.extent).chain([parts]).collect::<Vec<_>>());
+    fn share(&self, b: &Builder, parts: &Size) -> (Point, Index) {
+        let item = b.work_grid(&lengths(&self.batch, [parts.clone()]));
         (Point::new(&self.batch, &item), item[self.batch.len()].clone())
     }
 
@@ -111,7 +124,7 @@ impl Stencil {
         let is_weights = matches!(self.taps, Taps::Weighted { buffer, .. } if buffer == self.input.buffer);
         (self.is_compact() && self.slices.0.is_empty() && !is_weights).then(|| Sweep {
             batch: &self.batch,
-            plane: self.plane,
+            plane: &self.plane,
             input: self.input.buffer,
             pixel: self.input.start.clone(),
             element: self.input.element,
@@ -130,13 +143,13 @@ impl Stencil {
     fn emit_compact(&self, b: &Builder, point: &Point, y: &Index, is_buffered: bool) {
         let (source, top) =
             if is_buffered { (self.buffered(b, point, y), Index::default()) } else { (self.clone(), y.clone()) };
-        let width = self.plane.width();
+        let width = &self.plane.0[1].axis.length;
         b.vectorized(|| {
-            b.for_each_piece(width, even(width, b.machine.compact.pixels), |x, count| {
+            b.for_each_piece(width, even(width.room(), b.machine.compact.pixels), |x, count| {
                 let [from, to] = [&top, y].map(|y| Spot { corner: [y.clone(), x.clone()], ..Spot::default() });
                 let pixels = source.plane.inner_pixels(count);
                 let tile = |point: &Point, lanes| source.emit_tile(b, point, lanes, &pixels, &from, &to);
-                b.for_each_vector(point, self.channel, self.channel.extent, tile);
+                b.for_each_vector(point, self.channel.var, &self.channel.length, tile);
             });
         });
     }
@@ -144,12 +157,12 @@ impl Stencil {
     /// The same kernel for the output row `y` alone, with its input in a line buffer.
     fn buffered(&self, b: &Builder, point: &Point, y: &Index) -> Self {
         let Pixels { buffer, element, is_aligned, fill, .. } = self.input;
-        let start = point.moved(self.channel, Index::default()).locate(&self.input.start);
-        let pixels = Matrix { buffer, start, depth_step: 1 };
-        let image = Picture { pixels, element, channels: self.channel.extent, is_aligned };
+        let start = point.moved(&self.channel, Index::default()).locate(&self.input.start);
+        let pixels = Matrix { buffer, start, depth_step: 1.into() };
+        let image = Picture { pixels, element, channels: self.channel.room(), is_aligned };
         let fill = || b.element(element, Scalar::from_bits(element, fill.expect("padding has a fill")));
         let (lines, plane) = self.plane.buffer_lines(b, &image, y, fill);
-        let input = Pixels { buffer: lines.buffer, start: lines.start + Index::from(self.channel), ..self.input };
+        let input = Pixels { buffer: lines.buffer, start: lines.start + self.channel.index(), ..self.input };
         Self { plane, input, ..self.clone() }
     }
 
@@ -161,7 +174,7 @@ impl Stencil {
     fn emit_tile(&self, b: &Builder, point: &Point, lanes: Lanes, pixels: &[Pixel], spot: &Spot, to: &Spot) {
         let Plane([vertical, horizontal]) = &self.plane;
         let load = |buffer: usize, element: ElementType, start: &Index, offset: Index| {
-            let step = start.stride(self.channel).expect("a strided tensor is affine");
+            let step = start.stride(self.channel.var).expect("a strided tensor is affine");
             b.load(buffer, element, &(point.locate(start) + offset), lanes.count, step)
         };
         let op = if let Taps::Pooled(op) = self.taps { op } else { ReduceOp::Sum };
@@ -175,9 +188,9 @@ impl Stencil {
             let weights: Vec<Reg> = match &self.taps {
                 Taps::Pooled(_) => Vec::new(),
                 Taps::Weighted { buffer, element, start, steps } => {
-                    let row = slice * steps[0] + y * steps[1];
+                    let row = slice * &steps[0] + y * &steps[1];
                     let weight =
-                        |x| load(*buffer, *element, start, row.clone() + &(shift.clone() + x as i64) * steps[2]);
+                        |x| load(*buffer, *element, start, row.clone() + &(shift.clone() + x as i64) * &steps[2]);
                     unrolled.clone().map(weight).collect()
                 }
             };

@@ -5,9 +5,11 @@
 //! from zero in the same registers, so the loop's body is the same code, and needs no more of them.
 
 use super::builder::Builder;
+use super::counting::Count;
+use super::domain::Axis;
 use super::formula::Point;
-use super::index::{Index, Var};
 use super::ir::{Reg, SCRATCH, Type};
+use crate::size::Index;
 use crate::tensor::ElementType::{F32, F64};
 
 /// The most terms in a block of a reduction, and the most blocks in a larger one.
@@ -34,45 +36,44 @@ impl Sums {
     }
 
     /// Runs `body` for each index below `count`. Each pass adds up to `terms` terms to each sum.
-    pub fn for_each(&self, b: &Builder, count: usize, terms: usize, body: impl Fn(Index)) {
-        self.in_blocks(b, 0.into(), count, terms, None, &|pass, _| body(pass));
+    pub fn for_each(&self, b: &Builder, count: impl Count, terms: usize, body: impl Fn(Index)) {
+        self.in_blocks(b, 0.into(), count.count(), terms, None, &|pass, _| body(pass));
     }
 
     /// [`Builder::for_each_piece`], for a body that adds a term to each sum for each entry of its piece.
-    pub fn for_each_piece(&self, b: &Builder, total: usize, size: usize, body: impl Fn(Index, usize)) {
-        self.for_each(b, total / size, size, |piece| body(&piece * size as i64, size));
-        if !total.is_multiple_of(size) {
-            body(Index::from((total / size * size) as i64), total % size);
-        }
+    pub fn for_each_piece(&self, b: &Builder, total: &Index, size: usize, body: impl Fn(Index, usize)) {
+        self.for_each(b, total.quotient(size as i64), size, |piece| body(&piece * size as i64, size));
+        b.for_rest(total, size, body);
     }
 
     /// [`Builder::for_each_point`], for a body that adds up to `terms` terms to each sum.
-    pub fn for_each_point(&self, b: &Builder, axes: &[Var], terms: usize, point: &Point, body: &dyn Fn(&Point)) {
-        let Some((&axis, inner)) = axes.split_first() else { return body(point) };
-        let each = inner.iter().map(|axis| axis.extent).product::<usize>() * terms;
-        self.for_each(b, axis.extent, each, |i| self.for_each_point(b, inner, terms, &point.moved(axis, i), body));
+    pub fn for_each_point(&self, b: &Builder, axes: &[Axis], terms: usize, point: &Point, body: &dyn Fn(&Point)) {
+        let Some((axis, inner)) = axes.split_first() else { return body(point) };
+        let each = inner.iter().map(Axis::room).product::<usize>() * terms;
+        self.for_each(b, &axis.length, each, |i| self.for_each_point(b, inner, terms, &point.moved(axis, i), body));
     }
 
     /// For a lone sum: runs `body` for each index below `count`, and gives it the sum of the blocks before its own.
-    pub fn for_each_running(&self, b: &Builder, count: usize, body: impl Fn(Index, Option<Reg>)) {
-        self.in_blocks(b, 0.into(), count, 1, None, &body);
+    pub fn for_each_running(&self, b: &Builder, count: impl Count, body: impl Fn(Index, Option<Reg>)) {
+        self.in_blocks(b, 0.into(), count.count(), 1, None, &body);
     }
 
     fn in_blocks(
         &self,
         b: &Builder,
         start: Index,
-        count: usize,
+        count: Index,
         terms: usize,
         before: Option<Reg>,
         body: &dyn Fn(Index, Option<Reg>),
     ) {
         let least = (self.block / terms.max(1)).max(1);
-        if self.regs.is_empty() || count <= least {
+        if self.regs.is_empty() || count.room() <= least {
             return b.for_each(count, |pass| body(start + pass, before));
         }
-        let size = std::iter::successors(Some(least), |size| Some(size * BLOCK)).find(|size| size * BLOCK >= count);
-        b.for_each_piece(count, size.expect("the sizes have no end"), |first, count| {
+        let size =
+            std::iter::successors(Some(least), |size| Some(size * BLOCK)).find(|size| size * BLOCK >= count.room());
+        b.for_each_stretch(count, size.expect("the sizes have no end"), |first, count| {
             let before = match self.regs[..] {
                 [sum] => Some(before.map_or_else(|| b.variable(sum), |before| b.add(before, sum))),
                 _ => None,

@@ -1,16 +1,17 @@
 //! How a compact window kernel passes over its input and its output, from the top down. That is what lets the two
 //! overlap in memory, and lets such kernels [roll](super::rolled).
 
+use super::domain::Axis;
 use super::formula::{Formula, Output};
-use super::index::{Index, Var};
 use super::plane::{Plane, Slide};
+use crate::size::Index;
 use crate::tensor::ElementType;
 
 /// On one thread the kernel takes the points of `batch` in order, and in each the rows of `plane`. If that is padded, it
-/// has copied all that a row reads before it writes any of the row.
+/// has copied all that a row reads before it writes any of the row. Nothing about it is open.
 pub(super) struct Sweep<'a> {
-    pub batch: &'a [Var],
-    pub plane: Plane,
+    pub batch: &'a [Axis],
+    pub plane: &'a Plane,
     /// The buffer that the windows read, where in it the channels of the first pixel are, and their type.
     pub input: usize,
     pub pixel: Index,
@@ -29,19 +30,19 @@ pub(crate) struct Lead {
 }
 
 /// The bounds of `index` where these `axes` are 0.
-fn range_without(index: &Index, axes: &[Var]) -> (i64, i64) {
-    index.substitute(&|var| if axes.contains(&var) { Index::default() } else { var.into() }).range()
+fn range_without(index: &Index, axes: &[Axis]) -> (i64, i64) {
+    index.substitute(&|var| if axes.iter().any(|axis| axis.var == var) { Index::default() } else { var.into() }).range()
 }
 
 impl Sweep<'_> {
     /// Whether only the windows read the input, and they move up through it.
     pub fn is_orderly(&self) -> bool {
-        self.plane.0.iter().all(|slide| slide.step >= 0)
+        self.plane.0.iter().all(|slide| slide.step.least() >= 0)
             && self.formula.loads().all(|(buffer, ..)| buffer != self.input)
     }
 
     pub fn has_one_image(&self) -> bool {
-        self.batch.iter().all(|axis| axis.extent == 1)
+        self.batch.iter().all(|axis| axis.room() == 1)
     }
 
     fn output_size(&self) -> i64 {
@@ -49,28 +50,29 @@ impl Sweep<'_> {
     }
 
     /// For each position along `slide`, the first byte of the first image that the windows from there on read.
-    pub fn first_read(&self, slide: Slide) -> impl Fn(usize) -> i64 + use<> {
+    pub fn first_read(&self, slide: &Slide) -> impl Fn(usize) -> i64 + use<> {
         let origin = range_without(&self.pixel, self.batch).0;
         let size = self.element.size() as i64;
+        let (window, step) = (slide.window, slide.step.most());
         move |position| {
-            let first = (position * slide.window.stride).saturating_sub(slide.window.padding[0]);
-            (origin + first as i64 * slide.step) * size
+            let first = (position * window.stride).saturating_sub(window.padding[0]);
+            (origin + first as i64 * step) * size
         }
     }
 
     /// For each position along `slide`, the end of what is written there for the first image.
-    pub fn written(&self, slide: Slide) -> Option<impl Fn(usize) -> i64 + use<>> {
-        let step = self.output.position.stride(slide.axis).filter(|&step| step >= 0)?;
-        let last = range_without(&self.output.position, &[self.batch, &[slide.axis]].concat()).1;
+    pub fn written(&self, slide: &Slide) -> Option<impl Fn(usize) -> i64 + use<>> {
+        let step = self.output.position.stride(slide.axis.var).filter(|&step| step >= 0)?;
+        let last = range_without(&self.output.position, &[self.batch, std::slice::from_ref(&slide.axis)].concat()).1;
         let size = self.output_size();
         Some(move |position: usize| (last + 1 + position as i64 * step) * size)
     }
 
     pub fn lead(&self) -> Option<Lead> {
         let Plane([vertical, horizontal]) = self.plane;
-        let is_by_rows = vertical.axis.extent > 1 || self.plane.is_padded();
+        let is_by_rows = vertical.axis.room() > 1 || self.plane.is_padded();
         let (slide, stretch) = if is_by_rows { (vertical, 1) } else { (horizontal, self.stretch) };
-        let count = slide.axis.extent;
+        let count = slide.axis.room();
         let first_read = self.first_read(slide);
         let written = self.written(slide).filter(|_| self.is_orderly())?;
         let ahead = |first: usize| {
@@ -79,13 +81,13 @@ impl Sweep<'_> {
             is_needed.then(|| written((first + stretch).min(count) - 1) - first_read(unread.min(count - 1)))
         };
         let within = (0..count).step_by(stretch).filter_map(ahead).max().unwrap_or(0);
-        let drift = match self.batch.iter().filter(|axis| axis.extent > 1).collect::<Vec<_>>()[..] {
+        let drift = match self.batch.iter().filter(|axis| axis.room() > 1).collect::<Vec<_>>()[..] {
             [] => 0,
-            [&image] => {
-                let read = self.pixel.stride(image)? * self.element.size() as i64;
-                let written = self.output.position.stride(image)? * self.output_size();
+            [image] => {
+                let read = self.pixel.stride(image.var)? * self.element.size() as i64;
+                let written = self.output.position.stride(image.var)? * self.output_size();
                 let is_one_after_another = read >= first_read(count - 1) - first_read(0);
-                is_one_after_another.then_some((written - read).max(0) * (image.extent as i64 - 1))?
+                is_one_after_another.then_some((written - read).max(0) * (image.room() as i64 - 1))?
             }
             _ => return None,
         };
@@ -94,20 +96,20 @@ impl Sweep<'_> {
 
     /// Whether each row of the output is one of as many equal parts of a buffer of `size` bytes.
     pub fn writes_rows_of(&self, size: usize) -> bool {
-        let rows = self.plane.0[0].axis;
-        let within = range_without(&self.output.position, &[rows]);
+        let rows = &self.plane.0[0].axis;
+        let within = range_without(&self.output.position, std::slice::from_ref(rows));
         self.output
             .position
-            .stride(rows)
-            .is_some_and(|step| are_rows(rows.extent, step, within, self.output_size(), size))
+            .stride(rows.var)
+            .is_some_and(|step| are_rows(rows.room(), step, within, self.output_size(), size))
     }
 
     /// The same for the input.
     pub fn reads_rows_of(&self, size: usize) -> bool {
         let Plane([vertical, horizontal]) = self.plane;
         let (low, high) = self.pixel.range();
-        let within = (low, high + (horizontal.input as i64 - 1) * horizontal.step);
-        are_rows(vertical.input, vertical.step, within, self.element.size() as i64, size)
+        let within = (low, high + (horizontal.input.most() - 1) * horizontal.step.most());
+        are_rows(vertical.input.room(), vertical.step.most(), within, self.element.size() as i64, size)
     }
 }
 

@@ -10,11 +10,7 @@ use super::ir::{Access, Address, Instruction, Kernel, Reg, SCRATCH, Statement, T
 
 impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "for each item {} < {}, with {} bytes of scratch:",
-            self.item, self.item.extent, self.scratch_size
-        )?;
+        writeln!(f, "for each item {} < {}, with {} bytes of scratch:", self.item, self.items, self.scratch_size)?;
         Block { statements: &self.body, indent: 2, is_tile: false }.fmt(f)
     }
 }
@@ -40,7 +36,7 @@ impl Display for Block<'_> {
                 Statement::Store(access, value) => writeln!(f, "store {access} = {value}"),
                 Statement::Prefetch(address) => writeln!(f, "prefetch {address}"),
                 Statement::Bind(var, value) => writeln!(f, "{var} < {} = {value}", var.extent),
-                Statement::For(counter, body) => write!(f, "for {counter} < {}:\n{}", counter.extent, inner(body)),
+                Statement::For(counter, count, body) => write!(f, "for {counter} < {count}:\n{}", inner(body)),
                 Statement::If(mask, body) => write!(f, "if {mask}:\n{}", inner(body)),
                 Statement::Tile(_, body) => write!(f, "tile:\n{}", Block { is_tile: true, ..inner(body) }),
             }?;

@@ -3,10 +3,21 @@
 use super::accumulators::Arithmetic;
 use super::packing::Packing;
 use super::plane::Plane;
+use crate::size::Size;
 use crate::target::{Emitter, Machine, TileShapes};
 
 /// Enough rows that a tiling is not chosen for how well it divides them.
 const MANY_ROWS: usize = 840;
+
+/// The most rows in a tile of a product whose rows are open. It has another tile for each smaller number.
+const MOST_OPEN_ROWS: usize = 6;
+
+/// The size of a product. Its columns and its steps of depth are the most that it can have.
+pub(crate) struct Extents {
+    pub rows: Size,
+    pub columns: usize,
+    pub depth: usize,
+}
 
 /// The shape of a matmul's tiles: `rows` by `vectors` accumulators stay in registers through the whole sum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,20 +28,20 @@ pub(crate) struct Tiling {
 }
 
 impl Tiling {
-    /// The cheapest tiling for these rows, columns and steps of depth, that leaves `spare` registers free.
-    pub fn choose(machine: &Machine, sizes: [usize; 3], spare: usize) -> Self {
+    /// The cheapest tiling for a product, that leaves `spare` registers free.
+    pub fn choose(machine: &Machine, sizes: &Extents, spare: usize) -> Self {
         Self::cheapest(machine, |_| true, sizes, spare)
     }
 
     /// The same, among those that can walk a right side that is packed already.
-    pub fn choose_within(machine: &Machine, packing: Packing, sizes: [usize; 3], spare: usize) -> Self {
-        Self::cheapest(machine, |width| packing.serves(width, sizes[1]), sizes, spare)
+    pub fn choose_within(machine: &Machine, packing: Packing, sizes: &Extents, spare: usize) -> Self {
+        Self::cheapest(machine, |width| packing.serves(width, sizes.columns), sizes, spare)
     }
 
     /// The cheapest tiling whose width does not depend on `rows`, so that products of any height pack their weights alike.
-    pub fn choose_shared(machine: &Machine, [rows, columns, depth]: [usize; 3], spare: usize) -> Self {
-        let shared = Self::choose(machine, [MANY_ROWS, columns, depth], spare).width();
-        Self::cheapest(machine, |width| width == shared, [rows, columns, depth], spare)
+    pub fn choose_shared(machine: &Machine, sizes: &Extents, spare: usize) -> Self {
+        let shared = Self::choose(machine, &Extents { rows: MANY_ROWS.into(), ..*sizes }, spare).width();
+        Self::cheapest(machine, |width| width == shared, sizes, spare)
     }
 
     /// For the goal of size: one that divides the `rows` of one line evenly if it can, so that it is one tile.
@@ -45,22 +56,35 @@ impl Tiling {
     fn cheapest(
         machine: &Machine,
         allows_width: impl Fn(usize) -> bool,
-        [rows, columns, depth]: [usize; 3],
+        &Extents { ref rows, columns, depth }: &Extents,
         spare: usize,
     ) -> Self {
         let lanes = machine.float_lanes;
+        let height = |most: usize| {
+            rows.fixed().map_or(most.min(MOST_OPEN_ROWS).min(rows.room()), |rows| rows.div_ceil(rows.div_ceil(most)))
+        };
         let candidates = (1..=8).filter(|vectors| allows_width(vectors * lanes)).map(|vectors| Self {
-            rows: rows.div_ceil(rows.div_ceil(most_rows(machine, vectors, spare))),
+            rows: height(most_rows(machine, vectors, spare)),
             vectors,
             lanes,
         });
-        let cost = |tiling: &Self| {
+        let cost_at = |tiling: &Self, count: usize| {
             let vectors = columns.div_ceil(lanes);
-            let panel = |vectors: usize| rows.div_ceil(tiling.rows) as f64 * step_cost(rows, tiling.rows, vectors);
+            let tile = |rows: usize, vectors: usize| if rows == 0 { 0.0 } else { step_cost(rows, rows, vectors) };
+            let panel = |vectors: usize| match rows.is_open() {
+                true => (count / tiling.rows) as f64 * tile(tiling.rows, vectors) + tile(count % tiling.rows, vectors),
+                false => count.div_ceil(tiling.rows) as f64 * step_cost(count, tiling.rows, vectors),
+            };
             let rest = Some(vectors % tiling.vectors).filter(|&rest| rest > 0);
-            let spills_cache = 4 * depth * tiling.width() > machine.cache_size / 2 && rows > tiling.rows;
+            let spills_cache = 4 * depth * tiling.width() > machine.cache_size / 2 && count > tiling.rows;
             ((vectors / tiling.vectors) as f64 * panel(tiling.vectors) + rest.map_or(0.0, panel))
                 * if spills_cache { 1.0 + 0.02 * tiling.vectors as f64 } else { 1.0 }
+        };
+        // Open rows count at sizes throughout their range, each by its ratio.
+        let larger = |&count: &usize| (count < rows.room()).then(|| (count * 3 / 2 + 1).min(rows.room()));
+        let samples: Vec<usize> = std::iter::successors(Some(rows.least().max(1) as usize), larger).collect();
+        let cost = |tiling: &Self| {
+            samples.iter().map(|&count| cost_at(tiling, count).powf(1.0 / samples.len() as f64)).product::<f64>()
         };
         candidates.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are candidates")
     }
@@ -100,6 +124,9 @@ impl Tiling {
         // fetched again for each block, which takes many rows to pay for.
         let wanted =
             if weights <= cache / 2 { (cache / 16 / pixel).clamp(24, 96) } else { (cache / 2 / pixel).max(200) };
+        if plane.is_open() {
+            return [wanted; 2];
+        }
         let evened = |unit: usize| pixels.div_ceil(pixels.div_ceil(wanted)).next_multiple_of(unit);
         if width == pixels {
             return [evened(self.rows); 2];

@@ -3,8 +3,8 @@
 //! The composite never stores the scores or the weights, so nothing else may need them.
 
 use crate::graph::ScalarOp::{Add, Div, Equal, Mul, Not, Select, Sub, Tanh};
-use crate::graph::{Attention, Builder, Graph, NanWeights, Op, Result, Rewrite, ScalarOp, Value, View};
-use crate::tensor::{ElementType, TensorType};
+use crate::graph::{Attention, Builder, Graph, NanWeights, Op, Result, Rewrite, ScalarOp, Value, ValueType, View};
+use crate::tensor::ElementType;
 
 /// The most nodes between the first product and the softmax.
 const MAX_STEPS: usize = 10;
@@ -54,7 +54,7 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
     let (query, query_scale) = query?;
     let (keys, key_scale) = keys?;
     let zeros = b.full(&b.ty(inputs[0]), 0)?;
-    let everywhere = b.full(&TensorType::new(ElementType::Bool, &shape[..]), true)?;
+    let everywhere = b.full(ValueType::new(ElementType::Bool, &shape[..]), true)?;
     let mut scale = query_scale * key_scale;
     let mut bias = zeros;
     let mut kept = everywhere;
@@ -93,7 +93,7 @@ fn regrouping(graph: &Graph, value: Value) -> Option<Value> {
     let from = &graph[source].ty.shape;
     let to = &node.ty.shape;
     let is_reshape = graph.as_view(value).is_none_or(|(view, _)| View::squeezing(from, to).as_ref() == Some(view));
-    (is_reshape && from.last_chunk::<2>()? == to.last_chunk()?).then_some(source)
+    (is_reshape && from.last_chunk::<2>()? == to.last_chunk::<2>()?).then_some(source)
 }
 
 /// The scores, if `weights` is their softmax along the last axis, perhaps with each NaN replaced by 0.

@@ -29,7 +29,7 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
     if matches!(node.op, Op::View(_))
         && inputs.len() == 1
         && given > MAX_GROWTH
-        && node.ty.len() == given
+        && node.ty.count() == given
         && is_packed()
     {
         return Ok(None);
@@ -49,13 +49,17 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
         }
         op => b.apply(op.clone(), inputs)?,
     };
+    if !b.is_known(distinct) {
+        return Ok(None);
+    }
     let work = b.graph().work(distinct);
     // What a pass computes stays in memory until it ends.
     let is_affordable = || b.budget.affords(work, b.graph().result_bytes(distinct), b.graph().scratch_bytes(distinct));
-    if b.ty(distinct).len() > MAX_GROWTH.max(2 * given) || work > MAX_WORK.max(8 * given) || !is_affordable() {
+    if b.ty(distinct).most_elements() > MAX_GROWTH.max(2 * given) || work > MAX_WORK.max(8 * given) || !is_affordable()
+    {
         return Ok(None);
     }
-    let folded = run(&b.extract(&[], &[distinct])?, &[])?.remove(0);
+    let folded = run(&b.isolate(distinct)?, &[])?.remove(0);
     let name = inputs.iter().zip(sizes).max_by_key(|(_, size)| *size).and_then(|(&largest, _)| name(b, largest));
     b.broadcast(b.literal(Literal { tensor: folded, name })?, shape).map(Some)
 }

@@ -34,8 +34,8 @@ fn absorb(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, neutral: Scalar) 
     }
     for (axis, coordinate) in view.coordinates.iter().enumerate() {
         let steps = if view.shape[axis] == 1 { vec![0; rank] } else { Affine::axis(axis, rank).steps };
-        let before = -coordinate.offset;
-        let after = view.shape[axis] as i64 - source[axis] as i64 - before;
+        let after = &view.shape[axis] - &source[axis] + &coordinate.offset;
+        let (Some(before), Some(after)) = ((-&coordinate.offset).number(), after.number()) else { return Ok(None) };
         match axis.checked_sub(2).map(|spatial| &mut window[spatial].padding) {
             _ if coordinate.steps != steps || before < 0 || after < 0 => return Ok(None),
             Some(padding) => *padding = [padding[0] + before as usize, padding[1] + after as usize],

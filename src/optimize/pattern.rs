@@ -1,6 +1,7 @@
 //! Matching through views, so that a pattern does not depend on where an exporter put its broadcasts.
 
 use crate::graph::{Op, ReduceOp, Result, Rewrite, ScalarOp, Value, View};
+use crate::size::Size;
 
 /// A value of the old graph that is no view, read at each index of the node being rewritten.
 #[derive(Clone)]
@@ -46,6 +47,17 @@ impl<'a> At<'a> {
         self.rewrite.graph.uniform(self.value).map(|number| number.to_f64())
     }
 
+    /// Whether every element is `size`, as a float.
+    fn is_size(&self, size: &Size) -> bool {
+        let graph = self.rewrite.graph;
+        match size.number() {
+            Some(number) => self.number() == Some(number as f64),
+            None => self
+                .map(ScalarOp::Cast(graph[self.value].ty.element))
+                .is_some_and(|[x]| graph[x.value].op == Op::Size(size.clone())),
+        }
+    }
+
     /// `x`, if this is `1 / x`.
     pub fn reciprocal(&self) -> Option<Self> {
         self.map(ScalarOp::Div).filter(|[one, _]| one.number() == Some(1.0)).map(|[_, x]| x)
@@ -66,22 +78,26 @@ impl<'a> At<'a> {
 
     /// Like [`At::reduction`], for a sum that is divided by the number of its terms.
     pub fn mean(&self) -> Option<(Self, &'a [usize])> {
-        let with_count = |sum: &Self, is_count: &dyn Fn(f64) -> bool| {
+        let with_count = |sum: &Self, is_count: &dyn Fn(Size) -> bool| {
             let (terms, axes) = sum.reduction(ReduceOp::Sum)?;
-            is_count(axes.iter().map(|&axis| self.view.shape[axis] as f64).product()).then_some((terms, axes))
+            is_count(axes.iter().map(|&axis| &self.view.shape[axis]).product()).then_some((terms, axes))
         };
         if let Some([sum, divisor]) = self.map(ScalarOp::Div) {
-            return with_count(&sum, &|count| divisor.number() == Some(count));
+            return with_count(&sum, &|count| divisor.is_size(&count));
         }
         self.either(ScalarOp::Mul, |sum, factor| {
             let factor = crate::tensor::Scalar::from(factor.number()?);
             let element = self.rewrite.node.ty.element;
-            with_count(sum, &|count| factor == crate::tensor::Scalar::from(1.0 / count).cast(element))
+            with_count(sum, &|count| {
+                count
+                    .number()
+                    .is_some_and(|count| factor == crate::tensor::Scalar::from(1.0 / count as f64).cast(element))
+            })
         })
     }
 
     /// The same in the new graph.
     pub fn build(&self) -> Result<Value> {
-        self.rewrite.builder.view(self.rewrite.copy_of(self.value), self.view.clone())
+        self.rewrite.builder.apply(Op::View(self.view.clone()), &[self.rewrite.copy_of(self.value)])
     }
 }

@@ -16,7 +16,7 @@ const MAX_MAGNITUDE: u64 = i32::MAX as u64 - 1;
 
 pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Result<Option<Value>> {
     let Op::Map(op @ (Equal | Less | LessEqual | Cast(_))) = node.op else { return Ok(None) };
-    if node.ty.len() <= MIN_ELEMENTS || b.element(inputs[0]) != I64 {
+    if node.ty.most_elements() <= MIN_ELEMENTS || b.element(inputs[0]) != I64 {
         return Ok(None);
     }
     let known: Vec<Option<u64>> = inputs.iter().map(|&input| magnitude(b, input, MAX_DEPTH)).collect();
@@ -27,7 +27,7 @@ pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite) -> Resul
         operands.push(match known {
             Some(_) => narrowed(b, input)?,
             // Beyond the other side's range, all numbers compare alike.
-            None if b.ty(distinct).len() < node.ty.len() => {
+            None if b.ty(distinct).most_elements() < node.ty.most_elements() => {
                 b.broadcast(b.cast(b.clamp(distinct, -limit, limit)?, I32)?, &node.ty.shape)?
             }
             None => return Ok(None),
@@ -41,7 +41,7 @@ fn magnitude(b: &Builder, value: Value, depth: usize) -> Option<u64> {
     let node = b.node(value);
     let operand = |position: usize| magnitude(b, node.inputs[position], depth.checked_sub(1)?);
     let bound = match &node.op {
-        Op::Iota(length) => *length as u64,
+        Op::Iota(size) | Op::Size(size) => size.most().unsigned_abs().max(size.least().unsigned_abs()),
         Op::Constant(literal) if literal.tensor.len() <= MIN_ELEMENTS => {
             literal.tensor.as_slice::<i64>()?.iter().map(|x| x.unsigned_abs()).max()?
         }

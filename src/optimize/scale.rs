@@ -64,10 +64,10 @@ fn per_channel(b: &Builder, product: Value, constant: Value) -> Result<Option<Va
     let channel = if b.node(product).op == Op::Dot { shape.len() - 1 } else { 1 };
     let others: Vec<usize> = (0..shape.len()).filter(|&axis| axis != channel).collect();
     let repeating = b.repeating_axes(constant);
-    if !others.iter().all(|axis| repeating.contains(axis)) {
+    if shape[channel].is_open() || !others.iter().all(|axis| repeating.contains(axis)) {
         return Ok(None);
     }
-    b.reshape(b.compacted(constant, &others)?, &[shape[channel]]).map(Some)
+    b.reshape(b.compacted(constant, &others)?, &shape[channel..=channel]).map(Some)
 }
 
 /// Whether `constant` is known, and cannot make finite weights overflow or turn into NaN.

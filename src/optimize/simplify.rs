@@ -77,7 +77,7 @@ fn is_exact(from: ElementType, to: ElementType) -> bool {
 fn before_broadcast(b: &Builder, op: ScalarOp, inputs: &[Value]) -> Result<Option<Value>> {
     let shape = b.shape(inputs[0]);
     let repeats = |axis: &usize| inputs.iter().all(|&input| b.repeating_axes(input).contains(axis));
-    let axes: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] > 1).filter(repeats).collect();
+    let axes: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis].room() > 1).filter(repeats).collect();
     if axes.is_empty() {
         return Ok(None);
     }

@@ -8,7 +8,7 @@ use crate::graph::{Function, Module};
 impl Program {
     /// It leaves the sizes of the weights and the stack to be filled in.
     pub fn bundle(&self, module: &Module, function: &Function, library: &Library) -> RuntimeBundle {
-        let symbol = |Buffer { name, ty, storage }: &Buffer| match *storage {
+        let symbol = |Buffer { name, ty, storage, .. }: &Buffer| match *storage {
             Storage::Weights(offset) => Some(ty.symbol(name, Category::Constant, offset)),
             Storage::Workspace(offset) => Some(ty.symbol(name, Category::Activation, offset)),
             Storage::Io(_) | Storage::Unplaced => None,
@@ -19,6 +19,7 @@ impl Program {
         bundle.thread_workspace_size = shared_out.map(|kernel| kernel.code.scratch_size as u64).max().unwrap_or(0);
         bundle.peak_live_size = self.peak_live_size as u64;
         bundle.symbols = function.symbols(module).into_iter().chain(self.buffers.iter().filter_map(symbol)).collect();
+        bundle.sizes = function.size_ranges();
         bundle.fixed_inputs = module.still_fixed();
         bundle
     }

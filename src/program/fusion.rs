@@ -78,14 +78,14 @@ fn tables(graph: &Graph, roles: &[Role]) -> Vec<bool> {
             Op::View(_) | Op::Reshape(_) if roles[value.index()] == Role::Inlined => costs[node.inputs[0].index()],
             Op::Map(Neg | Abs | Not | Add | Sub | Mul | Min | Max | And | Or | Xor)
             | Op::Map(Equal | Less | LessEqual | Select | Cast(_))
-                if node.ty.len() > MIN_TABLE.max(MIN_TABLE_GROWTH * sum(0))
+                if node.ty.most_elements() > MIN_TABLE.max(MIN_TABLE_GROWTH * sum(0))
                     && sum(1) < MAX_TABLE_OPERATIONS
                     && node.inputs.iter().chain([&value]).all(|&x| graph[x].ty.element.size() <= 4) =>
             {
                 is_table[value.index()] = true;
                 [sum(0), sum(1) + 1]
             }
-            _ => [node.ty.len(), 0],
+            _ => [node.ty.most_elements(), 0],
         };
         costs.push(cost);
     }
@@ -110,7 +110,7 @@ fn movement_roles(graph: &Graph) -> Vec<Role> {
     let mut roles = vec![Role::Stored; graph.len()];
     let mut movements = vec![0; graph.len()];
     for (value, node) in graph.nodes() {
-        if matches!(node.op, Op::Iota(_)) {
+        if matches!(node.op, Op::Iota(_) | Op::Size(_)) {
             roles[value.index()] = Role::Inlined;
         } else if is_read_through(node) {
             let depth = movements[node.inputs[node.inputs.len() - 1].index()] + 1;
@@ -194,7 +194,8 @@ impl Fuser<'_> {
             return None;
         }
         if is_read_through(reader) {
-            let reads_once = self.users[value.index()].len() == 1 && reader.ty.len() <= self.graph[value].ty.len();
+            let reads_once = self.users[value.index()].len() == 1
+                && reader.ty.most_elements() <= self.graph[value].ty.most_elements();
             let owner = owner.filter(|_| reads_once && !matches!(reader.op, Op::Check(_)))?;
             return Some(Owner { is_direct: false, ..owner });
         }

@@ -11,8 +11,9 @@ use crate::graph::{
     Border, Builder, Graph, Node, Op, ReduceOp, Result, Rewrite, Value, View, WindowAxis, ensure, rewrite,
 };
 use crate::kernel::WORD;
+use crate::size::{Shape, Size};
 use crate::target::Goal;
-use crate::tensor::{ElementType, Scalar, TensorType};
+use crate::tensor::{ElementType, Scalar};
 
 /// The most weights that are packed from a broadcast of fewer.
 const MAX_REPEATED: usize = 1 << 26;
@@ -43,10 +44,16 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, goal: Goal) -> Resu
         Op::Scatter(Some(ReduceOp::Sum)) if is_f32 => return scatter::in_blocks(b, inputs),
         Op::Unview { view, shape } if !view.stays_inside(shape) => {
             let (inner, padding) = enlarged(view, shape);
-            let larger: Vec<usize> =
+            let larger: Shape =
                 shape.iter().zip(&padding).map(|(extent, [before, after])| before + extent + after).collect();
-            let cropping: Vec<[i64; 2]> = padding.iter().map(|pair| pair.map(|amount| -(amount as i64))).collect();
-            b.pad(b.unview(inputs[0], inner, &larger)?, &cropping, 0)?
+            ensure!(inner.stays_inside(&larger), Limit, "the sizes of {} are too intricate to scatter to", node.ty);
+            let mut cropping = View::identity(shape);
+            cropping
+                .coordinates
+                .iter_mut()
+                .zip(padding)
+                .for_each(|(coordinate, [before, _])| coordinate.offset = before);
+            b.apply(Op::View(cropping), &[b.unview(inputs[0], inner, larger)?])?
         }
         Op::Conv { window, groups, border: Border::Absent }
             if let Some(exact) = with_padding_absent(b, inputs, window, *groups, goal)? =>
@@ -94,7 +101,7 @@ fn check_limits(b: &Builder, node: &Node, inputs: &[Value]) -> Result<()> {
     if let Some((stored, ty)) =
         inputs.get(1).and_then(|&weights| Some((graph.constant(graph.viewed(weights))?, &graph[weights].ty)))
     {
-        let packed = ty.shape[batch..].iter().product::<usize>();
+        let packed = ty.shape[batch..].iter().product::<Size>().room();
         ensure!(
             packed <= stored.len().max(MAX_REPEATED),
             Limit,
@@ -118,8 +125,13 @@ fn padded_in_memory(b: &Builder, op: &Op, window: &[WindowAxis], inputs: &[Value
         multiplies && b.is_finite(inputs[1]) != Some(true)
     };
     // For size, kernels buffer the lines of one plane.
-    let is_whole = window.iter().any(has_wide_border) || (before_plane > 0 && goal == Goal::Size) || may_show();
+    let is_whole = has_no_border(b, window, inputs) || (before_plane > 0 && goal == Goal::Size) || may_show();
     if is_whole { window.len() } else { before_plane }
+}
+
+/// Whether a kernel cannot treat the windows at the border apart, as it cannot where it does not know their places.
+fn has_no_border(b: &Builder, window: &[WindowAxis], inputs: &[Value]) -> bool {
+    window.iter().any(has_wide_border) || b.shape(inputs[0])[1..].iter().any(Size::is_open)
 }
 
 /// Each window that reaches into the padding in a way of its own needs code of its own.
@@ -142,7 +154,7 @@ fn with_padding_absent(
     let multiplied = if goal == Goal::Size { window } else { &window[..window.len().saturating_sub(2)] };
     match b.is_finite(inputs[1]) {
         Some(true) => Ok(None),
-        None if !window.iter().any(has_wide_border) => {
+        None if !has_no_border(b, window, inputs) => {
             multiplied.iter().position(is_padded).map(|axis| in_pieces(b, inputs, window, groups, axis)).transpose()
         }
         _ => b.expand(&Op::Conv { window: window.to_vec(), groups, border: Border::Absent }, inputs),
@@ -152,13 +164,14 @@ fn with_padding_absent(
 /// Such a convolution in pieces along one `axis` of its window. Each has only its taps inside the input.
 fn in_pieces(b: &Builder, inputs: &[Value], window: &[WindowAxis], groups: usize, axis: usize) -> Result<Value> {
     let slide = window[axis];
-    let length = b.extent(inputs[0], 2 + axis)?;
+    let length = b.extent(inputs[0], 2 + axis)?.room();
     let whole = b.ty(b.conv(inputs[0], inputs[1], window, groups)?);
     let mut pieces = Vec::new();
     let mut first = 0;
-    while first < whole.shape[2 + axis] {
+    while first < whole.shape[2 + axis].room() {
         let taps = slide.taps_inside(first, length);
-        let count = (first..whole.shape[2 + axis]).take_while(|&at| slide.taps_inside(at, length) == taps).count();
+        let count =
+            (first..whole.shape[2 + axis].room()).take_while(|&at| slide.taps_inside(at, length) == taps).count();
         let mut window = window.to_vec();
         window[axis] = WindowAxis { size: taps.len(), padding: [0, 0], ..slide };
         pieces.push(if taps.is_empty() {
@@ -192,7 +205,8 @@ fn padded_first(b: &Builder, mut op: Op, inputs: &[Value], axes: usize) -> Resul
 /// Whether a product is of bytes by constant weights, and sums whole words.
 fn suits_byte_kernel(b: &Builder, op: &Op, inputs: &[Value], goal: Goal) -> bool {
     let graph = b.graph();
-    let shape = b.shape(inputs[1]);
+    let ty = b.ty(inputs[1]);
+    let shape = ty.shape.room();
     let has_words = match op {
         Op::Conv { window, groups, .. } if !window.is_empty() => {
             let across = window[window.len() - 1];
@@ -202,17 +216,20 @@ fn suits_byte_kernel(b: &Builder, op: &Op, inputs: &[Value], goal: Goal) -> bool
         }
         _ => *op == Op::Dot && shape[shape.len() - 2].is_multiple_of(WORD),
     };
-    has_words && b.element(inputs[1]) == ElementType::I8 && graph.constant(graph.viewed(inputs[1])).is_some()
+    has_words
+        && b.element(inputs[1]) == ElementType::I8
+        && graph.is_fixed_constant(inputs[1], ty.rank().saturating_sub(2))
 }
 
 /// How far `view` reaches before and after each axis of `source`, and the same view of a source padded that much.
-fn enlarged(view: &View, source: &[usize]) -> (View, Vec<[usize; 2]>) {
+fn enlarged(view: &View, source: &[Size]) -> (View, Vec<[Size; 2]>) {
     let mut inner = view.clone();
     let mut padding = Vec::new();
-    for (coordinate, &extent) in inner.coordinates.iter_mut().zip(source) {
+    for (coordinate, extent) in inner.coordinates.iter_mut().zip(source) {
         let (low, high) = coordinate.range(&view.shape);
-        coordinate.offset += (-low).max(0) as i64;
-        padding.push([-low, high + 1 - extent as i128].map(|amount| amount.max(0) as usize));
+        let amounts = [-low, high + 1 - extent].map(|amount| amount.positive());
+        coordinate.offset = &coordinate.offset + &amounts[0];
+        padding.push(amounts);
     }
     (inner, padding)
 }
@@ -221,12 +238,12 @@ fn enlarged(view: &View, source: &[usize]) -> (View, Vec<[usize; 2]>) {
 fn padded(b: &Builder, mut x: Value, view: &View, fill: Value) -> Result<Value> {
     let (inner, padding) = enlarged(view, &b.shape(x));
     for (axis, [before, after]) in padding.into_iter().enumerate().rev() {
-        let border = |extent: usize| {
-            let TensorType { mut shape, .. } = b.ty(x);
+        let border = |extent: Size| {
+            let mut shape = b.shape(x);
             shape[axis] = extent;
             b.broadcast(fill, &shape)
         };
         x = b.concat(&[border(before)?, x, border(after)?], axis)?;
     }
-    b.view(x, inner)
+    b.apply(Op::View(inner), &[x])
 }

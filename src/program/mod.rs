@@ -30,6 +30,7 @@ pub(crate) use weights::{Stamp, WeightStore};
 use crate::graph::{Budget, Module, Resource};
 use crate::kernel::Descriptor;
 use crate::kernel::ir::{Kernel, Statement};
+use crate::size::{Size, Variable};
 use crate::tensor::{ElementType, TensorType};
 
 /// One function.
@@ -62,6 +63,8 @@ pub(crate) struct NamedKernel {
     pub code: Kernel,
     /// The number of buffers that it takes.
     pub buffers: usize,
+    /// The variables that it takes after them.
+    pub sizes: Vec<Variable>,
     /// Whether it has enough work to gain from more threads.
     pub is_parallel: bool,
     descriptor: Descriptor,
@@ -79,7 +82,9 @@ pub(crate) struct BufferId(pub usize);
 pub(crate) struct Buffer {
     /// The model node that it holds the result of.
     pub name: String,
+    /// Its room, and the elements of that which a run uses. They are the first.
     pub ty: TensorType,
+    pub count: Size,
     pub storage: Storage,
 }
 
@@ -96,11 +101,18 @@ pub(crate) enum Storage {
 /// One element in memory: a buffer and a byte offset.
 pub(crate) type Cell = (BufferId, usize);
 
+/// Where the `i64` value of each of some variables is.
+pub(crate) type Cells = Vec<(Variable, Cell)>;
+
 #[derive(Clone, Debug)]
 pub(crate) enum Step {
     Launch(Launch),
     /// Returns the status unless the `bool` is true.
     Check(Cell, Status),
+    /// Returns the status unless the `i64` is in the variable's range.
+    Define(Variable, Cell, Status),
+    /// Returns the status if the size is above 0.
+    Require(Size, Cells, Status),
     If {
         condition: Cell,
         then: Vec<Step>,
@@ -110,7 +122,8 @@ pub(crate) enum Step {
     Loop {
         proceed: Cell,
         counter: Cell,
-        limit: usize,
+        limit: Size,
+        cells: Cells,
         body: Vec<Step>,
     },
 }
@@ -121,6 +134,8 @@ pub(crate) struct Launch {
     pub kernel: KernelId,
     /// The buffer that it writes, then those that it reads.
     pub buffers: Vec<BufferId>,
+    /// Those of its kernel's sizes, which are read before it begins.
+    pub cells: Cells,
     /// The first thread's scratch memory. Other threads find theirs after the end of the workspace.
     pub scratch: Option<BufferId>,
     /// The buffers of which it reads each element only to compute the same element of its result, so that the result
@@ -152,7 +167,7 @@ const STATEMENTS_PER_CALL: usize = 32;
 
 fn statements(body: &[Statement]) -> usize {
     let inside = |statement: &Statement| match statement {
-        Statement::For(_, body) | Statement::If(_, body) | Statement::Tile(_, body) => statements(body),
+        Statement::For(_, _, body) | Statement::If(_, body) | Statement::Tile(_, body) => statements(body),
         _ => 0,
     };
     body.len() + body.iter().map(inside).sum::<usize>()
@@ -180,6 +195,7 @@ impl Library {
             let name = format!("{}_{}", summary.kind, self.kernels.len());
             self.kernels.push(NamedKernel {
                 name,
+                sizes: code.sizes(),
                 code,
                 buffers,
                 is_parallel,
@@ -210,7 +226,12 @@ impl Program {
     fn add_scratch(&mut self, size: usize) -> Option<BufferId> {
         let ty = TensorType::new(ElementType::U8, [size]);
         (size > 0).then(|| {
-            self.buffers.push(Buffer { name: "scratch".to_owned(), ty, storage: Storage::Unplaced });
+            self.buffers.push(Buffer {
+                name: "scratch".to_owned(),
+                ty,
+                count: size.into(),
+                storage: Storage::Unplaced,
+            });
             BufferId(self.buffers.len() - 1)
         })
     }
@@ -224,12 +245,23 @@ impl Program {
 }
 
 impl Step {
+    /// Whether it can end a run.
+    fn may_stop(&self) -> bool {
+        matches!(self, Self::Check(..) | Self::Define(..) | Self::Require(..))
+    }
+
     /// The buffers that the step itself touches, apart from those of the steps inside it.
     fn buffers(&self) -> Vec<BufferId> {
+        let with = |own: &[BufferId], cells: &Cells| {
+            own.iter().copied().chain(cells.iter().map(|(_, cell)| cell.0)).collect::<Vec<_>>()
+        };
         match self {
-            Self::Launch(launch) => launch.buffers.iter().copied().chain(launch.scratch).collect(),
-            Self::Check(condition, _) | Self::If { condition, .. } => vec![condition.0],
-            Self::Loop { proceed, counter, .. } => vec![proceed.0, counter.0],
+            Self::Launch(launch) => {
+                [with(&launch.buffers, &launch.cells), launch.scratch.into_iter().collect()].concat()
+            }
+            Self::Check(cell, _) | Self::Define(_, cell, _) | Self::If { condition: cell, .. } => vec![cell.0],
+            Self::Require(_, cells, _) => with(&[], cells),
+            Self::Loop { proceed, counter, cells, .. } => with(&[proceed.0, counter.0], cells),
         }
     }
 }

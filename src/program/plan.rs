@@ -50,7 +50,7 @@ impl<'a> Timeline<'a> {
             self.touch(step.buffers());
             match step {
                 Step::Launch(launch) => self.launches.push((self.now, launch)),
-                Step::Check(..) => {}
+                Step::Check(..) | Step::Define(..) | Step::Require(..) => {}
                 Step::If { then, otherwise, .. } => [then, otherwise].into_iter().for_each(|side| self.walk(side)),
                 Step::Loop { body, .. } => {
                     let start = self.now;

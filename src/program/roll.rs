@@ -93,7 +93,7 @@ impl Program {
                         [then, otherwise].into_iter().for_each(|side| visit(side, old, new))
                     }
                     Step::Loop { body, .. } => visit(body, old, new),
-                    Step::Check(..) => {}
+                    Step::Check(..) | Step::Define(..) | Step::Require(..) => {}
                 }
             }
         }
@@ -155,7 +155,11 @@ impl<'a> Roller<'a> {
                 link.dying = launch.buffers[1..].to_vec();
                 link.dying.retain(|&id| life(id).is_some_and(|life| *life.end() == now));
                 let descriptor = &library.kernels[launch.kernel.0].descriptor;
-                link.kernel = RowKernel::new(descriptor, machine, rows_of(&program[result].ty.shape));
+                link.kernel = launch
+                    .cells
+                    .is_empty()
+                    .then(|| RowKernel::new(descriptor, machine, rows_of(&program[result].ty.shape)))
+                    .flatten();
                 if let Some(kernel) = &link.kernel {
                     link.scratch = [false, true].map(|reads_ring| kernel.scratch_size(machine, reads_ring));
                     let input = launch.buffers[kernel.input()];

@@ -20,13 +20,14 @@ const MOST_IN_F32: usize = 1 << 16;
 /// What a scatter that adds floats gives, if it is long enough to need another form.
 pub(super) fn in_blocks(b: &Builder, inputs: &[Value]) -> Result<Option<Value>> {
     let &[data, updates, ref indices @ ..] = inputs else { unreachable!("a scatter has these operands") };
-    let whole = b.ty(data);
-    let shape = b.shape(updates);
+    let whole = b.ty(data).room();
+    let shape = b.shape(updates).room();
+    let is_fixed = !b.shape(data).is_open() && !b.shape(updates).is_open();
     let colliding = (0..shape.len()).filter(|&axis| !indices.iter().any(|&index| counts_along(b, index, axis)));
     let Some(axis) = colliding.clone().max_by_key(|&axis| shape[axis]) else { return Ok(None) };
     let terms: usize = colliding.map(|axis| shape[axis]).product();
-    let most = (terms / BLOCK).min(b.ty(updates).len() / (UPDATES_PER_SUM * whole.len())).min(shape[axis]);
-    let takes_blocks = most >= FEWEST_BLOCKS && shape.len().max(whole.rank()) < MAX_RANK;
+    let most = (terms / BLOCK).min(b.ty(updates).most_elements() / (UPDATES_PER_SUM * whole.len())).min(shape[axis]);
+    let takes_blocks = is_fixed && most >= FEWEST_BLOCKS && shape.len().max(whole.rank()) < MAX_RANK;
     if terms / if takes_blocks { most } else { 1 } > MOST_IN_F32 {
         let sums = b.scatter(Some(ReduceOp::Sum), b.cast(data, F64)?, b.cast(updates, F64)?, indices)?;
         return b.cast(sums, whole.element).map(Some);
@@ -38,7 +39,7 @@ pub(super) fn in_blocks(b: &Builder, inputs: &[Value]) -> Result<Option<Value>> 
     let length = shape[axis].div_ceil(most);
     let blocks = shape[axis] / length;
     let mut blocked = View::identity(&[&[blocks], &shape[..]].concat());
-    blocked.shape[1 + axis] = length;
+    blocked.shape[1 + axis] = length.into();
     blocked.coordinates.remove(0);
     blocked.coordinates[axis].steps[0] = length as i64;
     let in_blocks = |&x: &Value| b.view(x, blocked.clone());

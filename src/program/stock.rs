@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
 use super::weights::WeightStore;
-use crate::graph::Affine;
+
 use crate::kernel::{Packing, Patch};
 use crate::tensor::Tensor;
 
@@ -25,7 +25,8 @@ pub(super) struct Identical(pub Tensor);
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Matrices {
     pub source: Identical,
-    pub position: Affine,
+    pub offset: i64,
+    pub steps: Vec<i64>,
     /// `[batch.., depth.., column]`
     pub shape: Vec<usize>,
     pub batch: usize,

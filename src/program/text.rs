@@ -42,11 +42,18 @@ impl Program {
                     writeln!(f, "{:indent$}{result} = k{kernel} {} ({operands})  // {:?}", "", info.name, info.nodes)?;
                 }
                 Step::Check(ok, status) => writeln!(f, "{:indent$}check {} or return {status:?}", "", ok.0)?,
+                Step::Define(variable, cell, status) => {
+                    let (low, high) = variable.bounds();
+                    writeln!(f, "{:indent$}{variable} = {}, from {low} to {high} or return {status:?}", "", cell.0)?;
+                }
+                Step::Require(excess, _, status) => {
+                    writeln!(f, "{:indent$}require {excess} <= 0 or return {status:?}", "")?
+                }
                 Step::If { condition, then, otherwise } => {
                     block(f, format!("if {}", condition.0), then)?;
                     block(f, "else".to_owned(), otherwise)?;
                 }
-                Step::Loop { proceed, counter, limit, body } => {
+                Step::Loop { proceed, counter, limit, body, .. } => {
                     block(f, format!("while {} and {} < {limit}", proceed.0, counter.0), body)?;
                 }
             }

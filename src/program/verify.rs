@@ -52,7 +52,7 @@ impl Rehearsal<'_> {
                     self.run(body, true)?;
                     step.buffers().into_iter().try_for_each(|buffer| self.read(buffer))?;
                 }
-                Step::Launch(_) | Step::Check(..) => {}
+                Step::Launch(_) | Step::Check(..) | Step::Define(..) | Step::Require(..) => {}
             }
         }
         Ok(())
@@ -62,7 +62,10 @@ impl Rehearsal<'_> {
         let result = launch.buffers[0];
         let operands = &launch.buffers[1..];
         launch.scratch.map_or(Ok(()), |scratch| self.write(scratch))?;
-        operands.iter().try_for_each(|&operand| self.read(operand))?;
+        operands
+            .iter()
+            .chain(launch.cells.iter().map(|(_, cell)| &cell.0))
+            .try_for_each(|&operand| self.read(operand))?;
         self.write(result)?;
         let program = self.program;
         let is_replaced =
@@ -121,6 +124,7 @@ mod tests {
         let buffers = buffers.iter().copied().map(BufferId).collect();
         Step::Launch(Launch {
             number: 0,
+            cells: Vec::new(),
             kernel: KernelId(0),
             buffers,
             scratch: None,
@@ -131,12 +135,23 @@ mod tests {
 
     /// A loop whose body reads a value from before it, and then needs buffers of its own.
     fn program() -> Program {
-        let buffer = |storage| Buffer { name: String::new(), ty: TensorType::new(ElementType::F32, [8, 8]), storage };
+        let buffer = |storage| Buffer {
+            name: String::new(),
+            ty: TensorType::new(ElementType::F32, [8, 8]),
+            count: 64.into(),
+            storage,
+        };
         let launch = |buffers: &[usize]| launch(buffers, None);
         let [x, before, proceed, counter, carried] = [0, 1, 2, 3, 4];
         let body = [&[5, carried, before][..], &[6, 5, x], &[7, 6, x], &[carried, 7, x]].map(launch).into();
         let mut steps: Vec<Step> = [before, proceed, counter, carried].map(|id| launch(&[id, x])).into();
-        steps.push(Step::Loop { proceed: (BufferId(proceed), 0), counter: (BufferId(counter), 0), limit: 3, body });
+        steps.push(Step::Loop {
+            proceed: (BufferId(proceed), 0),
+            counter: (BufferId(counter), 0),
+            limit: 3.into(),
+            cells: Vec::new(),
+            body,
+        });
         let buffers = [Storage::Io(0)].into_iter().chain([Storage::Unplaced; 7]).map(buffer).collect();
         let mut program = Program { buffers, steps, ..Program::default() };
         program.plan();
@@ -162,7 +177,12 @@ mod tests {
 
     #[test]
     fn a_result_may_slide_over_its_input_only_from_far_enough_before() {
-        let buffer = |storage| Buffer { name: String::new(), ty: TensorType::new(ElementType::U8, [512]), storage };
+        let buffer = |storage| Buffer {
+            name: String::new(),
+            ty: TensorType::new(ElementType::U8, [512]),
+            count: 512.into(),
+            storage,
+        };
         let overlap = Overlap { input: BufferId(1), lead: 100 };
         let steps = vec![launch(&[1, 0], None), launch(&[2, 1], Some(overlap)), launch(&[0, 2], None)];
         let buffers = [Storage::Io(0), Storage::Unplaced, Storage::Unplaced].map(buffer).into();

@@ -47,7 +47,7 @@ fn bands_agree_with_whole_images() {
                     f.conv(expanded, f.constant(noise(&[wide, 1, window[0].size, window[1].size], 2))?, &window, wide)?
                 }
             };
-            let by_row = f.constant(noise(&[f.shape(mixed)[2], 1], 3))?;
+            let by_row = f.constant(noise(&[f.shape(mixed).room()[2], 1], 3))?;
             let y = pointwise(f.mul(mixed, f.add(mixed, by_row)?)?, wide, shape[1], 4)?;
             let y = if seed % 4 == 0 { f.add(y, x[0])? } else { y };
             Ok(if seed % 5 == 0 { vec![y, mixed] } else { vec![y] })

@@ -153,7 +153,7 @@ fn each_spelling_of_attention_is_found_at_awkward_sizes() {
         |f, [scores, values, bias, mask]| {
             let scores = f.add(bias, f.select(mask, f.div(scores, 3.0)?, f32::MIN)?)?;
             let heads = f.transpose(f.matmul(f.softmax(scores, 3)?, values)?, &[0, 2, 1, 3])?;
-            Ok(vec![f.unary(Tanh, f.reshape(heads, &[2, f.shape(heads)[1], 3 * f.shape(heads)[3]])?)?])
+            Ok(vec![f.unary(Tanh, f.reshape(heads, &[2, f.shape(heads).room()[1], 3 * f.shape(heads).room()[3]])?)?])
         },
         |f, [scores, values, bias, mask]| {
             let weights = f.softmax(f.select(f.unary(Not, mask)?, f32::NEG_INFINITY, f.sub(scores, bias)?)?, 3)?;
@@ -164,7 +164,7 @@ fn each_spelling_of_attention_is_found_at_awkward_sizes() {
             Ok(vec![f.add(f.matmul(f.softmax(scores, 3)?, values)?, 1.0)?])
         },
         |f, [scores, values, bias, _]| {
-            let merged = |x: Value| f.reshape(x, &[&[6], &f.shape(x)[2..]].concat());
+            let merged = |x: Value| f.reshape(x, &[&[6], &f.shape(x).room()[2..]].concat());
             Ok(vec![f.matmul(f.softmax(merged(f.add(scores, bias)?)?, 2)?, merged(values)?)?])
         },
     ];

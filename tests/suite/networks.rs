@@ -62,7 +62,7 @@ impl Grower<'_> {
 
     /// With `keeps_shape` its result has the shape of `x`.
     fn window(&mut self, x: Value, keeps_shape: bool) -> Vec<WindowAxis> {
-        let shape = self.f.shape(x);
+        let shape = self.f.shape(x).room();
         let is_point = self.rng.u8(..3) == 0;
         let axis = |&length: &usize| {
             let size = if is_point { 1 } else { self.pick(&[1, 2, 3, 3, 3, 5]) };
@@ -77,26 +77,26 @@ impl Grower<'_> {
     }
 
     fn convolution(&mut self, x: Value, keeps_shape: bool) -> Outcome {
-        let depth = self.f.shape(x)[1];
+        let depth = self.f.shape(x).room()[1];
         let columns = if keeps_shape { depth } else { self.pick(&[3, 4, 8, 8, 10, 16, 16, 21, 32]) };
         self.filter(x, columns, 1, keeps_shape)
     }
 
     fn depthwise(&mut self, x: Value) -> Outcome {
-        let groups = self.f.shape(x)[1];
+        let groups = self.f.shape(x).room()[1];
         let columns = groups * if groups < 10 { self.pick(&[1, 1, 2]) } else { 1 };
         self.filter(x, columns, groups, false)
     }
 
     fn filter(&mut self, x: Value, columns: usize, groups: usize, keeps_shape: bool) -> Outcome {
         let window = self.window(x, keeps_shape);
-        let shape = [columns, self.f.shape(x)[1] / groups, window[0].size, window[1].size];
+        let shape = [columns, self.f.shape(x).room()[1] / groups, window[0].size, window[1].size];
         let sums = self.f.conv(self.centered(x)?, self.weights(&shape)?, &window, groups)?;
         self.activation(sums, &[columns, 1, 1], shape[1..].iter().product())
     }
 
     fn dense(&mut self, x: Value) -> Outcome {
-        let shape = self.f.shape(x);
+        let shape = self.f.shape(x).room();
         let depth = shape[1..].iter().product();
         let columns = self.rng.usize(1..13);
         let flat = self.f.reshape(self.f.move_axis(x, 1, 3)?, &[shape[0], depth])?;

@@ -30,8 +30,10 @@ pub struct Problem {
 }
 
 impl Problem {
-    fn new(title: String, module: Module, manner: Manner, inputs: Vec<Tensor>, tolerances: Vec<f64>) -> Self {
+    fn new(title: String, module: Module, manner: Manner, inputs: Vec<Tensor>, mut tolerances: Vec<f64>) -> Self {
         let expected = interpret(&module.functions()[0], &inputs).unwrap();
+        // Any further outputs are counts.
+        tolerances.resize(expected.len().max(tolerances.len()), 0.0);
         assert_eq!(expected.len(), tolerances.len());
         Self { title, module, manner, inputs, expected, tolerances }
     }
@@ -76,7 +78,7 @@ pub fn least_ram(module: &Module, options: &CompileOptions) -> u64 {
     }
 }
 
-/// 150 random graphs, 158 layers of bytes and 40 networks. Of those it takes every `step`th from the `first` on, since a
+/// 150 random graphs, 50 open ones, 158 layers of bytes and 40 networks. Of those it takes every `step`th from the `first` on, since a
 /// C compiler is slow. With `CASTNET_SEEDS` it takes all, and the graphs and networks are those of the seeds.
 pub fn problems(first: usize, step: usize) -> Vec<Problem> {
     let (first, step) = if differential::seeds(0..0).is_empty() { (first, step) } else { (0, 1) };
@@ -84,6 +86,13 @@ pub fn problems(first: usize, step: usize) -> Vec<Problem> {
         let case = differential::generate(seed);
         let manner = if (seed / step as u64).is_multiple_of(5) { Manner::Unoptimized } else { Manner::Plain };
         Problem::new(format!("seed {seed}"), case.module, manner, case.inputs, case.tolerances)
+    });
+    let open = differential::seeds(0..50).skip(first).step_by(step).filter_map(|seed| {
+        let (case, _) = differential::generate_open(seed, differential::Form::Counted, 0);
+        let runs = interpret(&case.module.functions()[0], &case.inputs).is_ok();
+        runs.then(|| {
+            Problem::new(format!("open seed {seed}"), case.module, Manner::Plain, case.inputs, case.tolerances)
+        })
     });
     let layers = bytes::matrix_products().chain(bytes::convolutions()).chain(bytes::wide_convolutions());
     let layers = layers.chain(bytes::window_sums()).enumerate().skip(first).step_by(step);
@@ -93,7 +102,7 @@ pub fn problems(first: usize, step: usize) -> Vec<Problem> {
         let manner = if (seed / step as u64).is_multiple_of(2) { Manner::LeastRam } else { Manner::Plain };
         Problem::new(format!("network {seed}"), it.module, manner, vec![it.input], vec![it.tolerance])
     });
-    graphs.chain(layers).chain(networks).collect()
+    graphs.chain(open).chain(layers).chain(networks).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]

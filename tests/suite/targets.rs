@@ -281,7 +281,7 @@ fn a_ram_limit_is_exact_and_names_the_layers_at_the_peak() {
         let mut x = x[0];
         for (name, width) in [("narrow", 16), ("wide", 256), ("wider", 512), ("thin", 16), ("last", 4)] {
             f.set_layer(name);
-            x = f.matmul(x, f.constant(noise(&[f.shape(x)[1], width], 3))?)?;
+            x = f.matmul(x, f.constant(noise(&[f.shape(x).room()[1], width], 3))?)?;
         }
         Ok(vec![x])
     });

@@ -3,10 +3,12 @@
 use castnet_runtime_stub::abi::Status;
 
 use super::function::{Function, moved};
-use super::kernel::kernel_name;
+use super::instruction::{size_name, sum};
+use super::kernel::{kernel_name, reach};
 use super::{Literal, Printer};
 use crate::codegen::Tracing;
-use crate::program::{BufferId, Cell, Launch, Program, Stamp, Step, Storage};
+use crate::program::{BufferId, Cell, Cells, Launch, Program, Stamp, Step, Storage};
+use crate::size::Size;
 
 /// The most steps in one function. A compiler's time grows faster than a function's length.
 const MAX_STEPS: usize = 128;
@@ -38,6 +40,23 @@ impl Entry<'_> {
 
     fn flag(&self, cell: Cell) -> String {
         format!("cn_load_u8({})", self.address(cell))
+    }
+
+    /// Runs `body` in a block in which the variables of `cells` have their values.
+    fn with_sizes(&mut self, cells: &Cells, body: impl FnOnce(&mut Self)) {
+        if cells.is_empty() {
+            return body(self);
+        }
+        self.f.open("/* sizes */");
+        for (variable, cell) in cells {
+            self.f.line(format_args!(
+                "size_t {0} = (size_t)cn_load_i64({1});",
+                size_name(variable),
+                self.address(*cell)
+            ));
+        }
+        body(self);
+        self.f.close();
     }
 
     fn trace(&mut self, launch: &Launch, ended: u32) {
@@ -96,31 +115,52 @@ impl Printer<'_> {
         }
     }
 
+    fn size(&mut self, size: &Size) -> String {
+        self.reach = self.reach.max(reach(&size.index()));
+        sum(None, &size.index())
+    }
+
     fn step(&mut self, entry: &mut Entry, step: &Step) {
-        let mut block = |entry: &mut Entry, head: String, steps: &[Step]| {
+        let block = |this: &mut Self, entry: &mut Entry, head: String, steps: &[Step]| {
             entry.f.open(head);
-            self.steps(entry, steps);
+            this.steps(entry, steps);
             entry.f.close();
         };
         match step {
-            Step::Launch(launch) => self.launch(entry, launch),
+            Step::Launch(launch) => entry.with_sizes(&launch.cells, |entry| self.launch(entry, launch)),
+            Step::Define(variable, cell, status) => {
+                let (low, high) = variable.bounds();
+                let above = moved(format!("cn_load_i64({})", entry.address(*cell)), -low);
+                entry.f.line(format_args!("if ({above} > UINT64_C({})) return {};", high - low, *status as i32));
+            }
+            Step::Require(excess, cells, status) => entry.with_sizes(cells, |entry| {
+                entry.f.line(format_args!("if (cn_at_least({}, 0)) return {};", self.size(excess), *status as i32));
+            }),
             Step::Check(ok, status) => {
                 entry.f.line(format_args!("if (!{}) return {};", entry.flag(*ok), *status as i32))
             }
             Step::If { condition, then, otherwise } => {
-                block(entry, format!("if ({})", entry.flag(*condition)), then);
-                block(entry, "else".to_owned(), otherwise);
+                block(self, entry, format!("if ({})", entry.flag(*condition)), then);
+                block(self, entry, "else".to_owned(), otherwise);
             }
-            Step::Loop { proceed, counter, limit, body } => {
+            Step::Loop { limit, .. } if *limit == 0 => {}
+            Step::Loop { proceed, counter, limit, cells, body } => {
                 let counter = entry.address(*counter);
-                let goes_on = format!("{} && cn_load_i64({counter}) < UINT64_C({limit})", entry.flag(*proceed));
-                if *limit > 0 {
-                    block(
-                        entry,
-                        format!("for (; {goes_on}; cn_store_i64({counter}, cn_load_i64({counter}) + 1))"),
-                        body,
-                    );
+                let mut most = format!("UINT64_C({limit})");
+                // The steps inside may declare the same sizes, so those have a block of their own.
+                if limit.is_open() {
+                    self.parts += 1;
+                    most = format!("limit{}", self.parts);
+                    entry.f.line(format_args!("uint64_t {most};"));
+                    entry.with_sizes(cells, |entry| entry.f.line(format_args!("{most} = {};", self.size(limit))));
                 }
+                let goes_on = format!("{} && cn_load_i64({counter}) < {most}", entry.flag(*proceed));
+                block(
+                    self,
+                    entry,
+                    format!("for (; {goes_on}; cn_store_i64({counter}, cn_load_i64({counter}) + 1))"),
+                    body,
+                );
             }
         }
     }
@@ -130,8 +170,9 @@ impl Printer<'_> {
         let info = &entry.program.launches[launch.number];
         let layer = info.nodes.last().map_or_else(String::new, |name| format!(", for {}", Literal(name)));
         entry.f.line(format_args!("/* {}{layer} */", info.name));
-        let mut buffers: Vec<String> =
-            launch.buffers.iter().chain(&launch.scratch).map(|&id| entry.address((id, 0))).collect();
+        let mut buffers: Vec<String> = launch.buffers.iter().map(|&id| entry.address((id, 0))).collect();
+        buffers.extend(launch.cells.iter().map(|(variable, _)| size_name(variable)));
+        buffers.extend(launch.scratch.map(|id| entry.address((id, 0))));
         let is_parallel = entry.program.is_parallel(launch, self.library);
         if launch.scratch.is_some() && is_parallel {
             buffers.push(moved("workspace", entry.program.workspace_size as i64));
@@ -141,10 +182,12 @@ impl Printer<'_> {
             entry.f.line(format_args!("buffers[{number}] = {buffer};"));
         }
         let name = kernel_name(kernel);
-        let count = kernel.code.item.extent;
+        let count = self.size(&kernel.code.items);
         entry.trace(launch, 0);
         if is_parallel {
-            entry.f.line(format_args!("cn_share(pool, {name}, buffers, {count});"));
+            let unless_empty =
+                if kernel.code.items.least() == 0 { format!("if (({count}) != 0) ") } else { String::new() };
+            entry.f.line(format_args!("{unless_empty}cn_share(pool, {name}, buffers, {count});"));
         } else {
             entry.f.line(format_args!("{name}(buffers, 0, 0, {count});"));
         }

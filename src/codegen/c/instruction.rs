@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::function::{Function, moved};
 use crate::kernel::ir::{Access, Address, Binary, Instruction, Reg, SCRATCH, Type, Unary};
 use crate::kernel::{Atom, Index, spelled};
+use crate::size::Variable;
 use crate::target::ByteDot;
 
 /// What the names in a function's statements stand for.
@@ -23,14 +24,10 @@ pub(super) fn buffer_name(buffer: usize) -> String {
 }
 
 /// `start` plus `index`. It is unsigned, and wraps on the way to a value that does not.
-fn sum(start: Option<String>, index: &Index) -> String {
+pub(super) fn sum(start: Option<String>, index: &Index) -> String {
     let mut text = start;
     for (atom, factor) in index.terms() {
-        let value = match atom {
-            Atom::Var(var) => var.to_string(),
-            Atom::Quotient(dividend, divisor) => format!("({}) / {divisor}", sum(None, dividend)),
-            Atom::Remainder(dividend, divisor) => format!("({}) % {divisor}", sum(None, dividend)),
-        };
+        let value = factor_text(atom);
         let term = if factor.abs() == 1 { value } else { format!("{value} * {}", factor.abs()) };
         text = Some(match (text, *factor > 0) {
             (None, true) => term,
@@ -39,6 +36,24 @@ fn sum(start: Option<String>, index: &Index) -> String {
         });
     }
     text.map_or_else(|| index.constant().to_string(), |text| moved(text, index.constant()))
+}
+
+fn factor_text(atom: &Atom) -> String {
+    match atom {
+        Atom::Var(var) => var.to_string(),
+        Atom::Size(variable) => size_name(variable),
+        Atom::Quotient(dividend, divisor) => format!("({}) / {divisor}", sum(None, dividend)),
+        Atom::Remainder(dividend, divisor) => format!("({}) % {divisor}", sum(None, dividend)),
+        Atom::Ratio(operands) => format!("({}) / cn_at_least({}, 1)", sum(None, &operands[0]), sum(None, &operands[1])),
+        Atom::Positive(x) => format!("cn_at_least({}, 0)", sum(None, x)),
+        Atom::Product(factors) => {
+            factors.iter().map(|factor| format!("({})", factor_text(factor))).collect::<Vec<_>>().join(" * ")
+        }
+    }
+}
+
+pub(super) fn size_name(variable: &Variable) -> String {
+    format!("s{}", variable.id())
 }
 
 pub(super) fn address(Address { buffer, offset }: &Address) -> String {

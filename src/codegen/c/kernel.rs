@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::Printer;
 use super::function::{Function, moved};
-use super::instruction::{Scope, address, buffer_name};
+use super::instruction::{Scope, address, buffer_name, size_name, sum};
 use super::prune::pruned;
-use crate::codegen::tile::{Tile, TileLoop, TileOp};
+use crate::codegen::tile::{Amount, Tile, TileLoop, TileOp};
 use crate::kernel::ir::{Instruction, SCRATCH, Statement, has_floats};
 use crate::kernel::{Atom, Index};
 use crate::program::NamedKernel;
@@ -17,35 +17,40 @@ pub(super) fn kernel_name(kernel: &NamedKernel) -> String {
 }
 
 /// The greatest magnitude of an index, or of one that is divided in it.
-fn reach(index: &Index) -> u64 {
+pub(super) fn reach(index: &Index) -> u64 {
+    fn inner(atom: &Atom) -> u64 {
+        match atom {
+            Atom::Var(var) => var.extent as u64,
+            Atom::Size(variable) => variable.bounds().0.unsigned_abs().max(variable.bounds().1.unsigned_abs()),
+            Atom::Quotient(x, _) | Atom::Remainder(x, _) | Atom::Positive(x) => reach(x),
+            Atom::Ratio(operands) => reach(&operands[0]).max(reach(&operands[1])),
+            Atom::Product(factors) => factors.iter().map(inner).fold(0, u64::max),
+        }
+    }
     let (low, high) = index.range();
-    let inner = index.terms().iter().map(|(atom, _)| match atom {
-        Atom::Var(var) => var.extent as u64,
-        Atom::Quotient(dividend, _) | Atom::Remainder(dividend, _) => reach(dividend),
-    });
-    inner.fold(low.unsigned_abs().max(high.unsigned_abs()), u64::max)
+    index.terms().iter().map(|(atom, _)| inner(atom)).fold(low.unsigned_abs().max(high.unsigned_abs()), u64::max)
 }
 
 impl Printer<'_> {
-    /// A kernel is the pool's task. Its arguments are its buffers and then, if it needs scratch memory, the first thread's
-    /// and the others'.
+    /// A kernel is the pool's task. Its arguments are its buffers, its sizes and then, if it needs scratch memory, the
+    /// first thread's and the others'.
     pub(super) fn kernel(&mut self, kernel: &NamedKernel) {
-        let NamedKernel { code, buffers, .. } = kernel;
+        let NamedKernel { code, buffers, sizes, .. } = kernel;
         let body = pruned(&code.body);
         self.has_floats |= has_floats(&body);
         let mut used = BTreeSet::new();
         let mut note = |statement: &Statement| {
             used.extend(statement.address().map(|address| address.buffer));
-            self.reach = self.reach.max(match statement {
-                Statement::Set(_, Instruction::Index(index)) => reach(index),
-                Statement::For(counter, _) => counter.extent as u64,
-                _ => statement.address().map_or(code.item.extent as u64, |address| reach(&address.offset)),
-            });
+            self.reach = self.reach.max(statement.index().map_or(code.item.extent as u64, reach));
         };
         body.iter().for_each(|statement| statement.visit(&mut note));
 
         let mut f = Function::new();
         f.line("const uintptr_t *buffers = (const uintptr_t *)arguments;");
+        for (number, size) in sizes.iter().enumerate() {
+            f.line(format_args!("size_t {0} = buffers[{1}]; (void){0};", size_name(size), buffers + number));
+        }
+        let buffers = buffers + sizes.len();
         for &buffer in &used {
             let value = match buffer {
                 SCRATCH if kernel.is_parallel => {
@@ -79,8 +84,8 @@ impl Printer<'_> {
                 Statement::Store(access, value) => scope.store(f, access, *value),
                 Statement::Prefetch(_) => {}
                 Statement::Bind(var, value) => f.line(format_args!("size_t {var} = (size_t){};", scope.get(*value))),
-                Statement::For(counter, body) => {
-                    f.open(format_args!("for (size_t {counter} = 0; {counter} < {}; {counter}++)", counter.extent));
+                Statement::For(counter, count, body) => {
+                    f.open(format_args!("for (size_t {counter} = 0; {counter} < {}; {counter}++)", sum(None, count)));
                     self.statements(f, scope, owner, body);
                     f.close();
                 }
@@ -90,10 +95,12 @@ impl Printer<'_> {
                     f.close();
                 }
                 Statement::Tile(lanes, body) => {
-                    let (tile, starts) = Tile::outline(body);
-                    if !starts.is_empty() {
+                    let (tile, arguments) = Tile::outline(body);
+                    if !arguments.pointers.is_empty() {
                         let name = self.tile(owner, *lanes, tile);
-                        f.line(format_args!("{name}({});", starts.iter().map(address).collect::<Vec<_>>().join(", ")));
+                        let numbers = arguments.numbers.iter().map(|number| sum(None, number));
+                        let arguments: Vec<String> = arguments.pointers.iter().map(address).chain(numbers).collect();
+                        f.line(format_args!("{name}({});", arguments.join(", ")));
                         f.callees.push(name);
                     }
                 }
@@ -114,8 +121,11 @@ impl Printer<'_> {
             note_totals(&tile.body, &mut scope);
         }
         let mut f = Function::new();
+        (0..tile.numbers).for_each(|number| f.line(format_args!("(void)m{number};")));
         tile_ops(&mut f, &mut scope, &tile.body, 0);
-        let parameters: Vec<String> = (0..tile.pointers).map(|number| format!("uintptr_t p{number}")).collect();
+        let numbers = (0..tile.numbers).map(|number| format!("size_t m{number}"));
+        let parameters: Vec<String> =
+            (0..tile.pointers).map(|number| format!("uintptr_t p{number}")).chain(numbers).collect();
         self.define("CN_APART void", name.clone(), &parameters.join(", "), f);
         self.tiles.insert(key, name.clone());
         name
@@ -133,9 +143,12 @@ fn note_totals(ops: &[TileOp], scope: &mut Scope) {
 }
 
 fn tile_ops(f: &mut Function, scope: &mut Scope, ops: &[TileOp], depth: usize) {
-    let advance = |f: &mut Function, advances: &[(usize, i64)], times: i64| {
-        for &(pointer, stride) in advances {
-            f.line(format_args!("p{pointer} = {};", moved(buffer_name(pointer), stride * times)));
+    let advance = |f: &mut Function, moves: &[(usize, Amount)]| {
+        for &(pointer, amount) in moves {
+            match amount {
+                Amount::Fixed(bytes) => f.line(format_args!("p{pointer} = {};", moved(buffer_name(pointer), bytes))),
+                Amount::Given(number) => f.line(format_args!("p{pointer} = p{pointer} + m{number};")),
+            }
         }
     };
     for (position, op) in ops.iter().enumerate() {
@@ -143,13 +156,17 @@ fn tile_ops(f: &mut Function, scope: &mut Scope, ops: &[TileOp], depth: usize) {
             TileOp::Set(result, instruction) => scope.set(f, *result, instruction),
             TileOp::Store(access, value) => scope.store(f, access, *value),
             TileOp::Prefetch(_) => {}
-            TileOp::Loop(TileLoop { count, advances, body }) => {
+            TileOp::Loop(TileLoop { count, advances, returns, body, .. }) => {
+                let count = match count {
+                    Amount::Fixed(count) => count.to_string(),
+                    Amount::Given(number) => format!("m{number}"),
+                };
                 f.open(format_args!("CN_REPEAT(n{depth}, {count})"));
                 tile_ops(f, scope, body, depth + 1);
-                advance(f, advances, 1);
+                advance(f, advances);
                 f.close();
                 if depth > 0 || position + 1 < ops.len() {
-                    advance(f, advances, -(*count as i64));
+                    advance(f, returns);
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::kernel::Index;
-use crate::kernel::ir::{Instruction, Statement};
+use crate::kernel::ir::Statement;
 
 /// Registers and variables are numbered together.
 type Live = HashSet<u32>;
@@ -35,16 +35,15 @@ fn mark(statements: &[Statement], live: &mut Live) {
         if !is_needed(statement, live) {
             continue;
         }
-        live.extend(statement.address().into_iter().flat_map(|address| variables(&address.offset)));
+        live.extend(statement.index().into_iter().flat_map(variables));
         match statement {
-            Statement::Set(_, Instruction::Index(index)) => live.extend(variables(index)),
             Statement::Set(_, instruction) => live.extend(instruction.operands().iter().map(|operand| operand.id)),
             Statement::Store(_, value) | Statement::Bind(_, value) => _ = live.insert(value.id),
             Statement::If(mask, body) => {
                 live.insert(mask.id);
                 mark(body, live);
             }
-            Statement::For(_, body) | Statement::Tile(_, body) => mark(body, live),
+            Statement::For(_, _, body) | Statement::Tile(_, body) => mark(body, live),
             Statement::Prefetch(_) => {}
         }
     }
@@ -52,7 +51,7 @@ fn mark(statements: &[Statement], live: &mut Live) {
 
 fn keep(statements: &[Statement], live: &Live) -> Vec<Statement> {
     let copy = |statement: &Statement| match statement {
-        Statement::For(counter, body) => Statement::For(*counter, keep(body, live)),
+        Statement::For(counter, count, body) => Statement::For(*counter, count.clone(), keep(body, live)),
         Statement::If(mask, body) => Statement::If(*mask, keep(body, live)),
         Statement::Tile(lanes, body) => Statement::Tile(*lanes, keep(body, live)),
         plain => plain.clone(),

@@ -37,6 +37,9 @@ typedef double cn_f64;
 //: i32 uint32_t uint32_t 4; word uint32_t uint32_t 1; i64 uint64_t uint64_t 4; f32 cn_f32 cn_f32 4; f64 cn_f64 cn_f64 4
 CN_ACCESS($1, $2, $3, $4) /* cn_load_$1, cn_store_$1 */
 
+/* The greater of two indices, of which the first may have wrapped below zero. */
+CN_INLINE size_t cn_at_least(size_t x, size_t least) { return x < least || x > SIZE_MAX / 2 ? least : x; }
+
 /* A task's arguments are its buffers. */
 CN_APART void cn_share(const castnet_pool *pool, castnet_task task, uintptr_t *buffers, size_t count) {
     if (pool) pool->parallel_for(pool->context, task, buffers, count);

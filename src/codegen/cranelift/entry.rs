@@ -7,9 +7,12 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Signature, Value};
 
+use super::instruction::Scope;
 use super::{Body, Called, Effort, MEMORY};
 use crate::codegen::{Generator, Result, Routine, Tracing};
-use crate::program::{BufferId, Cell, Launch, Program, Stamp, Step, Storage};
+use crate::kernel::Atom;
+use crate::program::{BufferId, Cell, Cells, Launch, Program, Stamp, Step, Storage};
+use crate::size::Size;
 
 /// The most steps in one routine. Cranelift's time grows faster than a routine's length.
 const MAX_STEPS: usize = 128;
@@ -82,20 +85,35 @@ impl Generator<'_> {
                 let status = body.b.ins().iconst(I32, *status as i64);
                 body.return_if(failed, status);
             }
+            Step::Define(variable, cell, status) => {
+                let (low, high) = variable.bounds();
+                let value = entry.integer(body, *cell);
+                let above = body.b.ins().iadd_imm_s(value, -low);
+                let failed = body.b.ins().icmp_imm_s(IntCC::UnsignedGreaterThan, above, high - low);
+                let status = body.b.ins().iconst(I32, *status as i64);
+                body.return_if(failed, status);
+            }
+            Step::Require(excess, cells, status) => {
+                let excess = entry.size(body, excess, cells);
+                let failed = body.b.ins().icmp_imm_s(IntCC::SignedGreaterThan, excess, 0);
+                let status = body.b.ins().iconst(I32, *status as i64);
+                body.return_if(failed, status);
+            }
             Step::If { condition, then, otherwise } => {
                 let condition = entry.flag(body, *condition);
                 body.when(condition, |body| self.steps(body, entry, then))?;
                 let inverse = body.b.ins().icmp_imm_u(IntCC::Equal, condition, 0);
                 body.when(inverse, |body| self.steps(body, entry, otherwise))?;
             }
-            Step::Loop { proceed, counter, limit, body: steps } => {
+            Step::Loop { proceed, counter, limit, cells, body: steps } => {
                 let [head, inside, after] = [(); 3].map(|()| body.b.create_block());
                 let counter = entry.address(body, *counter);
                 body.b.ins().jump(head, &[]);
                 body.b.switch_to_block(head);
                 let proceed = entry.flag(body, *proceed);
                 let count = body.b.ins().load(I64, MEMORY, counter, 0);
-                let below_limit = body.b.ins().icmp_imm_s(IntCC::SignedLessThan, count, *limit as i64);
+                let limit = entry.size(body, limit, cells);
+                let below_limit = body.b.ins().icmp(IntCC::SignedLessThan, count, limit);
                 let proceed = body.b.ins().band(proceed, below_limit);
                 body.b.ins().brif(proceed, inside, &[], after, &[]);
                 body.b.switch_to_block(inside);
@@ -111,13 +129,14 @@ impl Generator<'_> {
 
     fn launch(&mut self, body: &mut Body, entry: &Entry, launch: &Launch) -> Result<()> {
         let kernel = &self.library.kernels[launch.kernel.0];
-        let buffers = launch.buffers.iter().chain(&launch.scratch);
-        let mut pointers: Vec<Value> = buffers.map(|&buffer| entry.address(body, (buffer, 0))).collect();
-        if launch.scratch.is_some() {
+        let mut pointers: Vec<Value> = launch.buffers.iter().map(|&buffer| entry.address(body, (buffer, 0))).collect();
+        pointers.extend(launch.cells.iter().map(|&(_, cell)| entry.integer(body, cell)));
+        if let Some(scratch) = launch.scratch {
+            pointers.push(entry.address(body, (scratch, 0)));
             pointers.push(body.b.ins().iadd_imm_s(entry.parameters[2], entry.program.workspace_size as i64));
         }
         let arguments = body.pointer_array(&pointers);
-        let count = body.b.ins().iconst(I64, kernel.code.item.extent as i64);
+        let count = entry.size(body, &kernel.code.items, &launch.cells);
         let routine = self.kernels[&launch.kernel];
         let task = body.import(routine, self.backend.kernel_signature());
         if entry.program.is_parallel(launch, self.library) {
@@ -125,7 +144,9 @@ impl Generator<'_> {
             let through = Routine { stack_size: dispatcher.stack_size + routine.stack_size, ..dispatcher };
             let callee = body.import(through, self.backend.signature(&[I64; 4], &[]));
             let task = body.b.ins().func_addr(I64, task);
-            body.b.ins().call(callee, &[entry.parameters[3], task, arguments, count]);
+            body.unless_zero(count, kernel.code.items.least() == 0, |body| {
+                body.b.ins().call(callee, &[entry.parameters[3], task, arguments, count])
+            });
         } else {
             let zero = body.b.ins().iconst(I64, 0);
             body.b.ins().call(task, &[arguments, zero, zero, count]);
@@ -186,6 +207,22 @@ impl Entry<'_> {
             Storage::Unplaced => unreachable!("the plan was verified"),
         };
         body.b.ins().iadd_imm_s(base, (offset + byte) as i64)
+    }
+
+    fn integer(&self, body: &mut Body, cell: Cell) -> Value {
+        let address = self.address(body, cell);
+        body.b.ins().load(I64, MEMORY, address, 0)
+    }
+
+    /// `size`, whose variables are in `cells`.
+    fn size(&self, body: &mut Body, size: &Size, cells: &Cells) -> Value {
+        let mut scope = Scope::new(1, false);
+        for variable in size.variables() {
+            let (_, cell) =
+                cells.iter().find(|(known, _)| *known == variable).expect("a step has the cells of its sizes");
+            scope.invariants.insert(Atom::Size(variable), self.integer(body, *cell));
+        }
+        scope.index(&mut body.b, &size.index())
     }
 
     /// The `bool` in a cell, as 0 or 1.

@@ -17,6 +17,8 @@ pub(super) struct Scope {
     has_fma: bool,
     registers: HashMap<u32, Variable>,
     pub variables: HashMap<u32, Value>,
+    /// The sizes, and what follows from them alone.
+    pub invariants: HashMap<Atom, Value>,
     pub buffers: HashMap<usize, Variable>,
 }
 
@@ -36,7 +38,14 @@ pub(super) fn bitcast(b: &mut FunctionBuilder, x: Value, to: ir::Type) -> Value 
 
 impl Scope {
     pub fn new(lanes: usize, has_fma: bool) -> Self {
-        Self { lanes, has_fma, registers: HashMap::new(), variables: HashMap::new(), buffers: HashMap::new() }
+        Self {
+            lanes,
+            has_fma,
+            registers: HashMap::new(),
+            variables: HashMap::new(),
+            invariants: HashMap::new(),
+            buffers: HashMap::new(),
+        }
     }
 
     pub fn add_buffer(&mut self, b: &mut FunctionBuilder, number: usize, pointer: Value) {
@@ -93,21 +102,41 @@ impl Scope {
         (self.pointer(b, address), 0)
     }
 
-    fn index(&self, b: &mut FunctionBuilder, index: &Index) -> Value {
+    pub fn index(&self, b: &mut FunctionBuilder, index: &Index) -> Value {
         let mut sum = b.ins().iconst(I64, index.constant());
         for (atom, factor) in index.terms() {
-            let value = match atom {
-                Atom::Var(var) => self.variables[&var.id],
-                Atom::Quotient(dividend, divisor) | Atom::Remainder(dividend, divisor) => {
-                    let x = self.index(b, dividend);
-                    let y = b.ins().iconst(I64, *divisor);
-                    if matches!(atom, Atom::Quotient(..)) { b.ins().udiv(x, y) } else { b.ins().urem(x, y) }
-                }
-            };
+            let value = self.atom(b, atom);
             let term = b.ins().imul_imm_s(value, *factor);
             sum = b.ins().iadd(sum, term);
         }
         sum
+    }
+
+    pub fn atom(&self, b: &mut FunctionBuilder, atom: &Atom) -> Value {
+        let at_least = |b: &mut FunctionBuilder, x: &Index, least: i64| {
+            let (x, least) = (self.index(b, x), b.ins().iconst(I64, least));
+            b.ins().smax(x, least)
+        };
+        match atom {
+            Atom::Var(var) => self.variables[&var.id],
+            _ if let Some(&value) = self.invariants.get(atom) => value,
+            Atom::Size(variable) => unreachable!("{variable} was loaded"),
+            Atom::Quotient(dividend, divisor) | Atom::Remainder(dividend, divisor) => {
+                let x = self.index(b, dividend);
+                let y = b.ins().iconst(I64, *divisor);
+                if matches!(atom, Atom::Quotient(..)) { b.ins().udiv(x, y) } else { b.ins().urem(x, y) }
+            }
+            Atom::Ratio(operands) => {
+                let (x, y) = (self.index(b, &operands[0]), at_least(b, &operands[1], 1));
+                b.ins().udiv(x, y)
+            }
+            Atom::Positive(x) => at_least(b, x, 0),
+            // Sizes come last, so their product is the same in every pass of a loop.
+            Atom::Product(factors) => {
+                let factors: Vec<Value> = factors.iter().rev().map(|factor| self.atom(b, factor)).collect();
+                factors.into_iter().reduce(|product, factor| b.ins().imul(product, factor)).expect("there are factors")
+            }
+        }
     }
 
     fn compute(&self, b: &mut FunctionBuilder, ty: Type, instruction: &Instruction) -> Value {

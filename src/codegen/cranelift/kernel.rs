@@ -6,8 +6,9 @@ use cranelift_codegen::ir::{InstBuilder, Signature, Value};
 
 use super::instruction::Scope;
 use super::{Backend, Body, Called, Effort};
-use crate::codegen::tile::{Tile, TileLoop, TileOp};
+use crate::codegen::tile::{Amount, Tile, TileLoop, TileOp};
 use crate::codegen::{Generator, Result, Routine};
+use crate::kernel::Atom;
 use crate::kernel::ir::{SCRATCH, Statement};
 use crate::program::NamedKernel;
 
@@ -19,9 +20,9 @@ impl Backend {
 }
 
 impl Generator<'_> {
-    /// A kernel's arguments are its buffers and then, if it needs scratch memory, the first thread's and the others'.
+    /// A kernel's arguments are its buffers, its sizes and then, if it needs scratch memory, the first thread's and the others'.
     pub(in crate::codegen) fn kernel(&mut self, kernel: &NamedKernel) -> Result<Routine> {
-        let NamedKernel { name, code, buffers, .. } = kernel;
+        let NamedKernel { name, code, buffers, sizes, .. } = kernel;
         let called = if kernel.is_parallel { Called::ByPointer } else { Called::Directly };
         self.define(
             name.clone(),
@@ -35,8 +36,15 @@ impl Generator<'_> {
                     let pointer = body.pointer_at(arguments, number);
                     scope.add_buffer(&mut body.b, number, pointer);
                 }
+                for (number, size) in sizes.iter().enumerate() {
+                    scope.invariants.insert(Atom::Size(size.clone()), body.pointer_at(arguments, buffers + number));
+                }
+                for atom in code.invariants() {
+                    let value = scope.atom(&mut body.b, &atom);
+                    scope.invariants.insert(atom, value);
+                }
                 if code.scratch_size > 0 {
-                    let [first, others] = [0, 1].map(|after| body.pointer_at(arguments, buffers + after));
+                    let [first, others] = [0, 1].map(|after| body.pointer_at(arguments, buffers + sizes.len() + after));
                     let earlier = body.b.ins().iadd_imm_s(thread, -1);
                     let offset = body.b.ins().imul_imm_s(earlier, code.scratch_size as i64);
                     let own = body.b.ins().iadd(others, offset);
@@ -63,19 +71,27 @@ impl Generator<'_> {
                 Statement::Store(access, value) => scope.store(&mut body.b, access, *value),
                 Statement::Prefetch(_) => {}
                 Statement::Bind(var, value) => _ = scope.variables.insert(var.id, scope.get(&mut body.b, *value)),
-                Statement::For(counter, inner) => body.repeat(counter.extent, |body, value| {
-                    scope.variables.insert(counter.id, value);
-                    self.statements(name, body, scope, inner)
-                })?,
+                Statement::For(counter, count, inner) => {
+                    let first = body.b.ins().iconst(I64, 0);
+                    let end = scope.index(&mut body.b, count);
+                    body.unless_zero(end, count.range().0 <= 0, |body| {
+                        body.count(first, end, |body, value| {
+                            scope.variables.insert(counter.id, value);
+                            self.statements(name, body, scope, inner)
+                        })
+                    })?;
+                }
                 Statement::If(mask, inner) => {
                     let mask = scope.get(&mut body.b, *mask);
                     body.when(mask, |body| self.statements(name, body, scope, inner))?;
                 }
                 Statement::Tile(_, inner) => {
-                    let (tile, starts) = Tile::outline(inner);
+                    let (tile, arguments) = Tile::outline(inner);
                     let callee = body.import(self.tile(name, tile)?, self.backend.tile_signature());
-                    let pointers: Vec<Value> = starts.iter().map(|start| scope.pointer(&mut body.b, start)).collect();
-                    let array = body.pointer_array(&pointers);
+                    let mut values: Vec<Value> =
+                        arguments.pointers.iter().map(|start| scope.pointer(&mut body.b, start)).collect();
+                    values.extend(arguments.numbers.iter().map(|number| scope.index(&mut body.b, number)));
+                    let array = body.pointer_array(&values);
                     body.b.ins().call(callee, &[array]);
                 }
             }
@@ -95,7 +111,9 @@ impl Generator<'_> {
                     let pointer = body.pointer_at(parameters[0], number);
                     scope.add_buffer(&mut body.b, number, pointer);
                 }
-                body.tile_ops(&mut scope, &tile.body);
+                let numbers: Vec<Value> =
+                    (0..tile.numbers).map(|number| body.pointer_at(parameters[0], tile.pointers + number)).collect();
+                body.tile_ops(&mut scope, &numbers, &tile.body);
                 body.b.ins().return_(&[]);
                 Ok(())
             },
@@ -104,32 +122,42 @@ impl Generator<'_> {
 }
 
 impl Body<'_> {
-    fn repeat<T>(&mut self, count: usize, body: impl FnOnce(&mut Self, Value) -> T) -> T {
-        let [first, end] = [0, count as i64].map(|bound| self.b.ins().iconst(I64, bound));
-        self.count(first, end, body)
+    /// Builds `then`, to run unless `count` is 0, if it `may_be`.
+    pub(super) fn unless_zero<T>(&mut self, count: Value, may_be: bool, then: impl FnOnce(&mut Self) -> T) -> T {
+        if may_be { self.when(count, then) } else { then(self) }
     }
 
-    fn tile_ops(&mut self, scope: &mut Scope, ops: &[TileOp]) {
+    fn tile_ops(&mut self, scope: &mut Scope, numbers: &[Value], ops: &[TileOp]) {
         for op in ops {
             match op {
                 TileOp::Set(result, instruction) => scope.set(&mut self.b, *result, instruction),
                 TileOp::Store(access, value) => scope.store(&mut self.b, access, *value),
                 TileOp::Prefetch(_) => {}
-                TileOp::Loop(TileLoop { count, advances, body }) => {
-                    self.repeat(*count, |this, _| {
-                        this.tile_ops(scope, body);
-                        this.advance(scope, advances, 1);
+                TileOp::Loop(TileLoop { count, advances, returns, body, .. }) => {
+                    let first = self.b.ins().iconst(I64, 0);
+                    let end = match *count {
+                        Amount::Fixed(count) => self.b.ins().iconst(I64, count),
+                        Amount::Given(number) => numbers[number],
+                    };
+                    self.unless_zero(end, matches!(count, Amount::Given(_)), |this| {
+                        this.count(first, end, |this, _| {
+                            this.tile_ops(scope, numbers, body);
+                            this.advance(scope, numbers, advances);
+                        });
+                        this.advance(scope, numbers, returns);
                     });
-                    self.advance(scope, advances, -(*count as i64));
                 }
             }
         }
     }
 
-    fn advance(&mut self, scope: &Scope, advances: &[(usize, i64)], times: i64) {
-        for (pointer, stride) in advances {
+    fn advance(&mut self, scope: &Scope, numbers: &[Value], moves: &[(usize, Amount)]) {
+        for (pointer, amount) in moves {
             let before = self.b.use_var(scope.buffers[pointer]);
-            let after = self.b.ins().iadd_imm_s(before, stride * times);
+            let after = match *amount {
+                Amount::Fixed(bytes) => self.b.ins().iadd_imm_s(before, bytes),
+                Amount::Given(number) => self.b.ins().iadd(before, numbers[number]),
+            };
             self.b.def_var(scope.buffers[pointer], after);
         }
     }

@@ -27,6 +27,9 @@ enum Item {
     LoopHead,
     /// To the item with this position.
     JumpBack(usize),
+    /// To the [`Item::Landing`] that names this one.
+    Skip,
+    Landing(usize),
 }
 
 pub(super) struct Assembler {
@@ -125,6 +128,16 @@ impl Assembler {
         self.items.push(Item::JumpBack(head));
     }
 
+    /// Jumps, if the zero flag is set, to where the result is given to [`land`](Self::land).
+    pub fn skip_if_zero(&mut self) -> usize {
+        self.items.push(Item::Skip);
+        self.items.len() - 1
+    }
+
+    pub fn land(&mut self, skip: usize) {
+        self.items.push(Item::Landing(skip));
+    }
+
     fn push(&mut self, instruction: Instruction) {
         self.items.push(Item::Instruction(instruction));
     }
@@ -158,7 +171,8 @@ impl Assembler {
             addresses.push(address);
             address += match *item {
                 Item::Instruction(instruction) => encoder.encode(&instruction, address)?,
-                Item::LoopHead => 0,
+                Item::LoopHead | Item::Landing(_) => 0,
+                Item::Skip => encoder.encode(&Instruction::with_branch(Code::Je_rel32_64, address)?, address)?,
                 Item::JumpBack(head) => {
                     let head = addresses[first + head];
                     let code = if address - head < 126 { Code::Jne_rel8_64 } else { Code::Jne_rel32_64 };
@@ -166,8 +180,16 @@ impl Assembler {
                 }
             } as u64;
         }
+        let mut code = encoder.take_buffer();
+        for (item, landing) in self.items.iter().zip(&addresses) {
+            if let Item::Landing(skip) = item {
+                let next = addresses[first + skip + 1];
+                let end = (next - ORIGIN as u64) as usize;
+                code[end - 4..end].copy_from_slice(&((landing - next) as u32).to_le_bytes());
+            }
+        }
         let constants = self.constants.iter().rev().flatten().flat_map(|lane| lane.to_le_bytes()).collect();
-        Ok(Encoded { constants, code: encoder.take_buffer(), stack_size: self.frame_size + 8 * (saved.len() + 1) })
+        Ok(Encoded { constants, code, stack_size: self.frame_size + 8 * (saved.len() + 1) })
     }
 }
 

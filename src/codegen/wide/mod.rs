@@ -51,13 +51,16 @@ impl Emitter {
 
     fn repeat(&mut self, repeat: &TileLoop) {
         let at_head = self.registers.enter_loop(&mut self.asm, repeat);
-        self.pointers.start_counter(&mut self.asm, repeat);
+        let skip = self.pointers.start_counter(&mut self.asm, repeat);
         let head = self.asm.loop_head();
         self.block(&repeat.body);
         self.registers.restore(&mut self.asm, at_head);
-        self.pointers.advance(&mut self.asm, repeat, 1);
-        self.pointers.count_down(&mut self.asm, repeat);
-        self.asm.jump_back_unless_zero(head);
-        self.pointers.advance(&mut self.asm, repeat, -(repeat.count as i64));
+        if repeat.most_passes > 1 {
+            self.pointers.advance(&mut self.asm, &repeat.advances);
+            self.pointers.count_down(&mut self.asm, repeat);
+            self.asm.jump_back_unless_zero(head);
+            self.pointers.advance(&mut self.asm, &repeat.returns);
+        }
+        skip.into_iter().for_each(|skip| self.asm.land(skip));
     }
 }

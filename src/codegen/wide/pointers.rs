@@ -6,7 +6,7 @@ use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, R
 use iced_x86::{Code, MemoryOperand};
 
 use super::assembler::{Assembler, Operand};
-use crate::codegen::tile::{Tile, TileLoop, TileOp};
+use crate::codegen::tile::{Amount, Tile, TileLoop, TileOp};
 use crate::kernel::ir::{Access, Address, Instruction};
 
 /// `rax` carries data and `r11` an address, each for a moment. Of the others, these are free to change.
@@ -15,9 +15,10 @@ const VOLATILE: [Register; 7] = [RCX, RDX, RSI, RDI, R8, R9, R10];
 const PRESERVED: [Register; 6] = [RBX, RBP, R12, R13, R14, R15];
 
 pub(super) struct Pointers {
-    /// Where each pointer is, and then the counter for the loops of each height.
+    /// Where each pointer is, then each number, and then the counter for the loops of each height.
     cells: Vec<Operand>,
     pointers: usize,
+    arguments: usize,
 }
 
 /// How many loops are nested inside this one, at the deepest. Loops of one height never run at once.
@@ -26,28 +27,34 @@ fn height(repeat: &TileLoop) -> usize {
 }
 
 /// Adds to each cell's weight how often `ops`, which run `times` times, use it.
-fn weigh(ops: &[TileOp], times: usize, pointers: usize, weights: &mut Vec<usize>) {
-    for op in ops {
-        let (cell, uses) = match op {
-            TileOp::Set(_, Instruction::Load(Access { address, .. }))
-            | TileOp::Store(Access { address, .. }, _)
-            | TileOp::Prefetch(address) => (address.buffer, times),
-            TileOp::Set(..) => continue,
-            TileOp::Loop(repeat) => {
-                weigh(&repeat.body, times.saturating_mul(repeat.count), pointers, weights);
-                (pointers + height(repeat), times.saturating_mul(repeat.count))
-            }
-        };
+fn weigh(tile: &Tile, ops: &[TileOp], times: usize, weights: &mut Vec<usize>) {
+    let add = |weights: &mut Vec<usize>, cell: usize, uses: usize| {
         weights.resize(weights.len().max(cell + 1), 0);
         weights[cell] = weights[cell].saturating_add(uses);
+    };
+    for op in ops {
+        match op {
+            TileOp::Set(_, Instruction::Load(Access { address, .. }))
+            | TileOp::Store(Access { address, .. }, _)
+            | TileOp::Prefetch(address) => add(weights, address.buffer, times),
+            TileOp::Set(..) => {}
+            TileOp::Loop(repeat) => {
+                let passes = times.saturating_mul(repeat.most_passes);
+                weigh(tile, &repeat.body, passes, weights);
+                if repeat.most_passes > 1 {
+                    add(weights, tile.pointers + tile.numbers + height(repeat), passes);
+                }
+            }
+        }
     }
 }
 
 impl Pointers {
     /// Chooses a place for everything, and fetches the pointers from the routine's argument.
     pub fn load(asm: &mut Assembler, tile: &Tile) -> Self {
-        let mut weights = vec![0; tile.pointers];
-        weigh(&tile.body, 1, tile.pointers, &mut weights);
+        let arguments = tile.pointers + tile.numbers;
+        let mut weights = vec![0; arguments];
+        weigh(tile, &tile.body, 1, &mut weights);
         let mut order: Vec<usize> = (0..weights.len()).collect();
         order.sort_by_key(|&cell| Reverse(weights[cell]));
         let mut cells = vec![Operand::Byte(0); order.len()];
@@ -57,14 +64,14 @@ impl Pointers {
         }
 
         asm.plain(Code::Mov_r64_rm64, &[Operand::Register(R11), Operand::Register(RDI)]);
-        for (offset, &cell) in (0..).step_by(8).zip(&cells[..tile.pointers]) {
+        for (offset, &cell) in (0..).step_by(8).zip(&cells[..arguments]) {
             let register = if let Operand::Register(_) = cell { cell } else { Operand::Register(RAX) };
             asm.plain(Code::Mov_r64_rm64, &[register, Operand::Memory(MemoryOperand::with_base_displ(R11, offset))]);
             if register != cell {
                 asm.plain(Code::Mov_rm64_r64, &[cell, register]);
             }
         }
-        Self { cells, pointers: tile.pointers }
+        Self { cells, pointers: tile.pointers, arguments }
     }
 
     /// The registers that the routine must save.
@@ -84,20 +91,52 @@ impl Pointers {
         MemoryOperand::with_base_displ(base, address.offset.constant())
     }
 
-    pub fn start_counter(&self, asm: &mut Assembler, repeat: &TileLoop) {
-        let counter = self.cells[self.pointers + height(repeat)];
-        with_number(asm, [Code::Mov_rm64_imm32, Code::Mov_rm64_r64], counter, repeat.count as i64);
+    /// Returns the jump over a loop that may have no pass.
+    pub fn start_counter(&self, asm: &mut Assembler, repeat: &TileLoop) -> Option<usize> {
+        let counter = || self.cells[self.arguments + height(repeat)];
+        match repeat.count {
+            Amount::Fixed(count) => {
+                with_number(asm, [Code::Mov_rm64_imm32, Code::Mov_rm64_r64], counter(), count);
+                None
+            }
+            Amount::Given(number) => {
+                let count = self.number(asm, number);
+                if repeat.most_passes > 1 {
+                    asm.plain(Code::Mov_rm64_r64, &[counter(), count]);
+                }
+                asm.plain(Code::Test_rm64_r64, &[count, count]);
+                Some(asm.skip_if_zero())
+            }
+        }
+    }
+
+    /// A register that holds one of the tile's numbers, for the next instructions.
+    fn number(&self, asm: &mut Assembler, number: usize) -> Operand {
+        let cell = self.cells[self.pointers + number];
+        if let Operand::Register(_) = cell {
+            return cell;
+        }
+        asm.plain(Code::Mov_r64_rm64, &[Operand::Register(RAX), cell]);
+        Operand::Register(RAX)
     }
 
     /// Sets the zero flag if this was the last pass.
     pub fn count_down(&self, asm: &mut Assembler, repeat: &TileLoop) {
-        asm.plain(Code::Dec_rm64, &[self.cells[self.pointers + height(repeat)]]);
+        asm.plain(Code::Dec_rm64, &[self.cells[self.arguments + height(repeat)]]);
     }
 
-    /// Moves the pointers as `passes` passes of the loop do.
-    pub fn advance(&self, asm: &mut Assembler, repeat: &TileLoop, passes: i64) {
-        for &(pointer, stride) in &repeat.advances {
-            with_number(asm, [Code::Add_rm64_imm32, Code::Add_rm64_r64], self.cells[pointer], stride * passes);
+    /// Moves each of some pointers by its amount.
+    pub fn advance(&self, asm: &mut Assembler, moves: &[(usize, Amount)]) {
+        for &(pointer, amount) in moves {
+            match amount {
+                Amount::Fixed(bytes) => {
+                    with_number(asm, [Code::Add_rm64_imm32, Code::Add_rm64_r64], self.cells[pointer], bytes)
+                }
+                Amount::Given(number) => {
+                    let bytes = self.number(asm, number);
+                    asm.plain(Code::Add_rm64_r64, &[self.cells[pointer], bytes]);
+                }
+            }
         }
     }
 }

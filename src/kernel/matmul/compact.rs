@@ -6,11 +6,13 @@
 use super::Matmul;
 use crate::kernel::accumulators::Arithmetic;
 use crate::kernel::builder::Builder;
+use crate::kernel::counting::Count;
+use crate::kernel::domain::{Axis, lengths};
 use crate::kernel::formula::{Lanes, Point};
-use crate::kernel::index::{Index, Var};
 use crate::kernel::ir::SCRATCH;
 use crate::kernel::line_buffer::Picture;
-use crate::kernel::matrix::Matrix;
+use crate::size::{Index, Var};
+
 use crate::kernel::plane::{Plane, Slide, Spot};
 use crate::kernel::sweep::Sweep;
 use crate::tensor::{ElementType, Scalar};
@@ -40,13 +42,12 @@ impl Kept {
 impl Matmul {
     pub(super) fn emit_compact(&self, b: &Builder) {
         let Plane([vertical, horizontal]) = &self.plane;
-        let width = horizontal.axis.extent;
-        let share = if self.plane.is_padded() || vertical.axis.extent > 1 { width } else { self.tiling.rows };
-        let grid = self.batch.iter().map(|axis| axis.extent).chain([vertical.axis.extent, width.div_ceil(share)]);
-        let item = b.work_grid(&grid.collect::<Vec<_>>());
+        let width = &horizontal.axis.length;
+        let share = if self.plane.is_padded() || vertical.axis.room() > 1 { width.room() } else { self.tiling.rows };
+        let item = b.work_grid(&lengths(&self.batch, [vertical.axis.length.clone(), width.div_ceil(share)]));
         let [.., y, piece] = &item[..] else { unreachable!("the grid ends with these") };
         let point = Point::new(&self.batch, &item);
-        b.in_piece(piece, width, share, |start, count| {
+        b.in_stretch(piece, width, share, |start, count| {
             b.freeing_scratch(|| self.emit_stretch(b, &point, [y, &start], count, self.plane.is_padded()));
         });
     }
@@ -54,26 +55,26 @@ impl Matmul {
     /// Computes the row `y` of the only image.
     pub(in crate::kernel) fn emit_row(&self, b: &Builder, y: &Index, is_buffered: bool) {
         let point = Point::new(&self.batch, &vec![Index::default(); self.batch.len()]);
-        self.emit_stretch(b, &point, [y, &Index::default()], self.plane.width(), is_buffered);
+        self.emit_stretch(b, &point, [y, &Index::default()], self.plane.width().count(), is_buffered);
     }
 
     /// Computes `count` pixels of a row.
-    fn emit_stretch(&self, b: &Builder, point: &Point, [y, start]: [&Index; 2], count: usize, is_buffered: bool) {
+    fn emit_stretch(&self, b: &Builder, point: &Point, [y, start]: [&Index; 2], count: Index, is_buffered: bool) {
         let Plane([vertical, horizontal]) = &self.plane;
         let point = self.formula.hoist(b, point, &[]);
         let (source, top) =
             if is_buffered { (self.buffered(b, &point, y), Index::default()) } else { (self.clone(), y.clone()) };
         let span = self.packing.width.max(self.tiling.width());
         let chunk = (KEPT_SUMS / self.tiling.rows / span).max(1) * span;
-        let line = chunk.min(self.column.extent);
+        let line = chunk.min(self.column.room());
         let scratch = b.scratch(self.arithmetic.element(), self.tiling.rows * line);
         b.for_each_piece(count, self.tiling.rows, |x, pixels| {
             let x = x + start.clone();
-            b.for_each_piece(self.column.extent, chunk, |origin, columns| {
+            b.for_each_piece(&self.column.length, chunk, |origin, columns| {
                 let kept = Kept { start: scratch, line, pixels, origin, columns };
                 let spot = Spot { corner: [top.clone(), x.clone()], ..Spot::default() };
                 b.vectorized(|| source.keep_sums(b, &point, &spot, &kept));
-                let corner = point.moved(vertical.axis, y.clone()).moved(horizontal.axis, x.clone());
+                let corner = point.moved(&vertical.axis, y.clone()).moved(&horizontal.axis, x.clone());
                 b.vectorized(|| self.finish_kept(b, &corner, &kept));
             });
         });
@@ -96,9 +97,9 @@ impl Matmul {
         b.for_each_piece(kept.columns, b.lanes(), |column, count| {
             let finish = |pixel: Index| {
                 let sum = b.load(SCRATCH, self.arithmetic.element(), &kept.position(&pixel, column.clone()), count, 1);
-                let point = corner.moved(self.plane.0[1].axis, pixel);
-                let point = point.moved(self.column, kept.origin.clone() + column.clone());
-                self.formula.write(b, &self.output, &point, Lanes { axis: self.column, count }, Some(sum));
+                let point = corner.moved(&self.plane.0[1].axis, pixel);
+                let point = point.moved(&self.column, kept.origin.clone() + column.clone());
+                self.formula.write(b, &self.output, &point, Lanes { axis: self.column.var, count }, Some(sum));
             };
             if is_unrolled {
                 b.independently((0..kept.pixels as i64).map(Index::from), finish);
@@ -117,25 +118,25 @@ impl Matmul {
         let element = self.left_element();
         let neutral = if let Arithmetic::Bytes(product) = self.arithmetic { -product.offset() } else { 0 };
         let image = Picture {
-            pixels: Matrix { start: point.locate(&self.left.start), ..self.left },
+            pixels: self.left.starting_at(point.locate(&self.left.start)),
             element,
-            channels: self.depth,
+            channels: self.depth.room(),
             is_aligned: self.is_left_aligned,
         };
         let (left, plane) = self.plane.buffer_lines(b, &image, y, || match self.fill {
-            Some(fill) => self.formula.emit(b, fill, point, Lanes { axis: self.column, count: 1 }, None),
+            Some(fill) => self.formula.emit(b, fill, point, Lanes { axis: self.column.var, count: 1 }, None),
             None => b.element(element, Scalar::from(neutral).cast(element)),
         });
         Self { left, plane, ..self.clone() }
     }
 
     pub(in crate::kernel) fn sweep(&self) -> Option<Sweep<'_>> {
-        let channel = Index::from(Var { id: u32::MAX, extent: self.depth });
+        let channel = Index::from(Var { id: u32::MAX, extent: self.depth.room() });
         (self.slices.0.is_empty() && self.right.buffer != self.left.buffer).then(|| Sweep {
             batch: &self.batch,
-            plane: self.plane,
+            plane: &self.plane,
             input: self.left.buffer,
-            pixel: self.left.start.clone() + &channel * self.left.depth_step,
+            pixel: self.left.start.clone() + &channel * &self.left.depth_step,
             element: self.left_element(),
             stretch: self.tiling.rows,
             formula: &self.formula,
@@ -145,19 +146,20 @@ impl Matmul {
 
     /// The same product with its pixels in so many `rows`, if they are now one plain row that can be cut so.
     pub(in crate::kernel) fn in_rows(&self, rows: usize, tile_rows: impl Fn(usize) -> usize) -> Option<Self> {
-        let Plane([unit, all]) = self.plane;
-        let is_plain = self.plane.taps() == 1 && unit.axis.extent == 1 && all == Slide::pointwise(all.axis, all.step);
-        if !is_plain || self.plane.is_padded() || !all.axis.extent.is_multiple_of(rows) {
+        let Plane([unit, all]) = &self.plane;
+        let is_plain =
+            self.plane.taps() == 1 && unit.axis.length == 1 && *all == Slide::pointwise(all.axis.clone(), &all.step);
+        if !is_plain || self.plane.is_padded() {
             return None;
         }
-        let y = Var { extent: rows, ..unit.axis };
-        let x = Var { extent: all.axis.extent / rows, ..all.axis };
+        let y = Axis::new(unit.axis.var.id as usize, rows);
+        let x = Axis::new(all.axis.var.id as usize, all.axis.length.exactly_over(rows)?);
+        let pixel = &y.index() * &x.length + x.index();
         let mut cut = self.clone();
-        cut.plane = Plane([Slide::pointwise(y, all.step * x.extent as i64), Slide::pointwise(x, all.step)]);
-        cut.tiling.rows = tile_rows(x.extent);
-        let pixel = &Index::from(y) * x.extent as i64 + Index::from(x);
+        cut.tiling.rows = tile_rows(x.room());
+        cut.plane = Plane([Slide::pointwise(y, &all.step * &x.length), Slide::pointwise(x, &all.step)]);
         for index in cut.formula.indices_mut().chain([&mut cut.output.position]) {
-            *index = index.substitute(&|var| if var == all.axis { pixel.clone() } else { var.into() });
+            *index = index.substitute(&|var| if var == all.axis.var { pixel.clone() } else { var.into() });
         }
         Some(cut)
     }

@@ -2,11 +2,11 @@
 
 use super::{Stack, Winograd};
 use crate::kernel::builder::Builder;
-use crate::kernel::index::Index;
 use crate::kernel::ir::SCRATCH;
 use crate::kernel::lookahead::Lookahead;
 use crate::kernel::matrix::Matrix;
 use crate::kernel::packing::Columns;
+use crate::size::Index;
 
 /// Where the transformed filters come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,9 +49,9 @@ impl Winograd {
         let size = (self.depth * panel.line) as i64;
         b.for_each(self.patch.points(), |point| {
             let start = panel.start(rows) + &point * size;
-            let next = Lookahead { buffer, start: &(start.clone() + size) * 4, step: 4 * panel.line };
+            let next = Lookahead { buffer, start: &(start.clone() + size) * 4, step: (4 * panel.line).into() };
             let ahead = self.is_beyond_cache(b, rows).then_some(next);
-            let matrix = Matrix { buffer, start, depth_step: panel.line as i64 };
+            let matrix = Matrix { buffer, start, depth_step: panel.line.into() };
             let origin = Index::default;
             body(Right {
                 point,
@@ -82,7 +82,11 @@ impl Winograd {
                     b.for_each(side, |x| {
                         let point = &y * side as i64 + x.clone();
                         body(Right {
-                            matrix: Matrix { buffer: SCRATCH, start: to.at(&x, &0.into()), depth_step: to.row_step },
+                            matrix: Matrix {
+                                buffer: SCRATCH,
+                                start: to.at(&x, &0.into()),
+                                depth_step: to.row_step.into(),
+                            },
                             first_step: first.clone(),
                             steps: rows * self.parts(),
                             first_column: chunk.columns.within.clone(),
@@ -141,14 +145,15 @@ impl Winograd {
         let tap = &next.quotient(self.chunks() as i64) * 9 + rank.quotient(sharers as i64).remainder(9);
         let row = &tap * self.rows_of_tap() as i64 + &next.remainder(self.chunks() as i64) * self.chunk_rows() as i64;
         let start = &columns.panel * (9 * self.rows_of_tap()) as i64 + &row * columns.line as i64;
-        let of_tap = Lookahead { buffer: self.plain, start: &start * 4, step: 4 * columns.line / self.parts() };
+        let of_tap =
+            Lookahead { buffer: self.plain, start: &start * 4, step: (4 * columns.line / self.parts()).into() };
         self.is_beyond_cache(b, 9 * self.rows_of_tap())
-            .then(|| of_tap.share(&rank.remainder(sharers as i64), sharers, rows * self.parts()))
+            .then(|| of_tap.share(&rank.remainder(sharers as i64), &sharers.into(), rows * self.parts()))
     }
 
     /// Whether filters of so many rows must be fetched from afar.
     fn is_beyond_cache(&self, b: &Builder, rows: usize) -> bool {
-        4 * rows * self.column.extent > b.machine.cache_size / 2
+        4 * rows * self.column.room() > b.machine.cache_size / 2
     }
 
     /// The steps of the sum that one element of the plain filters gives.

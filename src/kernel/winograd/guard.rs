@@ -9,12 +9,13 @@ use super::Winograd;
 use crate::graph::ReduceOp;
 use crate::kernel::accumulators::Arithmetic;
 use crate::kernel::builder::Builder;
+use crate::kernel::counting::Count;
 use crate::kernel::formula::{Lanes, Point};
 use crate::kernel::gemm::Gemm;
-use crate::kernel::index::Index;
 use crate::kernel::ir::{Reg, SCRATCH, Type};
 use crate::kernel::matrix::Matrix;
 use crate::kernel::reduction::Total;
+use crate::size::{Index, Size};
 use crate::tensor::ElementType::F32;
 
 /// The most energy in an even patch, over that of its weakest core. It is 9 where all pixels are alike. At this limit
@@ -36,8 +37,15 @@ pub(super) fn is_even(b: &Builder, margin: &Index) -> Reg {
 impl Winograd {
     /// A number that is at least 0 if a patch with these outputs is even. With an input that is not finite, it is NaN or -∞.
     /// `inputs` has the place under the patch, and the position, of each pixel that is not padding.
-    pub(super) fn margin(&self, b: &Builder, gains: usize, outputs: [usize; 2], inputs: &[([usize; 2], Index)]) -> Reg {
-        let cores = outputs.map(|outputs| outputs.div_ceil(2));
+    pub(super) fn margin(
+        &self,
+        b: &Builder,
+        gains: usize,
+        outputs: &[Index; 2],
+        inputs: &[([usize; 2], Index)],
+    ) -> Reg {
+        let cores = [0, 1].map(|i| outputs[i].room().div_ceil(2));
+        let across = cores[1];
         let mut parts = vec![Vec::new(); cores[0] * cores[1] + 1];
         inputs.iter().for_each(|(place, pixel)| parts[part(*place, cores)].push(pixel));
         let totals: Vec<Total> = parts.iter().map(|_| Total::new(b, ReduceOp::Sum, F32)).collect();
@@ -62,7 +70,17 @@ impl Winograd {
             b.accumulate(core.reg, whole, b.value(Type::F32, -1.0 / MAX_CONTRAST));
             core.of_all_lanes(b)
         };
-        cores.iter().map(margin).reduce(|least, margin| b.min(least, margin)).expect("there is a core")
+        if outputs.iter().all(|outputs| outputs.fixed().is_some()) {
+            return cores.iter().map(margin).reduce(|least, margin| b.min(least, margin)).expect("there is a core");
+        }
+        // A core that lies past the last output does not count.
+        let least = b.variable(margin(&cores[0]));
+        for (number, core) in cores.iter().enumerate().skip(1) {
+            let [below, beside] =
+                [(0, number / across), (1, number % across)].map(|(i, at)| outputs[i].clone() + -2 * at as i64);
+            b.when_positive(&below.lesser(&beside), || b.set(least, b.min(least, margin(core))));
+        }
+        least
     }
 
     /// Computes and stores `count` columns, from the column `start` on, of the patch whose first output is at `corner`.
@@ -83,10 +101,13 @@ impl Winograd {
             let line = self.packing.padded(count);
             let gemm = Gemm {
                 arithmetic: Arithmetic::Float,
-                left: Matrix { buffer: SCRATCH, start: windows.into(), depth_step: 1 },
-                row_step: depth as i64,
-                right: Matrix { buffer: self.plain, start: &first * depth as i64, depth_step: line as i64 },
-                sizes: [size * size, self.tiling.padded(count), depth],
+                left: Matrix { buffer: SCRATCH, start: windows.into(), depth_step: 1.into() },
+                row_step: depth.into(),
+                right: Matrix { buffer: self.plain, start: &first * depth as i64, depth_step: line.into() },
+                rows: (size * size).count(),
+                most_rows: (size * size).into(),
+                columns: self.tiling.padded(count).into(),
+                depth: depth.into(),
                 ahead: None,
             };
             let place = |pixel: &Index, column: Index| pixel * width as i64 + column + sums;
@@ -94,14 +115,14 @@ impl Winograd {
                 b.store(SCRATCH, F32, &place(&pixel, column), count, sum)
             });
 
-            let [vertical, horizontal] = self.plane.0.map(|slide| slide.axis);
+            let [vertical, horizontal] = [0, 1].map(|i| &self.plane.0[i].axis);
             b.for_each(size * size, |pixel| {
-                when_inside(b, &self.output_at(corner, &pixel), [vertical.extent, horizontal.extent], |[y, x]| {
-                    let point = image.moved(vertical, y).moved(horizontal, x).moved(self.column, first.clone());
+                when_inside(b, &self.output_at(corner, &pixel), [&vertical.length, &horizontal.length], |[y, x]| {
+                    let point = image.moved(vertical, y).moved(horizontal, x).moved(&self.column, first.clone());
                     let write = |column: Index, count: usize| {
                         let sum = b.load(SCRATCH, F32, &place(&pixel, column.clone()), b.lanes(), 1);
-                        let lanes = Lanes { axis: self.column, count };
-                        self.formula.write(b, &self.output, &point.moved(self.column, column), lanes, Some(sum));
+                        let lanes = Lanes { axis: self.column.var, count };
+                        self.formula.write(b, &self.output, &point.moved(&self.column, column), lanes, Some(sum));
                     };
                     b.vectorized(|| b.for_each_piece(count, b.lanes(), write));
                 });
@@ -120,8 +141,8 @@ impl Winograd {
             let within = tap.remainder(9).coordinates(&[3, 3]);
             let slides = &self.plane.0;
             let input = [0, 1].map(|i| output[i].clone() + within[i].clone() + -(slides[i].window.padding[0] as i64));
-            when_inside(b, &input, slides.map(|slide| slide.input), |[y, x]| {
-                let from = image.locate(&self.input.start) + &y * slides[0].step + &x * slides[1].step;
+            when_inside(b, &input, [&slides[0].input, &slides[1].input], |[y, x]| {
+                let from = image.locate(&self.input.start) + &y * &slides[0].step + &x * &slides[1].step;
                 let to = &tap * self.depth as i64 + windows;
                 let copy = |channel: Index, lanes: usize| {
                     let value = b.load(self.input.buffer, F32, &(from.clone() + channel.clone()), lanes, 1);
@@ -141,6 +162,6 @@ impl Winograd {
 }
 
 /// Runs `body` on `place`, if that lies within these extents.
-fn when_inside(b: &Builder, place: &[Index; 2], extents: [usize; 2], body: impl FnOnce([Index; 2])) {
+fn when_inside(b: &Builder, place: &[Index; 2], extents: [&Size; 2], body: impl FnOnce([Index; 2])) {
     b.when_in(&place[0], 0, extents[0], |y| b.when_in(&place[1], 0, extents[1], |x| body([y, x])));
 }

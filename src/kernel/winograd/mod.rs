@@ -8,6 +8,7 @@
 
 mod filters;
 mod guard;
+mod open;
 mod patch;
 mod transform;
 
@@ -19,26 +20,31 @@ use transform::Numbers;
 use super::accumulators::Arithmetic;
 use super::builder::Builder;
 use super::bytes::{self, ByteProduct, WORD};
+use super::counting::Count;
+use super::domain::Axis;
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::gemm::Gemm;
-use super::index::{Index, Var};
 use super::ir::{Reg, SCRATCH, Type, Unary};
 use super::matrix::Matrix;
 use super::packing::Packing;
 use super::plane::{self, Piece, Pixel, Plane, Spot};
 use super::tiling::Tiling;
+use crate::size::{Index, Size};
 use crate::tensor::ElementType::F32;
+
+/// With fewer blocks than this, threads share the columns too.
+const FEW_BLOCKS: usize = 4;
 
 /// At each point of `image`, `plane` and `column`, the convolution is the subject of `output`.
 ///
-/// The window is 3 by 3, with no stride or dilation and at most 1 of padding. The depth of bytes is whole words, and
+/// The window is 3 by 3, with no stride or dilation and at most 1 of padding, or none if it is open. The depth of bytes is whole words, and
 /// their sums leave [`Patch::shift`] bits free. The padding of packed filters is read. `output` is contiguous along `column`,
 /// and its formula [suits a tile](Formula::suits_tile). A work item is a block of patches, with all or half of the columns.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Winograd {
-    pub image: Var,
+    pub image: Axis,
     pub plane: Plane,
-    pub column: Var,
+    pub column: Axis,
     pub depth: usize,
     pub patch: Patch,
     /// The input, with its channels side by side.
@@ -90,6 +96,14 @@ impl Stack {
     }
 }
 
+/// A block's scratch memory.
+struct Stacks {
+    inputs: Stack,
+    sums: Stack,
+    /// Room for filters that are not stored.
+    made: Option<Stack>,
+}
+
 /// What a work item computes: some columns of a block of patches, in each of some images.
 struct Item {
     /// The first of the images, and their number.
@@ -105,23 +119,23 @@ struct Item {
 
 impl Winograd {
     pub(super) fn emit(self, b: &Builder) {
+        if self.plane.is_open() {
+            return self.emit_open(b);
+        }
         let grid = self.patch.grid(&self.plane);
         let size = self.patch.block(b.machine, &self.plane, self.steps());
         // A line is a block of whole rows, or else a row of blocks. Either way few lines differ, so the code is short.
         let line = size.max(grid.width());
         let lines = grid.cut(&[line, size], 1);
-        let images = self.patch.images(self.image.extent, &self.plane);
-        let groups = self.image.extent / images;
+        let images = self.patch.images(&self.image.length, &self.plane);
+        let groups = self.image.length.quotient(images);
         let rows = plane::count(&lines);
         let across = line.div_ceil(size);
-        // With too few blocks for the threads, the columns are shared too, and the input is transformed again.
-        let columns = self.column.extent;
-        let share = if groups * rows * across >= 4 {
-            columns
-        } else {
-            columns.div_ceil(2).next_multiple_of(self.packing.width)
-        };
-        let at = b.work_grid(&[groups, columns.div_ceil(share), rows, across]);
+        // Where the columns are shared too, the input is transformed again.
+        let columns = self.column.room();
+        let share =
+            if groups.least() as usize * rows * across >= FEW_BLOCKS { columns } else { self.half_of_columns() };
+        let at = b.work_grid(&[groups, columns.div_ceil(share).into(), rows.into(), across.into()]);
         let margins = b.scratch(F32, if self.gains.is_some() { images * size } else { 0 });
         let item = Item { image: &at[0] * images as i64, images, size, share: (at[1].clone(), share), margins };
 
@@ -139,7 +153,7 @@ impl Winograd {
                 b.when_in(&(&at[2] * line as i64 + in_line), 0, grid.pixels(), |patch| {
                     b.when(b.equal(guard::is_even(b, &(rank.clone() + margins)), 0), || {
                         let image = self.image_point(b, item.image.clone() + rank.quotient(size as i64));
-                        let place = patch.coordinates(&grid.0.map(|slide| slide.axis.extent));
+                        let place = patch.coordinates(&[0, 1].map(|i| grid.0[i].axis.room()));
                         let corner = [0, 1].map(|i| &place[i] * self.patch as i64);
                         b.in_piece(&at[1], columns, share, |start, count| {
                             b.freeing_scratch(|| self.convolve_directly(b, &image, &corner, (&start, count)))
@@ -152,11 +166,7 @@ impl Winograd {
 
     /// Takes a block through the three steps, and stores the patches that are even.
     fn emit_block(&self, b: &Builder, item: &Item, block: &Piece, spot: &Spot) {
-        let columns = self.column.extent;
-        let width = self.packing.width;
-        let [inputs, sums] = [self.steps(), width.min(columns)]
-            .map(|each| Stack::new(b, self.patch.points(), item.images * item.size, each));
-        let made = self.transformed.is_none().then(|| self.room_for_filters(b));
+        let stacks = self.stacks(b, item.images * item.size);
         let for_each_patch = |body: &dyn Fn(&Point, &Pixel, &Spot)| {
             b.for_each(item.images, |image| {
                 let spot = Spot { rank: &image * item.size as i64, ..spot.clone() };
@@ -164,32 +174,73 @@ impl Winograd {
                 block.for_each_tile(b, &spot, &|patch, spot| body(&point, &patch[0], spot));
             });
         };
-        for_each_patch(&|point, patch, spot| self.transform_input(b, point, patch, spot, &inputs, item.margins));
-        b.in_piece(&item.share.0, columns, item.share.1, |start, count| {
-            self.packing.for_each_part(b, count, width, |panel| {
-                let panel = panel.after(&start);
-                if self.chunks() > 1 {
-                    sums.clear(b, self.patch.points());
-                }
-                let multiply = |right: Right| self.multiply(b, item.images * block.tiles(), [&inputs, &sums], right);
-                match &made {
-                    None => self.for_each_stored_matrix(b, &panel, multiply),
-                    Some(to) => self.for_each_made_matrix(b, &panel, to, multiply),
-                }
-                for_each_patch(&|point, patch, spot| {
-                    let point = point.moved(self.column, panel.first());
-                    let finish = || self.finish(b, &point, panel.count, patch, spot, &sums);
-                    match self.gains {
-                        Some(_) => b.when(guard::is_even(b, &(spot.rank.clone() + item.margins)), finish),
-                        None => finish(),
-                    }
+        let outputs = |patch: &Pixel| self.outputs(patch).map(Count::count);
+        for_each_patch(&|point, patch, spot| {
+            self.transform_input(b, point, (patch, &outputs(patch)), spot, &stacks.inputs, item.margins)
+        });
+        let rows = Size::from(item.images * block.tiles());
+        self.for_each_panel(b, &stacks, (&rows.index(), &rows), &item.share, |first, columns| {
+            for_each_patch(&|point, patch, spot| {
+                self.when_even(b, spot, item.margins, || {
+                    self.finish(
+                        b,
+                        &point.moved(&self.column, first.clone()),
+                        columns,
+                        &outputs(patch),
+                        spot,
+                        &stacks.sums,
+                    )
                 });
             });
         });
     }
 
+    fn half_of_columns(&self) -> usize {
+        self.column.room().div_ceil(2).next_multiple_of(self.packing.width)
+    }
+
+    fn stacks(&self, b: &Builder, patches: usize) -> Stacks {
+        let [inputs, sums] = [self.steps(), self.packing.width.min(self.column.room())]
+            .map(|each| Stack::new(b, self.patch.points(), patches, each));
+        Stacks { inputs, sums, made: self.transformed.is_none().then(|| self.room_for_filters(b)) }
+    }
+
+    /// Multiplies so many transformed patches, of the most that a block has, by each panel of one `share` of the columns.
+    /// After each it calls `finish(first column, columns)`.
+    fn for_each_panel(
+        &self,
+        b: &Builder,
+        stacks: &Stacks,
+        rows: (&Index, &Size),
+        share: &(Index, usize),
+        finish: impl Fn(Index, usize),
+    ) {
+        b.in_piece(&share.0, self.column.room(), share.1, |start, count| {
+            self.packing.for_each_part(b, count, self.packing.width, |panel| {
+                let panel = panel.after(&start);
+                if self.chunks() > 1 {
+                    stacks.sums.clear(b, self.patch.points());
+                }
+                let multiply = |right: Right| self.multiply(b, rows, stacks, right);
+                match &stacks.made {
+                    None => self.for_each_stored_matrix(b, &panel, multiply),
+                    Some(to) => self.for_each_made_matrix(b, &panel, to, multiply),
+                }
+                finish(panel.first(), panel.count);
+            });
+        });
+    }
+
+    /// Runs `body` unless the method would spoil the patch at `spot`.
+    fn when_even(&self, b: &Builder, spot: &Spot, margins: i64, body: impl FnOnce()) {
+        match self.gains {
+            Some(_) => b.when(guard::is_even(b, &(spot.rank.clone() + margins)), body),
+            None => body(),
+        }
+    }
+
     fn image_point(&self, b: &Builder, image: Index) -> Point {
-        self.formula.hoist(b, &Point::new(&[self.image], &[image]), &[])
+        self.formula.hoist(b, &Point::new(std::slice::from_ref(&self.image), &[image]), &[])
     }
 
     /// The outputs along each side of a patch. One at the far edge has as many as it has windows over the input and its
@@ -212,7 +263,15 @@ impl Winograd {
         self.depth / self.arithmetic().unit()
     }
 
-    fn transform_input(&self, b: &Builder, point: &Point, patch: &Pixel, spot: &Spot, to: &Stack, margins: i64) {
+    fn transform_input(
+        &self,
+        b: &Builder,
+        point: &Point,
+        (patch, outputs): (&Pixel, &[Index; 2]),
+        spot: &Spot,
+        to: &Stack,
+        margins: i64,
+    ) {
         let Plane([vertical, horizontal]) = self.patch.grid(&self.plane);
         let side = self.patch.side();
         let numbers = self.factors();
@@ -246,14 +305,14 @@ impl Winograd {
                     transform_columns(rows, channel, b.lanes());
                 });
                 // The inputs are in the cache by now, and the transform's stores drain meanwhile.
-                let margin = self.margin(b, gains, self.outputs(patch), &inputs);
+                let margin = self.margin(b, gains, outputs, &inputs);
                 b.store(SCRATCH, F32, &(spot.rank.clone() + margins), 1, margin);
             });
         }
         let (product, fill) = self.bytes.expect("only bytes have no gains");
         let words = self.depth / WORD;
         b.vectorized(|| {
-            let fill = self.formula.emit(b, fill, point, Lanes { axis: self.column, count: 1 }, None);
+            let fill = self.formula.emit(b, fill, point, Lanes { axis: self.column.var, count: 1 }, None);
             let fill = product.left(b, bytes::repeated(b, fill), 0);
             b.for_each_piece(words, b.lanes(), |word, lanes| {
                 for part in 0..2 {
@@ -266,15 +325,24 @@ impl Winograd {
         });
     }
 
-    fn multiply(&self, b: &Builder, rows: usize, [inputs, sums]: [&Stack; 2], right: Right) {
+    fn multiply(
+        &self,
+        b: &Builder,
+        (rows, most_rows): (&Index, &Size),
+        Stacks { inputs, sums, .. }: &Stacks,
+        right: Right,
+    ) {
         let Right { point, matrix, first_step, steps, first_column, columns, ahead } = right;
         let element = self.arithmetic().element();
         let gemm = Gemm {
             arithmetic: self.arithmetic(),
-            left: Matrix { buffer: SCRATCH, start: inputs.at(&point, &0.into()) + first_step, depth_step: 1 },
-            row_step: inputs.row_step,
+            left: Matrix { buffer: SCRATCH, start: inputs.at(&point, &0.into()) + first_step, depth_step: 1.into() },
+            row_step: inputs.row_step.into(),
             right: matrix,
-            sizes: [rows, self.tiling.padded(columns), steps],
+            rows: rows.clone(),
+            most_rows: most_rows.clone(),
+            columns: self.tiling.padded(columns).into(),
+            depth: steps.into(),
             ahead,
         };
         gemm.emit(b, self.tiling, |row, column, count, sum| {
@@ -284,13 +352,21 @@ impl Winograd {
         });
     }
 
-    fn finish(&self, b: &Builder, point: &Point, columns: usize, patch: &Pixel, spot: &Spot, from: &Stack) {
+    fn finish(
+        &self,
+        b: &Builder,
+        point: &Point,
+        columns: usize,
+        [height, width]: &[Index; 2],
+        spot: &Spot,
+        from: &Stack,
+    ) {
         let size = self.patch as usize;
         let side = self.patch.side();
         let numbers = if self.bytes.is_some() { Numbers::Words } else { Numbers::Floats };
-        let [height, width] = self.outputs(patch);
+
         let corner =
-            (0..2).fold(point.clone(), |point, i| point.moved(self.plane.0[i].axis, &spot.corner[i] * size as i64));
+            (0..2).fold(point.clone(), |point, i| point.moved(&self.plane.0[i].axis, &spot.corner[i] * size as i64));
         let transform = |column: Index, count: usize| {
             let load = |y: usize, x: usize| {
                 let at = from.at(&((y * side + x) as i64).into(), &spot.rank) + column.clone();
@@ -299,18 +375,27 @@ impl Winograd {
             };
             let line = |x: usize| transform::sums(b, numbers, &(0..side).map(|y| load(y, x)).collect::<Vec<_>>());
             let lines: Vec<Vec<Reg>> = (0..side).map(line).collect();
-            for y in 0..height {
+            let finish_row = |y: usize| {
                 let row = transform::sums(b, numbers, &lines.iter().map(|line| line[y]).collect::<Vec<_>>());
-                b.independently(row[..width].iter().enumerate(), |(x, &sum)| {
-                    let shift = Unary::ShiftRightSigned(self.patch.shift());
-                    let sum = if numbers == Numbers::Words { b.unary(shift, sum) } else { sum };
-                    let moves = self.plane.0.iter().zip([y, x]);
-                    let pixel =
-                        moves.fold(corner.clone(), |point, (slide, by)| point.moved(slide.axis, (by as i64).into()));
-                    let lanes = Lanes { axis: self.column, count };
-                    self.formula.write(b, &self.output, &pixel.moved(self.column, column.clone()), lanes, Some(sum));
+                b.independently(row[..width.room()].iter().enumerate(), |(x, &sum)| {
+                    b.when_positive(&(width.clone() + -(x as i64)), || {
+                        let shift = Unary::ShiftRightSigned(self.patch.shift());
+                        let sum = if numbers == Numbers::Words { b.unary(shift, sum) } else { sum };
+                        let moves = self.plane.0.iter().zip([y, x]);
+                        let pixel = moves
+                            .fold(corner.clone(), |point, (slide, by)| point.moved(&slide.axis, (by as i64).into()));
+                        let lanes = Lanes { axis: self.column.var, count };
+                        self.formula.write(
+                            b,
+                            &self.output,
+                            &pixel.moved(&self.column, column.clone()),
+                            lanes,
+                            Some(sum),
+                        );
+                    });
                 });
-            }
+            };
+            (0..height.room()).for_each(|y| b.when_positive(&(height.clone() + -(y as i64)), || finish_row(y)));
         };
         b.vectorized(|| b.for_each_piece(columns, b.lanes(), transform));
     }

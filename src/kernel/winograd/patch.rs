@@ -3,8 +3,9 @@
 use super::filters::Filters;
 use crate::graph::WindowAxis;
 use crate::kernel::accumulators::Arithmetic;
-use crate::kernel::index::Var;
+use crate::kernel::domain::Axis;
 use crate::kernel::plane::{Plane, Slide};
+use crate::size::Size;
 use crate::target::Machine;
 
 /// The outputs along one side of a patch.
@@ -24,15 +25,27 @@ fn filter_cycles(arithmetic: Arithmetic) -> f64 {
     if arithmetic == Arithmetic::Float { 2.0 } else { 5.0 }
 }
 
+/// The fixed plane that an open one is judged by. Each side is the geometric mean of its range.
+fn usual(plane: &Plane) -> Plane {
+    Plane(plane.0.clone().map(|slide| {
+        let length = &slide.axis.length;
+        let middle = (length.least().max(1) as usize * length.room()).isqrt();
+        let input = if slide.input.is_open() { (middle + 2).into() } else { slide.input };
+        Slide { axis: Axis::new(slide.axis.var.id as usize, middle), input, ..slide }
+    }))
+}
+
 impl Patch {
     /// The patches that make a convolution over `plane` clearly faster, the fastest first, if each has the `filters` given.
     pub fn candidates(
         machine: &Machine,
         arithmetic: Arithmetic,
         plane: &Plane,
-        [images, depth, columns]: [usize; 3],
+        images: &Size,
+        [depth, columns]: [usize; 2],
         filters: impl Fn(Self) -> Filters,
     ) -> Vec<Self> {
+        let plane = &usual(plane);
         let suits = |slide: &Slide| {
             let WindowAxis { size, stride, dilation, padding } = slide.window;
             (size, stride, dilation) == (3, 1, 1) && padding[0].max(padding[1]) <= 1
@@ -77,8 +90,8 @@ impl Patch {
 
     /// The plane whose pixels are the patches of `plane`, and whose taps are the inputs under them.
     pub(super) fn grid(self, plane: &Plane) -> Plane {
-        Plane(plane.0.map(|slide| Slide {
-            axis: Var { extent: slide.axis.extent.div_ceil(self as usize), ..slide.axis },
+        Plane(plane.0.clone().map(|slide| Slide {
+            axis: Axis::new(slide.axis.var.id as usize, slide.axis.length.div_ceil(self as usize)),
             window: WindowAxis { size: self.side(), stride: self as usize, ..slide.window },
             ..slide
         }))
@@ -90,14 +103,26 @@ impl Patch {
         let grid = self.grid(plane);
         let room = machine.cache_size / 3 / (4 * self.points() * depth);
         let most = room.clamp(FEWEST_PATCHES, 64);
+        if plane.is_open() {
+            return most.min(grid.pixels());
+        }
         let width = grid.width();
         let height = grid.pixels() / grid.width();
         let evened = |count: usize, most: usize| count.div_ceil(count.div_ceil(most));
         if width > most { evened(width, most) } else { evened(height, most / width) * width }
     }
 
+    /// The rows of the products of a block that has at `most` so many.
+    pub fn rows(self, images: &Size, plane: &Plane, most: usize) -> Size {
+        if !plane.is_open() {
+            return most.into();
+        }
+        (self.grid(plane).0.iter().map(|slide| &slide.axis.length).product::<Size>() * images).min(most)
+    }
+
     /// How many of the `images` share a block, and with it one pass over the weights.
-    pub fn images(self, images: usize, plane: &Plane) -> usize {
+    pub fn images(self, images: &Size, plane: &Plane) -> usize {
+        let Some(images) = images.fixed().filter(|_| !plane.is_open()) else { return 1 };
         let most = if self.grid(plane).pixels() <= FEWEST_PATCHES {
             2 * FEWEST_PATCHES / self.grid(plane).pixels()
         } else {

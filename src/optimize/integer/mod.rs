@@ -13,6 +13,7 @@ use std::cell::RefCell;
 use coded::Coded;
 
 use crate::graph::{Builder, Graph, Op, Origin, ReduceOp, Result, Rewrite, Value, WindowAxis, rewrite};
+use crate::size::Size;
 use crate::tensor::ElementType::{F32, I32};
 
 /// The greatest product of two centered bytes.
@@ -57,7 +58,7 @@ const TWO_ACTIVATIONS: Obstacle = "it multiplies two activations, not an activat
 
 /// The terms of each sum of a product.
 fn depth(b: &Builder, op: &Op, inputs: &[Value]) -> usize {
-    let shape = b.shape(inputs[1]);
+    let shape = b.shape(inputs[1]).room();
     if *op == Op::Dot { shape[shape.len() - 2] } else { shape[1..].iter().product() }
 }
 
@@ -71,6 +72,9 @@ fn product(b: &Builder, op: &Op, inputs: &[Value]) -> Result<Result<Value, Obsta
     let is_float = b.element(inputs[0]).is_float();
     let (x, weights) = match (Coded::find(b, inputs[0])?, Coded::find(b, inputs[1])?) {
         _ if !b.is_constant(inputs[1]) => return Ok(Err(TWO_ACTIVATIONS)),
+        _ if b.shape(inputs[1])[rank - 2..].iter().any(Size::is_open) => {
+            return Ok(Err("the size of its weights is open"));
+        }
         (None, None) => return Ok(Err("neither its input nor its weights are quantized to 8 bits")),
         (_, None) => return Ok(Err("its weights are not integers of at most 8 bits with f32 scales")),
         (Some(x), Some(weights)) if b.element(x.codes).bits() == 8 => (x, weights),
@@ -117,9 +121,7 @@ fn is_bounded(b: &Builder, op: ReduceOp, window: &[WindowAxis], x: Value) -> boo
     match op {
         ReduceOp::Sum => taps(window) < 1 << 16,
         // A window with nothing in it gives the end of the type.
-        ReduceOp::Min | ReduceOp::Max => {
-            !window.iter().zip(&b.shape(x)[2..]).any(|(axis, &input)| axis.may_miss(input))
-        }
+        ReduceOp::Min | ReduceOp::Max => !window.iter().zip(&b.shape(x)[2..]).any(|(axis, input)| axis.may_miss(input)),
         ReduceOp::Product => false,
     }
 }

@@ -8,6 +8,7 @@
 use super::coded::Coded;
 use crate::graph::{Border, Builder, Op, ReduceOp, Result, ScalarOp, Value, WindowAxis};
 use crate::interpret::Folder;
+use crate::size::Size;
 use crate::tensor::ElementType::{I8, I32, U8};
 use crate::tensor::TensorType;
 
@@ -37,7 +38,7 @@ fn corrected(b: &Builder, sums: Value, zero: Value, totals: Value) -> Result<Val
 pub(super) fn dot(b: &Builder, x: Coded, weights: Coded) -> Result<Value> {
     let last = b.rank(x.codes) - 1;
     let (codes, weight_zero) = signed(b, weights)?;
-    let depth = b.shape(x.codes)[last];
+    let depth = b.shape(x.codes)[last].room();
     let whole = |y: Value, axis| extended(b, y, axis, depth.next_multiple_of(WORD) - depth, b.scalar(b.element(y), 0)?);
     let mut sums = b.apply(Op::Dot, &[whole(x.codes, last)?, whole(codes, last - 1)?])?;
     let zero = b.cast(b.compacted(x.zero, &b.repeating_axes(x.zero))?, I32)?;
@@ -48,12 +49,12 @@ pub(super) fn dot(b: &Builder, x: Coded, weights: Coded) -> Result<Value> {
 }
 
 pub(super) fn conv(b: &Builder, x: Coded, weights: Coded, window: &[WindowAxis], groups: usize) -> Result<Value> {
-    let filter = b.shape(weights.codes);
+    let filter = b.shape(weights.codes).room();
     let (codes, weight_zero) = signed(b, weights)?;
     let zero = b.reshape(b.compacted(x.zero, &b.repeating_axes(x.zero))?, &[])?;
     let sums = byte_conv(b, x.codes, zero, codes, window, groups)?;
     let shape = b.shape(sums);
-    let by_channel = |y: Value| b.reshape(y, &[&b.shape(y)[..1], &vec![1; window.len()][..]].concat());
+    let by_channel = |y: Value| b.reshape(y, &[&b.shape(y)[..1], &vec![1.into(); window.len()][..]].concat());
     let taps: Vec<usize> = (1..filter.len()).collect();
     let totals = b.reduce(ReduceOp::Sum, b.centered(weights.codes, weights.zero)?, &taps)?;
     let sums = corrected(b, sums, b.cast(zero, I32)?, by_channel(totals)?)?;
@@ -61,7 +62,8 @@ pub(super) fn conv(b: &Builder, x: Coded, weights: Coded, window: &[WindowAxis],
 
     let ones = b.full(&TensorType::new(I8, [&[groups], &filter[1..]].concat()), 1)?;
     let windows = b.unsqueeze(byte_conv(b, x.codes, zero, ones, window, groups)?, 2)?;
-    let windows = b.broadcast(windows, &[&[shape[0], groups, shape[1] / groups], &shape[2..]].concat())?;
+    let windows =
+        b.broadcast(windows, &[&[shape[0].clone(), groups.into(), shape[1].quotient(groups)], &shape[2..]].concat())?;
     corrected(b, sums, by_channel(weight_zero)?, b.reshape(windows, &shape)?)
 }
 
@@ -77,27 +79,33 @@ fn byte_conv(
     let mut window = window.to_vec();
     let shape = b.shape(x);
     let nothing = b.scalar(I8, 0)?;
-    let depth = shape[1] / groups;
+    let depth = shape[1].room() / groups;
     let across = window[window.len() - 1];
     let missing = depth.next_multiple_of(WORD) - depth;
     let wider = (across.size..).find(|taps| (taps * depth).is_multiple_of(WORD)).expect("one of four is");
     if groups == 1 && across.dilation == 1 && missing > 0 && wider * depth <= across.size * (depth + missing) {
         // A word may then hold several taps, so the padding must be in memory.
-        let mut padding = vec![[0, 0]; 2];
-        padding.extend(window.iter_mut().map(|axis| std::mem::take(&mut axis.padding).map(|amount| amount as i64)));
+        let mut padding = vec![[0, 0].map(Size::from); 2];
+        padding.extend(window.iter_mut().map(|axis| std::mem::take(&mut axis.padding).map(Size::from)));
         // It ends with the last window, so that with an even stride every row of it begins at an even byte.
-        let unread = (shape[shape.len() - 1] + across.padding[0] + across.padding[1] - across.size) % across.stride;
-        padding[shape.len() - 1][1] += (wider - across.size) as i64 - unread as i64;
+        let last = shape.len() - 1;
+        let read = across.positions(&shape[last]) * across.stride + wider - across.stride;
+        padding[last][1] = read.positive() - &shape[last] - across.padding[0];
         window[shape.len() - 3].size = wider;
-        x = b.pad(x, &padding, fill)?;
+        x = b.pad_by(x, &padding, fill)?;
         filter = extended(b, filter, shape.len() - 1, wider - across.size, nothing)?;
     } else if groups == 1 {
         x = extended(b, x, 1, missing, fill)?;
         filter = extended(b, filter, 1, missing, nothing)?;
     } else if missing > 0 {
-        let grouped =
-            extended(b, b.reshape(x, &[&[shape[0], groups, depth], &shape[2..]].concat())?, 2, missing, fill)?;
-        x = b.reshape(grouped, &[&[shape[0], groups * (depth + missing)], &shape[2..]].concat())?;
+        let grouped = extended(
+            b,
+            b.reshape(x, &[&[shape[0].clone(), groups.into(), depth.into()], &shape[2..]].concat())?,
+            2,
+            missing,
+            fill,
+        )?;
+        x = b.reshape(grouped, &[&[shape[0].clone(), (groups * (depth + missing)).into()], &shape[2..]].concat())?;
         filter = extended(b, filter, 1, missing, nothing)?;
     }
     b.apply(Op::Conv { window, groups, border: Border::Filled }, &[x, filter, fill])

@@ -40,7 +40,7 @@ impl<'a> Bands<'a> {
             let is_result = use_counts[value.index()] > readers.len();
             let shared = readers.first().and_then(|first| ends[first.index()]).filter(|_| !is_result);
             let continues = |reader: &Value| window(&graph[*reader]).is_none() && ends[reader.index()] == shared;
-            let is_large = node.ty.byte_size() > machine.cache_size;
+            let is_large = node.ty.most_bytes() > machine.cache_size;
             let [last, stretch] = match (shared, &readers[..]) {
                 (Some(ends), _) if readers.iter().all(continues) => ends,
                 (Some([last, _]), [_]) if is_large => [last, value],
@@ -66,14 +66,14 @@ impl<'a> Bands<'a> {
             let parts = bands.iter().map(|rows| self.band(rewrite, chain, image, rows));
             rewrite.builder.concat(&parts.collect::<Result<Vec<_>>>()?, ROWS)
         };
-        let images = (0..rewrite.node.ty.shape[IMAGES]).map(image).collect::<Result<Vec<_>>>()?;
+        let images = (0..rewrite.node.ty.shape[IMAGES].room()).map(image).collect::<Result<Vec<_>>>()?;
         rewrite.builder.concat(&images, IMAGES).map(Some)
     }
 
     /// For each band of an image, the rows of each node. There are none if too much would be computed twice.
     fn cut(&self, chain: &[Value]) -> Option<Vec<HashMap<Value, Range<usize>>>> {
-        let shape = &self.graph[*chain.last()?].ty.shape;
-        let largest = chain.iter().map(|&value| 4 * self.graph[value].ty.len() / shape[IMAGES]).max()?;
+        let shape = self.graph[*chain.last()?].ty.shape.room();
+        let largest = chain.iter().map(|&value| 4 * self.graph[value].ty.most_elements() / shape[IMAGES]).max()?;
         let height = shape[ROWS].div_ceil(largest.div_ceil(self.band_size));
         if shape[IMAGES] * shape[ROWS].div_ceil(height) > MAX_BANDS {
             return None;
@@ -83,8 +83,8 @@ impl<'a> Bands<'a> {
         let repeated = chain.iter().map(|value| {
             let node = &self.graph[*value];
             let computed = bands.iter().map(|rows| rows[value].len()).sum::<usize>();
-            let row = node.ty.len() / shape[IMAGES] / node.ty.shape[ROWS];
-            computed.saturating_sub(node.ty.shape[ROWS]) * row * operations(self.graph, node)
+            let row = node.ty.most_elements() / shape[IMAGES] / node.ty.shape[ROWS].room();
+            computed.saturating_sub(node.ty.shape[ROWS].room()) * row * operations(self.graph, node)
         });
         (repeated.sum::<usize>() <= OPERATIONS_PER_BYTE * largest).then_some(bands)
     }
@@ -110,7 +110,7 @@ impl<'a> Bands<'a> {
     fn source(&self, node: &Node, rows: &Range<usize>) -> (Range<usize>, [usize; 2]) {
         let Some(axis) = window(node).map(|window| window[0]) else { return (rows.clone(), [0, 0]) };
         let top = axis.padding[0];
-        let bottom = axis.padding[0] + self.graph[node.inputs[0]].ty.shape[ROWS];
+        let bottom = axis.padding[0] + self.graph[node.inputs[0]].ty.shape[ROWS].room();
         let start = rows.start * axis.stride;
         let end = (rows.end - 1) * axis.stride + axis.span();
         let [first, last] = [start, end].map(|row| row.clamp(top, bottom) - top);
@@ -153,7 +153,7 @@ fn window(node: &Node) -> Option<&[WindowAxis]> {
 /// The multiply-adds for an element of a node.
 fn operations(graph: &Graph, node: &Node) -> usize {
     match &node.op {
-        Op::Conv { .. } => graph[node.inputs[1]].ty.shape[1..].iter().product(),
+        Op::Conv { .. } => graph[node.inputs[1]].ty.shape.room()[1..].iter().product(),
         Op::Pool { window, .. } => window.iter().map(|axis| axis.size).product(),
         _ => 1,
     }
@@ -165,7 +165,9 @@ fn members(graph: &Graph, machine: &Machine) -> Vec<bool> {
     // Each band reads all the weights, and would leave Winograd's patches part empty.
     let is_light = |filter: Value, rows: usize| {
         let ty = &graph[filter].ty;
-        is_constant[filter.index()] && ty.byte_size() <= machine.cache_size / 8 && (rows == 1 || ty.shape[1] < 16)
+        is_constant[filter.index()]
+            && ty.most_bytes() <= machine.cache_size / 8
+            && (rows == 1 || ty.shape[1].room() < 16)
     };
     let mut is_member = Vec::new();
     let mut hosts = Vec::<Option<usize>>::new();
@@ -176,7 +178,11 @@ fn members(graph: &Graph, machine: &Machine) -> Vec<bool> {
         };
         let is_of_images = || {
             let is_float = node.ty.element == ElementType::F32 && graph.as_widened(node.inputs[0]).is_none();
-            is_float && node.ty.rank() == 4 && !node.ty.is_empty()
+            is_float
+                && node.ty.rank() == 4
+                && !node.ty.is_empty()
+                && !node.ty.shape.is_open()
+                && !graph[node.inputs[0]].ty.shape.is_open()
         };
         is_member.push(match &node.op {
             Op::Map(_) => host.is_some_and(|host| is_member[host]),

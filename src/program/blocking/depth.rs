@@ -15,10 +15,14 @@ const STEP_SIZE: usize = 1024;
 const MAX_PARTS: usize = 64;
 
 pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, machine: &Machine) -> Result<Option<Value>> {
-    if node.op != Op::Dot || node.ty.element != ElementType::F32 || !b.is_constant(inputs[1]) {
+    if node.op != Op::Dot
+        || node.ty.element != ElementType::F32
+        || !b.is_constant(inputs[1])
+        || b.shape(inputs[1]).is_open()
+    {
         return Ok(None);
     }
-    let shape = b.shape(inputs[0]);
+    let shape = b.shape(inputs[0]).room();
     let rank = node.ty.rank();
     let rows = shape[rank - 2];
     let depth = shape[rank - 1];

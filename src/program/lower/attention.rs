@@ -1,9 +1,10 @@
 //! Lowers attention.
 
 use super::draft::Draft;
-use super::{Lowering, axes, indices};
-use crate::graph::{self, ScalarOp, Value};
-use crate::kernel::{Attention, Descriptor, Index, Matrix, Term, TermId, Var};
+use super::{Lowering, indices};
+use crate::graph::{self, ScalarOp, Value, ValueType};
+use crate::kernel::{Attention, Axis, Descriptor, Index, Matrix, Term, TermId};
+use crate::program::Storage;
 use crate::program::layout::{Place, axis_order};
 use crate::tensor::ElementType::F32;
 
@@ -14,22 +15,20 @@ impl Lowering<'_, '_> {
     /// Returns false, having launched no kernel of its own, if the draft's epilogue cannot run in a tile.
     pub(super) fn lower_attention(&mut self, mut draft: Draft, attention: graph::Attention) -> bool {
         let node = &self.graph[draft.host()];
-        let axes = axes(&node.ty.shape);
+        let axes = draft.over(&node.ty.shape);
         let rank = node.ty.rank();
-        let [ref batch @ .., query, feature] = axes[..] else { unreachable!("attention has queries and features") };
-        let [.., depth, keys] = *self.shape(node.inputs[1]) else { unreachable!("the keys are a matrix") };
-        let key = Var { id: rank as u32, extent: keys };
-
+        let (batch, query, feature) = (&axes[..rank - 2], axes[rank - 2].clone(), axes[rank - 1].clone());
+        let [.., depth, keys] = self.shape(node.inputs[1]) else { unreachable!("the keys are a matrix") };
+        let (depth, key) = (depth.clone(), Axis::new(rank, keys));
         let queries = self.stored(node.inputs[0]);
-        let keys = self.in_lines(node.inputs[1], |_| true);
-        let values = self.in_lines(node.inputs[2], |place| {
-            query.extent <= FEW_QUERIES || place.step(rank - 2) == feature.extent as i64
-        });
+        let keys = self.keys(node.inputs[1]);
+        let values = self
+            .in_lines(node.inputs[2], |place| query.room() <= FEW_QUERIES || place.step(rank - 2) == feature.length);
         let output = self.epilogue(&mut draft, &indices(&axes));
-        if !draft.formula.suits_tile(self.state.options.machine, &output, feature) {
+        if !draft.formula.suits_tile(self.state.options.machine, &output, feature.var) {
             return false;
         }
-        let score = self.score(&mut draft, attention, &indices(&[batch, &[query, key]].concat()));
+        let score = self.score(&mut draft, attention, &[indices(batch), vec![query.index(), key.index()]].concat());
 
         let query_step = queries.step(rank - 2);
         let mut matrix = |place: Place, depth_axis: usize| Matrix {
@@ -60,6 +59,19 @@ impl Lowering<'_, '_> {
             })
         });
         true
+    }
+
+    /// A place of the keys, whose rows have the columns that the kernel reads.
+    fn keys(&mut self, value: Value) -> Place {
+        let mut ty: ValueType = self.graph[value].ty.clone();
+        let last = ty.rank() - 1;
+        if !ty.shape[last].is_open() {
+            return self.in_lines(value, |_| true);
+        }
+        ty.shape[last] = Attention::key_columns(&ty.shape[last], self.state.options.machine);
+        let place = Place::row_major(self.state.buffer(self.name(value), &ty, Storage::Unplaced), &ty.shape);
+        self.deliver(value, &place);
+        place
     }
 
     /// A place of `value` that passes `suits`, in which its last axis is contiguous.

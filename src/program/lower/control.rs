@@ -1,18 +1,18 @@
 //! Lowers branches and loops.
 
 use super::draft::Draft;
-use super::{Lowering, axes, indices};
-use crate::graph::{Graph, Loop, Result, Value};
+use super::{Lowering, indices};
+use crate::graph::{Graph, Loop, Result, Value, ValueType};
 use crate::kernel::{Index, Writes};
 use crate::program::layout::Place;
 use crate::program::{Cell, Step, Storage};
-use crate::tensor::{ElementType, TensorType};
+use crate::tensor::ElementType;
 
 impl Lowering<'_, '_> {
-    /// The memory of a `bool` scalar.
+    /// The memory of a scalar.
     pub(super) fn cell(&mut self, value: Value) -> Cell {
-        let place = self.stored(value);
-        (place.buffer, place.position.offset as usize)
+        let place = self.require(value, &[], |place| !place.offset.is_open());
+        (place.buffer, place.offset.room() * self.graph[value].ty.element.size())
     }
 
     pub(super) fn lower_if(&mut self, value: Value, then: &Graph, otherwise: &Graph) -> Result<()> {
@@ -27,11 +27,11 @@ impl Lowering<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn lower_loop(&mut self, value: Value, &Loop { ref body, carried, limit }: &Loop) -> Result<()> {
+    pub(super) fn lower_loop(&mut self, value: Value, &Loop { ref body, carried, ref limit }: &Loop) -> Result<()> {
         let (initial, captured) = self.graph[value].inputs.split_at(1 + carried);
         let mut results: Vec<Place> = initial.iter().map(|&input| self.allocate(input, None)).collect();
         initial.iter().zip(&results).for_each(|(&input, place)| self.deliver(input, place));
-        let counter_type = TensorType::new(ElementType::I64, []);
+        let counter_type = ValueType::scalar(ElementType::I64);
         let counter = self.temporary(value, &counter_type);
         self.clear(value, &counter_type, &counter);
         let mut parameters = [std::slice::from_ref(&counter), &results[1..]].concat();
@@ -41,11 +41,10 @@ impl Lowering<'_, '_> {
         let mut stacks = Vec::new();
         for (position, &result) in body.results[1..].iter().enumerate().skip(carried) {
             let entry = &body[result].ty;
-            let whole = TensorType::new(entry.element, [&[limit], &entry.shape[..]].concat());
+            let whole = ValueType::new(entry.element, [std::slice::from_ref(limit), &entry.shape[..]].concat());
             let from = self.temporary(value, entry);
             let wanted = self.wanted_results.get(&(value, position)).cloned();
-            let to = wanted
-                .filter(|place| place.position.steps == Place::row_major(place.buffer, &whole.shape).position.steps);
+            let to = wanted.filter(|place| place.steps == Place::row_major(place.buffer, &whole.shape).steps);
             let to = to.unwrap_or_else(|| self.temporary(value, &whole));
             self.clear(value, &whole, &to);
             results.push(from.clone());
@@ -58,9 +57,9 @@ impl Lowering<'_, '_> {
             Lowering::run(this.state, body, &parameters, &results)?;
             for (entry, from, to) in stacks {
                 let mut draft = Draft::new(&to).crediting(value);
-                let axes = axes(&entry.shape);
+                let axes = draft.over(&entry.shape);
                 let iteration = draft.load(ElementType::I64, &counter, &[]);
-                let index: Vec<Index> = [vec![draft.formula.look_up(iteration, limit)], indices(&axes)].concat();
+                let index: Vec<Index> = [vec![draft.look_up(iteration, limit)], indices(&axes)].concat();
                 let term = draft.load(entry.element, &from, &index[1..]);
                 let output = draft.output(term, &index);
                 this.launch_elementwise(draft, axes, output, Writes::Distinct);
@@ -70,7 +69,8 @@ impl Lowering<'_, '_> {
         self.state.push(Step::Loop {
             proceed: (results[0].buffer, 0),
             counter: (counter.buffer, 0),
-            limit,
+            limit: limit.clone(),
+            cells: self.state.cells(limit.variables()),
             body: steps,
         });
         self.region_results.insert(value, outcome);
@@ -78,8 +78,8 @@ impl Lowering<'_, '_> {
     }
 
     /// A new row-major buffer, on behalf of the node `value`.
-    fn temporary(&mut self, value: Value, ty: &TensorType) -> Place {
-        Place::row_major(self.state.buffer(self.name(value), ty.clone(), Storage::Unplaced), &ty.shape)
+    fn temporary(&mut self, value: Value, ty: &ValueType) -> Place {
+        Place::row_major(self.state.buffer(self.name(value), ty, Storage::Unplaced), &ty.shape)
     }
 
     /// The steps that `lower` adds.

@@ -6,17 +6,20 @@ use castnet_runtime_stub::KernelInfo;
 
 use super::{LowerOptions, Lowering};
 use crate::graph::{Op, ScalarOp, Value};
-use crate::kernel::{Descriptor, Formula, Index, Output, Term, TermId, Var};
+use crate::kernel::{Axis, Descriptor, Formula, Index, Output, Term, TermId, Var};
 use crate::program::layout::Place;
-use crate::program::{BufferId, Launch, Overlap, Step};
+use crate::program::{BufferId, Launch, NamedKernel, Overlap, Step};
+use crate::size::Size;
 use crate::target::Goal;
-use crate::tensor::{ElementType, dense_strides};
+use crate::tensor::ElementType;
 
 /// A launch that is being put together.
 pub(super) struct Draft {
     pub formula: Formula,
     /// An element to add to the heavy kernel's own result: its buffer and its position.
     pub correction: Option<(BufferId, Index)>,
+    /// The axes of the kernel, by which an index is known to need no clamp.
+    axes: Vec<Axis>,
     destination: Place,
     buffers: Vec<BufferId>,
     /// The buffers that the kernel reads outside the formula.
@@ -32,6 +35,7 @@ impl Draft {
         Self {
             formula: Formula::default(),
             correction: None,
+            axes: Vec::new(),
             destination: destination.clone(),
             buffers: vec![destination.buffer],
             streamed: Vec::new(),
@@ -39,6 +43,17 @@ impl Draft {
             nodes: BTreeSet::new(),
             fused: None,
         }
+    }
+
+    /// One axis for each of `shape`, which the kernel then runs over.
+    pub fn over(&mut self, shape: &[Size]) -> Vec<Axis> {
+        self.axes = super::axes(shape);
+        self.axes.clone()
+    }
+
+    /// The `i64` term `value`, clamped to `0..length`, as an index.
+    pub fn look_up(&mut self, value: TermId, length: &Size) -> Index {
+        self.formula.look_up(value, length, &self.axes)
     }
 
     pub fn with_host(mut self, host: Value, root: Value) -> Self {
@@ -92,12 +107,8 @@ impl Lowering<'_, '_> {
         while self.places[value.index()].is_none() {
             let node = &self.graph[value];
             match &node.op {
-                Op::View(view) => {
-                    index = view.coordinates.iter().map(|c| Index::affine(c.offset, &c.steps, &index)).collect()
-                }
-                Op::Reshape(shape) => {
-                    index = Index::affine(0, &dense_strides(shape), &index).coordinates(self.shape(node.inputs[0]))
-                }
+                Op::View(view) => index = view.read_at(&index),
+                Op::Reshape(shape) => index = Index::reshaped(&index, shape, self.shape(node.inputs[0])),
                 Op::Check(_) => {}
                 _ => break,
             }
@@ -132,6 +143,7 @@ impl Lowering<'_, '_> {
             }
             (Some(place), _) => draft.load(element, place, index),
             (None, Op::Iota(_)) => draft.formula.add(element, Term::Position(index[0].clone())),
+            (None, Op::Size(size)) => draft.formula.add(element, Term::Position(size.index())),
             (None, Op::Map(ScalarOp::MulFixed)) if self.is_never_negative(node.inputs[1]) => {
                 draft.nodes.insert(value);
                 let operands = [0, 1].map(|operand| self.element(draft, node.inputs[operand], index));
@@ -168,9 +180,9 @@ impl Lowering<'_, '_> {
 
     /// The index into `data` that the tensors `indices` hold at `index`.
     pub(super) fn looked_up(&self, draft: &mut Draft, data: Value, indices: &[Value], index: &[Index]) -> Vec<Index> {
-        let coordinate = |(&coordinates, &extent): (&Value, &usize)| {
+        let coordinate = |(&coordinates, extent): (&Value, &Size)| {
             let term = self.element(draft, coordinates, index);
-            draft.formula.look_up(term, extent)
+            draft.look_up(term, extent)
         };
         indices.iter().zip(self.shape(data)).map(coordinate).collect()
     }
@@ -214,12 +226,14 @@ impl Lowering<'_, '_> {
             }
         }
         let state = &mut *self.state;
-        let lead = descriptor.lead().filter(|_| state.options.overlaps);
-        let overlap = lead.map(|lead| Overlap { input: buffers[lead.input], lead: lead.bytes });
         let kernel = state.library.kernel(descriptor, buffers.len(), state.options);
+        let NamedKernel { descriptor, sizes, .. } = &state.library.kernels[kernel.0];
+        let cells = state.cells(sizes.clone());
+        let lead = (state.options.overlaps && cells.is_empty()).then(|| descriptor.lead()).flatten();
+        let overlap = lead.map(|lead| Overlap { input: buffers[lead.input], lead: lead.bytes });
         let scratch = state.program.add_scratch(state.library.kernels[kernel.0].code.scratch_size);
         let number = state.program.launches.len();
         state.program.launches.push(KernelInfo::new(summary.to_string(), names, summary.operations));
-        state.push(Step::Launch(Launch { number, kernel, buffers, scratch, overwritable, overlap }));
+        state.push(Step::Launch(Launch { number, kernel, buffers, cells, scratch, overwritable, overlap }));
     }
 }

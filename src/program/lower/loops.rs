@@ -1,22 +1,22 @@
 //! Lowers the nodes whose kernels read their operands through a formula.
 
 use super::draft::Draft;
-use super::{Lowering, axes, indices};
-use crate::graph::{Affine, Op, ReduceOp, ScalarOp, Value, View};
+use super::{Lowering, indices};
+use crate::graph::{Op, ReduceOp, ScalarOp, Value, ValueType, View};
 use crate::kernel::{
-    Cumulation, Descriptor, Elementwise, Index, Output, Reduction, RowOp, Rows, Sort, Term, TermId, Var, WORD, Writes,
+    Axis, Cumulation, Descriptor, Elementwise, Index, Output, Reduction, RowOp, Rows, Sort, Term, TermId, WORD, Writes,
 };
 use crate::program::layout::Place;
-use crate::program::{BufferId, Storage};
+use crate::program::{Buffer, BufferId, Storage};
+use crate::size::{Shape, Size};
 use crate::tensor::ElementType::{I16, I32, U16};
-use crate::tensor::TensorType;
 
 impl Lowering<'_, '_> {
     /// Makes `place` hold `value`, unless it already does.
     pub(super) fn deliver(&mut self, value: Value, place: &Place) {
         if !self.graph[value].ty.is_empty() && self.locate(value).as_ref() != Some(place) {
             let mut draft = Draft::new(place).crediting(value);
-            let axes = axes(self.shape(value));
+            let axes = draft.over(self.shape(value));
             let term = self.element(&mut draft, value, &indices(&axes));
             let output = draft.output(term, &indices(&axes));
             self.launch_elementwise(draft, axes, output, Writes::Distinct);
@@ -29,10 +29,10 @@ impl Lowering<'_, '_> {
     }
 
     /// Copies some elements of `value`, between places that are for this shape.
-    pub(super) fn copy_as(&mut self, value: Value, shape: &[usize], from: &Place, to: &Place) {
-        if !shape.contains(&0) && from != to {
+    pub(super) fn copy_as(&mut self, value: Value, shape: &[Size], from: &Place, to: &Place) {
+        if shape.iter().all(|extent| *extent != 0) && from != to {
             let mut draft = Draft::new(to).crediting(value);
-            let axes = axes(shape);
+            let axes = draft.over(shape);
             let term = draft.load(self.graph[value].ty.element, from, &indices(&axes));
             let output = draft.output(term, &indices(&axes));
             self.launch_elementwise(draft, axes, output, Writes::Distinct);
@@ -42,11 +42,12 @@ impl Lowering<'_, '_> {
     /// A copy of a buffer of bytes with the top bit of each flipped, on behalf of the node `value`. There is none if
     /// the buffer is not of whole words or is larger than `limit`.
     pub(super) fn flipped(&mut self, value: Value, source: BufferId, limit: usize) -> Option<BufferId> {
-        let ty = Some(self.state.program[source].ty.clone()).filter(|ty| ty.len() <= limit && ty.len() % WORD == 0)?;
-        let shape = [ty.len() / WORD];
+        let Buffer { ty, count, .. } = self.state.program[source].clone();
+        let shape = [count.exactly_over(WORD).filter(|_| ty.len() <= limit)?];
+        let ty = if count.is_open() { ValueType::new(ty.element, [count]) } else { ty.into() };
         let buffer = self.state.buffer(self.name(value), ty, Storage::Unplaced);
         let mut draft = Draft::new(&Place::row_major(buffer, &shape)).crediting(value);
-        let axes = axes(&shape);
+        let axes = draft.over(&shape);
         let words = draft.load(I32, &Place::row_major(source, &shape), &indices(&axes));
         let top_bits = draft.formula.add(I32, Term::Constant(0x8080_8080));
         let flipped = draft.formula.add(I32, Term::Map(ScalarOp::Xor, vec![words, top_bits]));
@@ -58,15 +59,16 @@ impl Lowering<'_, '_> {
     /// A copy of a buffer of bytes in 16 bits, on behalf of the node `value`: the even bytes, and `distance` bytes
     /// further on the odd ones. A last even byte is left out, since no word that begins at an even byte holds it.
     pub(super) fn widened(&mut self, value: Value, source: BufferId, distance: usize) -> BufferId {
-        let bytes = self.state.program[source].ty.clone();
+        let Buffer { ty: bytes, count, .. } = self.state.program[source].clone();
         let wide = if bytes.element.is_signed() { I16 } else { U16 };
-        let shape = [bytes.len() / 2];
+        let shape = [count.quotient(2)];
         let buffer =
-            self.state.buffer(self.name(value), TensorType::new(wide, [distance / 2 + shape[0]]), Storage::Unplaced);
+            self.state.buffer(self.name(value), ValueType::new(wide, [&shape[0] + distance / 2]), Storage::Unplaced);
         for is_odd in [false, true] {
             let offset = if is_odd { distance as i64 / 2 } else { 0 };
-            let mut draft = Draft::new(&Place { buffer, position: Affine { offset, steps: vec![1] } }).crediting(value);
-            let axes = axes(&shape);
+            let mut draft =
+                Draft::new(&Place { buffer, offset: offset.into(), steps: vec![1.into()] }).crediting(value);
+            let axes = draft.over(&shape);
             let mut pair = draft.load(wide, &Place::row_major(source, &shape), &indices(&axes));
             let eight = draft.formula.add(wide, Term::Constant(8));
             if !is_odd {
@@ -80,18 +82,19 @@ impl Lowering<'_, '_> {
     }
 
     /// Fills a tensor with zeros, on behalf of the node `value`.
-    pub(super) fn clear(&mut self, value: Value, ty: &TensorType, place: &Place) {
+    pub(super) fn clear(&mut self, value: Value, ty: &ValueType, place: &Place) {
         if ty.is_empty() {
             return;
         }
         if ty.element.size() == 8 {
             // Halves fit the lanes of a vector.
-            let steps = place.position.steps.iter().map(|step| 2 * step).chain([1]).collect();
-            let halves = Place { buffer: place.buffer, position: Affine { offset: 2 * place.position.offset, steps } };
-            return self.clear(value, &TensorType::new(I32, [&ty.shape[..], &[2]].concat()), &halves);
+            let steps = place.steps.iter().map(|step| step * 2).chain([1.into()]).collect();
+            let halves = Place { buffer: place.buffer, offset: &place.offset * 2, steps };
+            let shape: Shape = ty.shape.iter().cloned().chain([2.into()]).collect();
+            return self.clear(value, &ValueType::new(I32, shape), &halves);
         }
         let mut draft = Draft::new(place).crediting(value);
-        let axes = axes(&ty.shape);
+        let axes = draft.over(&ty.shape);
         let zero = draft.formula.add(ty.element, Term::Constant(0));
         let output = draft.output(zero, &indices(&axes));
         self.launch_elementwise(draft, axes, output, Writes::Distinct);
@@ -102,7 +105,7 @@ impl Lowering<'_, '_> {
         let place = self.destination(value, None);
         self.deliver(inputs[0], &place);
         let mut draft = Draft::new(&place).crediting(value);
-        let axes = axes(self.shape(inputs[1]));
+        let axes = draft.over(self.shape(inputs[1]));
         let index = self.looked_up(&mut draft, value, &inputs[2..], &indices(&axes));
         let update = self.element(&mut draft, inputs[1], &indices(&axes));
         let output = combined(&mut draft, op.map(ReduceOp::scalar_op), update, &place, &index);
@@ -115,9 +118,8 @@ impl Lowering<'_, '_> {
         let place = self.destination(value, None);
         self.clear(value, &node.ty, &place);
         let mut draft = Draft::new(&place).crediting(value);
-        let axes = axes(&view.shape);
-        let index: Vec<Index> =
-            view.coordinates.iter().map(|c| Index::affine(c.offset, &c.steps, &indices(&axes))).collect();
+        let axes = draft.over(&view.shape);
+        let index = view.read_at(&indices(&axes));
         let addend = self.element(&mut draft, node.inputs[0], &indices(&axes));
         let output = combined(&mut draft, Some(ScalarOp::Add), addend, &place, &index);
         self.launch_elementwise(draft, axes, output, Writes::Summed);
@@ -127,7 +129,7 @@ impl Lowering<'_, '_> {
     /// Lowers a node that works along some axes of its one operand.
     pub(super) fn lower_lines(&mut self, mut draft: Draft) {
         let node = &self.graph[draft.host()];
-        let all = axes(self.shape(node.inputs[0]));
+        let all = draft.over(self.shape(node.inputs[0]));
         let along = match &node.op {
             Op::Reduce { axes, .. } => axes.clone(),
             Op::Cumulate { axis, .. } | Op::Sort { axis, .. } | Op::Softmax { axis } | Op::Normalize { axis, .. } => {
@@ -135,9 +137,10 @@ impl Lowering<'_, '_> {
             }
             op => unreachable!("{} does not work along axes", op.name()),
         };
-        let (along, kept): (Vec<Var>, Vec<Var>) = all.iter().partition(|axis| along.contains(&(axis.id as usize)));
+        let (along, kept): (Vec<Axis>, Vec<Axis>) =
+            all.iter().cloned().partition(|axis| along.contains(&(axis.var.id as usize)));
         let input = self.element(&mut draft, node.inputs[0], &indices(&all));
-        let written = if matches!(node.op, Op::Reduce { .. }) { kept.clone() } else { axes(&node.ty.shape) };
+        let written = if matches!(node.op, Op::Reduce { .. }) { kept.clone() } else { draft.over(&node.ty.shape) };
         let output = self.epilogue(&mut draft, &indices(&written));
         self.launch(draft, output, |formula, output| {
             let op = match node.op {
@@ -145,20 +148,35 @@ impl Lowering<'_, '_> {
                     return Descriptor::Reduction(Reduction { op, kept, reduced: along, formula, input, output });
                 }
                 Op::Cumulate { op, .. } => {
-                    return Descriptor::Cumulation(Cumulation { op, kept, axis: along[0], formula, input, output });
+                    return Descriptor::Cumulation(Cumulation {
+                        op,
+                        kept,
+                        axis: along[0].clone(),
+                        formula,
+                        input,
+                        output,
+                    });
                 }
                 Op::Sort { order, axis, .. } => {
-                    let place = written[axis];
-                    return Descriptor::Sort(Sort { order, kept, axis: along[0], place, formula, input, output });
+                    let place = written[axis].clone();
+                    return Descriptor::Sort(Sort {
+                        order,
+                        kept,
+                        axis: along[0].clone(),
+                        place,
+                        formula,
+                        input,
+                        output,
+                    });
                 }
                 Op::Normalize { kind, epsilon, .. } => RowOp::Normalize(kind, epsilon),
                 _ => RowOp::Softmax,
             };
-            Descriptor::Rows(Rows { op, kept, axis: along[0], formula, input, output })
+            Descriptor::Rows(Rows { op, kept, axis: along[0].clone(), formula, input, output })
         });
     }
 
-    pub(super) fn launch_elementwise(&mut self, draft: Draft, axes: Vec<Var>, output: Output, writes: Writes) {
+    pub(super) fn launch_elementwise(&mut self, draft: Draft, axes: Vec<Axis>, output: Output, writes: Writes) {
         self.launch(draft, output, |formula, output| {
             Descriptor::Elementwise(Elementwise { axes, formula, output, writes })
         });

@@ -5,10 +5,11 @@ use super::panels::Right;
 use super::{Lowering, indices};
 use crate::graph::{Result, ScalarOp};
 use crate::kernel::{
-    Arithmetic, ByteProduct, Descriptor, Index, Matmul, Matrix, Packing, Panels, Plane, Slices, Slide, Term, TermId,
-    Tiling, Var, WORD,
+    Arithmetic, Axis, ByteProduct, Descriptor, Extents, Index, Matmul, Matrix, Packing, Panels, Plane, Slices, Slide,
+    Term, TermId, Tiling, Var, WORD,
 };
 use crate::program::BufferId;
+use crate::size::Size;
 use crate::target::Goal;
 use crate::tensor::{ElementType, Scalar};
 
@@ -20,10 +21,10 @@ const WIDENINGS_PER_COPY: usize = 4;
 /// A `Dot` or a `Conv` in the terms of the kernel.
 pub(super) struct Operands {
     /// The axes along which the right side may change, and then those of `slices`.
-    pub batch: Vec<Var>,
+    pub batch: Vec<Axis>,
     pub slices: Slices,
     pub plane: Plane,
-    pub column: Var,
+    pub column: Axis,
     /// The index of the node's result.
     pub index: Vec<Index>,
     pub left: Left,
@@ -34,7 +35,7 @@ pub(super) struct Operands {
 pub(super) struct Left {
     pub buffer: BufferId,
     pub start: Index,
-    pub depth_step: i64,
+    pub depth_step: Size,
 }
 
 /// How the kernel reads the left side.
@@ -46,37 +47,37 @@ struct Reading {
 
 impl Operands {
     /// The axes that tell the matrices of the right side apart.
-    fn matrices(&self) -> &[Var] {
+    fn matrices(&self) -> &[Axis] {
         &self.batch[..self.right.batch]
     }
 
-    /// The rows that each of those matrices multiplies.
+    /// The most rows that each of those matrices multiplies.
     fn rows(&self) -> usize {
-        self.slices.axes().map(|axis| axis.extent).product::<usize>() * self.plane.pixels()
+        self.slices.axes().map(|axis| axis.room()).product::<usize>() * self.plane.pixels()
     }
 
     /// The elements under one tap.
-    fn depth(&self) -> usize {
+    fn depth(&self) -> Size {
         let shape = &self.right.matrices.shape;
-        shape[shape.len() - 2]
+        shape[shape.len() - 2].clone()
     }
 
     /// Whether each word of the left side begins at an even byte.
     fn has_even_words(&self) -> bool {
         let is_even = |slide: &Slide, has_words_apart: bool| {
             let tap = Var { id: u32::MAX, extent: if has_words_apart { slide.window.size } else { 1 } };
-            slide.offset(&slide.axis.into(), &tap.into()).remainder(2) == Index::default()
+            slide.offset(&slide.axis.index(), &tap.into()).remainder(2) == Index::default()
         };
         let Plane([vertical, horizontal]) = &self.plane;
         self.left.start.remainder(2) == Index::default()
             && self.slices.0.iter().chain([vertical]).all(|slide| is_even(slide, true))
             // Otherwise a row of taps is one run of words.
-            && is_even(horizontal, self.depth().is_multiple_of(WORD))
+            && is_even(horizontal, self.depth().room().is_multiple_of(WORD))
     }
 
-    /// The terms of each sum.
+    /// The most terms of each sum.
     fn terms(&self) -> usize {
-        self.slices.count() * self.plane.taps() * self.depth()
+        self.slices.count() * self.plane.taps() * self.depth().room()
     }
 }
 
@@ -85,12 +86,12 @@ impl Lowering<'_, '_> {
     pub(super) fn launch_matmul(&mut self, mut draft: Draft, operands: Operands) -> Result<bool> {
         let reading = self.plain_reading(&mut draft, &operands)?;
         let output = self.epilogue(&mut draft, &operands.index);
-        if !self.takes_epilogue(&draft, &output, operands.column) {
+        if !self.takes_epilogue(&draft, &output, operands.column.var) {
             return Ok(false);
         }
         let (tiling, packing) = self.tiling(&operands, reading.arithmetic);
         let Reading { buffer, arithmetic, fill } = self.cheapest_reading(&mut draft, reading, &operands, tiling);
-        let depth_step = if arithmetic == Arithmetic::Float { operands.left.depth_step } else { 1 };
+        let depth_step = if arithmetic == Arithmetic::Float { operands.left.depth_step.clone() } else { 1.into() };
         let left = Matrix { buffer: draft.stream(buffer), start: operands.left.start.clone(), depth_step };
         let (right, panels) = self.right_side(&mut draft, &operands, arithmetic, tiling, packing);
 
@@ -141,7 +142,7 @@ impl Lowering<'_, '_> {
         }
         let bytes = ByteProduct::new(self.state.options.machine, element);
         if bytes.offset() != 0 {
-            let axes = [operands.matrices(), &[operands.column]].concat();
+            let axes = [operands.matrices(), std::slice::from_ref(&operands.column)].concat();
             draft.correction = Some(self.column_sums(&operands.right, -bytes.offset(), &axes)?);
         }
         let fill = self.graph[draft.host()].inputs.get(2);
@@ -154,7 +155,7 @@ impl Lowering<'_, '_> {
     fn cheapest_reading(&mut self, draft: &mut Draft, plain: Reading, operands: &Operands, tiling: Tiling) -> Reading {
         let (Arithmetic::Bytes(bytes), Goal::Speed) = (plain.arithmetic, self.state.options.goal) else { return plain };
         // The kernel would flip or widen each byte as often as it reads it.
-        let reads = operands.rows() * operands.terms() * operands.column.extent.div_ceil(tiling.width());
+        let reads = operands.rows() * operands.terms() * operands.column.room().div_ceil(tiling.width());
         if bytes.offset() != 0
             && let Some(buffer) = self.flipped(draft.host(), plain.buffer, reads / FLIPS_PER_COPY)
         {
@@ -180,12 +181,14 @@ impl Lowering<'_, '_> {
     fn tiling(&mut self, operands: &Operands, arithmetic: Arithmetic) -> (Tiling, Packing) {
         let Operands { plane, column, .. } = operands;
         let machine = self.state.options.machine;
-        let sizes = [plane.pixels(), column.extent, operands.terms() / arithmetic.unit()];
+        // An open plane is cut into tiles row by row.
+        let rows = if plane.is_open() { plane.0[1].axis.length.clone() } else { plane.pixels().into() };
+        let sizes = &Extents { rows, columns: column.room(), depth: operands.terms() / arithmetic.unit() };
         let spare = arithmetic.temporaries();
         let settled = self.packing_so_far(&operands.right);
         let tiling = match (self.state.options.goal, settled) {
             // Its width divides that of any level above.
-            (Goal::Size, _) => Tiling::compact(machine, arithmetic, plane.0[1].axis.extent),
+            (Goal::Size, _) => Tiling::compact(machine, arithmetic, plane.0[1].axis.room()),
             (Goal::Speed, Some(packing)) => Tiling::choose_within(machine, packing, sizes, spare),
             (Goal::Speed, None) if self.state.shares_weights => Tiling::choose_shared(machine, sizes, spare),
             (Goal::Speed, None) => Tiling::choose(machine, sizes, spare),
@@ -208,8 +211,8 @@ impl Lowering<'_, '_> {
         let right = &operands.right;
         let (place, panels) = self.panels(right, operands.rows(), arithmetic, tiling, packing);
         let shape = &right.matrices.shape;
-        let innermost_row = (right.batch..shape.len() - 1).rfind(|&axis| shape[axis] > 1);
-        let depth_step = innermost_row.map_or(0, |axis| place.step(axis));
+        let innermost_row = (right.batch..shape.len() - 1).rfind(|&axis| shape[axis].room() > 1);
+        let depth_step = innermost_row.map_or(0.into(), |axis| place.step(axis));
         let start = place.at(&indices(operands.matrices()));
         (Matrix { buffer: draft.stream(place.buffer), start, depth_step }, panels)
     }

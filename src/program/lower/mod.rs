@@ -14,17 +14,19 @@ mod product;
 mod stencil;
 mod winograd;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
+use castnet_runtime_stub::abi::Status;
 use draft::Draft;
 
 use super::fusion::{Fusion, Role};
 use super::layout::{Place, axis_order, preferred_axes, required_axis};
-use super::{Buffer, BufferId, Library, Program, Step, Stock, Storage};
-use crate::graph::{Affine, Function, Graph, Module, Op, Result, Value, View};
-use crate::kernel::{Index, Var, WORD};
+use super::{Buffer, BufferId, Cell, Cells, Library, Program, Step, Stock, Storage};
+use crate::graph::{Function, Graph, Module, Op, Result, Value, ValueType, View};
+use crate::kernel::{Axis, Index, WORD};
+use crate::size::{Size, Variable};
 use crate::target::{Goal, Machine};
-use crate::tensor::{Tensor, TensorType};
+use crate::tensor::{ElementType, Tensor};
 
 /// Which kernels may be chosen.
 #[derive(Clone, Copy, Debug)]
@@ -49,13 +51,27 @@ pub(crate) fn lower(
 ) -> Result<Program> {
     let shares_weights = module.functions().len() > 1;
     let program = Program::default();
-    let mut state =
-        State { options, library, shares_weights, program, constants: HashMap::new(), staged: HashSet::new(), stock };
+    let mut state = State {
+        options,
+        library,
+        shares_weights,
+        program,
+        constants: HashMap::new(),
+        staged: HashSet::new(),
+        cells: HashMap::new(),
+        stock,
+    };
     let mut places = HashMap::new();
     for (position, placeholder) in function.io().into_iter().enumerate() {
+        if position == function.inputs().len() {
+            state.take_sizes(function.sizes());
+        }
         let info = module.placeholder(placeholder);
-        let buffer = state.buffer(&info.name, info.ty.clone(), Storage::Io(position));
-        places.insert(placeholder, Place::row_major(buffer, &info.ty.shape));
+        let buffer = state.buffer(&info.name, info.value_type(), Storage::Io(state.program.buffers.len()));
+        places.insert(placeholder, Place::row_major(buffer, &info.shape));
+    }
+    if places.len() == function.inputs().len() {
+        state.take_sizes(function.sizes());
     }
     let inputs: Vec<Place> = function.inputs().iter().map(|input| places[input].clone()).collect();
     let outputs: Vec<Place> = function.outputs().iter().map(|output| places[output].clone()).collect();
@@ -82,6 +98,8 @@ struct State<'a> {
     constants: HashMap<BufferId, Tensor>,
     /// The buffers that may yet be replaced by the caller's state.
     staged: HashSet<BufferId>,
+    /// Where each variable so far has its value.
+    cells: HashMap<Variable, Cell>,
     stock: &'a mut Stock,
 }
 
@@ -98,13 +116,39 @@ impl State<'_> {
         self.stock.weights.budget.check().and_then(|()| self.library.budget.check())
     }
 
-    fn buffer(&mut self, name: &str, ty: TensorType, storage: Storage) -> BufferId {
-        self.program.buffers.push(Buffer { name: name.to_owned(), ty, storage });
+    fn buffer(&mut self, name: &str, ty: impl Into<ValueType>, storage: Storage) -> BufferId {
+        let ty = ty.into();
+        self.program.buffers.push(Buffer { name: name.to_owned(), ty: ty.room(), count: ty.count(), storage });
         BufferId(self.program.buffers.len() - 1)
     }
 
+    /// Makes the next buffer of `io` the array of the caller's sizes, if there are any.
+    fn take_sizes(&mut self, sizes: &[Variable]) {
+        if sizes.is_empty() {
+            return;
+        }
+        let buffer = self.buffer(
+            "sizes",
+            ValueType::new(ElementType::I64, &[sizes.len()]),
+            Storage::Io(self.program.buffers.len()),
+        );
+        for (position, size) in sizes.iter().enumerate() {
+            self.define(size, (buffer, position * size_of::<i64>()), Status::SizeOutOfRange);
+        }
+    }
+
+    fn define(&mut self, variable: &Variable, cell: Cell, status: Status) {
+        self.cells.insert(variable.clone(), cell);
+        self.push(Step::Define(variable.clone(), cell, status));
+    }
+
+    fn cells(&self, variables: impl IntoIterator<Item = Variable>) -> Cells {
+        let variables: BTreeSet<Variable> = variables.into_iter().collect();
+        variables.into_iter().map(|variable| (variable.clone(), self.cells[&variable])).collect()
+    }
+
     fn constant(&mut self, name: &str, tensor: Tensor) -> BufferId {
-        let buffer = self.buffer(name, tensor.ty().clone(), Storage::Unplaced);
+        let buffer = self.buffer(name, tensor.ty(), Storage::Unplaced);
         self.constants.insert(buffer, tensor);
         buffer
     }
@@ -136,13 +180,12 @@ struct Lowering<'a, 's> {
     region_results: HashMap<Value, Vec<Place>>,
 }
 
-/// One variable for each axis of `shape`.
-fn axes(shape: &[usize]) -> Vec<Var> {
-    (0..).zip(shape).map(|(id, &extent)| Var { id, extent }).collect()
+fn axes(shape: &[Size]) -> Vec<Axis> {
+    shape.iter().enumerate().map(|(id, length)| Axis::new(id, length)).collect()
 }
 
-fn indices(axes: &[Var]) -> Vec<Index> {
-    axes.iter().copied().map(Index::from).collect()
+fn indices(axes: &[Axis]) -> Vec<Index> {
+    axes.iter().map(Axis::index).collect()
 }
 
 impl<'a, 's> Lowering<'a, 's> {
@@ -163,15 +206,15 @@ impl<'a, 's> Lowering<'a, 's> {
         }
         // A result that replaces a parameter waits in a buffer of its own until the old value has no more readers.
         let mut staged = Vec::new();
-        let read: HashSet<_> = parameters.iter().map(|place| (place.buffer, &place.position)).collect();
+        let read: HashSet<_> = parameters.iter().collect();
         for (&result, place) in graph.results.iter().zip(results) {
-            let replaces =
-                read.contains(&(place.buffer, &place.position)) && this.places[result.index()].as_ref() != Some(place);
+            let replaces = read.contains(place) && this.places[result.index()].as_ref() != Some(place);
             let replaces = replaces && !this.scatters_in_place(result, place);
             staged.push(if replaces { this.allocate(result, None) } else { place.clone() });
             this.state.staged.extend(staged.last().filter(|_| replaces).map(|place| place.buffer));
         }
         this.propagate_wishes(&staged);
+        this.require_after(None);
         for (value, node) in graph.nodes() {
             this.lower_node(value, &node.op)?;
             this.state.check_budgets()?;
@@ -227,6 +270,14 @@ impl<'a, 's> Lowering<'a, 's> {
         }
     }
 
+    /// Tests the requirements that wait for this definition.
+    fn require_after(&mut self, definition: Option<Value>) {
+        for requirement in self.graph.requirements_after(definition) {
+            let cells = self.state.cells(requirement.excess.variables());
+            self.state.push(Step::Require(requirement.excess.clone(), cells, requirement.status));
+        }
+    }
+
     fn transposes_product(&self, value: Value) -> bool {
         self.graph.as_view(value).is_some_and(|(_, source)| matches!(self.graph[source].op, Op::Dot | Op::Attention(_)))
     }
@@ -239,13 +290,19 @@ impl<'a, 's> Lowering<'a, 's> {
         }
         let place = match op {
             Op::Parameter => return Ok(()),
+            Op::Define(variable) => {
+                let cell = self.cell(inputs[0]);
+                self.state.define(variable, cell, Status::BoundExceeded);
+                self.require_after(Some(value));
+                return Ok(());
+            }
             Op::If { then, otherwise } => return self.lower_if(value, then, otherwise),
             Op::Loop(repeat) => return self.lower_loop(value, repeat),
             _ if self.fusion.roles[value.index()] != Role::Stored => return Ok(()),
             _ if self.graph[value].ty.is_empty() => self.allocate(value, None),
             Op::Constant(literal) => {
                 let name = literal.name.as_deref().unwrap_or(self.name(value));
-                Place::row_major(self.state.constant(name, literal.tensor.clone()), literal.tensor.shape())
+                Place::row_major(self.state.constant(name, literal.tensor.clone()), self.shape(value))
             }
             Op::Result(position) => self.region_results[&inputs[0]][*position].clone(),
             &Op::Concat { axis } => {
@@ -294,7 +351,7 @@ impl<'a, 's> Lowering<'a, 's> {
         Ok(launched.then_some(place))
     }
 
-    fn shape(&self, value: Value) -> &'a [usize] {
+    fn shape(&self, value: Value) -> &'a [Size] {
         &self.graph[value].ty.shape
     }
 
@@ -304,11 +361,11 @@ impl<'a, 's> Lowering<'a, 's> {
 
     /// The places of the operands of a concatenation that is at `place`.
     fn parts(&self, concat: Value, axis: usize, place: &Place) -> Vec<Place> {
-        let mut start = 0;
+        let mut start = Size::default();
         let part = |&part: &Value| {
             let mut view = View::identity(self.shape(part));
-            view.coordinates[axis].offset = start;
-            start += self.shape(part)[axis] as i64;
+            view.coordinates[axis].offset = start.clone();
+            start = &start + &self.shape(part)[axis];
             place.viewed(view)
         };
         self.graph[concat].inputs.iter().map(part).collect()
@@ -320,7 +377,7 @@ impl<'a, 's> Lowering<'a, 's> {
     }
 
     fn allocate_in_order(&mut self, value: Value, order: &[usize]) -> Place {
-        let buffer = self.state.buffer(self.name(value), self.graph[value].ty.clone(), Storage::Unplaced);
+        let buffer = self.state.buffer(self.name(value), &self.graph[value].ty, Storage::Unplaced);
         Place::dense(buffer, self.shape(value), order)
     }
 
@@ -338,8 +395,9 @@ impl<'a, 's> Lowering<'a, 's> {
         let (source, index) = self.look_through(value, indices(&axes), |_| {});
         let place = self.places[source.index()].as_ref()?;
         let position = place.at(&index);
-        let steps = axes.iter().map(|&axis| position.stride(axis)).collect::<Option<_>>()?;
-        Some(Place { buffer: place.buffer, position: Affine { offset: position.constant(), steps } })
+        let steps = axes.iter().map(|axis| Size::of(position.step(axis.var)?)).collect::<Option<_>>()?;
+        let offset = Size::of(position.filter(|atom, _| !atom.mentions(&|_| true)) + position.constant())?;
+        Some(Place { buffer: place.buffer, offset, steps })
     }
 
     /// A place that holds `value` and passes `suits`. If there is none, it is copied to one with axes in `order`.

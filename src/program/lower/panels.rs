@@ -1,12 +1,13 @@
 //! Brings the right side of a product into the form in which the kernel reads it.
 
 use super::Lowering;
-use crate::graph::{Affine, Resource, Result, Value, View};
-use crate::kernel::{Arithmetic, Index, Packing, Panels, Tiling, Var, WORD};
+use crate::graph::{Affine, Resource, Result, Value, ValueType, View};
+use crate::kernel::{Arithmetic, Axis, Index, Packing, Panels, Tiling, WORD};
 use crate::program::layout::{Place, axis_order};
 use crate::program::stock::{Identical, Matrices};
 use crate::program::{BufferId, Storage};
-use crate::tensor::{Tensor, TensorType, dense_strides, for_each_offset};
+use crate::size::{Shape, Size, strides};
+use crate::tensor::{Tensor, for_each_offset};
 
 /// The right operand of a product.
 pub(super) struct Right {
@@ -18,10 +19,11 @@ pub(super) struct Right {
 
 impl Right {
     /// The filter `value`, of this shape, as a matrix for each image and group.
-    pub fn filter(value: Value, filter: &[usize], images: usize, groups: usize) -> Self {
+    pub fn filter(value: Value, filter: &[usize], images: &Size, groups: usize) -> Self {
         let depth = filter[1];
         let columns = filter[0] / groups;
-        let shape = [&[images, groups], &filter[2..], &[depth, columns]].concat();
+        let fixed = [&[groups], &filter[2..], &[depth, columns]].concat();
+        let shape: Shape = [images.clone()].into_iter().chain(fixed.iter().map(Size::from)).collect();
         let rank = shape.len();
         let mut coordinates: Vec<Affine> =
             [rank - 1, rank - 2].into_iter().chain(2..rank - 2).map(|axis| Affine::axis(axis, rank)).collect();
@@ -31,15 +33,22 @@ impl Right {
 }
 
 impl Lowering<'_, '_> {
-    /// `right` as a view of a constant, if it is one.
+    /// `right` as a view of a constant, if it is one and nothing in it is open.
     pub(super) fn constant_matrices(&self, right: &Right) -> Option<Matrices> {
         let place = self.locate(right.value)?.viewed(right.matrices.clone());
         let source = Identical(self.state.constants.get(&place.buffer)?.clone());
         let shape = &right.matrices.shape;
-        let shape = [&distinct_matrices(&place, shape, right.batch), &shape[right.batch..]].concat();
-        let mut position = place.position;
-        position.steps.iter_mut().zip(&shape).filter(|(_, extent)| **extent == 1).for_each(|(step, _)| *step = 0);
-        Some(Matrices { source, position, shape, batch: right.batch })
+        let shape =
+            Shape::from([&distinct_matrices(&place, shape, right.batch), &shape[right.batch..]].concat()).fixed()?;
+        let steps =
+            place.steps.iter().zip(&shape).map(|(step, &extent)| if extent == 1 { Some(0) } else { step.number() });
+        Some(Matrices {
+            source,
+            offset: place.offset.number()?,
+            steps: steps.collect::<Option<_>>()?,
+            shape,
+            batch: right.batch,
+        })
     }
 
     /// How `right` is packed, if it is a constant that a kernel has used before.
@@ -73,25 +82,23 @@ impl Lowering<'_, '_> {
 
     /// A constant that holds `factor` times the sum of each column of the constant `right`, and its position over the
     /// batch and the column.
-    pub(super) fn column_sums(&mut self, right: &Right, factor: i64, axes: &[Var]) -> Result<(BufferId, Index)> {
+    pub(super) fn column_sums(&mut self, right: &Right, factor: i64, axes: &[Axis]) -> Result<(BufferId, Index)> {
         let (source, distinct, sums) = self.column_totals(right, |weight| factor * weight);
         self.state.stock.weights.budget.check()?;
         let name = self.state.program[source].name.clone();
         let sums = sums.into_iter().map(|sum| sum as i32).collect::<Vec<_>>();
-        let place = Place::row_major(self.state.constant(&name, Tensor::new(&distinct[..], &sums)?), &distinct);
+        let place =
+            Place::row_major(self.state.constant(&name, Tensor::new(&distinct[..], &sums)?), &Shape::from(&distinct));
         Ok((place.buffer, place.at(&super::indices(axes))))
     }
 
     /// The buffer of the constant bytes `right`, the shape of its distinct columns, and the sum of `term` over each.
     pub(super) fn column_totals(&self, right: &Right, term: impl Fn(i64) -> i64) -> (BufferId, Vec<usize>, Vec<i64>) {
-        let place = self
-            .locate(right.value)
-            .expect("a legal product of bytes has constant weights")
-            .viewed(right.matrices.clone());
-        let shape = &right.matrices.shape;
-        let batch = right.batch;
-        let last = right.matrices.shape.len() - 1;
-        let distinct = [distinct_matrices(&place, shape, batch), vec![shape[last]]].concat();
+        let known = self.locate(right.value).zip(self.constant_matrices(right));
+        let (place, Matrices { offset, steps, shape, batch, .. }) =
+            known.expect("a legal product of bytes has constant weights");
+        let last = shape.len() - 1;
+        let distinct = [&shape[..batch], &shape[last..]].concat();
         // Each sum is held in a few forms.
         let count = distinct.iter().product::<usize>();
         let depth = shape[batch..last].iter().product::<usize>();
@@ -100,9 +107,9 @@ impl Lowering<'_, '_> {
             return (place.buffer, vec![1; distinct.len()], vec![0]);
         }
         let weights = self.state.constants[&place.buffer].bytes();
-        let steps = &place.position.steps;
+
         let mut sums = Vec::new();
-        for_each_offset(&distinct, &[&steps[..batch], &steps[last..]].concat(), place.position.offset, &mut |start| {
+        for_each_offset(&distinct, &[&steps[..batch], &steps[last..]].concat(), offset, &mut |start| {
             let mut sum = 0;
             for_each_offset(&shape[batch..last], &steps[batch..last], start, &mut |at| {
                 sum += term(i64::from(weights[at as usize] as i8))
@@ -116,7 +123,7 @@ impl Lowering<'_, '_> {
     fn in_rows(&mut self, value: Value, matrices: &View, batch: usize) -> Place {
         let shape = &matrices.shape;
         let rank = matrices.shape.len();
-        let flat = [&shape[..batch], &[shape[batch..rank - 1].iter().product(), shape[rank - 1]]].concat();
+        let flat = [&shape[..batch], &[shape[batch..rank - 1].iter().product(), shape[rank - 1].clone()]].concat();
         let suits = |place: &Place| {
             let rows = place.viewed(matrices.clone()).reshaped(shape, &flat);
             rows.is_some_and(|rows| rows.is_contiguous_along(batch + 1, &flat))
@@ -127,53 +134,54 @@ impl Lowering<'_, '_> {
     }
 
     /// Like [`Self::packed`], for matrices that are only known at run time.
-    fn gather_panels(&mut self, value: Value, from: &Place, shape: &[usize], batch: usize, packing: Packing) -> Place {
+    fn gather_panels(&mut self, value: Value, from: &Place, shape: &[Size], batch: usize, packing: Packing) -> Place {
         let distinct = distinct_matrices(from, shape, batch);
         let (ty, steps) = packed_layout(&[&distinct, &shape[batch..]].concat(), batch, Arithmetic::Float, packing);
         let buffer = self.state.buffer(self.name(value), ty, Storage::Unplaced);
         let last = shape.len() - 1;
         let width = packing.width;
-        let rows = shape[batch..last].iter().product::<usize>();
-        let whole = shape[last] / width;
-        for (first, panels, columns) in [(0, whole, width), (whole * width, 1, shape[last] % width)] {
+        let rows: Size = shape[batch..last].iter().product();
+        let whole = shape[last].room() / width;
+        for (first, panels, columns) in [(0, whole, width), (whole * width, 1, shape[last].room() % width)] {
             if panels * columns == 0 {
                 continue;
             }
-            let part = [&distinct[..], &shape[batch..last], &[columns, panels]].concat();
-            let lines = dense_strides(&[&shape[batch..last], &[packing.padded(columns)]].concat());
-            let to = Affine {
-                offset: (first * rows) as i64,
-                steps: [&steps[..batch], &lines, &[(width * rows) as i64]].concat(),
-            };
+            let part = [&distinct[..], &shape[batch..last], &[columns.into(), panels.into()]].concat();
+            let lines = strides(&[&shape[batch..last], &[packing.padded(columns).into()]].concat());
+            let to =
+                Place { buffer, offset: &rows * first, steps: [&steps[..batch], &lines, &[&rows * width]].concat() };
             let mut source = from.clone();
-            source.position.offset += first as i64 * from.step(last);
-            source.position.steps.push(width as i64 * from.step(last));
-            self.copy_as(value, &part, &source, &Place { buffer, position: to });
+            source.offset = source.offset + from.step(last) * first;
+            source.steps.push(from.step(last) * width);
+            self.copy_as(value, &part, &source, &to);
         }
-        Place { buffer, position: Affine { offset: 0, steps } }
+        Place { buffer, offset: Size::default(), steps }
     }
 
     /// The place in the weights of `matrices`, which are in the buffer `source`. They are packed if they are not yet.
     fn packed(&mut self, source: BufferId, matrices: &Matrices, arithmetic: Arithmetic, packing: Packing) -> Place {
-        let (ty, steps) = packed_layout(&matrices.shape, matrices.batch, arithmetic, packing);
+        let (ty, steps) = packed_layout(&Shape::from(&matrices.shape), matrices.batch, arithmetic, packing);
         let stock = &mut *self.state.stock;
         let offset = match stock.forms(matrices).packed {
             Some((_, offset)) => offset,
-            None => stock.weights.add_with(ty.byte_size(), |packed| pack(matrices, packing, packed.as_chunks_mut().0)),
+            None => stock.weights.add_with(ty.most_bytes(), |packed| pack(matrices, packing, packed.as_chunks_mut().0)),
         };
         stock.forms(matrices).packed = Some((packing, offset));
         let name = self.state.program[source].name.clone();
-        Place { buffer: self.state.buffer(&name, ty, Storage::Weights(offset)), position: Affine { offset: 0, steps } }
+        Place { buffer: self.state.buffer(&name, ty, Storage::Weights(offset)), offset: Size::default(), steps }
     }
 }
 
 /// Writes each of `matrices` as panels of floats, or of words.
-fn pack(&Matrices { ref source, ref position, ref shape, batch }: &Matrices, packing: Packing, packed: &mut [[u8; 4]]) {
-    let Affine { offset, steps } = position;
+fn pack(
+    &Matrices { ref source, offset, ref steps, ref shape, batch }: &Matrices,
+    packing: Packing,
+    packed: &mut [[u8; 4]],
+) {
     let last = shape.len() - 1;
     let bytes = source.0.bytes();
     let mut targets = packed.chunks_mut(packed.len() / shape[..batch].iter().product::<usize>());
-    for_each_offset(&shape[..batch], &steps[..batch], *offset, &mut |start| {
+    for_each_offset(&shape[..batch], &steps[..batch], offset, &mut |start| {
         let mut rows = Vec::new();
         for_each_offset(&shape[batch..last], &steps[batch..last], start, &mut |row| rows.push(row));
         let target = targets.next().expect("there is room for each");
@@ -193,27 +201,31 @@ fn pack(&Matrices { ref source, ref position, ref shape, batch }: &Matrices, pac
 }
 
 /// The extents of the batch of the matrices at `place`, in which a matrix that repeats counts once.
-fn distinct_matrices(place: &Place, shape: &[usize], batch: usize) -> Vec<usize> {
-    (0..batch).map(|axis| if place.step(axis) == 0 { 1 } else { shape[axis] }).collect()
+fn distinct_matrices(place: &Place, shape: &[Size], batch: usize) -> Vec<Size> {
+    (0..batch).map(|axis| if place.step(axis) == 0 { 1.into() } else { shape[axis].clone() }).collect()
 }
 
 /// For packing distinct matrices of this shape: the type of the packed buffer, and the steps of `shape` through it, of
 /// which only those of the batch have a meaning.
-fn packed_layout(shape: &[usize], batch: usize, arithmetic: Arithmetic, packing: Packing) -> (TensorType, Vec<i64>) {
+fn packed_layout(shape: &[Size], batch: usize, arithmetic: Arithmetic, packing: Packing) -> (ValueType, Vec<Size>) {
     let last = shape.len() - 1;
-    let matrix = [shape[batch..last].iter().product::<usize>() / arithmetic.unit(), packing.padded(shape[last])];
-    let ty = TensorType::new(arithmetic.element(), [&shape[..batch], &matrix].concat());
-    let mut steps = vec![0; shape.len()];
-    let strides = dense_strides(&ty.shape);
-    (0..batch).filter(|&axis| shape[axis] > 1).for_each(|axis| steps[axis] = strides[axis]);
+    let matrix = [
+        shape[batch..last].iter().product::<Size>().quotient(arithmetic.unit()),
+        packing.padded(shape[last].room()).into(),
+    ];
+    let ty = ValueType::new(arithmetic.element(), [&shape[..batch], &matrix].concat());
+    let mut steps = vec![Size::default(); shape.len()];
+    let strides = strides(&ty.shape);
+    (0..batch).filter(|&axis| shape[axis].room() > 1).for_each(|axis| steps[axis] = strides[axis].clone());
     (ty, steps)
 }
 
 /// Whether to copy the matrices at `place` into panels. Those that cannot be read where they are need a copy anyway.
 /// The others gain if they are read often, because rows that lie far apart compete for a few sets of the cache.
-fn is_worth_gathering(place: &Place, shape: &[usize], batch: usize, pixels: usize, tiling: Tiling) -> bool {
+fn is_worth_gathering(place: &Place, shape: &[Size], batch: usize, pixels: usize, tiling: Tiling) -> bool {
     let last = shape.len() - 1;
-    let sharing: usize = (0..batch).filter(|&axis| place.step(axis) == 0).map(|axis| shape[axis]).product();
-    let is_wide = place.step(last - 1).unsigned_abs() as usize > 2 * tiling.width();
-    !place.is_contiguous_along(last, shape) || (is_wide && sharing * pixels >= 16 * tiling.rows)
+    let sharing: usize = (0..batch).filter(|&axis| place.step(axis) == 0).map(|axis| shape[axis].room()).product();
+    let is_wide = place.step(last - 1).most().unsigned_abs() as usize > 2 * tiling.width();
+    let can_be_packed = !shape[batch..].iter().any(Size::is_open);
+    can_be_packed && (!place.is_contiguous_along(last, shape) || (is_wide && sharing * pixels >= 16 * tiling.rows))
 }

@@ -7,22 +7,24 @@ use super::matmul::{Left, Operands};
 use super::panels::Right;
 use super::{Lowering, axes, indices};
 use crate::graph::{Result, Value, View, WindowAxis};
-use crate::kernel::{Index, Plane, Slices, Slide, Var, WORD};
+use crate::kernel::{Axis, Index, Plane, Slices, Slide, WORD};
 use crate::program::fusion::is_stencil;
 use crate::program::layout::{FEW_CHANNELS, Place, axis_order};
+use crate::size::Size;
+use crate::target::Goal;
 use crate::tensor::ElementType;
 
 impl Lowering<'_, '_> {
-    pub(super) fn lower_dot(&mut self, draft: Draft) -> Result<bool> {
+    pub(super) fn lower_dot(&mut self, mut draft: Draft) -> Result<bool> {
         let node = &self.graph[draft.host()];
-        let axes = axes(&node.ty.shape);
+        let axes = draft.over(&node.ty.shape);
         let last = node.ty.rank() - 1;
         let left = match node.ty.element {
             ElementType::F32 => self.stored(node.inputs[0]),
             _ => self.require(node.inputs[0], &axis_order(last + 1, None), |place| place.step(last) == 1),
         };
-        let [ref batch @ .., row, column] = axes[..] else { unreachable!("a product has rows and columns") };
-        let unit = Var { id: axes.len() as u32, extent: 1 };
+        let (batch, row, column) = (&axes[..last - 1], axes[last - 1].clone(), axes[last].clone());
+        let unit = Axis::new(axes.len(), 1);
         let plane = Plane([Slide::pointwise(unit, 0), Slide::pointwise(row, left.step(batch.len()))]);
         let start = left.at(&indices(batch));
         let depth_step = left.step(batch.len() + 1);
@@ -38,8 +40,9 @@ impl Lowering<'_, '_> {
         let node = &self.graph[draft.host()];
         let x = node.inputs[0];
         let filter = node.inputs[1];
-        let depth = self.shape(filter)[1];
-        let columns = self.shape(filter)[0] / groups;
+        let taps = self.graph[filter].ty.shape.room();
+        let depth = taps[1];
+        let columns = taps[0] / groups;
         if is_stencil(self.graph, node, &node.inputs) {
             return self.lower_depthwise(draft, window);
         }
@@ -47,10 +50,10 @@ impl Lowering<'_, '_> {
         // The bytes of a word must be side by side, and so must the taps of a row if a word holds several.
         let is_of_bytes = !node.ty.element.is_float();
         let shape = self.shape(x);
-        let left = self.require(x, &axis_order(shape.len(), Some(1)), |place| match is_of_bytes {
+        let left = self.window_input(x, |place| match is_of_bytes {
             true => {
                 place.is_contiguous_along(1, shape)
-                    && (depth.is_multiple_of(WORD) || place.step(shape.len() - 1) == depth as i64)
+                    && (depth.is_multiple_of(WORD) || place.step(shape.len() - 1) == depth)
             }
             false => place.step(1) == 1 || depth <= FEW_CHANNELS,
         });
@@ -60,42 +63,52 @@ impl Lowering<'_, '_> {
         {
             return self.launch_winograd(draft, window, &left, method);
         }
-        let fresh = |n: usize, extent| Var { id: (node.ty.rank() + n) as u32, extent };
-        let group = fresh(1, groups);
-        let column = fresh(2, columns);
+        let fresh = |n: usize, length: Size| Axis::new(node.ty.rank() + n, length);
+        let group = fresh(1, groups.into());
+        let column = fresh(2, columns.into());
         let (mut image, mut plane, mut index) = self.plane(draft.host(), window, &left);
         let mut slices = self.slices(draft.host(), window, &left);
         // Without a window the pixels, and if possible those of all images, are simply the rows of one matrix.
         if window.iter().all(|axis| *axis == WindowAxis::new(1)) {
-            for images in [image.extent, 1] {
-                let row = fresh(3, images * node.ty.shape[2..].iter().product::<usize>());
-                let mut rows = Index::from(row).coordinates(&[&[images, 1], &node.ty.shape[2..]].concat());
-                if let Some(step) = left.at(&rows).stride(row) {
-                    image.extent /= images;
-                    rows[0] = rows[0].clone() + Index::from(image);
-                    plane = Plane([Slide::pointwise(fresh(0, 1), 0), Slide::pointwise(row, step)]);
+            for images in [image.length.clone(), 1.into()] {
+                let row = fresh(3, node.ty.shape[2..].iter().product::<Size>() * &images);
+                let mut rows = row.index().coordinates_in(&[&[images.clone(), 1.into()], &node.ty.shape[2..]].concat());
+                if let Some(step) = left.at(&rows).step(row.var).and_then(Size::of) {
+                    image = Axis::new(0, image.length.quotient(images));
+                    rows[0] = rows[0].clone() + image.index();
+                    plane = Plane([Slide::pointwise(fresh(0, 1.into()), 0), Slide::pointwise(row, step)]);
                     index = rows;
                     slices = Slices::default();
                     break;
                 }
             }
         }
-        index[1] = &Index::from(group) * columns as i64 + Index::from(column);
-        let start = left.at(&[image.into(), &Index::from(group) * depth as i64]);
+        index[1] = &group.index() * columns as i64 + column.index();
+        let start = left.at(&[image.index(), &group.index() * depth as i64]);
         let depth_step = left.step(1);
+        let right = Right::filter(filter, &taps, &image.length, groups);
         let batch = [image, group].into_iter().chain(slices.axes()).collect();
-        let right = Right::filter(filter, self.shape(filter), image.extent, groups);
         let left = Left { buffer: left.buffer, start, depth_step };
         self.launch_matmul(draft, Operands { batch, slices, plane, column, index, left, right })
     }
 
+    /// A place of the input `x` of a window that passes `suits`, or else one with its channels innermost.
+    pub(super) fn window_input(&mut self, x: Value, suits: impl Fn(&Place) -> bool) -> Place {
+        let shape = self.shape(x);
+        // A line buffer is filled by constant distances.
+        let may_be_buffered = self.state.options.goal == Goal::Size && !shape[1..].iter().any(Size::is_open);
+        self.require(x, &axis_order(shape.len(), Some(1)), |place| {
+            suits(place) && !(may_be_buffered && place.steps[1..].iter().any(Size::is_open))
+        })
+    }
+
     /// The image axis and the plane of a window over `input`, and the index of the node's result.
-    pub(super) fn plane(&self, host: Value, window: &[WindowAxis], input: &Place) -> (Var, Plane, Vec<Index>) {
+    pub(super) fn plane(&self, host: Value, window: &[WindowAxis], input: &Place) -> (Axis, Plane, Vec<Index>) {
         let axes = axes(self.shape(host));
-        let unit = Slide::pointwise(Var { id: axes.len() as u32, extent: 1 }, 0);
+        let unit = Slide::pointwise(Axis::new(axes.len(), 1), 0);
         let slide = |i: usize| self.slide(host, window, input, i);
-        let plane = Plane([2, 1].map(|from_end| window.len().checked_sub(from_end).map_or(unit, slide)));
-        (axes[0], plane, indices(&axes))
+        let plane = Plane([2, 1].map(|from_end| window.len().checked_sub(from_end).map_or(unit.clone(), slide)));
+        (axes[0].clone(), plane, indices(&axes))
     }
 
     /// The axes of the same window that come before its plane.
@@ -105,6 +118,11 @@ impl Lowering<'_, '_> {
 
     fn slide(&self, host: Value, window: &[WindowAxis], input: &Place, i: usize) -> Slide {
         let source = self.shape(self.graph[host].inputs[0]);
-        Slide { axis: axes(self.shape(host))[2 + i], window: window[i], input: source[2 + i], step: input.step(2 + i) }
+        Slide {
+            axis: Axis::new(2 + i, &self.shape(host)[2 + i]),
+            window: window[i],
+            input: source[2 + i].clone(),
+            step: input.step(2 + i),
+        }
     }
 }

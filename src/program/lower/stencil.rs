@@ -4,10 +4,11 @@
 
 use super::Lowering;
 use super::draft::Draft;
-use crate::graph::{Op, ReduceOp, Result, ScalarOp, Value, View, WindowAxis};
+use crate::graph::{Affine, Op, ReduceOp, Result, ScalarOp, Value, ValueType, View, WindowAxis};
 use crate::interpret::evaluate;
-use crate::kernel::{Descriptor, Pixels, Stencil, Taps, Var};
+use crate::kernel::{Axis, Descriptor, Pixels, Stencil, Taps};
 use crate::program::layout::{Place, axis_order};
+use crate::size::Size;
 use crate::target::Goal;
 use crate::tensor::ElementType::{self, I8, I16, I32};
 use crate::tensor::{Scalar, Tensor, TensorType};
@@ -33,7 +34,7 @@ impl Lowering<'_, '_> {
 
     pub(super) fn lower_depthwise(&mut self, mut draft: Draft, window: &[WindowAxis]) -> Result<bool> {
         let node = &self.graph[draft.host()];
-        let channel = Var { id: 1, extent: node.ty.shape[1] };
+        let channel = Axis::new(1, &node.ty.shape[1]);
         let mut source = self.source(draft.host(), ReduceOp::Sum, window);
         let place = self.with_filters_innermost(node.inputs[1])?;
         // Where every tap is multiplied, the padding too, the zero point can leave the loop.
@@ -41,20 +42,20 @@ impl Lowering<'_, '_> {
             && (self.state.options.goal, node.ty.element) == (Goal::Size, I32)
             && (source.zero != 0 && source.fill.is_some())
         {
-            let mut corrections = vec![0i32; channel.extent];
-            for (weight, channel) in weights.scalars().zip((0..channel.extent).cycle()) {
+            let mut corrections = vec![0i32; channel.room()];
+            for (weight, channel) in weights.scalars().zip((0..channel.room()).cycle()) {
                 corrections[channel] = corrections[channel].wrapping_sub((weight.to_i64() * source.zero) as i32);
             }
             let name = self.state.program[place.buffer].name.clone();
-            draft.correction = Some((self.state.constant(&name, Tensor::vector(&corrections)), channel.into()));
+            draft.correction = Some((self.state.constant(&name, Tensor::vector(&corrections)), channel.index()));
             source.zero = 0;
         }
         // The filter's slices are evenly spaced, by the step of the last of their axes that has one.
-        let (across, within) = place.position.steps[2..].split_at(window.len().saturating_sub(2));
-        let mut steps = [across.iter().copied().rfind(|&step| step != 0).unwrap_or(0), 0, 0];
-        steps[3 - within.len()..].copy_from_slice(within);
+        let (across, within) = place.steps[2..].split_at(window.len().saturating_sub(2));
+        let mut steps = [across.iter().rfind(|&step| *step != 0).cloned().unwrap_or_default(), 0.into(), 0.into()];
+        steps[3 - within.len()..].clone_from_slice(within);
         let element = self.state.program[place.buffer].ty.element;
-        let start = place.at(&[channel.into()]);
+        let start = place.at(&[channel.index()]);
         let taps = Taps::Weighted { buffer: draft.stream(place.buffer), element, start, steps };
         Ok(self.launch_stencil(draft, window, source, taps))
     }
@@ -63,7 +64,7 @@ impl Lowering<'_, '_> {
         let x = self.graph[host].inputs[0];
         let (value, zero) = self.graph.as_widened(x).unwrap_or((x, 0));
         let ty = &self.graph[value].ty;
-        let may_miss = window.iter().zip(&ty.shape[2..]).any(|(axis, &input)| axis.may_miss(input));
+        let may_miss = window.iter().zip(&ty.shape[2..]).any(|(axis, input)| axis.may_miss(input));
         let fill = match op {
             _ if value == x => Some(op.identity(ty.element)),
             ReduceOp::Min | ReduceOp::Max => (!may_miss).then(|| op.identity(ty.element)),
@@ -73,16 +74,15 @@ impl Lowering<'_, '_> {
     }
 
     fn launch_stencil(&mut self, mut draft: Draft, window: &[WindowAxis], source: Source, taps: Taps) -> bool {
-        let TensorType { element: stored, shape } = &self.graph[source.value].ty;
-        let order = axis_order(shape.len(), Some(1));
-        let place = self.require(source.value, &order, |place| place.is_contiguous_along(1, shape));
+        let ValueType { element: stored, shape } = &self.graph[source.value].ty;
+        let place = self.window_input(source.value, |place| place.is_contiguous_along(1, shape));
         let (image, plane, index) = self.plane(draft.host(), window, &place);
         let slices = self.slices(draft.host(), window, &place);
         let batch = [image].into_iter().chain(slices.axes()).collect();
-        let channel = Var { id: 1, extent: shape[1] };
+        let channel = Axis::new(1, &shape[1]);
         let element = self.graph[draft.host()].ty.element;
         let output = self.epilogue(&mut draft, &index);
-        if !self.takes_epilogue(&draft, &output, channel) {
+        if !self.takes_epilogue(&draft, &output, channel.var) {
             return false;
         }
         let input = Pixels {
@@ -101,18 +101,18 @@ impl Lowering<'_, '_> {
 
     /// A depthwise filter with its channels side by side. A constant one is rearranged now, and its integers narrowed.
     fn with_filters_innermost(&mut self, filter: Value) -> Result<Place> {
-        let TensorType { element, shape } = &self.graph[filter].ty;
+        let ValueType { element, shape } = &self.graph[filter].ty;
         let place = self.stored(filter);
         let order = axis_order(shape.len(), Some(0));
-        let Some(tensor) = self.state.constants.get(&place.buffer) else {
-            let is_dense =
-                |place: &Place| place.position.steps == Place::dense(place.buffer, shape, &order).position.steps;
+        let steps = place.steps.iter().map(Size::number).collect::<Option<_>>().filter(|_| !place.offset.is_open());
+        let Some((tensor, steps)) = self.state.constants.get(&place.buffer).zip(steps) else {
+            let is_dense = |place: &Place| place.steps == Place::dense(place.buffer, shape, &order).steps;
             return Ok(self.require(filter, &order, is_dense));
         };
         let flat = tensor.reinterpreted(TensorType::new(*element, [tensor.len()]));
-        let view =
-            View::transposing(shape, &order).after(&View { shape: shape.to_vec(), coordinates: vec![place.position] });
-        let ty = TensorType::new(*element, &view.shape[..]);
+        let view = View::transposing(shape, &order)
+            .after(&View { shape: shape.clone(), coordinates: vec![Affine { offset: place.offset, steps }] });
+        let ty = TensorType::new(*element, view.shape.room());
         let mut packed = evaluate(&Op::View(view), &ty, &[flat])?;
         let fits = |&narrow: &ElementType| *element == I32 && packed.scalars().all(|weight| holds(narrow, weight));
         if let Some(narrow) = [I8, I16].into_iter().find(fits) {

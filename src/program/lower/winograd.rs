@@ -1,11 +1,11 @@
 //! Lowers a convolution to Winograd's method, and transforms its filters if they are floats.
 
+use super::Lowering;
 use super::draft::Draft;
 use super::panels::Right;
-use super::{Lowering, indices};
 use crate::graph::{Resource, Result, WindowAxis};
 use crate::kernel::{
-    Arithmetic, ByteProduct, Descriptor, Filters, Matrix, Packing, Patch, Tiling, Var, WORD, Winograd,
+    Arithmetic, Axis, ByteProduct, Descriptor, Extents, Filters, Matrix, Packing, Patch, Tiling, WORD, Winograd,
 };
 use crate::program::layout::Place;
 use crate::program::stock::Matrices;
@@ -39,13 +39,14 @@ impl Lowering<'_, '_> {
         let [.., depth, columns] = matrices.shape[..] else { unreachable!("a matrix has these axes") };
         let machine = self.state.options.machine;
         let (image, plane, _) = self.plane(draft.host(), window, input);
-        let sizes = [image.extent, depth, columns];
+        let sizes = [depth, columns];
         if self.left_element(draft).is_float() {
             let forms = self.state.stock.forms(&matrices);
             let is_stored =
                 |patch| forms.packed.is_none() || forms.transformed.is_some_and(|(stored, _)| stored == patch);
             let filters = |patch| if is_stored(patch) { Filters::Stored } else { Filters::Made };
-            let patch = *Patch::candidates(machine, Arithmetic::Float, &plane, sizes, filters).first()?;
+            let patch =
+                *Patch::candidates(machine, Arithmetic::Float, &plane, &image.length, sizes, filters).first()?;
             let filters = filters(patch);
             let gains = forms.gains.get_or_insert_with(|| gains(&matrices)).clone()?;
             return Some(Method { patch, filters, matrices, gains: Some(gains) });
@@ -54,14 +55,15 @@ impl Lowering<'_, '_> {
         if machine.byte_dot != ByteDot::Pairs || !depth.is_multiple_of(WORD) {
             return None;
         }
-        let mut patches = Patch::candidates(machine, Arithmetic::Pairs, &plane, sizes, |_| Filters::Made).into_iter();
+        let mut patches =
+            Patch::candidates(machine, Arithmetic::Pairs, &plane, &image.length, sizes, |_| Filters::Made).into_iter();
         let patch = patches.find(|patch| self.largest_sum(draft, &matrices) < 1 << (31 - patch.shift()))?;
         Some(Method { patch, filters: Filters::Made, matrices, gains: None })
     }
 
     fn filters(&self, draft: &Draft) -> Right {
         let filter = self.graph[draft.host()].inputs[1];
-        Right::filter(filter, self.shape(filter), 1, 1)
+        Right::filter(filter, &self.graph[filter].ty.shape.room(), &1.into(), 1)
     }
 
     /// The greatest magnitude that any input can give to a sum of a convolution of bytes.
@@ -90,21 +92,22 @@ impl Lowering<'_, '_> {
         let machine = self.state.options.machine;
         let (image, plane, index) = self.plane(draft.host(), window, input);
         let [.., depth, columns] = matrices.shape[..] else { unreachable!("a matrix has these axes") };
-        let column = Var { id: 1, extent: columns };
+        let column = Axis::new(1, columns);
         let output = self.epilogue(&mut draft, &index);
-        if !draft.formula.suits_tile(machine, &output, column) {
+        if !draft.formula.suits_tile(machine, &output, column.var) {
             return Ok(false);
         }
         let element = self.left_element(&draft);
         let bytes = element.is_integer().then(|| (ByteProduct::new(machine, element), self.fill(&mut draft)));
         let arithmetic = if bytes.is_some() { Arithmetic::Pairs } else { Arithmetic::Float };
         let steps = depth / arithmetic.unit();
-        let rows = patch.images(image.extent, &plane) * patch.block(machine, &plane, steps);
+        let rows = patch.images(&image.length, &plane) * patch.block(machine, &plane, steps);
+        let sizes = Extents { rows: patch.rows(&image.length, &plane, rows), columns, depth: steps };
         let right = self.filters(&draft);
         let settled = self.packing_so_far(&right);
         let tiling = match settled {
-            Some(packing) => Tiling::choose_within(machine, packing, [rows, columns, steps], arithmetic.temporaries()),
-            None => Tiling::choose(machine, [rows, columns, steps], arithmetic.temporaries()),
+            Some(packing) => Tiling::choose_within(machine, packing, &sizes, arithmetic.temporaries()),
+            None => Tiling::choose(machine, &sizes, arithmetic.temporaries()),
         };
 
         let as_packed = bytes.map_or(Arithmetic::Float, |(product, _)| Arithmetic::Bytes(product));
@@ -116,7 +119,8 @@ impl Lowering<'_, '_> {
             Filters::Made => None,
         };
         let plain = draft.stream(plain.buffer);
-        let input = Matrix { buffer: draft.stream(input.buffer), start: input.at(&indices(&[image])), depth_step: 1 };
+        let input =
+            Matrix { buffer: draft.stream(input.buffer), start: input.at(&[image.index()]), depth_step: 1.into() };
         self.launch(draft, output, |formula, output| {
             Descriptor::Winograd(Winograd {
                 image,
@@ -161,11 +165,9 @@ impl Lowering<'_, '_> {
 /// Gives the taps of one column and one channel of some filters of `f32`.
 fn taps(filters: &Matrices) -> impl Fn(usize, usize) -> [f32; 9] {
     let floats = filters.source.0.as_slice::<f32>().expect("it is of f32");
-    let [.., down, across, by_channel, by_column] = filters.position.steps[..] else {
-        unreachable!("a filter has these axes")
-    };
+    let [.., down, across, by_channel, by_column] = filters.steps[..] else { unreachable!("a filter has these axes") };
     move |column, channel| {
-        let start = filters.position.offset + column as i64 * by_column + channel as i64 * by_channel;
+        let start = filters.offset + column as i64 * by_column + channel as i64 * by_channel;
         std::array::from_fn(|tap| floats[(start + tap as i64 / 3 * down + tap as i64 % 3 * across) as usize])
     }
 }

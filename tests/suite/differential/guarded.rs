@@ -3,7 +3,7 @@
 use std::ptr;
 
 use castnet::stub::abi::{ALIGNMENT, Entry};
-use castnet::stub::{Model, ThreadPool};
+use castnet::stub::{Model, Symbol, ThreadPool};
 use castnet::{Tensor, TensorType};
 use memmap2::MmapMut;
 
@@ -83,8 +83,30 @@ impl Guarded {
 
 /// The outputs of a model's first function. They and the workspace start as NaNs.
 pub fn run(model: &Model, weights: &[u8], inputs: &[Tensor], pool: Option<&ThreadPool>, side: Side) -> Vec<Tensor> {
+    try_run(model, weights, inputs, pool, side).unwrap()
+}
+
+/// The same, or else the status.
+pub fn try_run(
+    model: &Model,
+    weights: &[u8],
+    inputs: &[Tensor],
+    pool: Option<&ThreadPool>,
+    side: Side,
+) -> Result<Vec<Tensor>, i32> {
     let function = &model.functions()[0];
-    let types: Vec<TensorType> = function.bundle.outputs().iter().map(TensorType::from).collect();
+    let shapes: Vec<Vec<u64>> =
+        inputs.iter().map(|input| input.shape().iter().map(|&extent| extent as u64).collect()).collect();
+    let sizes = function.bundle.sizes_for(&shapes).unwrap();
+    let real = |symbol: &Symbol| {
+        TensorType::new(
+            symbol.element,
+            symbol.shape_for(&sizes).iter().map(|&extent| extent as usize).collect::<Vec<_>>(),
+        )
+    };
+    let types: Vec<TensorType> = function.bundle.outputs().iter().map(real).collect();
+    let inputs: Vec<Tensor> =
+        inputs.iter().cloned().chain((!sizes.is_empty()).then(|| Tensor::vector(&sizes))).collect();
     let nans = |size: usize, alignment| Guarded::new(&vec![0xff; size], alignment, side, true);
     let read = inputs.iter().map(|input| Guarded::new(input.bytes(), input.element().size(), side, false));
     let io: Vec<Guarded> = read.chain(types.iter().map(|ty| nans(ty.byte_size(), ty.element.size()))).collect();
@@ -102,7 +124,9 @@ pub fn run(model: &Model, weights: &[u8], inputs: &[Tensor], pool: Option<&Threa
             pool.as_ref().map_or(ptr::null(), ptr::from_ref),
         )
     };
-    assert_eq!(status, 0);
+    if status != 0 {
+        return Err(status);
+    }
     let output = |(ty, buffer): (TensorType, &Guarded)| {
         // SAFETY: these bytes lie between the guards.
         let bytes = unsafe { std::slice::from_raw_parts(buffer.pointer(), buffer.size) };
@@ -110,5 +134,5 @@ pub fn run(model: &Model, weights: &[u8], inputs: &[Tensor], pool: Option<&Threa
         assert!(tensor.bytes() == bytes, "an output of {} has stray bits", tensor.ty());
         tensor
     };
-    types.into_iter().zip(&io[inputs.len()..]).map(output).collect()
+    Ok(types.into_iter().zip(&io[inputs.len()..]).map(output).collect())
 }

@@ -6,6 +6,7 @@
 
 mod generate;
 pub mod guarded;
+mod open;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,7 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use castnet::stub::{Model, ThreadPool};
 use castnet::{CompileOptions, Goal, Tensor, compile, interpret, optimize};
-pub use generate::{Case, generate};
+pub use generate::{Case, Form, generate, generate_open};
 use guarded::Side;
 
 use crate::support::{at_each_level, levels, mismatch, portable};

@@ -11,7 +11,11 @@ impl Generator<'_> {
         self.items.borrow_mut().push(x);
         self.grow(self.below(4));
         let inside = self.items.borrow_mut().split_off(outer);
-        let fits = |item: &&Item| self.b.ty(item.value) == self.b.ty(x.value) && (item.is_exact || !x.is_exact);
+        if self.is_stuck.get() {
+            return Err(Unfit);
+        }
+        let fits =
+            |item: &&Item| self.holds(self.b.ty(item.value) == self.b.ty(x.value)) && (item.is_exact || !x.is_exact);
         let result = inside.iter().rfind(fits).ok_or(Unfit)?.value;
         Ok(if x.is_exact || result == x.value { result } else { self.b.clamp(result, -2, 2)? })
     }
@@ -21,18 +25,31 @@ impl Generator<'_> {
         let x = if self.below(2) == 0 { x } else { self.summable(x)? };
         let bound = self.positions(&[])?;
         let value = if self.below(2) == 0 {
-            b.branch(b.less(bound, 4)?, || self.region(x).map(|y| vec![y]), || self.region(x).map(|y| vec![y]))?[0]
+            // The sides of an open graph may give different extents.
+            let other = || {
+                let y = self.region(x)?;
+                Ok::<_, Unfit>(vec![if self.sizes.is_empty() || self.below(2) == 0 {
+                    y
+                } else {
+                    self.stretch(Item { value: y, ..x })?.value
+                }])
+            };
+            b.branch(b.less(bound, 4)?, || self.region(x).map(|y| vec![y]), other)?[0]
         } else {
             // The two carried values change places, so that each is overwritten while the other still needs it.
-            let results =
-                b.repeat(self.below(4), b.less(bound, 7)?, &[x.value, x.value], |pass, carried| -> Result<_, Unfit> {
+            let results = b.repeat(
+                self.up_to(self.below(4)),
+                b.less(bound, 7)?,
+                &[x.value, x.value],
+                |pass, carried| -> Result<_, Unfit> {
                     let next = self.region(Item { value: carried[0], ..x })?;
                     Ok(Iteration {
                         proceed: b.less(pass, bound)?,
                         carried: vec![carried[1], next],
                         stacked: vec![self.pick(&[next, carried[0]])],
                     })
-                })?;
+                },
+            )?;
             self.pick(&results)
         };
         Ok(Item { value, ..x })

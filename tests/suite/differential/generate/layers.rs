@@ -1,7 +1,7 @@
 //! Recipes that combine many elements.
 
-use castnet::TensorType;
-use castnet::graph::{Normalization, ReduceOp, ScalarOp, Value, View, WindowAxis};
+use castnet::graph::{Normalization, ReduceOp, ScalarOp, Value, ValueType, View, WindowAxis};
+use castnet::{Shape, Size};
 
 use super::{Generator, Item, MAX_ELEMENTS, Made, SIZES, Unfit};
 
@@ -10,7 +10,8 @@ impl Generator<'_> {
         let b = self.b;
         let op = self.pick(&[ReduceOp::Sum, ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min, ReduceOp::Product]);
         let axes: Vec<usize> = (0..b.rank(x.value)).filter(|_| self.below(2) == 0).collect();
-        let count: usize = axes.iter().map(|&axis| b.shape(x.value)[axis]).product();
+        let room = self.room(x.value);
+        let count: usize = axes.iter().map(|&axis| room[axis]).product();
         let mut x = if matches!(op, ReduceOp::Max | ReduceOp::Min) && count > 0 { x } else { self.summable(x)? };
         x.value = match op {
             _ if x.is_exact => x.value,
@@ -25,17 +26,19 @@ impl Generator<'_> {
             1 => b.reduce_keeping(op, x.value, &axes)?,
             _ => b.reduce(op, x.value, &axes)?,
         };
-        Ok(Item { value, ..x })
+        // The extreme of no elements is an infinity.
+        let may_be_infinite = !x.is_exact && self.is_open(&b.shape(x.value));
+        Ok(Item { value: if may_be_infinite { b.clamp(value, -1e3, 1e3)? } else { value }, ..x })
     }
 
     /// Weights for sums of `depth` terms.
-    pub fn weights(&self, x: Item, shape: &[usize], depth: usize) -> Result<Value, Unfit> {
+    pub fn weights(&self, x: Item, shape: impl Into<Shape>, depth: usize) -> Result<Value, Unfit> {
         let element = self.b.element(x.value);
         let scale = 1.0 / (depth.max(1) as f64).sqrt();
         if self.below(3) > 0 {
             return Ok(self.constant(element, shape, scale)?.value);
         }
-        let weights = self.variable(&TensorType::new(element, shape))?.value;
+        let weights = self.variable(&ValueType::new(element, shape))?.value;
         Ok(if x.is_exact { weights } else { self.b.clamp(weights, -scale, scale)? })
     }
 
@@ -43,13 +46,14 @@ impl Generator<'_> {
         let b = self.b;
         let x = self.summable(x)?;
         let shape = b.shape(x.value);
-        let depth = *shape.last().ok_or(Unfit)?;
-        let columns = self.pick(SIZES);
+        let depth = shape.last().ok_or(Unfit)?.clone();
+        let terms = self.room(x.value)[shape.len() - 1];
+        let columns = self.up_to(self.pick(SIZES));
         let batch = if self.below(3) == 0 { &shape[..shape.len().saturating_sub(2)] } else { &[] };
         let right = match self.below(2) {
-            0 => self.weights(x, &[batch, &[depth, columns]].concat(), depth)?,
+            0 => self.weights(x, &[batch, &[depth, columns]].concat(), terms)?,
             _ => b.move_axis(
-                self.weights(x, &[batch, &[columns, depth]].concat(), depth)?,
+                self.weights(x, &[batch, &[columns, depth]].concat(), terms)?,
                 batch.len(),
                 batch.len() + 1,
             )?,
@@ -74,16 +78,23 @@ impl Generator<'_> {
                 WindowAxis { size, stride: self.pick(&[1, 1, 2, 3]), dilation, padding }
             }
         };
-        let window: Vec<WindowAxis> = self.b.shape(x)[2..].iter().map(axis).collect();
+        let window: Vec<WindowAxis> = self.room(x)[2..].iter().map(axis).collect();
         let taps: usize = window.iter().map(|axis| axis.size).product();
-        if taps * self.b.ty(x).len() > 10 * MAX_ELEMENTS { Err(Unfit) } else { Ok((x, window)) }
+        if taps * self.most_elements(x) > 10 * MAX_ELEMENTS { Err(Unfit) } else { Ok((x, window)) }
+    }
+
+    pub fn with_fixed_channels(&self, x: Value) -> Result<(Value, usize), Unfit> {
+        let mut shape = self.b.shape(x);
+        let channels = self.room(x)[1];
+        shape[1] = channels.into();
+        Ok((self.resized(x, shape)?, channels))
     }
 
     pub fn conv(&self, x: Item) -> Made {
         let b = self.b;
         let x = self.summable(x)?;
         let (input, window) = self.windowed(x.value)?;
-        let channels = b.shape(input)[1];
+        let (input, channels) = self.with_fixed_channels(input)?;
         let (groups, each) = match self.below(4) {
             0 => (channels.max(1), 1),
             1 => (
@@ -135,8 +146,8 @@ impl Generator<'_> {
         let coordinate = view.coordinates.get_mut(axis).ok_or(Unfit)?;
         coordinate.steps =
             coordinate.steps.iter().zip(taps.steps).map(|(own, tap)| own * stride as i64 + tap).collect();
-        coordinate.offset = -(self.below(2) as i64);
-        shape[axis] = (shape[axis] * stride + size).saturating_sub(self.below(4));
+        coordinate.offset = -Size::from(self.below(2));
+        shape[axis] = (&shape[axis] * stride + size - self.below(4)).positive();
         Ok(Item { value: b.unview(x.value, view, &shape)?, ..x })
     }
 }

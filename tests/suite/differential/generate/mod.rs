@@ -8,12 +8,15 @@ mod elements;
 mod layers;
 mod movements;
 mod patterns;
+mod sizes;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use castnet::ElementType::{self, *};
-use castnet::graph::{FunctionBuilder, GraphError, ReduceOp, Value};
-use castnet::{Module, Scalar, Tensor, TensorType};
+use castnet::graph::{FunctionBuilder, GraphError, ReduceOp, Value, ValueType};
+use castnet::{Module, Scalar, Shape, Size, Tensor, TensorType};
+pub use sizes::Form;
+use sizes::{Notes, Opener};
 
 pub struct Case {
     pub module: Module,
@@ -68,6 +71,9 @@ const RECIPES: &[(&str, usize, Recipe)] = &[
     ("quantized", 3, |g, x| g.quantized(x)),
 ];
 
+/// Only graphs that are open anyway have these.
+const OPEN_RECIPES: &[(&str, usize, Recipe)] = &[("stretch", 3, |g, x| g.stretch(x))];
+
 pub const RECIPE_COUNT: usize = RECIPES.len();
 
 /// Sizes on and around the widths of vectors and tiles.
@@ -82,6 +88,11 @@ struct Generator<'a> {
     log: RefCell<(Vec<&'static str>, usize)>,
     /// Whether the inputs hold special values.
     is_wild: bool,
+    /// The open sizes, or their values.
+    sizes: Vec<Size>,
+    notes: Notes,
+    /// Whether a recipe failed that did not in the open graph.
+    is_stuck: Cell<bool>,
 }
 
 const SPECIAL: &[f64] =
@@ -99,6 +110,20 @@ fn data(rng: &mut fastrand::Rng, ty: TensorType, scale: f64) -> Tensor {
 }
 
 pub fn generate(seed: u64) -> Case {
+    make(seed, Form::Plain, 0, Notes::default()).unwrap().0
+}
+
+/// The runs that an open graph has inputs for.
+pub const RUNS: u64 = 3;
+
+/// An open graph with the inputs of one run, and the same graph for only those sizes, if it can be made for them.
+pub fn generate_open(seed: u64, form: Form, run: u64) -> (Case, Option<Case>) {
+    let (open, notes) = make(seed, form, run, Notes::default()).unwrap();
+    (open, make(seed, Form::Fixed, run, notes.for_reading()).map(|(fixed, _)| fixed))
+}
+
+fn make(seed: u64, form: Form, run: u64, notes: Notes) -> Option<(Case, Notes)> {
+    let mut opener = Opener::new(form, seed, run);
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut module = Module::new();
     let mut f = module.function("main");
@@ -117,7 +142,7 @@ pub fn generate(seed: u64) -> Case {
             shape[axis] = 0;
         }
         let ty = TensorType::new(if rng.u8(..4) == 0 { TYPES[rng.usize(..TYPES.len())] } else { F32 }, shape);
-        items.push(Item { value: f.input(&format!("x{i}"), ty.clone()).unwrap(), is_exact: true });
+
         let plain: Vec<Scalar> = data(&mut rng, ty.clone(), 1.0).scalars().collect();
         let has_special = is_wild && ty.element.is_float();
         let value = |at: usize| {
@@ -127,20 +152,33 @@ pub fn generate(seed: u64) -> Case {
                 plain[at]
             }
         };
-        inputs.push(Tensor::from_fn(ty, value).unwrap());
+        let data = Tensor::from_fn(ty, value).unwrap();
+        items.push(Item { value: opener.input(&mut f, &format!("x{i}"), data, &mut inputs), is_exact: true });
     }
-    let generator =
-        Generator { b: &f, rng: RefCell::new(rng), items: RefCell::new(items), log: RefCell::default(), is_wild };
+    let generator = Generator {
+        b: &f,
+        rng: RefCell::new(rng),
+        items: RefCell::new(items),
+        log: RefCell::default(),
+        is_wild,
+        sizes: opener.sizes.into_iter().map(|(_, size, _)| size).collect(),
+        notes,
+        is_stuck: Cell::new(false),
+    };
     let last = generator.grow(1 + generator.below(14));
+    if generator.is_stuck.get() {
+        return None;
+    }
     let outputs: Vec<Item> = [last].into_iter().chain((0..generator.below(4)).map(|_| generator.any())).collect();
-    let (recipes, discarded) = generator.log.into_inner();
+    let Generator { log, notes, .. } = generator;
+    let (recipes, discarded) = log.into_inner();
     let mut tolerances = Vec::new();
     for (i, Item { value, is_exact }) in outputs.into_iter().enumerate() {
         f.output(&format!("y{i}"), value).unwrap();
         tolerances.push(if is_exact { 0.0 } else { 2e-4 });
     }
     f.finish().unwrap();
-    Case { module, inputs, tolerances, recipes, discarded }
+    Some((Case { module, inputs, tolerances, recipes, discarded }, notes))
 }
 
 impl Generator<'_> {
@@ -159,58 +197,78 @@ impl Generator<'_> {
     /// Adds up to `count` values, mostly each from the one before, and returns the last.
     fn grow(&self, count: usize) -> Item {
         let last = || *self.items.borrow().last().unwrap();
-        let weighted: Vec<_> = RECIPES.iter().flat_map(|recipe| vec![recipe; recipe.1]).collect();
-        for _ in 0..count {
+        let recipes = RECIPES.iter().chain(OPEN_RECIPES.iter().filter(|_| !self.sizes.is_empty()));
+        let weighted: Vec<_> = recipes.flat_map(|recipe| vec![recipe; recipe.1]).collect();
+        for _ in (0..count).take_while(|_| !self.is_stuck.get()) {
+            // An attempt that failed leaves only a note of that, and of where the random numbers go on.
+            let start = self.notes.count();
+            if !self.holds(true) {
+                self.rng.borrow_mut().seed(self.notes.note(0));
+                continue;
+            }
             let (name, _, recipe) = self.pick(&weighted);
             self.b.set_layer(name);
             match recipe(self, if self.below(4) == 0 { self.any() } else { last() }) {
-                Ok(item) if self.b.ty(item.value).len() <= MAX_ELEMENTS && self.b.rank(item.value) <= 6 => {
+                Ok(item)
+                    if !self.is_stuck.get()
+                        && self.most_elements(item.value) <= MAX_ELEMENTS
+                        && self.b.rank(item.value) <= 6 =>
+                {
                     self.items.borrow_mut().push(item);
                     self.log.borrow_mut().0.push(name);
                 }
-                _ => self.log.borrow_mut().1 += 1,
+                _ if self.notes.is_read => self.is_stuck.set(true),
+                _ => {
+                    self.notes.replace(start, [0, self.rng.borrow().get_seed()]);
+                    self.log.borrow_mut().1 += 1;
+                }
             }
         }
         last()
     }
 
-    fn constant(&self, element: ElementType, shape: &[usize], scale: f64) -> Made {
-        let tensor = data(&mut self.rng.borrow_mut(), TensorType::new(element, shape), scale);
-        Ok(Item { value: self.b.constant(tensor)?, is_exact: true })
+    fn constant(&self, element: ElementType, shape: impl Into<Shape>, scale: f64) -> Made {
+        let shape = shape.into();
+        let ty = TensorType::new(element, self.rooms(&shape));
+        let tensor = data(&mut self.rng.borrow_mut(), ty, scale);
+        Ok(Item { value: self.resized(self.b.constant(tensor)?, shape)?, is_exact: true })
     }
 
     /// A value of this type that is not a constant, if there is one to cut it from.
-    fn variable(&self, ty: &TensorType) -> Made {
+    fn variable(&self, ty: &ValueType) -> Made {
         self.cut(self.any(), ty)
     }
 
     /// The elements of `source`, repeated or cut to fill this type. Where that cannot be done, a constant.
-    fn cut(&self, source: Item, ty: &TensorType) -> Made {
+    fn cut(&self, source: Item, ty: &ValueType) -> Made {
         let b = self.b;
-        let count = self.b.ty(source.value).len();
-        if b.ty(source.value) == *ty {
+        if self.holds(b.ty(source.value) == *ty) {
             return Ok(source);
         }
-        if b.element(source.value) != ty.element || count == 0 || ty.len() > MAX_ELEMENTS {
+        let (from, to) = (self.room(source.value), self.rooms(&ty.shape));
+        let [count, wanted] = [&from, &to].map(|shape| shape.iter().product::<usize>());
+        if b.element(source.value) != ty.element || count == 0 || wanted > MAX_ELEMENTS {
             return self.constant(ty.element, &ty.shape, 1.0);
         }
-        let copies = ty.len().div_ceil(count);
-        let long = b.reshape(b.broadcast(b.reshape(source.value, &[count])?, &[copies, count])?, &[copies * count])?;
-        Ok(Item { value: b.reshape(b.slice(long, 0, 0..ty.len())?, &ty.shape)?, ..source })
+        let copies = wanted.div_ceil(count);
+        let flat = b.reshape(self.resized(source.value, from)?, &[count])?;
+        let long = b.reshape(b.broadcast(flat, &[copies, count])?, &[copies * count])?;
+        Ok(Item { value: self.resized(b.reshape(b.slice(long, 0, 0..wanted)?, to)?, &ty.shape)?, ..source })
     }
 
     /// A value that broadcasts to the type of `x`.
     fn partner(&self, x: Item) -> Made {
         let ty = self.b.ty(x.value);
         let alike: Vec<Item> =
-            self.items.borrow().iter().copied().filter(|other| self.b.ty(other.value) == ty).collect();
+            self.items.borrow().iter().copied().filter(|other| self.holds(self.b.ty(other.value) == ty)).collect();
         let kept = self.below(ty.rank());
-        let thinned: Vec<usize> =
-            (0..ty.rank()).map(|axis| if axis == kept || self.below(4) == 0 { ty.shape[axis] } else { 1 }).collect();
+        let thinned: Shape = (0..ty.rank())
+            .map(|axis| if axis == kept || self.below(4) == 0 { ty.shape[axis].clone() } else { 1.into() })
+            .collect();
         match self.below(6) {
             0 => self.constant(ty.element, &[], 1.0),
-            1 | 2 => self.constant(ty.element, &thinned, 1.0),
-            3 => self.variable(&TensorType::new(ty.element, thinned)),
+            1 | 2 => self.constant(ty.element, thinned, 1.0),
+            3 => self.variable(&ValueType::new(ty.element, thinned)),
             _ if alike.is_empty() => Ok(x),
             _ => Ok(self.pick(&alike)),
         }
@@ -247,7 +305,7 @@ impl Generator<'_> {
     }
 
     /// Indices of this shape, of which some are out of range.
-    fn positions(&self, shape: &[usize]) -> Result<Value, Unfit> {
+    fn positions(&self, shape: impl Into<Shape>) -> Result<Value, Unfit> {
         let b = self.b;
         let source = self.exact(self.any());
         let shift = b.reduce(ReduceOp::Max, source.value, &(0..b.rank(source.value)).collect::<Vec<_>>())?;

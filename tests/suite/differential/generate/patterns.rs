@@ -1,8 +1,8 @@
 //! Recipes of several nodes, for which the optimizer has a kernel or a rewrite.
 
 use castnet::ElementType::*;
-use castnet::TensorType;
-use castnet::graph::{ReduceOp, ScalarOp, Value, WindowAxis};
+use castnet::Size;
+use castnet::graph::{ReduceOp, ScalarOp, Value, ValueType, WindowAxis};
 
 use super::{Generator, Item, Made, SIZES, Unfit};
 
@@ -26,31 +26,34 @@ impl Generator<'_> {
     pub fn attention(&self, x: Item) -> Made {
         let b = self.b;
         let x = Item { value: self.real(x)?, is_exact: false };
-        let [ref batch @ .., queries, depth] = b.shape(x.value)[..] else { return Err(Unfit) };
-        let keys = self.pick(SIZES);
-        let features = self.pick(SIZES);
-        if batch.iter().product::<usize>() * queries * keys * (depth + features) > 1 << 19 {
+        let shape = b.shape(x.value);
+        let [batch @ .., queries, depth] = &shape[..] else { return Err(Unfit) };
+        let [most_keys, most_features] = [(); 2].map(|()| self.pick(SIZES));
+        let [keys, features] = [most_keys, most_features].map(|most| self.up_to(most));
+        let room = self.room(x.value);
+        let terms = room[batch.len() + 1];
+        if room[..=batch.len()].iter().product::<usize>() * most_keys * (terms + most_features) > 1 << 19 {
             return Err(Unfit);
         }
-        let matrices = |shape: [usize; 2], depth| self.weights(x, &[batch, &shape].concat(), depth);
-        let columns = b.move_axis(matrices([keys, depth], depth)?, batch.len(), batch.len() + 1)?;
+        let matrices = |shape: [&Size; 2], terms| self.weights(x, [batch, &shape.map(Size::clone)].concat(), terms);
+        let columns = b.move_axis(matrices([&keys, depth], terms)?, batch.len(), batch.len() + 1)?;
         let mut scores = b.mul(b.matmul(x.value, columns)?, self.pick(&[1.0, 0.25]))?;
         if self.below(4) == 0 {
             scores = b.mul(b.unary(ScalarOp::Tanh, b.div(scores, 3.0)?)?, 3.0)?;
         }
         if self.below(2) == 0 {
-            scores = b.add(scores, self.weights(x, &[keys], 1)?)?;
+            scores = b.add(scores, self.weights(x, [keys.clone()], 1)?)?;
         }
         if self.below(2) == 0 {
             // In a wild graph, some rows are masked whole.
-            let kept = b.less(self.positions(&[queries, keys])?, 4)?;
+            let kept = b.less(self.positions([queries.clone(), keys.clone()])?, 4)?;
             scores = b.select(kept, scores, if self.is_wild { f64::NEG_INFINITY } else { -20.0 })?;
         }
         let mut weights = b.softmax(scores, batch.len() + 1)?;
         if self.below(3) == 0 {
             weights = b.select(b.equal(weights, weights)?, weights, 0.0)?;
         }
-        Ok(Item { value: b.matmul(weights, matrices([keys, features], 1)?)?, ..x })
+        Ok(Item { value: b.matmul(weights, matrices([&keys, &features], 1)?)?, ..x })
     }
 
     /// A convolution that is large enough for Winograd's method.
@@ -63,7 +66,10 @@ impl Generator<'_> {
         let shape = [1 + self.below(2), self.pick(&channels), least + self.below(6), least + self.below(8)];
         let window = [(); 2].map(|()| WindowAxis { padding: [self.below(2), self.below(2)], ..WindowAxis::new(3) });
         let filter = [self.pick(&filters), shape[1], 3, 3];
-        let filled = |value| Ok::<_, Unfit>(self.cut(Item { value, ..x }, &TensorType::new(element, shape))?.value);
+        // The method is chosen by the middle of a range, so only the last few rows and columns are open.
+        let sides = [shape[2], shape[3]].map(|side| self.up_to(side - least) + least);
+        let shape = [&[self.up_to(shape[0]), shape[1].into()], &sides[..]].concat();
+        let filled = |value| Ok::<_, Unfit>(self.cut(Item { value, ..x }, &ValueType::new(element, &shape))?.value);
         if element != F32 {
             let zero = b.scalar(element, self.pick(&[0, 3, 127]))?;
             let codes = b.quantize(b.cast(self.exact(x).value, F32)?, b.scalar(F32, 1.0 / 64.0)?, zero)?;
@@ -95,11 +101,12 @@ impl Generator<'_> {
             Ok(widened(self.constant(I8, shape, 1.0)?.value, scale, b.scalar(I8, self.pick(&[0, 0, -2]))?)?)
         };
         let value = if self.below(3) == 0 {
-            let depth = *b.shape(input).last().ok_or(Unfit)?;
-            b.matmul(input, weights(&[depth, self.pick(SIZES)], depth)?)?
+            let depth = *self.room(input).last().ok_or(Unfit)?;
+            let shape = [&b.shape(input)[..b.rank(input) - 1], &[depth.into()]].concat();
+            b.matmul(self.resized(input, shape)?, weights(&[depth, self.pick(SIZES)], depth)?)?
         } else {
             let (input, window) = self.windowed(input)?;
-            let channels = b.shape(input)[1];
+            let (input, channels) = self.with_fixed_channels(input)?;
             let (groups, mut shape) = if self.below(3) == 0 {
                 (channels.max(1), vec![channels, 1])
             } else {

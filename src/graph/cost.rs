@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Graph, Op, Value};
+use crate::size::Size;
 use crate::tensor::Scalar;
 
 impl Op {
@@ -34,7 +35,7 @@ impl Graph {
 
     /// The most bytes of computed values that are needed at once, if every node is stored in its turn.
     pub fn peak_live_bytes(&self) -> usize {
-        let size = |node: &super::Node| if node.inputs.is_empty() { 0 } else { node.ty.byte_size() };
+        let size = |node: &super::Node| if node.inputs.is_empty() { 0 } else { node.ty.most_bytes() };
         let mut uses_left = self.use_counts();
         let mut live = 0;
         let mut peak = 0;
@@ -55,15 +56,15 @@ impl Graph {
         let node = &self[value];
         let operand = |position: usize| &self[node.inputs[position]].ty;
         let terms = match &node.op {
-            Op::Dot => operand(0).shape[operand(0).rank() - 1],
-            Op::Attention(_) => operand(1).len(),
-            Op::Conv { .. } => operand(1).shape[1..].iter().copied().fold(1, usize::saturating_mul),
+            Op::Dot => operand(0).shape[operand(0).rank() - 1].room(),
+            Op::Attention(_) => operand(1).most_elements(),
+            Op::Conv { .. } => operand(1).shape[1..].iter().map(Size::room).fold(1, usize::saturating_mul),
             Op::Pool { window, .. } => window.iter().map(|axis| axis.size).fold(1, usize::saturating_mul),
             _ => 1,
         };
         (0..node.inputs.len())
-            .map(|position| operand(position).len())
-            .fold(node.ty.len().saturating_mul(terms), usize::max)
+            .map(|position| operand(position).most_elements())
+            .fold(node.ty.most_elements().saturating_mul(terms), usize::max)
     }
 
     /// The [work](Self::work) of all its nodes, if every loop runs to its limit.
@@ -71,7 +72,7 @@ impl Graph {
         /// What the interpreter takes for a node, however small.
         const OVERHEAD: usize = 16;
         let work = |(value, node): (Value, &super::Node)| {
-            let passes = if let Op::Loop(repeat) = &node.op { repeat.limit } else { 1 };
+            let passes = if let Op::Loop(repeat) = &node.op { repeat.limit.room() } else { 1 };
             let inside = node.op.regions().iter().map(|region| region.total_work()).max().unwrap_or(0);
             inside.saturating_mul(passes).saturating_add(self.work(value)).saturating_add(OVERHEAD)
         };
@@ -82,7 +83,7 @@ impl Graph {
     pub fn result_bytes(&self, value: Value) -> usize {
         match self[value].op {
             Op::Constant(_) | Op::Reshape(_) | Op::Check(_) => 0,
-            _ => self[value].ty.byte_size(),
+            _ => self[value].ty.most_bytes(),
         }
     }
 
@@ -91,7 +92,7 @@ impl Graph {
         let node = &self[value];
         let own = match node.op {
             Op::Unview { .. } | Op::Reduce { .. } | Op::Scatter(Some(_)) | Op::Cumulate { .. } | Op::Sort { .. } => {
-                node.ty.len().saturating_mul(size_of::<Scalar>() + size_of::<usize>())
+                node.ty.most_elements().saturating_mul(size_of::<Scalar>() + size_of::<usize>())
             }
             Op::Conv { .. } | Op::Pool { .. } | Op::Softmax { .. } | Op::Normalize { .. } | Op::Attention(_) => {
                 self.work(value).saturating_mul(4 * node.ty.element.size())

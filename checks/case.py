@@ -60,12 +60,12 @@ class Case:
         path = self.folder / "case.json"
         return Settings(**json.loads(path.read_text())) if path.exists() else Settings()
 
-    def save(self, settings: Settings, inputs: Iterable[Named], outputs: Iterable[Named]) -> None:
-        """Write all but the model."""
+    def save(self, settings: Settings, inputs: Iterable[Named], outputs: Iterable[Named], number: int = 0) -> None:
+        """Write the settings, and the data set with this number."""
         fields = {name: value for name, value in asdict(settings).items() if value != getattr(Settings(), name)}
         (self.folder / "case.json").write_text(json.dumps(fields) + "\n")
-        write_tensors(self.folder / "test_data_set_0", "input", inputs)
-        write_tensors(self.folder / "test_data_set_0", "output", outputs)
+        write_tensors(self.folder / f"test_data_set_{number}", "input", inputs)
+        write_tensors(self.folder / f"test_data_set_{number}", "output", outputs)
 
     def compile_flags(self) -> list[str]:
         """Flags that fix or bound every open dimension, and fix every input whose value decides a shape."""

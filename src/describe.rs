@@ -1,12 +1,14 @@
 //! A compiled function as JSON.
 
-use castnet_runtime_stub::{Category, KernelInfo, RuntimeBundle, Symbol};
+use castnet_runtime_stub::{Category, KernelInfo, RuntimeBundle, SizeRange, Symbol};
 use serde_json::{Value, json};
 
 pub(crate) fn function(name: &str, bundle: &RuntimeBundle, kernels: &[KernelInfo]) -> Value {
     let list = |categories: &[Category]| {
-        bundle.symbols.iter().filter(|each| categories.contains(&each.category)).map(symbol).collect::<Value>()
+        let listed = bundle.symbols.iter().filter(|each| categories.contains(&each.category));
+        listed.map(|each| symbol(each, &bundle.sizes)).collect::<Value>()
     };
+    let sizes = bundle.sizes.iter().map(|size| json!({"name": size.name, "low": size.low, "high": size.high}));
     let kernels =
         kernels.iter().map(|each| json!({"name": each.name, "nodes": each.nodes, "operations": each.operations}));
     json!({
@@ -16,6 +18,8 @@ pub(crate) fn function(name: &str, bundle: &RuntimeBundle, kernels: &[KernelInfo
         "thread_workspace_bytes": bundle.thread_workspace_size,
         "peak_live_bytes": bundle.peak_live_size,
         "stack_bytes": bundle.stack_size,
+        "sizes": sizes.collect::<Value>(),
+        "sizes_index": bundle.sizes_symbol().map(|array| array.offset),
         "inputs": list(&[Category::Input, Category::State]),
         "outputs": list(&[Category::State, Category::Output]),
         "fixed_inputs": bundle.fixed_inputs.iter().map(|fixed| &*fixed.name).collect::<Value>(),
@@ -32,12 +36,19 @@ pub fn describe(compiled: &castnet_runtime_stub::Function) -> String {
     description.to_string()
 }
 
-fn symbol(symbol: &Symbol) -> Value {
+fn symbol(symbol: &Symbol, sizes: &[SizeRange]) -> Value {
     let place = if symbol.category.is_io() { "index" } else { "offset" };
     let mut value = json!({
         "name": symbol.name, "type": symbol.element.name(), "shape": symbol.shape, "bytes": symbol.size,
         place: symbol.offset,
     });
+    if !symbol.lengths.is_empty() {
+        let length = |(axis, &room): (usize, &u64)| match symbol.open_length(axis) {
+            Some(length) => Value::from(length.display(sizes).to_string()),
+            None => room.into(),
+        };
+        value["lengths"] = symbol.shape.iter().enumerate().map(length).collect();
+    }
     if !symbol.bounds.is_empty() {
         value["bounds"] = symbol.bounds.iter().map(|bound| json!({"axis": bound.axis, "count": bound.count})).collect();
     }

@@ -1,6 +1,6 @@
 //! Runs loaded code on tensors.
 
-use castnet_runtime_stub::{Category, Input, Output, RunError, Session};
+use castnet_runtime_stub::{Category, Input, Output, RunError, RuntimeBundle, Session, Symbol};
 
 use crate::tensor::{Tensor, TensorError, TensorType};
 
@@ -25,36 +25,41 @@ pub enum ExecuteError {
 }
 
 /// Runs a session on one tensor for each input and state, and returns new ones for each state and output.
+///
+/// Open sizes are set from the shapes of `inputs`, and the results have their real shapes.
 pub fn execute(session: &mut Session, inputs: &[Tensor]) -> Result<Vec<Tensor>, ExecuteError> {
-    let symbols = &session.function().bundle.symbols;
-    let typed = |categories: &'static [Category]| {
-        symbols
-            .iter()
-            .filter(|symbol| categories.contains(&symbol.category))
-            .map(|symbol| (symbol.category, TensorType::from(symbol)))
-    };
-    let taken: Vec<_> = typed(&[Category::Input, Category::State]).collect();
-    if !taken.iter().map(|(_, ty)| ty).eq(inputs.iter().map(Tensor::ty)) {
-        let expected = taken.iter().map(|(_, ty)| ty.to_string()).collect();
-        return Err(ExecuteError::Inputs {
-            expected,
-            found: inputs.iter().map(|input| input.ty().to_string()).collect(),
-        });
-    }
-
+    let bundle = &session.function().bundle;
+    let sizes = sizes_for(bundle, inputs)?;
     let mut read = Vec::new();
     let mut written = Vec::new();
-    for ((category, _), input) in taken.iter().zip(inputs) {
-        match category {
+    for (symbol, input) in bundle.inputs().iter().zip(inputs) {
+        match symbol.category {
             Category::State => written.push(input.clone()),
             _ => read.push(Input::from_bytes(input.element(), input.bytes())),
         }
     }
-    for (_, ty) in typed(&[Category::Output]) {
-        written.push(Tensor::zeros(ty)?);
+    for symbol in bundle.outputs() {
+        let shape: Vec<usize> = symbol.shape_for(&sizes).into_iter().map(|length| length as usize).collect();
+        written.push(Tensor::zeros(TensorType::new(symbol.element, shape))?);
     }
+    session.set_sizes(&sizes)?;
     let mut outputs: Vec<Output> =
         written.iter_mut().map(|tensor| Output::from_bytes(tensor.element(), tensor.bytes_mut())).collect();
     session.run(&read, &mut outputs)?;
     Ok(written)
+}
+
+fn sizes_for(bundle: &RuntimeBundle, inputs: &[Tensor]) -> Result<Vec<i64>, ExecuteError> {
+    let shape = |input: &Tensor| input.ty().shape.iter().map(|&length| length as u64).collect::<Vec<_>>();
+    let has_types = bundle.inputs().iter().map(|symbol| symbol.element).eq(inputs.iter().map(Tensor::element));
+    match bundle.sizes_for(&inputs.iter().map(shape).collect::<Vec<_>>()) {
+        outcome if has_types && !matches!(outcome, Err(RunError::Shape { .. })) => Ok(outcome?),
+        _ => {
+            let ty = |symbol: &Symbol| format!("{}{}", symbol.element, symbol.display_shape(&bundle.sizes));
+            Err(ExecuteError::Inputs {
+                expected: bundle.inputs().iter().map(ty).collect(),
+                found: inputs.iter().map(|input| input.ty().to_string()).collect(),
+            })
+        }
+    }
 }

@@ -7,11 +7,11 @@ use std::collections::HashSet;
 use std::fmt::{self, Formatter};
 
 use castnet_runtime_stub::abi::{ALIGNMENT, Status};
-use castnet_runtime_stub::{Category, ElementType, Function, Image, Level, Symbol};
+use castnet_runtime_stub::{Category, ElementType, Function, Image, Level, RuntimeBundle, Symbol};
 
 use super::levels::Levels;
-use super::names::{function_prefixes, parameters};
-use super::{EmitError, Weights};
+use super::names::{fields, function_prefixes, parameters};
+use super::{EmitError, Weights, header_sizes};
 use crate::codegen::Export;
 use crate::codegen::c::{HOOKS, Literal, PARAMETERS};
 use crate::target::Target;
@@ -45,7 +45,10 @@ pub(crate) fn header(image: &Image, target: &Target, name: &str, weights: Weight
             if function.traced_entry.is_some() {
                 traced_entry_point(f, &at_each_level, name, prefix)?;
             }
-            tensor_macros(f, function.bundle.io(), prefix)?;
+            if !function.bundle.sizes.is_empty() {
+                header_sizes::declaration(f, &function.bundle, prefix)?;
+            }
+            tensor_macros(f, &function.bundle, prefix)?;
             typed_wrapper(f, function.bundle.io(), prefix)?;
             symbol_table(f, function, &shared_symbols(&at_each_level), prefix, stack_size)?;
         }
@@ -66,17 +69,19 @@ fn shared_declarations(f: &mut Formatter) -> fmt::Result {
     for &level in Level::ALL {
         writeln!(f, "#define {} {}", level_macro(level), level.features.bits())?;
     }
+    writeln!(f)?;
+    for &category in Category::ALL {
+        writeln!(f, "#define {} {}", category_macro(category), category as u8)?;
+    }
     writeln!(f, "\n#ifndef CASTNET_ABI_1\n#define CASTNET_ABI_1\n")?;
     writeln!(f, "/* Of the weights and the workspace. */\n#define CASTNET_ALIGNMENT {ALIGNMENT}")?;
     writeln!(f, "\n/* Element types, numbered as in ONNX. A bool is a byte that is 0 or 1. */")?;
     for &element in ElementType::ALL {
         writeln!(f, "#define {} {}", type_macro(element), element as u8)?;
     }
-    writeln!(f)?;
-    for &category in Category::ALL {
-        writeln!(f, "#define {} {}", category_macro(category), category as u8)?;
-    }
-    writeln!(f, "\n{HOOKS}\n{}\n#endif\n", include_str!("types.h"))
+    writeln!(f, "\n{HOOKS}\n{}\n#endif\n", include_str!("types.h"))?;
+    // Headers without open sizes know the types above as they are, so these extend them, behind another guard.
+    writeln!(f, "{}", include_str!("open.h"))
 }
 
 fn weights_declarations(f: &mut Formatter, image: &Image, name: &str, weights: Weights) -> fmt::Result {
@@ -166,7 +171,7 @@ int32_t {prefix}_run({PARAMETERS});
 
 ",
         thread_workspace_size = bundle.thread_workspace_size,
-        inputs = bundle.inputs().len(),
+        inputs = bundle.io().len() - bundle.outputs().len(),
         outputs = bundle.outputs().len(),
     )
 }
@@ -209,11 +214,15 @@ fn shared_symbols<'a>(at_each_level: &[(Level, &'a Function)]) -> Vec<&'a Symbol
     shared
 }
 
-fn tensor_macros(f: &mut Formatter, io: &[Symbol], prefix: &str) -> fmt::Result {
-    for (symbol, parameter) in io.iter().zip(parameters(io)) {
+fn tensor_macros(f: &mut Formatter, bundle: &RuntimeBundle, prefix: &str) -> fmt::Result {
+    let io = bundle.io();
+    // A size's own name could end a comment.
+    let mut as_fields = bundle.sizes.clone();
+    as_fields.iter_mut().zip(fields(&bundle.sizes)).for_each(|(size, field)| size.name = field);
+    for (symbol, parameter) in io.iter().zip(parameters(io)).filter(|(symbol, _)| symbol.category != Category::Sizes) {
         let Symbol { name, category, element, shape, offset, size, .. } = symbol;
         let stem = format!("{prefix}_{parameter}").to_ascii_uppercase();
-        writeln!(f, "/* The {category} {}: {element}{shape:?}. */", Literal(name))?;
+        writeln!(f, "/* The {category} {}: {element}{}. */", Literal(name), symbol.display_shape(&as_fields))?;
         for bound in &symbol.bounds {
             writeln!(f, "/* io[{}] counts its meaningful entries along axis {}. */", bound.count, bound.axis)?;
         }
@@ -229,6 +238,9 @@ fn tensor_macros(f: &mut Formatter, io: &[Symbol], prefix: &str) -> fmt::Result 
             writeln!(f, "#define {stem}_SCALE {:e}f", quantization.scale)?;
             writeln!(f, "#define {stem}_ZERO_POINT ({})", quantization.zero_point)?;
         }
+        if !bundle.sizes.is_empty() {
+            header_sizes::tensor_functions(f, symbol, &bundle.sizes, prefix, &parameter)?;
+        }
         writeln!(f)?;
     }
     Ok(())
@@ -239,13 +251,17 @@ fn typed_wrapper(f: &mut Formatter, io: &[Symbol], prefix: &str) -> fmt::Result 
     writeln!(f, "/* {prefix}_run, with a parameter for each tensor. */")?;
     writeln!(f, "static inline int32_t {prefix}_infer(\n    const void *weights,")?;
     for (symbol, parameter) in io.iter().zip(&parameters) {
-        let qualifier = if symbol.category == Category::Input { "const " } else { "" };
-        writeln!(f, "    {qualifier}{} *{parameter},", c_type(symbol.element))?;
+        match symbol.category {
+            Category::Input => writeln!(f, "    const {} *{parameter},", c_type(symbol.element)),
+            Category::Sizes => writeln!(f, "    const {prefix}_sizes *{parameter},"),
+            _ => writeln!(f, "    {} *{parameter},", c_type(symbol.element)),
+        }?;
     }
     writeln!(f, "    void *workspace,\n    const castnet_pool *pool)\n{{\n    void *const io[] = {{")?;
     for (symbol, parameter) in io.iter().zip(&parameters) {
         // By way of an integer, `const` is dropped without a warning.
-        let cast = if symbol.category == Category::Input { "(void *)(uintptr_t)" } else { "" };
+        let cast =
+            if matches!(symbol.category, Category::Input | Category::Sizes) { "(void *)(uintptr_t)" } else { "" };
         writeln!(f, "        {cast}{parameter},")?;
     }
     writeln!(f, "        NULL\n    }};\n    return {prefix}_run(weights, io, workspace, pool);\n}}\n")
@@ -261,6 +277,9 @@ fn symbol_table(
 ) -> fmt::Result {
     let bundle = &function.bundle;
     let upper = prefix.to_ascii_uppercase();
+    if !bundle.sizes.is_empty() {
+        header_sizes::any_shape(f, bundle, prefix)?;
+    }
     writeln!(f, "/* The sizes and the symbol table, for a program that discovers a model at run time. */")?;
     writeln!(f, "static inline const castnet_bundle *{prefix}_bundle(void) {{")?;
     let mut rows = String::new();
@@ -290,20 +309,21 @@ fn symbol_table(
     if !rows.is_empty() {
         writeln!(f, "    static const castnet_symbol symbols[] = {{\n{rows}    }};")?;
     }
-    writeln!(
-        f,
-        "    static const castnet_bundle bundle = {{
+    let fixed = format!(
+        "{{
         {prefix}_run, {weights_size}, {upper}_WORKSPACE_SIZE, {upper}_THREAD_WORKSPACE_SIZE, {stack_size},
         {io_count}, {symbol_count}, {symbols}
-    }};
-    return &bundle;
-}}
-",
+    }}",
         weights_size = bundle.weights_size,
         io_count = bundle.io().len(),
         symbol_count = symbols.len(),
         symbols = if rows.is_empty() { "NULL" } else { "symbols" },
-    )
+    );
+    if bundle.sizes.is_empty() {
+        writeln!(f, "    static const castnet_bundle bundle = {fixed};\n    return &bundle;\n}}\n")
+    } else {
+        header_sizes::open_bundle(f, &bundle.sizes, prefix, &fixed)
+    }
 }
 
 /// A type that C lacks is passed as its bits.

@@ -3,10 +3,13 @@
 //! The third way out, the block stream, is written by `castnet-runtime-stub`, which owns that format.
 
 mod header;
+mod header_sizes;
+mod lengths;
 mod levels;
 mod names;
 mod object;
 mod rust;
+mod rust_sizes;
 mod source;
 
 pub(crate) use header::header;

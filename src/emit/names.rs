@@ -1,11 +1,11 @@
 //! C identifiers for names that may hold any character.
 //!
-//! An identifier made from a model's name always gets a prefix, so it is never a keyword, and it differs from its
-//! siblings in more than case, so the macros made from it differ too.
+//! An identifier made from a model's name is never a keyword: a tensor's always gets a prefix, and a size's where it
+//! needs one. It differs from its siblings in more than case, so the macros made from it differ too.
 
 use std::collections::HashSet;
 
-use castnet_runtime_stub::{Category, Image, Symbol};
+use castnet_runtime_stub::{Category, Image, SizeRange, Symbol};
 
 use super::EmitError;
 
@@ -30,12 +30,38 @@ pub(super) fn function_prefixes(image: &Image, name: &str) -> Result<Vec<String>
 
 /// The typed wrapper's parameter for each tensor, such as `in_image`.
 pub(super) fn parameters(io: &[Symbol]) -> Vec<String> {
-    let role = |symbol: &Symbol| match symbol.category {
-        Category::Input => "in",
-        Category::State => "state",
-        _ => "out",
+    let parameter = |symbol: &Symbol| {
+        let name = words(&symbol.name).to_ascii_lowercase();
+        match symbol.category {
+            Category::Input => join("in", &name),
+            Category::State => join("state", &name),
+            Category::Sizes => "sizes".to_owned(),
+            _ => join("out", &name),
+        }
     };
-    distinct(io.iter().map(|symbol| join(role(symbol), &words(&symbol.name).to_ascii_lowercase())))
+    distinct(io.iter().map(parameter))
+}
+
+/// The keywords of C, C++ and Rust, and the macros in lower case that compilers and common headers define.
+const RESERVED: &str = "\
+    abstract alignas alignof and and_eq as asm async auto await become bitand bitor bool box break case catch char \
+    class co_await co_return co_yield compl complex concept const const_cast consteval constexpr constinit continue \
+    contract_assert crate decltype default delete do double dyn dynamic_cast else enum errno explicit export extern \
+    false far final float fn for friend gen goto i386 if imaginary impl in inline int interface let linux long loop \
+    macro match mod move mut mutable namespace near new noexcept noreturn not not_eq nullptr operator or or_eq \
+    override priv private protected pub public ref register reinterpret_cast requires restrict return self short \
+    signed sizeof small static static_assert static_cast stderr stdin stdout struct super switch template this \
+    thread_local throw trait true try type typedef typeid typename typeof typeof_unqual union unix unsafe unsigned \
+    unsized use using virtual void volatile where while xor xor_eq yield";
+
+/// The field of each size, such as `batch_size`, in C and in Rust.
+pub(super) fn fields(sizes: &[SizeRange]) -> Vec<String> {
+    let field = |size: &SizeRange| {
+        let name = words(&size.name).to_ascii_lowercase();
+        let is_reserved = name.ends_with("_t") || RESERVED.split(' ').any(|word| word == name);
+        if name.starts_with(|c: char| c.is_ascii_alphabetic()) && !is_reserved { name } else { join("size", &name) }
+    };
+    distinct(sizes.iter().map(field))
 }
 
 /// The runs of ASCII letters and digits in `text`, with one underscore between them: C++ reserves two in a row.

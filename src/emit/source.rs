@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use castnet_runtime_stub::abi::ALIGNMENT;
-use castnet_runtime_stub::{Function, Image};
+use castnet_runtime_stub::{Function, Image, RuntimeBundle};
 
 use super::names::function_prefixes;
-use super::{EmitError, Weights};
+use super::{EmitError, Weights, lengths};
 use crate::codegen::{Source, toolchain};
 use crate::target::Target;
 
@@ -96,7 +96,8 @@ pub(crate) fn wasm_module(image: &Image, source: &Source, target: &Target, name:
     for (function, prefix) in image.functions.iter().zip(&prefixes) {
         let suffixes =
             ["run", "workspace", "io", "sizes"].into_iter().chain(is_traced(function).then_some("run_traced"));
-        exports.extend(suffixes.map(|suffix| format!("{prefix}_{suffix}")));
+        let open: &[&str] = if function.bundle.sizes.is_empty() { &[] } else { &["ranges", "axis"] };
+        exports.extend(suffixes.chain(open.iter().copied()).map(|suffix| format!("{prefix}_{suffix}")));
     }
     Ok(toolchain::webassembly(target, Some(&exports), |out| {
         write_file(image, source, name, &prefixes, Weights::Embedded, out)?;
@@ -113,5 +114,20 @@ fn write_memory(out: &mut dyn Write, function: &Function, prefix: &str) -> io::R
         pointers += &format!("{prefix}_tensor_{number}, ");
         sizes += &format!("{}, ", symbol.size);
     }
-    writeln!(out, "void *const {prefix}_io[] = {{{pointers}NULL}};\nconst uint32_t {prefix}_sizes[] = {{{sizes}0}};")
+    writeln!(out, "void *const {prefix}_io[] = {{{pointers}NULL}};\nconst uint32_t {prefix}_sizes[] = {{{sizes}0}};")?;
+    if function.bundle.sizes.is_empty() { Ok(()) } else { write_open_sizes(out, &function.bundle, prefix) }
+}
+
+/// The ranges, and a function that gives real lengths for the sizes that are now in `io`.
+fn write_open_sizes(out: &mut dyn Write, bundle: &RuntimeBundle, prefix: &str) -> io::Result<()> {
+    let ends: Vec<String> = bundle.sizes.iter().map(|size| format!("{}, {}", size.low, size.high)).collect();
+    writeln!(out, "const int64_t {prefix}_ranges[] = {{{}}};\n{}", ends.join(", "), lengths::C_ARITHMETIC)?;
+    writeln!(out, "uint32_t {prefix}_axis(uint32_t tensor, uint32_t axis) {{")?;
+    let size = |at: usize| format!("((const int64_t *){prefix}_io[{}])[{at}]", bundle.inputs().len());
+    for (tensor, symbol) in bundle.io().iter().enumerate() {
+        for (axis, length) in lengths::in_c(symbol, &bundle.sizes, size).iter().enumerate() {
+            writeln!(out, "    if (tensor == {tensor} && axis == {axis}) return (uint32_t){length};")?;
+        }
+    }
+    writeln!(out, "    return 0;\n}}")
 }

@@ -71,6 +71,35 @@ fn bindings_take_any_names_and_return_a_status_as_an_error() {
     assert_eq!(output(&mut Command::new(path("main"))), NAMES[4]);
 }
 
+#[test]
+fn bindings_check_slices_against_the_sizes() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let compiled = compile(&crate::object::open_module(), &crate::support::portable()).unwrap();
+    compiled.write_object("m", Weights::Embedded, File::create(path("model.o")).unwrap()).unwrap();
+    fs::write(path("model.rs"), build_script::bindings(&compiled, "m").unwrap()).unwrap();
+    let main = r#"
+        mod model;
+        use model::{Error, Sizes};
+
+        const SIZES: Sizes = Sizes { past_new: 3, size_class: 1, past_new_2: 7 };
+
+        fn main() {
+            let infer = |x: &[i32], sizes, y: &mut [i32]| model::infer(x, &[2], sizes, y, &mut model::Workspace::new());
+            let mut y = [0; SIZES.out_y_length()];
+            assert_eq!((infer(&[1, 2, 3], SIZES, &mut y), y), (Ok(()), [2, 4]));
+            assert_eq!((SIZES.out_y_shape(), model::OUT_Y_SHAPE, model::SIZE_PAST_NEW_RANGE), ([2, 1], [3, 3], 0..=5));
+            assert_eq!(infer(&[], Sizes { past_new: 0, ..SIZES }, &mut []), Ok(()));
+            assert_eq!(infer(&[1, 2, 3], Sizes { past_new: usize::MAX, ..SIZES }, &mut y), Err(Error::SizeOutOfRange));
+            assert_eq!(infer(&[1, 2], SIZES, &mut y), Err(Error::WrongLength("x")));
+            print!("{}", infer(&[1, 2, 3], SIZES, &mut [0; 3]).unwrap_err());
+        }"#;
+    fs::write(path("main.rs"), main).unwrap();
+    let flags = ["--edition=2024", "-Dwarnings", "-Clink-arg=model.o", "main.rs"];
+    output(Command::new("rustc").current_dir(&folder).args(flags));
+    assert!(output(&mut Command::new(path("main"))).starts_with(r#"the slice for "y""#));
+}
+
 /// The program is built for this machine, and so without Arm's dot product.
 #[test]
 #[cfg(target_arch = "x86_64")]

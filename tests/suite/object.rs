@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::process::Command;
 
+use castnet::graph::ValueType;
 use castnet::{CompileOptions, Compiled, ElementType, EmitError, Module, Target, Tensor, TensorType, Weights};
 use cranelift_object::object::{elf, macho, pe};
 use tempfile::TempDir;
@@ -202,6 +203,77 @@ int main(void) {
 }
 "#,
     );
+}
+
+/// Its sizes have awkward names. `y` is the first half of the rows of `x`, rounded up, times the scalar `by`.
+pub fn open_module() -> Module {
+    let mut module = Module::new();
+    let mut f = module.function("main");
+    let rows = f.size("past + new", 0..=5).unwrap();
+    let columns = f.size("class", 1..=3).unwrap();
+    f.size("Past */ new", 7..=7).unwrap();
+    let x = f.input("x", ValueType::new(ElementType::I32, [rows.clone(), columns])).unwrap();
+    let by = f.input("by", TensorType::new(ElementType::I32, [])).unwrap();
+    let half = f.slice(x, 0, 0.into()..rows.div_ceil(2)).unwrap();
+    f.output("y", f.mul(half, by).unwrap()).unwrap();
+    f.finish().unwrap();
+    module
+}
+
+fn open_sizes(compiler: &[&str]) {
+    Program::new().with("small", &product(2), Weights::Embedded).with("m", &open_module(), Weights::Embedded).run(
+        compiler,
+        r#"
+static unsigned char workspace[M_WORKSPACE_SIZE] ALIGNED;
+int main(void) {
+    const castnet_open_bundle *described = castnet_as_open(m_bundle());
+    const int64_t values[M_SIZE_COUNT] = {3, 2, 7};
+    const int32_t x[M_IN_X_LENGTH] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, by = 2;
+    int32_t y[M_OUT_Y_LENGTH];
+    uint64_t shape[M_OUT_Y_RANK];
+    m_sizes sizes = {0, 0, 7};
+    CHECK(M_SIZES_INDEX == 2 && M_INPUT_COUNT == 3 && M_OUT_Y_INDEX == 3 && M_OUT_Y_LENGTH == 9);
+    CHECK(M_SIZE_PAST_NEW_HIGH == 5 && M_SIZE_SIZE_CLASS_LOW == 1 && sizes.past_new_2 == M_SIZE_PAST_NEW_2_LOW);
+    for (sizes.past_new = -1; sizes.past_new <= 6; sizes.past_new++) {
+        for (sizes.size_class = 1; sizes.size_class <= 3; sizes.size_class++) {
+            const int fits = 0 <= sizes.past_new && sizes.past_new <= 5;
+            const int32_t length = fits ? (int32_t)((sizes.past_new + 1) / 2 * sizes.size_class) : 0;
+            memset(y, 0, sizeof y);
+            CHECK(m_infer(m_weights, x, &by, &sizes, y, workspace, NULL) == (fits ? 0 : CASTNET_SIZE_OUT_OF_RANGE));
+            for (int32_t i = 0; i < M_OUT_Y_LENGTH; i++) CHECK(y[i] == (i < length ? 2 * x[i] : 0));
+            CHECK(fits ? m_out_y_length_for(&sizes) == (size_t)length : m_out_y_size_for(&sizes) <= M_OUT_Y_SIZE);
+            CHECK(m_in_by_size_for(&sizes) == 4);
+        }
+    }
+    CHECK(!castnet_as_open(small_bundle()) && described && described->size_count == 3);
+    CHECK(!strcmp(described->ranges[2].name, "Past */ new") && described->ranges[1].high == 3);
+    described->shape_for(values, M_OUT_Y_INDEX, shape);
+    CHECK(shape[0] == 2 && shape[1] == 2);
+    return 0;
+}
+"#,
+    );
+}
+
+#[test]
+fn a_c_program_chooses_sizes() {
+    open_sizes(C);
+}
+
+#[test]
+#[ignore = "needs a C++ compiler"]
+fn a_cxx_program_chooses_sizes() {
+    open_sizes(CXX);
+}
+
+#[test]
+fn tensors_choose_sizes() {
+    let model = crate::support::jit(&open_module(), &CompileOptions::new(Target::host().unwrap()));
+    let run = |x: Tensor| crate::support::run(&model, &[x, Tensor::new([], &[2]).unwrap()], None);
+    assert_eq!(run(Tensor::new([3, 1], &[1, 2, 3]).unwrap()).unwrap(), [Tensor::new([2, 1], &[2, 4]).unwrap()]);
+    let refusal = |x: Tensor| run(x).unwrap_err().to_string();
+    assert!(refusal(Tensor::new([1, 4], &[0; 4]).unwrap()).contains(r#""class" is 4 in "x", outside its range 1..3"#));
+    assert!(refusal(Tensor::vector(&[0])).contains("i32[past + new, class]"));
 }
 
 /// Two functions, `first` and `second`, that each add `length` numbers which count up from `value`.

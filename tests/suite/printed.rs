@@ -110,6 +110,26 @@ fn webassembly_agrees_with_the_interpreter_and_imports_nothing() {
 }
 
 #[test]
+#[ignore = "needs clang-19, lld-19 and nodejs"]
+fn a_webassembly_module_gives_its_ranges_and_real_shapes() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = CompileOptions::new(Target::new(Some(WASM), None).unwrap());
+    let compiled = compile(&crate::object::open_module(), &options).unwrap();
+    compiled.write_wasm("m", File::create(folder.path().join("m.wasm")).unwrap()).unwrap();
+    let script = r#"
+        const m = new WebAssembly.Instance(new WebAssembly.Module(require("fs").readFileSync("m.wasm"))).exports;
+        const [x, by, sizes, y] = new Uint32Array(m.memory.buffer, m.m_io, 4);
+        const integers = (at, length) => new Int32Array(m.memory.buffer, at, length);
+        integers(x, 3).set([1, 2, 3]);
+        integers(by, 1).set([2]);
+        new BigInt64Array(m.memory.buffer, sizes, 3).set([3n, 1n, 7n]);
+        const status = m.m_run(m.m_weights, m.m_io, m.m_workspace, 0);
+        const found = [new BigInt64Array(m.memory.buffer, m.m_ranges, 6), integers(y, m.m_axis(3, 0) * m.m_axis(3, 1))];
+        require("assert").equal(`${status} ${found.join(" ")}`, "0 0,5,1,3,7,7 2,4");"#;
+    output(Command::new("node").current_dir(&folder).args(["--eval", script]));
+}
+
+#[test]
 fn names_stay_text_and_several_functions_share_a_file() {
     let mut module = Module::new();
     for function in ["*/ #error\\", "??/\n"] {

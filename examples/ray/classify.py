@@ -24,11 +24,8 @@ class Classifier:
         self.model = castnet.load(ray.get(stream))
 
     def __call__(self, batch: Batch) -> Batch:
-        (image,), samples = self.model.inputs, batch["sample"]
-        # The code is for one size of batch, so a short one is filled up, and the filling's results are dropped.
-        full = np.pad(samples, [(0, image.shape[0] - len(samples))] + [(0, 0)] * (samples.ndim - 1))
-        scores = self.model.run({image.name: full})[self.model.outputs[0].name]
-        return {"row": batch["row"], "class": scores[: len(samples)].argmax(axis=1)}
+        scores = self.model.run({self.model.inputs[0].name: batch["sample"]})[self.model.outputs[0].name]
+        return {"row": batch["row"], "class": scores.argmax(axis=1)}
 
 
 def classify(model: castnet.Model, samples: NDArray[Any], workers: int) -> NDArray[np.int64]:
@@ -61,7 +58,8 @@ def main() -> None:
     args = parser.parse_args()
 
     samples = np.load(args.samples)
-    shapes = {args.input: (args.batch, *samples.shape[1:])}
+    # The last batch may be short, so the code takes any size up to the full one.
+    shapes = {args.input: (range(1, args.batch + 1), *samples.shape[1:])}
     model = castnet.compile(args.model, shapes=shapes, target=args.target, cpu=args.cpu)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     ray.init()  # This joins the cluster that RAY_ADDRESS names, or starts one on this machine.

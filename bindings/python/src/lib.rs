@@ -15,6 +15,7 @@ use pyo3::prelude::*;
 
 pyo3::import_exception!(castnet._errors, CompileError);
 pyo3::import_exception!(castnet._errors, Error);
+pyo3::import_exception!(castnet._errors, InputError);
 pyo3::import_exception!(castnet._errors, ProcessorError);
 pyo3::import_exception!(castnet._errors, RunError);
 pyo3::import_exception!(castnet._errors, StreamError);

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use castnet::cli::embedded::{self, Sources};
-use castnet::stub::{self, Category, Description, Image, Level, LoadError, Model, Session, ThreadPool};
+use castnet::stub::{self, Category, Description, Image, Level, LoadError, Model, RuntimeBundle, Session, ThreadPool};
+use numpy::PyUntypedArrayMethods;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
 use crate::arrays::{Array, Fresh, Slot};
-use crate::{Error, ProcessorError, RunError, StreamError, explained};
+use crate::{Error, InputError, ProcessorError, RunError, StreamError, explained};
 
 /// A stream, which is loaded if this processor can run it.
 #[pyclass(frozen, module = "castnet._native")]
@@ -36,7 +37,8 @@ enum Code {
 }
 
 struct Function {
-    slots: Vec<(Category, Slot)>,
+    /// The tensors of `io`, without the array of sizes.
+    slots: Vec<Slot>,
     /// The sessions that no thread is using. There are as many in all as have ever run at once.
     idle: Mutex<Vec<Session>>,
 }
@@ -44,7 +46,8 @@ struct Function {
 impl Code {
     fn loaded(py: Python, model: Model, pool: Arc<ThreadPool>) -> PyResult<Self> {
         let function = |function: &stub::Function| {
-            let slots = function.bundle.io().iter().map(|symbol| Ok((symbol.category, Slot::new(py, symbol)?)));
+            let tensors = function.bundle.inputs().iter().chain(function.bundle.outputs());
+            let slots = tensors.map(|symbol| Slot::new(py, symbol));
             Ok(Function { slots: slots.collect::<PyResult<_>>()?, idle: Mutex::default() })
         };
         let functions = model.functions().iter().map(function).collect::<PyResult<_>>()?;
@@ -149,6 +152,24 @@ impl Program {
         })
     }
 
+    /// The real shape of each input of the function with this number, when those that are not `None` have these shapes.
+    fn input_shapes(&self, number: usize, shapes: Vec<Option<Vec<u64>>>) -> PyResult<Vec<Vec<u64>>> {
+        let function = self.description.functions.get(number);
+        let bundle = &function.ok_or_else(|| PyValueError::new_err("there is no such function"))?.bundle;
+        let given = bundle.inputs().iter().zip(shapes).filter_map(|(symbol, shape)| Some((symbol.clone(), shape?)));
+        let mut part = RuntimeBundle::default();
+        let shapes: Vec<_>;
+        (part.symbols, shapes) = given.unzip();
+        part.sizes = bundle.sizes.clone();
+        let sizes = part.sizes_for(&shapes).map_err(|error| match error {
+            stub::RunError::SizeNotSet(size) => {
+                InputError::new_err(format!("only the state has the size {:?}, so it must be given", size.name))
+            }
+            error => InputError::new_err(error.to_string()),
+        })?;
+        Ok(bundle.inputs().iter().map(|symbol| symbol.shape_for(&sizes)).collect())
+    }
+
     /// Runs the function with this number, or else the first that fits, and returns its number and what it wrote.
     /// State is copied first. It returns `None` unless `feeds` holds exactly the arrays that a function can use in place.
     #[pyo3(signature = (feeds, number))]
@@ -162,7 +183,7 @@ impl Program {
             functions.iter().enumerate().filter(|(position, _)| number.is_none_or(|n| n == *position))
         {
             let session = || model.session_with_pool(&model.functions()[position], Arc::clone(pool));
-            if let Some(written) = function.run(feeds, session)? {
+            if let Some(written) = function.run(&model.functions()[position].bundle, feeds, session)? {
                 return Ok(Some((position, written)));
             }
         }
@@ -173,40 +194,49 @@ impl Program {
 impl Function {
     fn run<'py>(
         &self,
+        bundle: &RuntimeBundle,
         feeds: &Bound<'py, PyDict>,
         new_session: impl FnOnce() -> Result<Session, stub::RunError> + Send,
     ) -> PyResult<Option<Vec<Array<'py>>>> {
         let py = feeds.py();
-        let mut given = Vec::new();
-        for (category, slot) in self.slots.iter().filter(|(category, _)| *category != Category::Output) {
+        let mut given: Vec<(&Slot, Array)> = Vec::new();
+        for slot in self.slots.iter().filter(|slot| slot.category() != Category::Output) {
             // A subclass, such as a masked array, may mean something else by its memory.
             let array = feeds.get_item(&slot.name)?.and_then(|value| value.cast_into_exact().ok());
-            let Some(array) = array.filter(|array| slot.input(array).is_some()) else { return Ok(None) };
-            given.push((*category, slot, array));
+            let Some(array) = array else { return Ok(None) };
+            given.push((slot, array));
         }
-        if given.len() != feeds.len() {
+        let Some(sizes) = sizes_for(bundle, &given) else { return Ok(None) };
+        if given.len() != feeds.len() || given.iter().any(|(slot, array)| slot.input(array, &sizes).is_none()) {
             return Ok(None);
         }
 
-        let written = self.slots.iter().filter(|(category, _)| *category != Category::Input);
-        let mut written = written.map(|(_, slot)| slot.allocate(py)).collect::<PyResult<Vec<_>>>()?;
-        for (fresh, (.., state)) in
-            written.iter().zip(given.iter().filter(|(category, ..)| *category == Category::State))
-        {
+        let written = self.slots.iter().filter(|slot| slot.category() != Category::Input);
+        let mut written = written.map(|slot| slot.allocate(py, &sizes)).collect::<PyResult<Vec<_>>>()?;
+        let of = |category| given.iter().filter(move |(slot, _)| slot.category() == category);
+        for (fresh, (_, state)) in written.iter().zip(of(Category::State)) {
             fresh.array.set_item(py.Ellipsis(), state)?;
         }
-        let inputs = given.iter().filter(|(category, ..)| *category == Category::Input);
-        let inputs: Vec<_> = inputs.filter_map(|(_, slot, array)| slot.input(array)).collect();
+        let inputs: Vec<_> = of(Category::Input).filter_map(|(slot, array)| slot.input(array, &sizes)).collect();
         let mut outputs: Vec<_> = written.iter_mut().map(Fresh::output).collect();
         let outcome = py.detach(|| {
             let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
             let session = idle().pop();
             let mut session = session.map_or_else(new_session, Ok)?;
-            let outcome = session.run(&inputs, &mut outputs);
+            let outcome = session.set_sizes(&sizes).and_then(|()| session.run(&inputs, &mut outputs));
             idle().push(session);
             outcome
         });
         outcome.map_err(|error| RunError::new_err(error.to_string()))?;
         Ok(Some(written.into_iter().map(|fresh| fresh.array).collect()))
     }
+}
+
+/// The open sizes that these inputs and state have, unless they are out of range or disagree.
+fn sizes_for(bundle: &RuntimeBundle, given: &[(&Slot, Array)]) -> Option<Vec<i64>> {
+    if bundle.sizes.is_empty() {
+        return Some(Vec::new());
+    }
+    let shapes = given.iter().map(|(_, array)| array.shape().iter().map(|&length| length as u64).collect());
+    bundle.sizes_for(&shapes.collect::<Vec<Vec<u64>>>()).ok()
 }

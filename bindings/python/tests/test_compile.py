@@ -46,7 +46,7 @@ def test_it_quantizes_with_the_profile_of_the_command(digits, records, tmp_path)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, r"(?s)--dim batch=N.*dims=\{NAME: N\}"),
+        ({}, r"(?s)--dim batch=1.*dims=\{NAME: N\}"),
         ({"dims": {"bacth": 1}}, 'did you mean "batch"'),
         ({"dims": {"batch": -1}}, "batch=-1"),
         ({"dims": {"batch": 1}, "cpu": "z80"}, "z80"),

@@ -14,7 +14,12 @@ from castnet._model import Model, Path, check_threads
 from castnet._types import name_of, native
 
 # The flags that a message may advise, as keyword arguments.
-_KEYWORDS = {"--dim": "dims={NAME: N}", "--shape": "shapes={INPUT: (N, ...)}", "--const": "constants={INPUT: array}"}
+_KEYWORDS = {
+    "--dim": "dims={NAME: N} or dims={NAME: range(LOW, HIGH + 1)}",
+    "--shape": "shapes={INPUT: (N, range(LOW, HIGH + 1), ...)}",
+    "--bound": "bound=N or bound={NODE: N}",
+    "--const": "constants={INPUT: array}",
+}
 
 
 class Message(Protocol):
@@ -27,7 +32,8 @@ def compile(
     model: Path | bytes | Message,
     dims: Mapping[str, int | Iterable[int]] | None = None,
     *,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int | range]] | None = None,
+    bound: int | Mapping[str, int] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
     params: Path | Mapping[str, ArrayLike] | None = None,
     quantize: Path | None = None,
@@ -47,8 +53,10 @@ def compile(
     """Compile an ONNX or TFLite model: a path, the bytes of a file, or an `onnx.ModelProto`.
 
     Args:
-        dims: The size of each symbolic dimension. Several sizes give a function for each.
-        shapes: The shapes of inputs.
+        dims: The size of each symbolic dimension. A `range` leaves it open, so that one function takes any size in it.
+            A list of sizes, or a range with another step than 1, gives a function for each.
+        shapes: The shapes of inputs. A `range` leaves an axis open.
+        bound: The room for a length that the data decides, where nothing else limits it: for all nodes, or by name.
         constants: The values of inputs, which then stop being inputs. It also replaces the default of one that has one.
         params: Replacements for the model's weights, by name or as a `.safetensors` or `.npz` file.
         quantize: A profile from `castnet calibrate`, to compile to int8 with. `scheme`, `ranges`, `percentile` and
@@ -65,8 +73,9 @@ def compile(
     check_threads(threads)
     tensors, file = (params, None) if isinstance(params, Mapping) else ({}, params)
     flags = _flags(
-        dim=[f"{name}={_joined(sizes, ',')}" for name, sizes in (dims or {}).items()],
-        shape=[f"{name}={_joined(shape, 'x')}" for name, shape in (shapes or {}).items()],
+        dim=[f"{name}={_sizes(name, sizes)}" for name, sizes in (dims or {}).items()],
+        shape=[f"{name}={_shape(name, shape)}" for name, shape in (shapes or {}).items()],
+        bound=[f"{node}={room}" for node, room in bound.items()] if isinstance(bound, Mapping) else bound,
         params=file,
         quantize=quantize,
         scheme=scheme,
@@ -102,8 +111,26 @@ def _source(model: Path | bytes | Message) -> str | bytes:
     return model.SerializeToString()
 
 
-def _joined(sizes: int | Iterable[int], separator: str) -> str:
-    return separator.join(map(str, sizes)) if isinstance(sizes, Iterable) else str(sizes)
+def _sizes(name: str, sizes: int | Iterable[int]) -> str:
+    if not isinstance(sizes, Iterable) or (isinstance(sizes, range) and (sizes.step == 1 or not sizes)):
+        return _extent(name, sizes)
+    return ",".join(map(str, sizes))
+
+
+def _shape(name: str, shape: Sequence[int | range]) -> str:
+    if isinstance(shape, range):
+        raise CompileError(f"the shape of {name!r} must be a tuple with an entry for each axis, such as ({shape},)")
+    return "x".join(_extent(name, extent) for extent in shape) if isinstance(shape, Iterable) else str(shape)
+
+
+def _extent(name: str, extent: int | range) -> str:
+    if not isinstance(extent, range):
+        return str(extent)
+    if not extent:
+        raise CompileError(f"{extent}, for {name!r}, is empty: a range leaves out its end")
+    if extent.step != 1:
+        raise CompileError(f"{extent}, for {name!r}, must have a step of 1: only dims= takes a list of sizes")
+    return f"{extent[0]}..{extent[-1]}"
 
 
 def _flags(**options: object) -> Iterator[str]:

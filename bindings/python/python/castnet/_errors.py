@@ -18,7 +18,7 @@ class ProcessorError(Error):
 
 
 class InputError(Error, ValueError):
-    """An input is missing, unknown, or of the wrong shape."""
+    """An input is missing, unknown, or of the wrong shape, or a size is out of range."""
 
 
 class InputTypeError(InputError, TypeError):

@@ -25,7 +25,7 @@ class Model:
     """
 
     functions: tuple[Function, ...]
-    """One for each combination of the sizes that were compiled."""
+    """One for each combination of the sizes that were listed."""
     target: str
     features: str
     """The instruction-set extensions that the code needs at the least."""
@@ -49,8 +49,10 @@ class Model:
         self.weights_bytes = descriptions[0]["weights_bytes"]
         self._written = [description["outputs"] for description in descriptions]
         self._plain_names = [
-            None if any("bounds" in output for output in outputs) else [output["name"] for output in outputs]
-            for outputs in self._written
+            None
+            if function.random_state or any("bounds" in output for output in outputs)
+            else [output["name"] for output in outputs]
+            for function, outputs in zip(self.functions, self._written, strict=True)
         ]
 
     @property
@@ -63,23 +65,28 @@ class Model:
         """Those of the first function."""
         return self.functions[0].outputs
 
-    def run(self, inputs: Mapping[str, ArrayLike], *, function: str | None = None) -> dict[str, Array]:
+    def run(
+        self, inputs: Mapping[str, ArrayLike], *, function: str | None = None, seed: int | None = None
+    ) -> dict[str, Array]:
         """Run the first function that fits `inputs`, or the one that is named, and return new arrays by name.
 
+        Open sizes follow from the shapes of the inputs, and the results have their real shapes.
         State starts afresh unless it is given, and its next value is among the results.
+        Random operators give the same numbers for the same `seed`, and without one other numbers in each run.
         A contiguous array is read where it is. The global interpreter lock is released meanwhile.
         """
         chosen = None if function is None else self._number(function)
-        done = self._program.run(inputs, chosen)
+        done = self._program.run(inputs, chosen) if seed is None else None
         if done is None:
-            done = self._program.run(
-                conform(inputs, self.functions if chosen is None else [self.functions[chosen]]), chosen
-            )
+            functions = {number: each for number, each in enumerate(self.functions) if chosen in (None, number)}
+            chosen, arrays = conform(inputs, seed, functions, self._program)
+            done = self._program.run(arrays, chosen)
             assert done is not None, "conforming inputs fit a function"
         number, written = done
         if (names := self._plain_names[number]) is not None:
             return dict(zip(names, written))  # noqa: B905 (the keyword takes longer than the rest)
-        return _trimmed(self._written[number], written)
+        results = _trimmed(self._written[number], written)
+        return {tensor.name: results[tensor.name] for tensor in self.functions[number].outputs}
 
     def limited_to(self, level: str) -> "Model":
         """The same model, running its best code that is not above `level`, such as `x86-64-v3`.
@@ -109,7 +116,8 @@ class Model:
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, tensors)) for tensors in (self.inputs, self.outputs))
-        return f"<castnet.Model ({inputs}) -> ({outputs}) for {self.target}>"
+        sizes = ", ".join(f"{name} in {values}" for name, values in self.functions[0].sizes.items())
+        return f"<castnet.Model ({inputs}) -> ({outputs}){sizes and ' with '}{sizes} for {self.target}>"
 
     def _number(self, function: str) -> int:
         names = [each.name for each in self.functions]

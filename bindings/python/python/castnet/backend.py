@@ -1,7 +1,8 @@
 """castnet behind ONNX's standard backend interface. It needs the `onnx` package.
 
-Shapes are fixed at compile time, so a model is compiled when it first runs, and again for each new set of shapes. An
-input whose value decides a shape counts as part of them, as does one that is given in place of its initializer.
+The interface gives no ranges for sizes, so a model is compiled when it first runs, and again for each new set of
+shapes. An input whose value decides a shape counts as part of them, as does one that is given in place of its
+initializer.
 """
 
 from collections.abc import Mapping, Sequence
@@ -59,7 +60,7 @@ class BackendRep(base.BackendRep):
             try:
                 model = compile(self._model, shapes=shapes, constants=constants, **self._options)
             except CompileError as error:
-                if not (more := _needed(str(error), feeds) - fixed):
+                if not (more := _needed(str(error), {name: feeds[name] for name in feeds.keys() - fixed})):
                     raise
                 self._fixed = fixed | more
                 return self._model_for(feeds)
@@ -72,9 +73,15 @@ def _array(value: Any) -> Array:
 
 
 def _needed(message: str, feeds: dict[str, Array]) -> set[str]:
-    """The inputs whose values a refusal asks for. If it names none, it means the numbers behind a loop or a branch."""
-    named = {name for name in feeds if f"--const {name}=FILE" in message}
+    """The inputs whose values a refusal asks for, or that would make a bound needless.
+
+    If it names none, single numbers are the likeliest, as behind a loop or a branch. After them come lists of integers.
+    """
+    named = {name for name in feeds if f"--const {name}=FILE" in message or f'data of the input "{name}"' in message}
     controls = {name for name, array in feeds.items() if array.size == 1}
+    if "--bound" in message:
+        lists = {name for name, array in feeds.items() if array.ndim == 1 and array.dtype.kind in "iu"}
+        return named or controls or lists or set(feeds)
     return named or (controls if "with --const" in message else set())
 
 

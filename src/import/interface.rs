@@ -9,6 +9,14 @@ use crate::tensor::Tensor;
 /// The state that says whether a TFLite model has run, and so has given its variables their first values.
 pub(crate) const STARTED: &str = "started";
 
+/// The state of a model's random operators, a `u64[]` that each run advances. Any value is a seed.
+pub(crate) const RANDOM: &str = "random_state";
+
+/// Whether `name` is [`RANDOM`], or what that becomes where the model has such a name itself.
+pub(crate) fn is_random_name(name: &str) -> bool {
+    name.trim_end_matches('_') == RANDOM
+}
+
 /// Whether a run needs a value for a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {

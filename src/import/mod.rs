@@ -1,16 +1,18 @@
 //! Model files, and their translation into a [`Module`].
 //!
-//! An importer sees only the graph builder and the evaluator. Every size is fixed here, from the options and by
+//! An importer sees only the graph builder and the evaluator. Every size follows from the options, by
 //! evaluating the model's shape arithmetic, so the shapes that a file stores for anything but its inputs are not used.
 
+mod causes;
 mod common;
 mod error;
 mod file;
 mod interface;
-mod names;
 mod onnx;
 mod options;
 mod resample;
+mod sizes;
+mod slide;
 mod tflite;
 
 use std::fmt;
@@ -18,9 +20,9 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use castnet_runtime_stub::Symbol;
-pub(crate) use interface::{Need, STARTED};
-pub use options::ImportOptions;
-pub(crate) use options::suggestion;
+pub(crate) use interface::{Need, RANDOM, STARTED, is_random_name};
+pub use options::{Extent, ImportOptions};
+pub(crate) use options::{suggestion, usual_size};
 
 use crate::graph::{GraphError, Module};
 use crate::tensor::ElementType;
@@ -73,10 +75,12 @@ pub enum Dimension {
     Unnamed,
 }
 
-/// A compiled tensor, as a model would declare it.
+/// A compiled tensor, as a model would declare it. An open axis has no name.
 impl From<&Symbol> for DeclaredTensor {
     fn from(symbol: &Symbol) -> Self {
-        let shape = symbol.shape.iter().map(|&extent| Dimension::Fixed(extent as usize)).collect();
+        let dimension =
+            |(axis, &room)| symbol.open_length(axis).map_or(Dimension::Fixed(room as usize), |_| Dimension::Unnamed);
+        let shape = symbol.shape.iter().enumerate().map(dimension).collect();
         Self { name: symbol.name.clone(), element: Some(symbol.element), shape: Some(shape) }
     }
 }
@@ -87,11 +91,15 @@ impl Dimension {
         !matches!(*self, Self::Fixed(fixed) if fixed != extent)
     }
 
+    fn symbol(&self) -> Option<&str> {
+        if let Self::Named(symbol) = self { Some(symbol) } else { None }
+    }
+
     /// Its name, if that makes it equal to the other axes with that name.
     fn shared_symbol(&self) -> Option<&str> {
         const OPEN: [&str; 11] =
             ["any", "auto", "dyn", "dynamic", "n/a", "nan", "none", "null", "undefined", "unk", "unknown"];
-        let Self::Named(symbol) = self else { return None };
+        let symbol = self.symbol()?;
         let word = symbol.trim_matches(|c: char| !c.is_alphanumeric());
         let is_open = word.is_empty()
             || symbol.trim().parse::<f64>().is_ok_and(|number| number < 0.0)

@@ -1,19 +1,42 @@
-//! What the user settles before a model is imported, and the input shapes that follow from it.
+//! What the user settles before a model is imported, and the functions that follow from it.
+
+mod advice;
+mod formula;
+#[cfg(test)]
+mod tests;
+mod variant;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::RangeInclusive;
+
+pub(crate) use advice::{suggestion, usual_size};
+use formula::Formula;
+pub(super) use variant::Variant;
 
 use super::{DeclaredTensor, Dimension, ImportError};
-use crate::tensor::{Dims, Tensor};
+use crate::tensor::Tensor;
 
 /// What a model leaves open. A name that the model lacks, or a setting that contradicts it, is an error.
+///
+/// A dimension whose name is arithmetic on others, such as `past + new`, follows from them unless it is set itself.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ImportOptions {
     /// The sizes of each symbolic dimension. Each combination of sizes becomes a function, named after those that
     /// vary, as in `sequence_64`. The first function has the first size of each.
     pub dims: BTreeMap<String, Vec<usize>>,
+    /// The symbolic dimensions whose sizes are chosen at run time. Each range here or in [`open_shapes`](Self::open_shapes)
+    /// becomes one of a function's [sizes](crate::Function::sizes), in the order of the inputs' axes.
+    pub ranges: BTreeMap<String, RangeInclusive<usize>>,
     /// The shapes of inputs. A shape also sets the symbolic dimensions in it, for the other inputs.
     pub shapes: BTreeMap<String, Vec<usize>>,
+    /// The same, for shapes with ranges. Ranges on axes of one name are cut to what they share, and must agree in a run.
+    pub open_shapes: BTreeMap<String, Vec<Extent>>,
+    /// The room for a length that the data decides, where nothing else limits it.
+    pub bound: Option<usize>,
+    /// The same, by the name of the node that makes the length.
+    pub bounds: BTreeMap<String, usize>,
     /// The values of inputs, which then stop being inputs. One for an [optional](super::ModelFile::optional_inputs)
     /// input replaces its default.
     pub constants: BTreeMap<String, Tensor>,
@@ -22,32 +45,76 @@ pub struct ImportOptions {
     /// Whether to keep, for [training](crate::train), how the model runs while it is trained: with dropout, and with
     /// batch normalization on the batch's own statistics. Its functions then run for inference, whatever the file says.
     pub training: bool,
+    /// The shapes of inputs that are at hand. Each fixes the axes of its input that no range leaves open.
+    pub(crate) samples: BTreeMap<String, Vec<usize>>,
 }
 
-/// One of the functions that a model becomes.
-pub(super) struct Variant {
-    pub name: String,
-    /// The shape of each input.
-    pub shapes: Vec<Vec<usize>>,
+/// What the options say of one axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// One number.
+    Fixed(usize),
+    /// Any number in the range, chosen at run time.
+    Range(RangeInclusive<usize>),
+}
+
+impl Extent {
+    /// The numbers that it allows.
+    pub fn range(&self) -> RangeInclusive<usize> {
+        match self {
+            Self::Fixed(extent) => *extent..=*extent,
+            Self::Range(range) => range.clone(),
+        }
+    }
+}
+
+/// As a flag takes it: `3`, or `1..8`.
+impl fmt::Display for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(extent) => write!(f, "{extent}"),
+            Self::Range(range) => write!(f, "{}..{}", range.start(), range.end()),
+        }
+    }
 }
 
 /// The most functions that the sizes of dimensions may ask for.
 const MAX_VARIANTS: usize = 256;
 
-/// The size of each symbol so far, and what set it.
-type Symbols<'a> = BTreeMap<&'a str, (usize, String)>;
+/// The greatest end of a range, and the greatest bound.
+const MAX_ROOM: usize = i32::MAX as usize;
 
 macro_rules! refuse {
     ($($message:tt)+) => {
         return Err(ImportError::Options(format!($($message)+)))
     };
 }
+use refuse;
 
 impl ImportOptions {
+    /// The room for a length that the node of this name makes.
+    pub(super) fn bound_for(&self, node: &str) -> Option<usize> {
+        self.bounds.get(node).copied().or(self.bound)
+    }
+
+    /// Whether some size is left for a run to choose.
+    pub(crate) fn has_ranges(&self) -> bool {
+        !self.ranges.is_empty() || self.open_shapes.values().flatten().any(|extent| matches!(extent, Extent::Range(_)))
+    }
+
+    /// Whether the shape of the input `name` is given in some way.
+    pub(super) fn gives_shape(&self, name: &str) -> bool {
+        self.shapes.contains_key(name)
+            || self.open_shapes.contains_key(name)
+            || self.samples.contains_key(name)
+            || self.constants.contains_key(name)
+    }
+
     /// A variant for each combination of the dimensions' sizes.
     pub(super) fn variants(&self, inputs: &[DeclaredTensor]) -> Result<Vec<Variant>, ImportError> {
         self.check_names(inputs)?;
-        let mut combinations = vec![(Vec::new(), Symbols::new())];
+        self.check_ranges()?;
+        let mut combinations = vec![(Vec::new(), Vec::new())];
         for (symbol, sizes) in &self.dims {
             if sizes.is_empty() || sizes.iter().collect::<BTreeSet<_>>().len() < sizes.len() {
                 refuse!("the dimension {symbol:?} needs one or more distinct sizes, but is given {sizes:?}");
@@ -57,130 +124,88 @@ impl ImportOptions {
             }
             let mut longer = Vec::new();
             for (combination, &size) in combinations.iter().flat_map(|c| sizes.iter().map(move |size| (c, size))) {
-                let (mut words, mut symbols) = combination.clone();
+                let (mut words, mut dims) = combination.clone();
                 words.extend((sizes.len() > 1).then(|| format!("{symbol}_{size}")));
-                symbols.insert(symbol.as_str(), (size, "--dim".to_owned()));
-                longer.push((words, symbols));
+                dims.push((symbol.as_str(), size));
+                longer.push((words, dims));
             }
             combinations = longer;
         }
-        let variant = |(words, symbols): (Vec<String>, _)| {
+        let variant = |(words, dims): (Vec<String>, Vec<_>)| {
             let name = if words.is_empty() { "main".to_owned() } else { words.join("_") };
-            Ok(Variant { name, shapes: self.input_shapes(inputs, symbols)? })
+            Variant::new(name, self, &dims, inputs)
         };
         combinations.into_iter().map(variant).collect()
     }
 
-    /// The shape of each of `inputs`.
-    fn input_shapes<'a>(
-        &self,
-        inputs: &'a [DeclaredTensor],
-        mut symbols: Symbols<'a>,
-    ) -> Result<Vec<Vec<usize>>, ImportError> {
-        let given = inputs.iter().map(|input| self.given_shape(input)).collect::<Result<Vec<_>, _>>()?;
-        for (input, shape) in inputs.iter().zip(&given) {
-            shape.map_or(Ok(()), |shape| bind(input, shape, &mut symbols))?;
-        }
-
-        let mut shapes = Vec::new();
-        let mut flags = Vec::new();
-        for (input, given) in inputs.iter().zip(given) {
-            match given.map_or_else(|| declared_shape(input, &symbols), |shape| Ok(shape.to_vec())) {
-                Ok(shape) => shapes.push(shape),
-                Err(needed) => flags.extend(needed),
-            }
-        }
-        let mut seen = BTreeSet::new();
-        flags.retain(|flag| seen.insert(flag.clone()));
-        if !flags.is_empty() {
-            refuse!("the model leaves the size of some dimensions open: pass {}", flags.join(" "));
-        }
-        Ok(shapes)
-    }
-
     fn check_names(&self, inputs: &[DeclaredTensor]) -> Result<(), ImportError> {
-        let names: BTreeSet<&String> = inputs.iter().map(|input| &input.name).collect();
-        if let Some(name) = self.shapes.keys().chain(self.constants.keys()).find(|name| !names.contains(name)) {
+        let names: BTreeSet<&str> = inputs.iter().map(|input| &*input.name).collect();
+        let mut given = self.shapes.keys().chain(self.open_shapes.keys()).chain(self.constants.keys());
+        if let Some(name) = given.find(|name| !names.contains(name.as_str())) {
             refuse!("the model has no input {name:?}: it has {}{}", list(&names), suggestion(name, &names));
         }
-        let dimensions = inputs.iter().flat_map(|input| input.shape.iter().flatten());
-        let symbols = dimensions.filter_map(|dimension| match dimension {
-            Dimension::Named(symbol) => Some(symbol),
-            Dimension::Fixed(_) | Dimension::Unnamed => None,
-        });
-        let symbols: BTreeSet<&String> = symbols.collect();
-        if let Some(symbol) = self.dims.keys().find(|symbol| !symbols.contains(symbol)) {
+        let symbols = symbols(inputs);
+        let formulas: Vec<Formula> = symbols.iter().filter_map(|symbol| Formula::parse(symbol)).collect();
+        let is_part = |symbol: &str| formulas.iter().any(|formula| formula.names().any(|name| name == symbol));
+        let mut given = self.dims.keys().chain(self.ranges.keys());
+        if let Some(symbol) = given.find(|symbol| !symbols.contains(symbol.as_str()) && !is_part(symbol)) {
             let known = list(&symbols);
             let nearest = suggestion(symbol, &symbols);
             refuse!("the model's inputs have no symbolic dimension {symbol:?}: they have {known}{nearest}");
         }
+        if let Some(symbol) = self.ranges.keys().find(|symbol| !symbols.contains(symbol.as_str())) {
+            refuse!(
+                "no axis of an input is {symbol:?} alone, so a run would not show its size: fix it, or give ranges to the \
+                 dimensions themselves, which are {}",
+                list(&symbols)
+            );
+        }
         Ok(())
     }
 
-    /// The shape that the options give `input`, directly or through its value.
-    fn given_shape(&self, input: &DeclaredTensor) -> Result<Option<&[usize]>, ImportError> {
-        let name = &input.name;
-        let shape = self.shapes.get(name).map(Vec::as_slice);
-        let Some(value) = self.constants.get(name) else { return Ok(shape) };
-        if let Some(element) = input.element.filter(|&element| element != value.element()) {
-            refuse!("the input {name:?} holds {element}, but the value given for it is {}", value.ty());
+    fn check_ranges(&self) -> Result<(), ImportError> {
+        if let Some(symbol) = self.ranges.keys().find(|symbol| self.dims.contains_key(*symbol)) {
+            refuse!("the dimension {symbol:?} is given both fixed sizes and a range");
         }
-        if let Some(shape) = shape.filter(|&shape| shape != value.shape()) {
-            refuse!("the input {name:?} is given the shape {shape:?}, but the value {}", value.ty());
+        if let Some(name) = self.open_shapes.keys().find(|name| self.shapes.contains_key(*name)) {
+            refuse!("the input {name:?} is given two shapes");
         }
-        Ok(Some(value.shape()))
+        for (symbol, range) in &self.ranges {
+            check_range(range, &format!("the dimension {symbol:?}"))?;
+        }
+        for (name, extents) in &self.open_shapes {
+            for (axis, extent) in extents.iter().enumerate() {
+                if let Extent::Range(range) = extent {
+                    check_range(range, &format!("axis {axis} of {name:?}"))?;
+                }
+            }
+        }
+        if let Some(bound) = self.bounds.values().chain(&self.bound).find(|&&bound| bound > MAX_ROOM) {
+            refuse!("the bound {bound} passes the limit of {MAX_ROOM}: memory is set aside for all of it");
+        }
+        Ok(())
     }
 }
 
-/// Checks `shape` against the declaration of `input`, and records the symbols that it sets.
-fn bind<'a>(input: &'a DeclaredTensor, shape: &[usize], symbols: &mut Symbols<'a>) -> Result<(), ImportError> {
-    let name = &input.name;
-    let Some(declared) = &input.shape else { return Ok(()) };
-    let fits = |(dimension, &size): (&Dimension, &usize)| dimension.allows(size);
-    if declared.len() != shape.len() || !declared.iter().zip(shape).all(fits) {
-        let declared = declared.iter().map(Dimension::to_string).collect::<Vec<_>>().join(", ");
-        refuse!("the input {name:?} has the shape [{declared}] in the model, which {shape:?} does not fit");
+fn check_range(range: &RangeInclusive<usize>, subject: &str) -> Result<(), ImportError> {
+    let (&low, &high) = (range.start(), range.end());
+    if low > high {
+        refuse!("the range {low}..{high} of {subject} is empty: the least size comes first, as in {high}..{low}");
     }
-    for (dimension, &size) in declared.iter().zip(shape) {
-        let Some(symbol) = dimension.shared_symbol() else { continue };
-        let source = format!("the shape {} of {name:?}", Dims(shape));
-        let (earlier, earlier_source) = symbols.entry(symbol).or_insert_with(|| (size, source.clone()));
-        if *earlier != size {
-            refuse!("the dimension {symbol:?} is {earlier} by {earlier_source}, but {size} by {source}");
-        }
+    if high > MAX_ROOM {
+        refuse!(
+            "the range {low}..{high} of {subject} passes the limit of {MAX_ROOM}: memory is set aside for its greatest size"
+        );
     }
     Ok(())
 }
 
-/// The shape of `input` under `symbols`, or else the flags that would settle it.
-fn declared_shape(input: &DeclaredTensor, symbols: &Symbols) -> Result<Vec<usize>, Vec<String>> {
-    let shape_flag = |pattern: &str| vec![format!("--shape {}={pattern}", input.name.escape_debug())];
-    let declared = input.shape.as_ref().ok_or_else(|| shape_flag("NxN.."))?;
-    let size = |dimension: &Dimension| match dimension {
-        Dimension::Fixed(size) => Some(*size),
-        Dimension::Named(symbol) => symbols.get(symbol.as_str()).map(|(size, _)| *size),
-        Dimension::Unnamed => None,
-    };
-    declared.iter().map(size).collect::<Option<_>>().ok_or_else(|| {
-        if declared.iter().any(|dimension| size(dimension).is_none() && dimension.shared_symbol().is_none()) {
-            let pattern = declared.iter().map(|dimension| size(dimension).map_or("N".to_owned(), |n| n.to_string()));
-            return shape_flag(&pattern.collect::<Vec<_>>().join("x"));
-        }
-        let open = declared.iter().filter(|dimension| size(dimension).is_none());
-        open.map(|symbol| format!("--dim {symbol}=N")).collect()
-    })
+/// The names of the inputs' axes.
+fn symbols(inputs: &[DeclaredTensor]) -> BTreeSet<&str> {
+    inputs.iter().flat_map(|input| input.shape.iter().flatten()).filter_map(Dimension::symbol).collect()
 }
 
-fn list(names: &BTreeSet<&String>) -> String {
+fn list(names: &BTreeSet<&str>) -> String {
     let names: Vec<String> = names.iter().map(|name| format!("{name:?}")).collect();
     if names.is_empty() { "none".to_owned() } else { names.join(", ") }
-}
-
-/// The end of a message about the unknown name `given`: the one of `known` that was probably meant, or nothing.
-pub(crate) fn suggestion(given: &str, known: impl IntoIterator<Item: AsRef<str>>) -> String {
-    const ALIKE: f64 = 0.8;
-    let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), &name.to_lowercase());
-    let nearest = known.into_iter().map(|name| (likeness(name.as_ref()), name)).max_by(|a, b| a.0.total_cmp(&b.0));
-    let nearest = nearest.filter(|&(likeness, _)| likeness >= ALIKE);
-    nearest.map(|(_, name)| format!("; did you mean {:?}?", name.as_ref())).unwrap_or_default()
 }

@@ -1,0 +1,43 @@
+//! The flags and names that errors suggest.
+
+use std::fmt::Display;
+
+/// `--OPTION NAME=VALUE`, as a POSIX shell takes it.
+pub(crate) fn flag(option: &str, name: &str, value: impl Display) -> String {
+    let word = format!("{name}={value}");
+    let is_plain = |c: char| c.is_alphanumeric() || "_-+=.,:/@%".contains(c);
+    // As a word of its own, a value that starts with a dash would be taken for a flag.
+    let start = format!("--{option}{}", if name.starts_with('-') { '=' } else { ' ' });
+    if word.chars().all(is_plain) {
+        format!("{start}{word}")
+    } else if word.contains(char::is_control) {
+        format!("{start}$'{}'", word.as_bytes().escape_ascii())
+    } else {
+        format!("{start}'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// A likely size for an open axis of a tensor of this rank, which has the name `symbol` or else an empty one.
+pub(crate) fn usual_size(symbol: &str, rank: usize, axis: usize) -> usize {
+    let symbol = symbol.to_lowercase();
+    let says = |words: &[&str]| words.iter().any(|word| symbol.contains(word));
+    match (rank, axis) {
+        _ if says(&["batch"]) => 1,
+        _ if says(&["channel"]) => 3,
+        _ if says(&["height", "width"]) => 224,
+        _ if says(&["samples"]) => 16000,
+        _ if says(&["seq", "len", "past"]) => 128,
+        (2.., 0) => 1,
+        (4, _) => 224,
+        _ => 128,
+    }
+}
+
+/// The end of a message about the unknown name `given`: the one of `known` that was probably meant, or nothing.
+pub(crate) fn suggestion(given: &str, known: impl IntoIterator<Item: AsRef<str>>) -> String {
+    const ALIKE: f64 = 0.8;
+    let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), &name.to_lowercase());
+    let nearest = known.into_iter().map(|name| (likeness(name.as_ref()), name)).max_by(|a, b| a.0.total_cmp(&b.0));
+    let nearest = nearest.filter(|&(likeness, _)| likeness >= ALIKE);
+    nearest.map(|(_, name)| format!("; did you mean {:?}?", name.as_ref())).unwrap_or_default()
+}

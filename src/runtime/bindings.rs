@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use castnet_runtime_stub::Symbol;
+use castnet_runtime_stub::{Category, Symbol};
 
+use super::context::check_type;
 use super::{Result, RuntimeError};
 use crate::graph::{Module, Placeholder};
+use crate::size::Size;
 use crate::tensor::{Tensor, TensorType};
 
 /// A placeholder's name or handle.
@@ -34,15 +36,25 @@ impl From<Placeholder> for Key<'_> {
 #[derive(Debug)]
 struct Declaration {
     name: String,
+    /// With the room of each open axis.
     ty: TensorType,
+    /// Whether each axis is open.
+    is_open: Vec<bool>,
     handle: Option<Placeholder>,
+}
+
+impl Declaration {
+    fn takes(&self, ty: &TensorType) -> bool {
+        let fits = |axis: usize| self.is_open[axis] || self.ty.shape[axis] == ty.shape[axis];
+        (self.ty.element, self.ty.rank()) == (ty.element, ty.rank()) && (0..ty.rank()).all(fits)
+    }
 }
 
 /// One tensor for each name. A run reads its inputs here, and leaves its outputs and state here.
 ///
-/// Bindings that know their placeholders check each tensor as it comes. The default ones take any name and type, and
-/// leave the check to the run. Placeholders that share a name share a tensor. Clones share their tensors' data until
-/// one of them is written.
+/// Bindings that know their placeholders check each tensor as it comes, but for its open axes. The default ones take any
+/// name and type, and leave the check to the run. Placeholders that share a name share a tensor. Clones share their
+/// tensors' data until one of them is written.
 #[derive(Clone, Debug, Default)]
 pub struct Bindings {
     pub(super) tensors: BTreeMap<String, Tensor>,
@@ -55,6 +67,7 @@ impl Bindings {
         let declared = module.placeholders().map(|(handle, info)| Declaration {
             name: info.name.clone(),
             ty: info.ty.clone(),
+            is_open: info.shape.iter().map(Size::is_open).collect(),
             handle: Some(handle),
         });
         Self { tensors: BTreeMap::new(), declared: Some(declared.collect()) }
@@ -62,8 +75,12 @@ impl Bindings {
 
     /// Empty bindings for the tensors that a compiled function or a network takes and gives.
     pub fn for_symbols(io: &[Symbol]) -> Self {
-        let declared =
-            io.iter().map(|symbol| Declaration { name: symbol.name.clone(), ty: symbol.into(), handle: None });
+        let declared = io.iter().filter(|symbol| symbol.category != Category::Sizes).map(|symbol| Declaration {
+            name: symbol.name.clone(),
+            ty: symbol.into(),
+            is_open: (0..symbol.shape.len()).map(|axis| symbol.open_length(axis).is_some()).collect(),
+            handle: None,
+        });
         Self { tensors: BTreeMap::new(), declared: Some(declared.collect()) }
     }
 
@@ -96,7 +113,7 @@ impl Bindings {
         self.tensors.remove(name(&self.declared, key.into()).ok()?)
     }
 
-    /// Binds a known placeholder to zeros, and returns them to write.
+    /// Binds a known placeholder to zeros, and returns them to write. An open axis gets its greatest size.
     pub fn allocate<'k>(&mut self, key: impl Into<Key<'k>>) -> Result<&mut Tensor> {
         let key = key.into();
         let Declaration { name, ty, .. } = declarations(&self.declared, key).next().ok_or_else(|| unknown(key))?;
@@ -104,7 +121,7 @@ impl Bindings {
         Ok(self.tensors.get_mut(name).expect("it was just bound"))
     }
 
-    /// Binds each known placeholder that has no tensor to zeros.
+    /// Binds each known placeholder that has no tensor to zeros, as [`allocate`](Self::allocate) does.
     pub fn allocate_all(&mut self) -> Result<()> {
         for Declaration { name, ty, .. } in self.declared.iter().flat_map(|all| all.iter()) {
             if !self.tensors.contains_key(name) {
@@ -125,13 +142,10 @@ impl Bindings {
 
     /// The name under which `tensor` would be bound, if it may be.
     fn check(&self, key: Key, tensor: &Tensor) -> Result<String> {
-        if self.declared.is_some() && !declarations(&self.declared, key).any(|known| known.ty == *tensor.ty()) {
-            let Declaration { name, ty, .. } = declarations(&self.declared, key).next().ok_or_else(|| unknown(key))?;
-            return Err(RuntimeError::WrongType {
-                name: name.clone(),
-                expected: ty.clone(),
-                found: tensor.ty().clone(),
-            });
+        if self.declared.is_some() && !declarations(&self.declared, key).any(|known| known.takes(tensor.ty())) {
+            let Declaration { name, ty, is_open, .. } =
+                declarations(&self.declared, key).next().ok_or_else(|| unknown(key))?;
+            check_type(name, ty.clone().with_open_axes(|axis| is_open[axis], tensor.shape()), tensor.ty())?;
         }
         self.name_of(key)
     }

@@ -6,7 +6,7 @@ use std::fmt;
 
 use castnet_runtime_stub::{Category, FixedInput, RuntimeBundle, Symbol};
 
-use super::{Bindings, DeviceId, EventKind, External, Result, RuntimeError};
+use super::{Bindings, DeviceId, EventKind, External, Result, RuntimeError, is_random_state};
 use super::{ScopedEvent, TraceContext, TraceEvent, TraceLevel};
 use crate::tensor::{Tensor, TensorType};
 
@@ -30,12 +30,16 @@ impl Clone for Box<dyn DeviceBindings> {
 /// Each of a function's tensors is the [`External`] at its position in `io` if there is one, and otherwise the tensor
 /// that the [`Bindings`] have for its name. An output that has neither, or a tensor of another type, gets a new one.
 ///
+/// Tensors with open axes have their real shapes, from which a run finds its sizes.
+///
 /// A clone has everything that the original has. It shares the tensors' data until one of them is written, and adds to
 /// the same trace.
 #[derive(Clone, Debug, Default)]
 pub struct ExecutionContext {
     bindings: Bindings,
     externals: BTreeMap<usize, External>,
+    /// Those of the latest run.
+    sizes: Vec<i64>,
     device_bindings: Option<Box<dyn DeviceBindings>>,
     device: Option<DeviceId>,
     trace: Option<TraceContext>,
@@ -143,17 +147,72 @@ impl ExecutionContext {
 
 /// For a backend: the tensor that stands for each symbol of a function's `io`.
 impl ExecutionContext {
+    /// Makes the context ready for a function, before the methods below are used. Once warm, it allocates nothing.
+    ///
+    /// It finds the function's sizes from the shapes of its inputs, unless an external stands for their array. It binds
+    /// a [random state](is_random_state) that has no tensor to zero.
+    pub fn prepare(&mut self, bundle: &RuntimeBundle) -> Result<()> {
+        self.check_fixed(bundle)?;
+        for symbol in bundle.inputs().iter().filter(|symbol| is_random_state(symbol)) {
+            if self.type_of(symbol).is_err() {
+                self.write(symbol, Tensor::zeros(symbol.into())?)?;
+            }
+        }
+        let mut sizes = std::mem::take(&mut self.sizes);
+        sizes.clear();
+        let outcome = bundle.sizes_symbol().map_or(Ok(()), |array| self.find_sizes(bundle, array, &mut sizes));
+        self.sizes = sizes;
+        outcome
+    }
+
+    /// The [sizes](RuntimeBundle::sizes) of the function that it was last [prepared](Self::prepare) for.
+    pub fn sizes(&self) -> &[i64] {
+        &self.sizes
+    }
+
+    fn find_sizes(&self, bundle: &RuntimeBundle, array: &Symbol, sizes: &mut Vec<i64>) -> Result<()> {
+        if self.is_external(array) {
+            sizes.extend(self.bytes(array)?.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes)));
+            return Ok(bundle.check_sizes(sizes)?);
+        }
+        sizes.extend(bundle.sizes.iter().map(|size| size.low));
+        for symbol in bundle.inputs() {
+            for (length, &extent) in symbol.lengths.iter().zip(&self.type_of(symbol)?.shape) {
+                length.as_size().inspect(|&position| sizes[position] = extent as i64);
+            }
+        }
+        let fits = |symbol| self.type_of(symbol).is_ok_and(|ty| ty.is_of(symbol, sizes));
+        if bundle.check_sizes(sizes).is_ok() && bundle.inputs().iter().all(fits) {
+            return Ok(());
+        }
+        // Only now is it worth allocating, to say what is wrong.
+        let shape = |symbol| {
+            let found = self.type_of(symbol)?;
+            check_type(&symbol.name, TensorType::nearest_to(symbol, &found.shape), found)?;
+            Ok(found.shape.iter().map(|&extent| extent as u64).collect())
+        };
+        *sizes = bundle.sizes_for(&bundle.inputs().iter().map(shape).collect::<Result<Vec<Vec<u64>>>>()?)?;
+        Ok(())
+    }
+
+    /// The type of the tensor that stands for `symbol`, right or wrong.
+    fn type_of(&self, symbol: &Symbol) -> Result<&TensorType> {
+        let external = self.external(symbol.offset as usize).map(External::ty);
+        let found = external.or_else(|| self.bindings.get(&*symbol.name).map(Tensor::ty));
+        found.ok_or_else(|| RuntimeError::MissingInput(symbol.name.clone()))
+    }
+
     /// The value of an input or a state.
     pub fn read(&self, symbol: &Symbol) -> Result<Tensor> {
         match self.externals.get(&(symbol.offset as usize)) {
-            Some(external) => check(symbol, external.ty()).map(|()| external.to_tensor()),
+            Some(external) => check(symbol, &self.sizes, external.ty()).map(|()| external.to_tensor()),
             None => self.bound(symbol).cloned(),
         }
     }
 
     /// Gives an output or a state its new value.
     pub fn write(&mut self, symbol: &Symbol, tensor: Tensor) -> Result<()> {
-        check(symbol, tensor.ty())?;
+        check(symbol, &self.sizes, tensor.ty())?;
         if self.is_external(symbol) {
             self.bytes_mut(symbol)?.copy_from_slice(tensor.bytes());
         } else {
@@ -165,7 +224,7 @@ impl ExecutionContext {
     /// The memory of an input or a state, where it is.
     pub fn bytes(&self, symbol: &Symbol) -> Result<&[u8]> {
         match self.externals.get(&(symbol.offset as usize)) {
-            Some(external) => check(symbol, external.ty()).map(|()| external.bytes()),
+            Some(external) => check(symbol, &self.sizes, external.ty()).map(|()| external.bytes()),
             None => self.bound(symbol).map(Tensor::bytes),
         }
     }
@@ -174,19 +233,22 @@ impl ExecutionContext {
     pub fn bytes_mut(&mut self, symbol: &Symbol) -> Result<&mut [u8]> {
         if self.is_external(symbol) {
             let external = self.externals.get_mut(&(symbol.offset as usize)).expect("it is external");
-            check(symbol, external.ty())?;
+            check(symbol, &self.sizes, external.ty())?;
             return external.bytes_mut().ok_or_else(|| RuntimeError::ReadOnly(symbol.name.clone()));
         }
         if symbol.category != Category::Output {
             self.bound(symbol)?;
-        } else if !self.bindings.tensors.get(&symbol.name).is_some_and(|tensor| tensor.ty().is_of(symbol)) {
-            self.bindings.tensors.insert(symbol.name.clone(), Tensor::zeros(symbol.into())?);
+        } else if !self.bindings.tensors.get(&symbol.name).is_some_and(|tensor| tensor.ty().is_of(symbol, &self.sizes))
+        {
+            self.bindings
+                .tensors
+                .insert(symbol.name.clone(), Tensor::zeros(TensorType::for_sizes(symbol, &self.sizes))?);
         }
         Ok(self.bindings.tensors.get_mut(&symbol.name).expect("it is bound").bytes_mut())
     }
 
     /// Fails if an input whose value is part of the code is bound to another, which a run would ignore.
-    pub(super) fn check_fixed(&self, bundle: &RuntimeBundle) -> Result<()> {
+    fn check_fixed(&self, bundle: &RuntimeBundle) -> Result<()> {
         let differs =
             |fixed: &&FixedInput| self.bindings.get(&*fixed.name).is_some_and(|bound| !bound.is_value_of(fixed));
         bundle
@@ -202,13 +264,21 @@ impl ExecutionContext {
 
     fn bound(&self, symbol: &Symbol) -> Result<&Tensor> {
         let tensor = self.bindings.get(&*symbol.name).ok_or_else(|| RuntimeError::MissingInput(symbol.name.clone()))?;
-        check(symbol, tensor.ty()).map(|()| tensor)
+        check(symbol, &self.sizes, tensor.ty()).map(|()| tensor)
     }
 }
 
-pub(super) fn check(symbol: &Symbol, found: &TensorType) -> Result<()> {
-    if found.is_of(symbol) {
+fn check(symbol: &Symbol, sizes: &[i64], found: &TensorType) -> Result<()> {
+    if found.is_of(symbol, sizes) {
+        Ok(())
+    } else {
+        check_type(&symbol.name, TensorType::for_sizes(symbol, sizes), found)
+    }
+}
+
+pub(super) fn check_type(name: &str, expected: TensorType, found: &TensorType) -> Result<()> {
+    if expected == *found {
         return Ok(());
     }
-    Err(RuntimeError::WrongType { name: symbol.name.clone(), expected: symbol.into(), found: found.clone() })
+    Err(RuntimeError::WrongType { name: name.to_owned(), expected, found: found.clone() })
 }

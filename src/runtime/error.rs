@@ -68,6 +68,9 @@ pub enum RuntimeError {
         /// The tensor's.
         found: TensorType,
     },
+    /// The tensors give a size outside its range, or sizes that contradict each other.
+    #[error(transparent)]
+    Sizes(RunError),
     /// An output or a state is bound to memory that must not be written.
     #[error("{0:?} is written, but is bound to read-only memory")]
     ReadOnly(String),
@@ -137,6 +140,11 @@ impl From<InterpretError> for RuntimeError {
 
 impl From<RunError> for RuntimeError {
     fn from(error: RunError) -> Self {
-        Self::Backend(error.into())
+        match error {
+            RunError::SizeOutOfRange { .. } | RunError::SizesDisagree(_) | RunError::SizeNotSet(_) => {
+                Self::Sizes(error)
+            }
+            _ => Self::Backend(error.into()),
+        }
     }
 }

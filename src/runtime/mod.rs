@@ -38,6 +38,7 @@ mod error;
 mod external;
 mod host;
 mod partition;
+mod sizes;
 mod sync;
 mod trace;
 
@@ -53,6 +54,8 @@ pub use host::{
     Counters, Dag, DagPart, DeviceMemory, HostManager, Limits, NetworkOptions, Source, Ticket, TrustedStream,
 };
 pub use partition::PartLayers;
+pub use sizes::is_random_state;
+pub(crate) use sizes::{own_outputs, trimmed};
 pub use trace::{EventKind, ScopedEvent, TraceContext, TraceEvent, TraceLevel};
 
 type Result<T, E = RuntimeError> = std::result::Result<T, E>;

@@ -41,12 +41,6 @@ impl TensorType {
         self.len().saturating_mul(self.element.size())
     }
 
-    /// Whether this is the type of `symbol`.
-    pub(crate) fn is_of(&self, symbol: &Symbol) -> bool {
-        self.element == symbol.element
-            && self.shape.iter().map(|&extent| extent as u64).eq(symbol.shape.iter().copied())
-    }
-
     /// A symbol of this type.
     pub(crate) fn symbol(&self, name: &str, category: Category, offset: usize) -> Symbol {
         Symbol::new(

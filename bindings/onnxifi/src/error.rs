@@ -133,9 +133,19 @@ impl From<RuntimeError> for Error {
             RuntimeError::Tensor(_) | RuntimeError::Load(LoadError::Memory(_)) => Status::NO_SYSTEM_MEMORY,
             RuntimeError::Load(_) => Status::INVALID_MODEL,
             RuntimeError::Io(_) => Status::NO_SYSTEM_RESOURCES,
-            _ => Status::INTERNAL_ERROR,
+            _ => status_of_run(&error),
         };
         Self { status, text: error.to_string() }
+    }
+}
+
+/// The status of a run that has failed.
+pub fn status_of_run(error: &RuntimeError) -> Status {
+    use castnet::Status::{BoundExceeded, SizeOutOfRange, SizesDisagree};
+    match error {
+        RuntimeError::Sizes(_) | RuntimeError::Stopped(SizeOutOfRange | SizesDisagree) => Status::MISMATCHING_SHAPE,
+        RuntimeError::Stopped(BoundExceeded) => Status::UNSUPPORTED_SHAPE,
+        _ => Status::INTERNAL_ERROR,
     }
 }
 
@@ -161,6 +171,14 @@ mod tests {
             status_of(&in_node("--const", GraphError::UnsupportedForm("no".into()))),
             Status::UNSUPPORTED_ATTRIBUTE
         );
+    }
+
+    #[test]
+    fn a_run_that_its_sizes_stop_is_no_internal_error() {
+        let status = |status| status_of_run(&RuntimeError::Stopped(status));
+        assert_eq!(status(castnet::Status::SizesDisagree), Status::MISMATCHING_SHAPE);
+        assert_eq!(status(castnet::Status::BoundExceeded), Status::UNSUPPORTED_SHAPE);
+        assert_eq!(status(castnet::Status::InvalidValue), Status::INTERNAL_ERROR);
     }
 
     #[test]

@@ -81,7 +81,10 @@ impl Graph {
 
     /// Sets the buffers of later runs. A failure, even in reading the descriptors, leaves the graph without any.
     pub fn set_io(&self, buffers: Result<(Buffers, Buffers)>) -> Result<Arc<Io>> {
-        let io = buffers.and_then(|(inputs, outputs)| Io::new(self.network(&inputs)?, inputs, outputs)).map(Arc::new);
+        let io = buffers.and_then(|(inputs, outputs)| {
+            let (network, sizes) = self.network(&inputs)?;
+            Io::new(network, sizes, inputs, outputs).map(Arc::new)
+        });
         *lock(&self.io) = io.as_ref().ok().cloned();
         io
     }
@@ -94,11 +97,14 @@ impl Graph {
         Run::new(&self.runs, io, self.priority.load(Ordering::Relaxed))
     }
 
-    fn network(&self, given: &Buffers) -> Result<Arc<Network>> {
+    /// The network that takes these inputs, and its sizes for them.
+    fn network(&self, given: &Buffers) -> Result<(Arc<Network>, Vec<i64>)> {
         match &self.code {
-            Code::Open(open) => open.network(self.shapes(&open.inputs, given)?),
+            Code::Open(open) => Ok((open.network(self.shapes(&open.inputs, given)?)?, Vec::new())),
             Code::Compiled(variants) => {
-                let fit = |Variant { inputs, network }: &Variant| self.shapes(inputs, given).map(|_| network.clone());
+                let fit = |Variant { inputs, network }: &Variant| {
+                    Ok((network.clone(), network.sizes(&self.shapes(inputs, given)?)?))
+                };
                 let first_fit = variants.iter().map(fit).reduce(Result::or);
                 first_fit.unwrap_or_else(|| Err(error!(INVALID_NAME, "the block stream has no function")))
             }

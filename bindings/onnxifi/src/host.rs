@@ -5,12 +5,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, available_parallelism};
 
-use castnet::runtime::{CpuBackend, CpuDevice, HostManager, Limits, NetworkOptions, RuntimeError, Source};
-use castnet::stub::{Category, Symbol, ThreadPool};
+use castnet::runtime::{
+    CpuBackend, CpuDevice, Dag, HostManager, Limits, NetworkOptions, RuntimeError, Source, is_random_state,
+};
+use castnet::stub::{RuntimeBundle, Symbol, ThreadPool};
 use castnet::{CompileOptions, Target};
 
 use crate::error::{Result, error};
 use crate::lock;
+use crate::model::Shapes;
 
 /// The host manager, which lives as long as a backend or a graph uses it.
 pub fn shared() -> Result<Arc<HostManager>> {
@@ -55,7 +58,10 @@ pub fn memory() -> u64 {
 pub struct Network {
     pub host: Arc<HostManager>,
     pub name: String,
-    pub io: Vec<Symbol>,
+    /// Its tensors and sizes.
+    pub bundle: RuntimeBundle,
+    /// The seed of the next run, if it has random operators.
+    pub seed: AtomicU64,
 }
 
 impl Network {
@@ -63,12 +69,24 @@ impl Network {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let name = format!("onnxifi_{}", NEXT.fetch_add(1, Ordering::Relaxed));
         host.add_network(&name, source, options)?;
-        Ok(Arc::new(Self { host: host.clone(), io: host.dag(&name)?.io, name }))
+        let mut bundle = RuntimeBundle::default();
+        Dag { io: bundle.symbols, sizes: bundle.sizes, .. } = host.dag(&name)?;
+        Ok(Arc::new(Self { host: host.clone(), bundle, name, seed: 0.into() }))
     }
 
-    /// What a run reads, in order.
+    /// What the caller gives a run, in order.
     pub fn inputs(&self) -> impl Iterator<Item = &Symbol> {
-        self.io.iter().filter(|symbol| symbol.category != Category::Output)
+        self.bundle.inputs().iter().filter(|symbol| !is_random_state(symbol))
+    }
+
+    /// The sizes for inputs of these shapes. Only a block stream has any.
+    pub fn sizes(&self, shapes: &Shapes) -> Result<Vec<i64>> {
+        let shape = |symbol: &Symbol| match shapes.get(&symbol.name) {
+            Some(shape) => shape.iter().map(|&extent| extent as u64).collect(),
+            None => symbol.shape.clone(),
+        };
+        let shapes: Vec<Vec<u64>> = self.bundle.inputs().iter().map(shape).collect();
+        self.bundle.sizes_for(&shapes).map_err(|cause| error!(MISMATCHING_SHAPE, "{cause}"))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use castnet::runtime::{Completion, TraceContext, TraceLevel};
 
-use crate::error::{Error, Result, Status, catch, ensure, error};
+use crate::error::{Error, Result, Status, catch, ensure, error, status_of_run};
 use crate::event::{Event, Signaller};
 use crate::io::Io;
 use crate::lock;
@@ -90,7 +90,9 @@ impl Run {
                 merged.merge(trace);
             }
         }
-        _ = self.output.signal(result.map_err(|cause| error!(INTERNAL_ERROR, "{cause}")));
+        _ = self
+            .output
+            .signal(result.map_err(|cause| Error { status: status_of_run(&cause), text: cause.to_string() }));
     }
 
     /// Ends it without running, and returns the runs that waited for it.

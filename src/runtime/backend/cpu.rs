@@ -9,7 +9,7 @@ use castnet_runtime_stub::{Callable, Category, KernelInfo, Model, RuntimeBundle,
 use super::{Backend, CompiledFunction};
 use crate::graph::{Function, Module};
 use crate::runtime::{EventKind, ExecutionContext, Result, TraceContext, TraceEvent, TraceLevel};
-use crate::{CompileOptions, Target, TargetError, Tensor, compile};
+use crate::{CompileOptions, Target, TargetError, Tensor, TensorType, compile};
 
 const NAME: &str = "cpu";
 
@@ -87,12 +87,14 @@ impl Native {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn new_frame(&self) -> Result<Frame> {
+    fn new_frame(&self, sizes: &[i64]) -> Result<Frame> {
         let io = self.bundle().io();
         let threads = self.pool.as_deref().map_or(1, ThreadPool::threads);
         let spare = |symbol: &Symbol| {
             let is_shared = io.iter().filter(|other| other.name == symbol.name).count() > 1;
-            (is_shared && symbol.category != Category::Input).then(|| Tensor::zeros(symbol.into())).transpose()
+            (is_shared && symbol.category != Category::Input)
+                .then(|| Tensor::zeros(TensorType::for_sizes(symbol, sizes)))
+                .transpose()
         };
         Ok(Frame {
             workspace: Workspace::new(self.bundle().workspace_size_for(threads))?,
@@ -107,11 +109,15 @@ impl Native {
         for (symbol, spare) in symbols.iter().zip(&mut *spares) {
             io.push(match spare.as_mut().filter(|_| !context.is_external(symbol)) {
                 Some(spare) => {
+                    if !spare.ty().is_of(symbol, context.sizes()) {
+                        *spare = Tensor::zeros(TensorType::for_sizes(symbol, context.sizes()))?;
+                    }
                     if symbol.category == Category::State {
                         spare.bytes_mut().copy_from_slice(context.bytes(symbol)?);
                     }
                     spare.bytes_mut().as_mut_ptr()
                 }
+                None if symbol.category == Category::Sizes => context.sizes().as_ptr().cast_mut().cast(),
                 None if symbol.category == Category::Input => context.bytes(symbol)?.as_ptr().cast_mut(),
                 None => context.bytes_mut(symbol)?.as_mut_ptr(),
             });
@@ -123,8 +129,8 @@ impl Native {
         let trace = context.trace().filter(|trace| is_instrumented && trace.wants(TraceLevel::OPERATOR));
         // Growing during the run would count towards a kernel's time.
         marks.reserve(trace.map_or(0, |_| 2 * self.kernels().len()));
-        // SAFETY: the context has checked each tensor's type, and stays borrowed. What is written is a spare, a tensor
-        // whose name and data nothing shares, or an external for which the caller has vouched.
+        // SAFETY: the context has checked the sizes and each tensor's type, and stays borrowed. What is written is a
+        // spare, a tensor whose name and data nothing shares, or an external for which the caller has vouched.
         let outcome = unsafe {
             match trace {
                 Some(_) => {
@@ -182,9 +188,9 @@ impl CompiledFunction for Native {
     }
 
     fn execute(&self, context: &mut ExecutionContext) -> Result<()> {
-        context.check_fixed(self.bundle())?;
+        context.prepare(self.bundle())?;
         let reused = self.idle().pop();
-        let mut frame = reused.map_or_else(|| self.new_frame(), Ok)?;
+        let mut frame = reused.map_or_else(|| self.new_frame(context.sizes()), Ok)?;
         let outcome = self.run(&mut frame, context);
         self.idle().push(frame);
         outcome

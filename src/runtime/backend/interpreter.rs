@@ -6,7 +6,7 @@ use castnet_runtime_stub::{Category, RuntimeBundle};
 
 use super::{Backend, CompiledFunction};
 use crate::graph::{Function, Module};
-use crate::interpret::interpret;
+use crate::interpret::interpret_at;
 use crate::runtime::{ExecutionContext, Result};
 
 const NAME: &str = "interpreter";
@@ -32,6 +32,7 @@ impl Backend for InterpreterBackend {
         bundle.peak_live_size = peak_live_size;
         bundle.weights_size = function.graph.constant_bytes() as u64;
         bundle.symbols = function.symbols(module);
+        bundle.sizes = function.size_ranges();
         bundle.fixed_inputs = module.still_fixed();
         Ok(Arc::new(Interpreted { function: function.clone(), bundle }))
     }
@@ -51,11 +52,11 @@ impl CompiledFunction for Interpreted {
     }
 
     fn execute(&self, context: &mut ExecutionContext) -> Result<()> {
-        context.check_fixed(&self.bundle)?;
+        context.prepare(&self.bundle)?;
         let inputs = self.bundle.inputs().iter().map(|symbol| context.read(symbol)).collect::<Result<Vec<_>>>()?;
-        let outputs = interpret(&self.function, &inputs)?;
-        let written =
-            self.bundle.io().iter().zip(self.function.io()).filter(|(symbol, _)| symbol.category != Category::Input);
+        let outputs = interpret_at(&self.function, &inputs, context.sizes())?;
+        let tensors = self.bundle.inputs().iter().chain(self.bundle.outputs());
+        let written = tensors.zip(self.function.io()).filter(|(symbol, _)| symbol.category != Category::Input);
         for (symbol, placeholder) in written {
             let position = self.function.outputs().iter().position(|&output| output == placeholder);
             context.write(symbol, outputs[position.expect("it is written")].clone())?;

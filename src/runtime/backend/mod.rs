@@ -47,7 +47,8 @@ pub trait CompiledFunction: Send + Sync {
         &[]
     }
 
-    /// Runs once, on this thread. After a failure the outputs hold anything, and the state is undefined.
+    /// Runs once, on this thread, and begins with [`ExecutionContext::prepare`].
+    /// After a failure the outputs hold anything, and the state is undefined.
     fn execute(&self, context: &mut ExecutionContext) -> Result<()>;
 
     /// Frees what only loading needed. A host manager calls this once the function is on its devices.

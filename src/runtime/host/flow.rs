@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use castnet_runtime_stub::Category;
+use castnet_runtime_stub::{Category, RuntimeBundle};
 
 use super::nesting::nest;
 use super::network::Network;
@@ -14,12 +14,14 @@ use crate::graph::Placeholder;
 use crate::runtime::partition::Wiring;
 use crate::runtime::sync::{Mutex, lock};
 use crate::runtime::{ExecutionContext, Result, RuntimeError, TraceLevel};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, TensorType};
 
 type Done = Box<dyn FnOnce(Result<()>, ExecutionContext) + Send>;
 
 struct Flow {
     network: Arc<Network>,
+    /// The request's. A part's own inputs may not show them.
+    sizes: Vec<i64>,
     state: Mutex<State>,
 }
 
@@ -35,15 +37,16 @@ struct State {
 /// Runs `network`, and calls `done` exactly once.
 pub(super) fn run(
     network: &Arc<Network>,
-    context: ExecutionContext,
+    mut context: ExecutionContext,
     done: impl FnOnce(Result<()>, ExecutionContext) + Send + 'static,
 ) {
     let Some(wiring) = &network.wiring else { return network.parts[0].run(context, done) };
     let event = context.scoped_event(TraceLevel::COPY, "read inputs");
-    let inputs =
-        wiring.reads.iter().map(|&(position, placeholder)| Ok((placeholder, context.read(&wiring.io[position])?)));
-    let fixed = context.check_fixed(network.parts[0].deployment.function.bundle());
-    let inputs = fixed.and_then(|()| inputs.collect::<Result<BTreeMap<_, _>>>());
+    let inputs = context.prepare(&wiring.bundle).and_then(|()| {
+        let read =
+            |&(position, placeholder): &(usize, _)| Ok((placeholder, context.read(&wiring.bundle.io()[position])?));
+        wiring.reads.iter().map(read).collect::<Result<BTreeMap<_, _>>>()
+    });
     drop(event);
     let mut values = match inputs {
         Ok(values) => values,
@@ -51,8 +54,9 @@ pub(super) fn run(
     };
     values.extend(network.weights.clone());
     let parts = wiring.parts.iter().map(|part| (part.parents.len(), Some(context.for_part()))).collect();
+    let sizes = context.sizes().to_vec();
     let state = State { values, parts, in_flight: 0, error: None, request: Some((context, Box::new(done))) };
-    Arc::new(Flow { network: network.clone(), state: Mutex::new(state) }).advance(|_| {});
+    Arc::new(Flow { network: network.clone(), sizes, state: Mutex::new(state) }).advance(|_| {});
 }
 
 impl Flow {
@@ -83,14 +87,22 @@ impl Flow {
         let flow = self.clone();
         let copies = &self.network.parts[part];
         let end = move |result, context| nest(move || flow.end(part, result, &context));
-        let symbols = copies.deployment.function.bundle().io().iter().enumerate();
-        for (position, symbol) in symbols.filter(|(_, symbol)| symbol.category == Category::Output) {
-            match Tensor::zeros(symbol.into()) {
-                Ok(output) => context.set_external(position, Some(output.into())),
-                Err(error) => return end(Err(error.into()), context),
-            };
+        match self.bind_rest(copies.deployment.function.bundle(), &mut context) {
+            Ok(()) => copies.run(context, end),
+            Err(error) => end(Err(error), context),
         }
-        copies.run(context, end);
+    }
+
+    /// Gives a part its sizes and its outputs.
+    fn bind_rest(&self, bundle: &RuntimeBundle, context: &mut ExecutionContext) -> Result<()> {
+        if let Some(array) = bundle.sizes_symbol() {
+            context.set_external(array.offset as usize, Some(Tensor::vector(&self.sizes[..bundle.sizes.len()]).into()));
+        }
+        for symbol in bundle.outputs() {
+            let output = Tensor::zeros(TensorType::for_sizes(symbol, &self.sizes))?;
+            context.set_external(symbol.offset as usize, Some(output.into()));
+        }
+        context.prepare(bundle)
     }
 
     /// The parts that can start, each with a context that has its inputs.
@@ -98,7 +110,8 @@ impl Flow {
         let mut ready = Vec::new();
         for (number, (_, context)) in parts.iter_mut().enumerate().filter(|(_, (parents, _))| *parents == 0) {
             let Some(mut context) = context.take() else { continue };
-            for (position, placeholder) in self.wiring().parts[number].io.iter().enumerate() {
+            let inputs = self.network.parts[number].deployment.function.bundle().inputs().len();
+            for (position, placeholder) in self.wiring().parts[number].io[..inputs].iter().enumerate() {
                 context.set_external(position, values.get(placeholder).cloned().map(Into::into));
             }
             ready.push((number, context));
@@ -107,9 +120,10 @@ impl Flow {
     }
 
     fn end(self: &Arc<Self>, part: usize, result: Result<()>, context: &ExecutionContext) {
-        let symbols = self.network.parts[part].deployment.function.bundle().io();
+        let bundle = self.network.parts[part].deployment.function.bundle();
+        let symbols = bundle.inputs().iter().chain(bundle.outputs());
         let written =
-            symbols.iter().zip(&self.wiring().parts[part].io).filter(|(symbol, _)| symbol.category != Category::Input);
+            symbols.zip(&self.wiring().parts[part].io).filter(|(symbol, _)| symbol.category != Category::Input);
         let outputs = result
             .and_then(|()| written.map(|(symbol, &to)| Ok((to, context.read(symbol)?))).collect::<Result<Vec<_>>>());
         self.advance(|state| {
@@ -127,6 +141,9 @@ impl Flow {
     fn write_outputs(&self, values: &BTreeMap<Placeholder, Tensor>, context: &mut ExecutionContext) -> Result<()> {
         let wiring = self.wiring();
         let _event = context.scoped_event(TraceLevel::COPY, "write outputs");
-        wiring.writes.iter().try_for_each(|(position, from)| context.write(&wiring.io[*position], values[from].clone()))
+        wiring
+            .writes
+            .iter()
+            .try_for_each(|(position, from)| context.write(&wiring.bundle.io()[*position], values[from].clone()))
     }
 }

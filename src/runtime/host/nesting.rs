@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use crate::runtime::sync::thread_local;
 
-const MAX_DEPTH: usize = 16;
+const MAX_DEPTH: usize = 8;
 
 thread_local! {
     static DEPTH: Cell<usize> = const { Cell::new(0) };

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use castnet_runtime_stub::Symbol;
+use castnet_runtime_stub::{SizeRange, Symbol};
 
 use super::devices::{Copies, Device, by_room};
 use crate::graph::{Function, Module, Placeholder};
@@ -73,6 +73,8 @@ impl<'a> NetworkOptions<'a> {
 pub struct Dag {
     /// What a request supplies and gets, in the order of external bindings.
     pub io: Vec<Symbol>,
+    /// The sizes that each request chooses, by the shapes of its inputs.
+    pub sizes: Vec<SizeRange>,
     /// Each part, after its parents.
     pub parts: Vec<DagPart>,
 }
@@ -171,8 +173,12 @@ impl Network {
             devices: devices.iter().map(|device| device.id).collect(),
             memory: deployment.memory,
         };
-        let io = self.wiring.as_ref().map_or(self.parts[0].deployment.function.bundle().io(), |wiring| &wiring.io);
-        Dag { io: io.to_vec(), parts: self.parts.iter().enumerate().map(part).collect() }
+        let bundle = self.wiring.as_ref().map_or(self.parts[0].deployment.function.bundle(), |wiring| &wiring.bundle);
+        Dag {
+            io: bundle.io().to_vec(),
+            sizes: bundle.sizes.clone(),
+            parts: self.parts.iter().enumerate().map(part).collect(),
+        }
     }
 
     /// Takes the network off its devices, unless that has been done: a later network may have its name.

@@ -2,6 +2,8 @@
 //!
 //! Each *anchor*, a node that computes from the inputs, belongs to one part. Constants and movements cost nothing to
 //! repeat, so each part has its own copy of those that it needs, and a broadcast never crosses a cut.
+//!
+//! Nor does a length that the data decides: each node that uses one is an anchor, in the part that defines it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -50,7 +52,7 @@ pub(in crate::runtime) fn by_layers(module: &Module, function: &Function, parts:
     let mut cutter = Cutter::new(module, function);
     let mut part_of = vec![0; graph.len()];
     for (value, node) in graph.nodes() {
-        let earliest = node.inputs.iter().map(|input| part_of[input.index()]).max().unwrap_or(0);
+        let earliest = graph.dependencies(value).map(|input| part_of[input.index()]).max().unwrap_or(0);
         let is_placeable = cutter.is_anchor(value) && !matches!(node.op, Op::Result(_));
         part_of[value.index()] = match node.origin.iter().find_map(|layer| Some((layer, *named.get(&**layer)?))) {
             Some((layer, part)) if is_placeable && part < earliest => {
@@ -59,6 +61,14 @@ pub(in crate::runtime) fn by_layers(module: &Module, function: &Function, parts:
             Some((_, part)) if is_placeable => part,
             _ => earliest,
         };
+    }
+    if let Some(&(source, user)) =
+        cutter.ties.iter().find(|(source, user)| part_of[source.index()] != part_of[user.index()])
+    {
+        let [source, user] = [source, user].map(|value| graph[value].origin.last().map_or("", |name| name));
+        return refuse(format!(
+            "the layers {source:?} and {user:?} share a length that the data decides, so one part must have both"
+        ));
     }
     let functions = (0..parts.len()).map(|part| cutter.part(&part_of, part)).collect::<Result<_>>()?;
     cutter.finish(functions)
@@ -70,6 +80,10 @@ pub(super) struct Cutter<'a> {
     function: &'a Function,
     /// For each node, whether it depends on no input.
     pub is_constant: Vec<bool>,
+    /// The pairs of nodes that no cut may separate: a length's definition, and then a later node.
+    pub ties: BTreeSet<(Value, Value)>,
+    /// The nodes in those pairs.
+    tied: BTreeSet<Value>,
     /// The placeholder of each parameter, and of each value that crosses a cut.
     carriers: HashMap<Value, Placeholder>,
     /// A placeholder for each output, so that a state's old value stays until every part has read it.
@@ -80,16 +94,20 @@ impl<'a> Cutter<'a> {
     pub fn new(module: &Module, function: &'a Function) -> Self {
         let mut module = module.with_functions(Vec::new());
         let graph = &function.graph;
-        let is_constant = graph.constant_nodes();
+        let is_constant = graph.input_free_nodes();
+        let ties = ties(graph);
+        let tied = ties.iter().flat_map(|&(source, user)| [source, user]).collect();
         let carriers = graph.parameters.iter().copied().zip(function.inputs().iter().copied()).collect();
         let results = function.outputs().iter().zip(&graph.results);
         let renamed = results.map(|(&output, &result)| (output, carrier(&mut module, graph, result))).collect();
-        Self { module, function, is_constant, carriers, renamed }
+        Self { module, function, is_constant, ties, tied, carriers, renamed }
     }
 
     pub fn is_anchor(&self, value: Value) -> bool {
         let node = &self.function.graph[value];
-        !self.is_constant[value.index()] && node.op != Op::Parameter && !node.op.is_movement(node.inputs.len())
+        let is_free =
+            self.is_constant[value.index()] || node.op == Op::Parameter || node.op.is_movement(node.inputs.len());
+        !is_free || self.tied.contains(&value)
     }
 
     /// The function for one part. `part_of` has the part of each node, and none reads from a later part than its own.
@@ -109,10 +127,14 @@ impl<'a> Cutter<'a> {
             outputs
                 .push((*self.carriers.entry(value).or_insert_with(|| carrier(&mut self.module, graph, value)), value));
         }
-        let roots: Vec<Value> = outputs.iter().map(|&(_, value)| value).collect();
+        // Nothing but a requirement may need a length.
+        let required = graph.requirements.iter().flat_map(|requirement| graph.definitions_behind(&requirement.excess));
+        let definitions: Vec<Value> = required.filter(|&value| is_own(value)).collect();
+        let roots: Vec<Value> = outputs.iter().map(|&(_, value)| value).chain(definitions.iter().copied()).collect();
         let inputs =
             self.boundary(&roots, |value| !is_own(value)).into_iter().map(|value| (self.carriers[&value], value));
-        Ok(self.function.excerpt(format!("{}.{part}", self.function.name()), &inputs.collect::<Vec<_>>(), &outputs)?)
+        let name = format!("{}.{part}", self.function.name());
+        Ok(self.function.excerpt(name, &inputs.collect::<Vec<_>>(), &outputs, &definitions)?)
     }
 
     /// The parameters, and the anchors that are `outside`, that `roots` need.
@@ -135,6 +157,20 @@ impl<'a> Cutter<'a> {
             &self.renamed,
         )
     }
+}
+
+fn ties(graph: &Graph) -> BTreeSet<(Value, Value)> {
+    let mut ties = BTreeSet::new();
+    for (value, node) in graph.nodes() {
+        let in_shapes = node.inputs.iter().chain([&value]).flat_map(|&x| graph[x].ty.shape.variables());
+        let definitions = in_shapes.chain(node.op.variables()).filter_map(|variable| graph.definition(&variable));
+        ties.extend(definitions.map(|definition| (definition, value)));
+    }
+    for requirement in &graph.requirements {
+        let definitions = || graph.definitions_behind(&requirement.excess);
+        ties.extend(definitions().filter_map(|definition| Some((definition, definitions().max()?))));
+    }
+    ties
 }
 
 /// A new placeholder for `value`, with a name that no other has.

@@ -53,7 +53,7 @@ pub(in crate::runtime) fn to_fit(
 }
 
 /// The layer of each node, and the number of layers. A layer is an anchor with the elementwise nodes after it, so that
-/// no cut separates a kernel from its epilogue.
+/// no cut separates a kernel from its epilogue. All that lies between two tied nodes is in one layer too.
 fn layers(function: &Function, cutter: &Cutter) -> (Vec<usize>, usize) {
     let graph = &function.graph;
     let mut is_fixed = cutter.is_constant.clone();
@@ -67,9 +67,16 @@ fn layers(function: &Function, cutter: &Cutter) -> (Vec<usize>, usize) {
         |&input: &Value| is_fixed[input.index()] && !graph.as_view(input).is_some_and(|(view, _)| view.is_broadcast());
     let mut layer_of: Vec<usize> = Vec::new();
     let mut count: usize = 0;
+    let mut ties = cutter.ties.iter().peekable();
+    // The last node that is tied to one before this.
+    let mut reach = None;
     for (value, node) in graph.nodes() {
+        while let Some(&(_, user)) = ties.next_if(|(source, _)| *source < value) {
+            reach = reach.max(Some(user));
+        }
         layer_of.push(if cutter.is_anchor(value) {
             let continues = match node.op {
+                _ if Some(value) <= reach => true,
                 Op::Map(_) => !node.inputs.iter().any(is_weight),
                 Op::Result(_) | Op::Check(_) => true,
                 _ => false,

@@ -6,13 +6,14 @@ mod fit;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use castnet_runtime_stub::Symbol;
+use castnet_runtime_stub::{RuntimeBundle, SizeRange};
 pub use cut::PartLayers;
 pub(super) use cut::by_layers;
 pub(super) use fit::to_fit;
 
 use super::{Result, RuntimeError};
 use crate::graph::{Function, Module, Placeholder, PlaceholderInfo};
+use crate::size::Variable;
 
 pub(super) struct Partition {
     /// Its functions are the parts, each after its parents.
@@ -22,8 +23,8 @@ pub(super) struct Partition {
 
 /// How tensors get from a request to the parts, between them, and back.
 pub(super) struct Wiring {
-    /// The request's tensors.
-    pub io: Vec<Symbol>,
+    /// The request's tensors, its sizes, and the inputs that it cannot change.
+    pub bundle: RuntimeBundle,
     /// Each position of `io` that is read, with the placeholder that gets its value.
     pub reads: Vec<(usize, Placeholder)>,
     /// Each position of `io` that is written, with the placeholder that has its value in the end.
@@ -33,7 +34,9 @@ pub(super) struct Wiring {
 }
 
 pub(super) struct PartWiring {
+    /// Its tensors, without the array of its sizes.
     pub io: Vec<Placeholder>,
+
     pub parents: Vec<usize>,
 }
 
@@ -87,15 +90,26 @@ impl Partition {
         if let Some(&written) = statics.iter().find(|placeholder| outputs.contains(placeholder)) {
             return Err(RuntimeError::ReadOnly(module.placeholder(written).name.clone()));
         }
-        let (io, symbols): (Vec<_>, _) = module.interface(&inputs, outputs).into_iter().unzip();
-        let positions = || io.iter().copied().enumerate();
+        if let Some(open) = statics.iter().map(|&weight| module.placeholder(weight)).find(|info| info.shape.is_open()) {
+            return Err(RuntimeError::Partition(format!("the deferred weight {:?} has an open axis", open.name)));
+        }
+        let sizes = shared_sizes(parts)?;
+        let mut bundle = RuntimeBundle::default();
+        let io: Vec<Option<Placeholder>>;
+        (io, bundle.symbols) = module.interface(&inputs, outputs, &sizes).into_iter().unzip();
+        bundle.sizes = sizes
+            .iter()
+            .map(|size| SizeRange::new(size.name().unwrap_or_default(), size.bounds().0, size.bounds().1))
+            .collect();
+        bundle.fixed_inputs = module.still_fixed();
+        let positions = || io.iter().enumerate().filter_map(|(position, &placeholder)| Some((position, placeholder?)));
         let writes = positions().filter(|(_, placeholder)| outputs.contains(placeholder));
         let part = |(number, part): (usize, &Function)| PartWiring {
             io: part.io(),
             parents: (0..number).filter(|&earlier| feeds(&parts[earlier], part)).collect(),
         };
         let wiring = Wiring {
-            io: symbols,
+            bundle,
             reads: positions().take(inputs.len()).collect(),
             writes: writes.map(|(position, output)| (position, *renamed.get(&output).unwrap_or(&output))).collect(),
             statics: statics
@@ -105,6 +119,18 @@ impl Partition {
             parts: parts.iter().enumerate().map(part).collect(),
         };
         Ok(Self { module, wiring })
+    }
+}
+
+/// The sizes of a network. Each part has them, or the first few of them.
+fn shared_sizes(parts: &[Function]) -> Result<Vec<Variable>> {
+    let all = parts.iter().map(Function::sizes).max_by_key(|sizes| sizes.len()).unwrap_or_default();
+    match parts.iter().find(|part| !all.starts_with(part.sizes())) {
+        Some(part) => Err(RuntimeError::Partition(format!(
+            "the sizes of {:?} differ from another part's: each must declare the same ones, in the same order",
+            part.name()
+        ))),
+        None => Ok(all.to_vec()),
     }
 }
 

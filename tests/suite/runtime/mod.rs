@@ -9,4 +9,5 @@ mod functions;
 mod host;
 mod mocks;
 mod partitioning;
+mod sizes;
 mod tracing;

@@ -59,15 +59,13 @@ pub fn first_difference(
     };
     let Some((result, mut difference)) = compare(&graph.results)? else { return Ok(None) };
 
-    let mut earlier = Vec::new();
-    let mut varies = vec![false; graph.len()];
-    for value in graph.ancestors(&graph[result].inputs, |_| false) {
-        let node = &graph[value];
-        varies[value.index()] = node.op == Op::Parameter || node.inputs.iter().any(|input| varies[input.index()]);
-        if varies[value.index()] && !matches!(node.op, Op::Parameter | Op::View(_) | Op::If { .. } | Op::Loop(_)) {
-            earlier.push(value);
-        }
-    }
+    let is_constant = graph.constant_nodes();
+    let mut earlier = graph.ancestors(&graph.dependencies(result).collect::<Vec<_>>(), |_| false);
+    earlier.retain(|&value| {
+        let is_computed =
+            !matches!(graph[value].op, Op::Parameter | Op::View(_) | Op::If { .. } | Op::Loop(_) | Op::Define(_));
+        is_computed && !is_constant[value.index()]
+    });
     let mut suspects = &earlier[..];
     while !suspects.is_empty() {
         let middle = suspects.len() / 2;

@@ -33,7 +33,7 @@ impl Calibrator {
         Ok(Self { probe: load(&optimized.probe(function, &sites)?, options)?, records })
     }
 
-    /// Measures one run. If it fails, nothing of it is recorded.
+    /// Measures one run, at the sizes of `inputs`. If it fails, nothing of it is recorded.
     pub fn observe(&mut self, inputs: &[Tensor]) -> Result<()> {
         self.observe_copies(inputs, NonZeroUsize::MIN)
     }

@@ -98,7 +98,8 @@ fn encodings(
     let encoding = |(&site, histogram): (&Value, &Histogram)| {
         let range = options.ranges.choose(histogram);
         let convolution = plan.sites[&site].products.iter().map(|&p| &graph[p]).find(|node| node.op != Op::Dot);
-        let is_ruined = convolution.is_some_and(|node| is_ruinous(histogram, range, graph[node.inputs[0]].ty.shape[1]));
+        let is_ruined =
+            convolution.is_some_and(|node| is_ruinous(histogram, range, graph[node.inputs[0]].ty.shape[1].room()));
         (!is_ruined).then(|| (site, options.scheme.encoding(range)))
     };
     histograms.iter().filter_map(encoding).collect()

@@ -54,6 +54,7 @@ pub use report::{LayerError, Product, is_quantized, products};
 use crate::compile::{CompileError, CompileOptions, compile, optimize};
 use crate::execute::{ExecuteError, execute};
 use crate::graph::{GraphError, Module};
+use crate::runtime::{own_outputs, trimmed};
 use crate::tensor::Tensor;
 
 /// How to quantize.
@@ -168,7 +169,11 @@ fn load(module: &Module, options: &CompileOptions) -> Result<Model> {
     Ok(Model::from_image(compile(module, options)?.into_image())?)
 }
 
-/// Runs a model's first function.
+/// Runs a model that is a [probe](Module::probe), and gives the meaningful part of each value.
 fn run(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    Ok(execute(&mut model.session(&model.functions()[0]).map_err(ExecuteError::from)?, inputs)?)
+    let function = &model.functions()[0];
+    let outputs = execute(&mut model.session(function).map_err(ExecuteError::from)?, inputs)?;
+    let io = function.bundle.io();
+    let at = |position: usize| outputs.get(position + outputs.len() - io.len()).cloned();
+    Ok(own_outputs(io).map(|symbol| trimmed(symbol, at).expect("a run keeps each count within its room")).collect())
 }

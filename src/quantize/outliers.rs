@@ -10,6 +10,7 @@ use std::fmt;
 use super::histogram::{Histogram, Magnitudes};
 use crate::graph::{Affine, Graph, Op, ScalarOp, Value, View};
 use crate::optimize::integer::Obstacle;
+use crate::size::Size;
 use crate::tensor::dense_strides;
 
 /// A tensor with a higher crest has outliers.
@@ -121,8 +122,9 @@ impl Row {
     }
 }
 
+/// The length of the rows of a product's left side, which its weights fix.
 fn depth(graph: &Graph, x: Value) -> usize {
-    graph[x].ty.shape.last().copied().unwrap_or(1)
+    graph[x].ty.shape.last().map_or(1, Size::room)
 }
 
 /// The mean magnitude, without zeros and without as many of the greatest values as a few channels hold.
@@ -150,12 +152,13 @@ fn bounds(graph: &Graph, mut x: Value) -> Option<Vec<f64>> {
     loop {
         let node = &graph[x];
         let rank = node.ty.rank();
+        let has_same_rows = |source: Value| graph[source].ty.shape.last() == node.ty.shape.last();
         x = match (&node.op, &node.inputs[..]) {
             (&Op::Normalize { axis, .. }, _) if axis + 1 == rank => {
                 return Some(gain.iter().zip(bias).map(|(gain, bias)| gain * (depth as f64).sqrt() + bias).collect());
             }
-            (Op::Reshape(_), &[source]) if self::depth(graph, source) == depth => source,
-            (Op::View(view), &[source]) if self::depth(graph, source) == depth => {
+            (Op::Reshape(_), &[source]) if has_same_rows(source) => source,
+            (Op::View(view), &[source]) if has_same_rows(source) => {
                 (view.coordinates.last() == Some(&Affine::axis(rank.checked_sub(1)?, rank))).then_some(source)?
             }
             (&Op::Map(op @ (ScalarOp::Add | ScalarOp::Mul)), &[a, b]) => {
@@ -179,7 +182,8 @@ fn by_channel(graph: &Graph, x: Value) -> Option<Vec<f64>> {
     let identity = View::identity(shape);
     let view = graph.as_view(x).map_or(&identity, |(view, _)| view);
     let Affine { offset, steps } = view.position(dense_strides(tensor.shape()));
+    let offset = offset.number()?;
     let read = tensor.reader();
-    let row = (0..shape[last] as i64).map(|channel| read((offset + channel * steps[last]) as usize).to_f64().abs());
+    let row = (0..shape[last].number()?).map(|channel| read((offset + channel * steps[last]) as usize).to_f64().abs());
     (0..last).all(|axis| shape[axis] == 1 || steps[axis] == 0).then(|| row.collect())
 }

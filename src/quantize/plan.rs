@@ -39,13 +39,15 @@ impl Plan {
     pub fn new(graph: &Graph) -> Self {
         let mut plan = Self::default();
         let is_constant = graph.constant_nodes();
+        // What follows from the sizes alone has no site, so that the plan is the same whether they are open or fixed.
+        let is_input_free = graph.input_free_nodes();
         for (value, node) in graph.nodes() {
             if !matches!(node.op, Op::Dot | Op::Conv { .. }) || node.ty.element != F32 {
                 continue;
             }
             let x = node.inputs[0];
             let weights = node.inputs[1];
-            if is_constant[x.index()] || !is_constant[weights.index()] {
+            if is_input_free[x.index()] || !is_constant[weights.index()] {
                 continue;
             }
             let site = obstacle(graph, value).map_or_else(|| Ok(source(graph, x)), Err);
@@ -105,7 +107,7 @@ impl Plan {
 /// The constant that `weights` are, or that they rearrange: folding leaves large weights in their stored order.
 pub(super) fn stored(graph: &Graph, weights: Value) -> Option<&Literal> {
     match &graph[graph.viewed(weights)].op {
-        Op::Constant(literal) if literal.tensor.len() == graph[weights].ty.len() => Some(literal),
+        Op::Constant(literal) if graph[weights].ty.count() == literal.tensor.len() => Some(literal),
         _ => None,
     }
 }
@@ -113,13 +115,13 @@ pub(super) fn stored(graph: &Graph, weights: Value) -> Option<&Literal> {
 fn obstacle(graph: &Graph, product: Value) -> Option<Obstacle> {
     let node = &graph[product];
     let shape = &graph[node.inputs[1]].ty.shape;
-    let depth = if node.op == Op::Dot { shape[shape.len() - 2] } else { shape[1..].iter().product() };
+    let depth = if node.op == Op::Dot { shape[shape.len() - 2].clone() } else { shape[1..].iter().product() };
     let Some(weights) = stored(graph, node.inputs[1]).and_then(|weights| weights.tensor.as_slice::<f32>()) else {
         return Some("its weights are repeated or computed, not stored");
     };
     Some(match &node.op {
         _ if weights.len() < FEWEST_WEIGHTS || node.ty.is_empty() => "it is too small to gain from bytes",
-        _ if depth > MAX_DEPTH => "its sums could overflow 32 bits",
+        _ if depth.room() > MAX_DEPTH => "its sums could overflow 32 bits",
         // A place for it would renumber those that version 1 profiles have under the same layer's name.
         Op::Conv { window, .. } if !(1..=2).contains(&window.len()) => "its window has over two axes",
         _ if !weights.iter().all(|weight| weight.is_finite()) => "its weights are not all finite",
@@ -141,7 +143,7 @@ fn source(graph: &Graph, mut x: Value) -> Value {
     while keeps_scale(graph, x) {
         let node = &graph[x];
         let operand = graph[x].inputs[0];
-        if matches!(node.op, Op::View(_)) && node.ty.len() < graph[operand].ty.len() {
+        if matches!(node.op, Op::View(_)) && !graph[operand].ty.count().is_at_most(node.ty.count()) {
             break;
         }
         x = operand;

@@ -13,7 +13,7 @@ use super::plan::keeps_scale;
 use super::range::Encoding;
 use super::weights::FloatMatrix;
 use super::{rows, tables};
-use crate::graph::{Builder, Graph, Op, ReduceOp, Result, Rewrite, ScalarOp, Value, inline};
+use crate::graph::{Builder, Graph, Node, Op, ReduceOp, Result, Rewrite, ScalarOp, Value, inline};
 use crate::tensor::ElementType::{F32, U8};
 
 impl Choices {
@@ -99,7 +99,7 @@ impl<'a> Writer<'a> {
                 return b.apply(node.op.clone(), &[x.dequantize(b)?, weights()?.dequantized(b, scheme)?]).map(Some);
             }
             if keeps_scale(self.graph, value) {
-                self.bytes.borrow_mut().insert(value, Bytes { codes: carried(b, &node.op, x)?, ..x });
+                self.bytes.borrow_mut().insert(value, Bytes { codes: carried(b, node, x)?, ..x });
                 return Ok(None);
             }
         }
@@ -138,8 +138,9 @@ impl<'a> Writer<'a> {
 }
 
 /// The codes after an operation that keeps their scale.
-fn carried(b: &Builder, op: &Op, x: Bytes) -> Result<Value> {
-    match op {
+fn carried(b: &Builder, node: &Node, x: Bytes) -> Result<Value> {
+    match &node.op {
+        Op::View(view) if node.inputs.len() == 1 => b.view(x.codes, view.clone()),
         Op::View(view) => b.view_or(x.codes, view.clone(), b.scalar(U8, x.encoding.zero)?),
         Op::Reshape(shape) => b.reshape(x.codes, shape),
         pool => x.encoding.quantize(b, b.apply(pool.clone(), &[x.dequantize(b)?])?),

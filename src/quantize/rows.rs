@@ -32,7 +32,8 @@ pub(super) fn product(
     let (taken_weights, other_weights) = weights.split(b, channels)?;
     let in_float = b.apply(Op::Dot, &[taken, taken_weights])?;
 
-    let mask: Vec<f32> = (0..b.shape(x)[last]).map(|channel| f32::from(!scaling.masked.contains(&channel))).collect();
+    let mask: Vec<f32> =
+        (0..b.fixed(&b.shape(x)[last])?).map(|channel| f32::from(!scaling.masked.contains(&channel))).collect();
     let others = if scaling.masked.is_empty() { x } else { b.mul(x, b.constant(Tensor::vector(&mask))?)? };
     b.add(in_float, on_bytes(b, others, other_weights.dequantized(b, scheme)?, scaling, scheme)?)
 }

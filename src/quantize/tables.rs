@@ -20,7 +20,7 @@ const COLUMNS_PER_RUINED: usize = 32;
 
 /// The lookups of rows in a constant table that lead to one of `sites`, and to nothing that needs them exact.
 pub(super) fn lookups(graph: &Graph, sites: &[Value]) -> Vec<Value> {
-    let is_constant = graph.constant_nodes();
+    let is_input_free = graph.input_free_nodes();
     let needs_exact = needs_exact(graph);
     let is_embedding = |value: &Value| {
         let node = &graph[*value];
@@ -28,10 +28,9 @@ pub(super) fn lookups(graph: &Graph, sites: &[Value]) -> Vec<Value> {
         let ty = &graph[table].ty;
         ty.element.is_float()
             && (16..=32).contains(&ty.element.bits())
-            && ty.len() >= FEWEST_ELEMENTS
-            && ty.shape[1] >= SHORTEST_ROW
+            && ty.fixed().is_some_and(|ty| ty.len() >= FEWEST_ELEMENTS && ty.shape[1] >= SHORTEST_ROW)
             && stored(graph, table).is_some()
-            && !is_constant[rows.index()]
+            && !is_input_free[rows.index()]
             && matches!(graph[graph.viewed(columns)].op, Op::Iota(_))
             && !needs_exact[value.index()]
             && !graph.results.contains(value)
@@ -65,7 +64,7 @@ fn scales_columns(graph: &Graph, factor: Value) -> bool {
 
 /// Whether the table of `lookup` survives rounding. It does not if some columns, or an offset, dwarf the spread of the rest.
 pub(super) fn suits_bytes(graph: &Graph, lookup: Value, scheme: Scheme) -> Result<bool> {
-    let width = graph[graph[lookup].inputs[0]].ty.shape[1];
+    let width = graph[graph[lookup].inputs[0]].ty.shape[1].room();
     let weights = FloatMatrix::of_lookup(graph, lookup)?;
     if !weights.floats().iter().all(|x| x.is_finite()) {
         return Ok(false);

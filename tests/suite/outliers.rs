@@ -20,7 +20,7 @@ fn planted(shape: &[usize], seed: u64, change: impl Fn(usize, f32) -> f32) -> Te
 
 fn dense(f: &FunctionBuilder, name: &str, x: Value, width: usize, seed: u64) -> Result<Value, GraphError> {
     f.set_layer(name);
-    let depth = f.shape(x)[1];
+    let depth = f.shape(x)[1].room();
     f.matmul(x, f.constant(planted(&[depth, width], seed, |_, w| w / (depth as f32).sqrt()))?)
 }
 

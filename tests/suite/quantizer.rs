@@ -15,7 +15,7 @@ pub fn host() -> CompileOptions {
 fn conv(f: &FunctionBuilder, name: &str, x: Value, size: usize, seed: u64) -> Result<Value, GraphError> {
     f.set_layer(name);
     let window = [WindowAxis { padding: [size / 2; 2], ..WindowAxis::new(size) }; 2];
-    let y = f.conv(x, f.constant(noise(&[8, f.shape(x)[1], size, size], seed))?, &window, 1)?;
+    let y = f.conv(x, f.constant(noise(&[8, f.shape(x)[1].room(), size, size], seed))?, &window, 1)?;
     f.add(f.mul(y, 0.25)?, f.constant(noise(&[8, 1, 1], seed + 100))?)
 }
 

@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use castnet::runtime::{CompiledFunction, ExecutionContext, TraceContext};
+use castnet::stub::SizeRange;
 use serde_json::json;
 
 use super::inputs::InputFlags;
 use super::model::Tracing;
 use super::profile::{KernelTime, MOST_SAMPLES, Samples, measure, microseconds, profile, traced_run};
+use super::sizes::listed;
 use super::subject::{Backend, Prepared, SubjectFlags};
 use super::{Usage, text};
 
@@ -38,7 +40,7 @@ impl Arguments {
         ensure!(!self.profile || self.subject.backend == Backend::Cpu, Usage("--profile needs the cpu backend"));
         let subject = self.subject.open()?;
         let names = subject.names();
-        let inputs = self.inputs.read(&names, &subject.sources)?;
+        let inputs = subject.inputs(&self.inputs)?;
         if self.inputs.set().is_some() {
             names.require_all(&inputs)?;
         }
@@ -50,7 +52,7 @@ impl Arguments {
         let samples = Samples::new(text::busy("timing", || {
             measure(self.duration, MOST_SAMPLES, || {
                 let start = Instant::now();
-                function.execute(&mut context)?;
+                runner.execute(&mut context)?;
                 Ok(start.elapsed())
             })
         })?);
@@ -63,6 +65,8 @@ impl Arguments {
             subject.write_trace()?;
         }
 
+        let bundle = function.bundle();
+        let sizes = context.sizes();
         let runs = samples.0.len();
         let threads = self.subject.threads.get();
         let [min, median, p99] = [0, 50, 99].map(|percent| samples.percentile(percent));
@@ -73,6 +77,10 @@ impl Arguments {
                 "function": function.name(), "threads": threads, "runs": runs,
                 "median_us": median, "min_us": min, "p99_us": p99, "compile_us": compile_us, "load_us": load_us,
             });
+            if !sizes.is_empty() {
+                let entry = |(size, &value): (&SizeRange, &i64)| (size.name.clone(), json!(value));
+                report["sizes"] = serde_json::Value::Object(bundle.sizes.iter().zip(sizes).map(entry).collect());
+            }
             if let Some(profile) = profile {
                 report["kernels"] = profile.iter().map(kernel_json).collect();
             }
@@ -84,7 +92,9 @@ impl Arguments {
         }
         let [min, median, p99, load] = [min, median, p99, load_us].map(text::microseconds);
         let plural = if threads == 1 { "" } else { "s" };
-        writeln!(out, "median {median}, min {min}, p99 {p99} ({runs} runs on {threads} thread{plural})")?;
+        let at =
+            if sizes.is_empty() { String::new() } else { format!(", at {}", text::printable(&listed(bundle, sizes))) };
+        writeln!(out, "median {median}, min {min}, p99 {p99} ({runs} runs on {threads} thread{plural}{at})")?;
         let compile = compile_us.map(|time| format!("compiled in {}, ", text::microseconds(time)));
         Ok(writeln!(out, "{}loaded in {load}", compile.unwrap_or_default())?)
     }

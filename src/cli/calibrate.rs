@@ -1,25 +1,27 @@
 //! `castnet calibrate`: a model and samples to a profile, for `--quantize`.
 
+mod samples;
+
 use std::fmt::Write as _;
 use std::io::Write as _;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use castnet::quantize::Calibrator;
-use castnet::tensor_file::Role;
-use castnet::{DeclaredTensor, Dimension, Tensor, TensorType};
+use castnet::{Extent, ImportOptions, Tensor};
+use samples::Samples;
 
-use super::images::{self, ImageFlags};
-use super::inputs::{InputFlags, Named, Shapes};
+use super::inputs::{InputFlags, Shapes};
 use super::model::{Audience, ModelFlags, Source};
-use super::names::Names;
+use super::sizes::set_shape;
 use super::{Usage, extension, text};
 use crate::output::Outputs;
 
 #[derive(clap::Args)]
-#[command(mut_arg("set", |set| set.help(
-    "The samples: an .npz file in which the first axis of each array counts them, or a folder of images or input_N.pb"
+#[command(mut_arg("sets", |set| set.help(
+    "The samples: an .npz file in which the first axis of each array counts them, or a folder of images or input_N.pb. \
+     For samples of different sizes, repeat it, or give a folder of sets"
 )))]
 pub struct Arguments {
     /// The model's file
@@ -34,14 +36,6 @@ pub struct Arguments {
     model: ModelFlags,
 }
 
-/// There is at least one sample.
-enum Samples<'a> {
-    /// The first axis of each has the same extent.
-    Arrays(Named),
-    /// They are decoded as they are needed, so there may be any number.
-    Images { paths: Vec<PathBuf>, flags: &'a ImageFlags, input: DeclaredTensor },
-}
-
 impl Arguments {
     pub fn execute(&self, out: &mut String) -> Result<()> {
         ensure!(extension(&self.output) == "json", Usage("the output must end in .json"));
@@ -50,34 +44,39 @@ impl Arguments {
 
         let mut source = Source::open(&self.path, &self.model, Audience::ThisMachine)?;
         let names = source.names();
-        let samples = Samples::read(&self.inputs, &names, &mut source)?;
+        let sets = Samples::read(&self.inputs, &names, &mut source)?;
         Outputs::trial(&source.sources, &self.output)?;
-        let (size, shapes) = samples.batch(&names)?;
-        let module = source.import_shaped(&shapes)?;
+        let batches = sets.iter().map(|samples| samples.batch(&names, &source)).collect::<Result<Vec<_>>>()?;
+        if batches.len() > 1 && !source.options.has_ranges() {
+            cover(&batches, &mut source.options);
+        }
+        let module = source.import_shaped(&batches[0].1)?;
         source.dump(&module)?;
         let function = &module.functions()[0];
         let calibrator = Calibrator::new(&module, function, &source.compile_options());
         let mut calibrator = calibrator.with_context(|| self.path.display().to_string())?;
 
-        let count = samples.count();
-        let bar = text::progress_bar(samples.count() as u64, "samples")?;
+        let count = sets.iter().map(Samples::count).sum();
+        let bar = text::progress_bar(count as u64, "samples")?;
         bar.set_message("calibrating");
-        let order: Vec<usize> = (0..count).collect();
-        let (full, left_over) = order.split_at(count - count % size);
-        // Padding a short batch would count some samples twice, so each of its samples fills a batch alone.
-        for rows in full.chunks(size.get()).chain(left_over.chunks(1)) {
-            let copies = if rows.len() == size.get() { NonZeroUsize::MIN } else { size };
-            let argument = |input: &_| {
-                let input = module.placeholder(*input);
-                // State that is not given is fresh for each sample.
-                if !shapes.contains_key(&input.name) {
-                    return Ok(Tensor::zeros(input.ty.clone())?);
-                }
-                samples.take(&input.name, &rows.repeat(copies.get()), &input.ty)
-            };
-            let arguments = function.inputs().iter().map(argument).collect::<Result<Vec<_>>>()?;
-            calibrator.observe_copies(&arguments, copies).with_context(|| samples.describe(rows))?;
-            bar.inc(rows.len() as u64);
+        for (samples, (size, shapes)) in sets.iter().zip(batches) {
+            let order: Vec<usize> = (0..samples.count()).collect();
+            let (full, left_over) = order.split_at(order.len() - order.len() % size);
+            // Padding a short batch would count some samples twice, so each of its samples fills a batch alone.
+            for rows in full.chunks(size.get()).chain(left_over.chunks(1)) {
+                let copies = if rows.len() == size.get() { NonZeroUsize::MIN } else { size };
+                let argument = |input: &_| {
+                    let input = module.placeholder(*input);
+                    match shapes.get(&input.name) {
+                        Some(shape) => samples.take(&input.name, &rows.repeat(copies.get()), shape),
+                        // State that is not given is fresh for each sample.
+                        None => Ok(Tensor::zeros(input.ty.clone())?),
+                    }
+                };
+                let arguments = function.inputs().iter().map(argument).collect::<Result<Vec<_>>>()?;
+                calibrator.observe_copies(&arguments, copies).with_context(|| samples.describe(rows))?;
+                bar.inc(rows.len() as u64);
+            }
         }
         drop(bar);
 
@@ -91,102 +90,15 @@ impl Arguments {
     }
 }
 
-impl<'a> Samples<'a> {
-    fn read(flags: &'a InputFlags, names: &Names, source: &mut Source) -> Result<Self> {
-        let is_unnumbered = |set: &&std::path::Path| Role::Input.positions_in(set).is_ok_and(|found| found.is_empty());
-        let Some(folder) = flags.only_set().filter(|set| set.is_dir()).filter(is_unnumbered) else {
-            return Self::arrays(flags, names, source);
+/// Gives a range to each axis along which the batches differ.
+fn cover(batches: &[(NonZeroUsize, Shapes)], options: &mut ImportOptions) {
+    for (name, first) in &batches[0].1 {
+        let extent = |(axis, &own): (usize, &usize)| {
+            let all = || batches.iter().filter_map(|(_, shapes)| shapes.get(name)?.get(axis).copied());
+            let [low, high] = [all().fold(own, usize::min), all().fold(own, usize::max)];
+            if low == high { Extent::Fixed(own) } else { Extent::Range(low..=high) }
         };
-        let paths = images::list(folder)?;
-        source.sources.add_parts(&paths);
-        let first = paths.first().with_context(|| format!("{} has no image or input_N.pb", folder.display()))?;
-        let [name] = &names.inputs[..] else {
-            bail!("images fill one input, but the model has {:?}: fix the others with --const", names.inputs);
-        };
-        // The first image settles a size that the model leaves open.
-        let mut input = names.forms[name].clone();
-        let shape = flags.images.read(first, &input)?.shape().iter().map(|&extent| Dimension::Fixed(extent)).collect();
-        input.shape = Some(shape);
-        Ok(Self::Images { paths, flags: &flags.images, input })
-    }
-
-    fn arrays(flags: &InputFlags, names: &Names, source: &mut Source) -> Result<Self> {
-        let mut arrays = flags.read(names, &source.sources)?;
-        names.require_all(&arrays)?;
-        source.fix_optional(&mut arrays);
-        for (name, array) in &arrays {
-            ensure!(array.ty().rank() > 0, "{name:?} has no axis to count samples: fix its value with --const");
-        }
-        let counts: Vec<(&String, usize)> = arrays.iter().map(|(name, array)| (name, array.shape()[0])).collect();
-        ensure!(counts.iter().all(|(_, count)| *count == counts[0].1), "the arrays have unequal lengths: {counts:?}");
-        ensure!(counts.first().is_some_and(|&(_, count)| count > 0), "the set is empty: it has no samples");
-        Ok(Self::Arrays(arrays))
-    }
-
-    fn count(&self) -> usize {
-        match self {
-            Self::Arrays(arrays) => arrays.values().next().map_or(0, |array| array.shape()[0]),
-            Self::Images { paths, .. } => paths.len(),
-        }
-    }
-
-    /// The samples in a run, and the shape that gives each input. It is one sample unless the size is fixed.
-    fn batch(&self, names: &Names) -> Result<(NonZeroUsize, Shapes)> {
-        let mut sizes = Vec::new();
-        let mut shapes = Shapes::new();
-        let given = match self {
-            Self::Arrays(arrays) => arrays.keys().collect(),
-            Self::Images { input, .. } => vec![&input.name],
-        };
-        for name in given {
-            let sample = match self {
-                Self::Arrays(arrays) => arrays[name].shape()[1..].to_vec(),
-                Self::Images { paths, flags, input } => {
-                    let image = flags.read(&paths[0], input)?;
-                    image.shape()[image.ty().rank() - 3..].to_vec()
-                }
-            };
-            let (size, shape) = match names.forms[name].shape.as_deref() {
-                // An array with an axis more than the input holds a whole input for each sample.
-                Some(axes) if axes.len() == sample.len() => (1, sample),
-                Some(&[Dimension::Fixed(size), ..]) => (size, [&[size], &sample[..]].concat()),
-                _ => (1, [&[1], &sample[..]].concat()),
-            };
-            let fits = |axes: &Vec<Dimension>| {
-                let fits = |(axis, &extent): (&Dimension, &usize)| axis.allows(extent);
-                axes.len() == shape.len() && axes.iter().zip(&shape).all(fits)
-            };
-            if let Some(axes) = names.forms[name].shape.as_ref().filter(|axes| !fits(axes)) {
-                let axes = axes.iter().map(Dimension::to_string).collect::<Vec<_>>().join(", ");
-                bail!("the samples give {name:?} the shape {shape:?}, but it must be [{axes}]");
-            }
-            sizes.push(size);
-            shapes.insert(name.clone(), shape);
-        }
-        let size = NonZeroUsize::new(sizes[0]).filter(|size| sizes.iter().all(|other| *other == size.get()));
-        let advice = "give each array a first axis of its own, or fix an input with --const";
-        Ok((size.with_context(|| format!("the inputs have no one batch size, but {sizes:?}: {advice}"))?, shapes))
-    }
-
-    /// These samples of the input `name`, as a tensor of type `ty`.
-    fn take(&self, name: &str, rows: &[usize], ty: &TensorType) -> Result<Tensor> {
-        let mut bytes = Vec::new();
-        match self {
-            Self::Arrays(arrays) => bytes.extend(arrays[name].rows(rows.iter().copied())?.bytes()),
-            Self::Images { paths, flags, input } => {
-                for &row in rows {
-                    bytes.extend(flags.read(&paths[row], input)?.bytes());
-                }
-            }
-        }
-        Ok(Tensor::from_bytes(ty.clone(), &bytes)?)
-    }
-
-    fn describe(&self, rows: &[usize]) -> String {
-        match (self, rows) {
-            (Self::Images { paths, .. }, &[row]) => paths[row].display().to_string(),
-            (_, [row]) => format!("sample {row}"),
-            _ => format!("samples {} to {}", rows[0], rows[rows.len() - 1]),
-        }
+        options.shapes.remove(name);
+        set_shape(options, name.clone(), first.iter().enumerate().map(extent).collect());
     }
 }

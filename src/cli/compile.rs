@@ -10,7 +10,7 @@ use super::inputs::Named;
 use super::model::{ModelFlags, Source};
 use super::output::OutputFlags;
 use super::training::TrainingFlags;
-use super::{Usage, text};
+use super::{Usage, sizes, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -40,6 +40,9 @@ impl Arguments {
         ensure!(self.train || self.training == TrainingFlags::default(), Usage("the training flags need --train"));
         ensure!(!self.train || !self.model.quantizes(), Usage("--train needs the float model: leave out --quantize"));
         self.training.options()?;
+        if self.train {
+            self.model.check_trainable()?;
+        }
 
         let mut source = Source::open(&self.path, &self.model, format.audience())?;
         source.options.training = self.train;
@@ -58,12 +61,14 @@ impl Arguments {
         let output = text::printable(&self.output.output.to_string_lossy()).to_string();
         let weights = text::bytes(image.weights.len() as u64);
         let memory = format!("weights {weights}, workspace {}", most(|bundle| bundle.workspace_size));
+        let ranges = text::printable(&sizes::ranges(&image.functions[0].bundle));
+        let open = if ranges.is_empty() { ranges } else { format!(", for {ranges}") };
         // Only a compiler knows the other two.
         if compiled.target().is_source() {
-            return Ok(writeln!(out, "{output}: {memory}")?);
+            return Ok(writeln!(out, "{output}: {memory}{open}")?);
         }
         let code = text::bytes(image.code.len() as u64);
-        Ok(writeln!(out, "{output}: code {code}, {memory}, stack {}", most(|bundle| bundle.stack_size))?)
+        Ok(writeln!(out, "{output}: code {code}, {memory}, stack {}{open}", most(|bundle| bundle.stack_size))?)
     }
 }
 

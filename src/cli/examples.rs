@@ -14,6 +14,8 @@ Examples:
     castnet compile model.onnx --dim batch=1 -o model.o
   A stream with three sizes, for any processor with AVX2:
     castnet compile model.onnx --dim batch=1 --dim sequence=32,64,128 --cpu x86-64-v3 -o model.cnb
+  One function for any batch and any length in range:
+    castnet compile model.onnx --dim batch=1..8 --dim sequence=1..512 -o model.o
   A library for firmware that has 256 KiB of RAM:
     castnet compile model.tflite --target aarch64-unknown-none --max-ram 256K -o libmodel.a";
 
@@ -34,7 +36,8 @@ Examples:
 pub const BENCH: &str = "\
 Examples:
   castnet bench model.onnx --dim batch=1 --threads 2
-  castnet bench model.onnx --inputs inputs.npz --profile";
+  castnet bench model.onnx --inputs inputs.npz --profile
+  castnet bench model.onnx --dim sequence=1..512 --inputs inputs.npz";
 
 pub const INSPECT: &str = "\
 Examples:
@@ -45,7 +48,9 @@ pub const CALIBRATE: &str = "\
 Examples:
   Record ranges on a folder of photos, and compile with them:
     castnet calibrate model.onnx --inputs photos --mean 0.5 --std 0.5 -o profile.json
-    castnet compile model.onnx --dim batch=1 --quantize profile.json -o model.o";
+    castnet compile model.onnx --dim batch=1 --quantize profile.json -o model.o
+  On sentences of different lengths, with an .npz file for each length:
+    castnet calibrate model.onnx --inputs short.npz --inputs long.npz -o profile.json";
 
 pub const TRAIN: &str = "\
 Examples:

@@ -25,7 +25,7 @@ pub type Shapes = BTreeMap<String, Vec<usize>>;
 pub struct InputFlags {
     /// An .npz file keyed by tensor name, or a folder of input_N.pb
     #[arg(long = "inputs", value_name = "SET")]
-    set: Option<PathBuf>,
+    sets: Vec<PathBuf>,
     /// One input, from an .npy, a .pb or an image file. A model with one input needs no NAME
     #[arg(long = "input", value_name = "NAME=FILE")]
     singles: Vec<String>,
@@ -35,20 +35,31 @@ pub struct InputFlags {
 
 impl InputFlags {
     pub fn is_empty(&self) -> bool {
-        self.set.is_none() && self.singles.is_empty()
+        self.sets.is_empty() && self.singles.is_empty()
     }
 
     pub fn set(&self) -> Option<&Path> {
-        self.set.as_deref()
+        self.sets.first().map(PathBuf::as_path)
+    }
+
+    /// Only `calibrate` takes several.
+    pub fn sets(&self) -> &[PathBuf] {
+        &self.sets
     }
 
     /// The set, unless `--input` adds to it.
     pub fn only_set(&self) -> Option<&Path> {
-        self.set.as_deref().filter(|_| self.singles.is_empty())
+        self.set().filter(|_| self.sets.len() == 1 && self.singles.is_empty())
     }
 
     /// Reads the inputs that were given, which need not be all. `--input` overrides `--inputs`.
     pub fn read(&self, names: &Names, sources: &Sources) -> Result<Named> {
+        ensure!(self.sets.len() <= 1, Usage("--inputs takes one set: add to it with --input"));
+        self.read_with(self.set(), names, sources)
+    }
+
+    /// The same, with `set` for `--inputs`.
+    pub fn read_with(&self, set: Option<&Path>, names: &Names, sources: &Sources) -> Result<Named> {
         let files = self.singles(names)?;
         let mut singles = Vec::new();
         ensure!(
@@ -67,8 +78,8 @@ impl InputFlags {
             };
             singles.push((name.to_owned(), tensor));
         }
-        self.set.iter().for_each(|set| spare_set(set, sources));
-        let mut inputs = self.set.as_ref().map_or(Ok(Named::new()), |set| read_set(set, Role::Input, names))?;
+        set.iter().for_each(|set| spare_set(set, sources));
+        let mut inputs = set.map_or(Ok(Named::new()), |set| read_set(set, Role::Input, names))?;
         inputs.extend(agreeing("--input", singles)?);
         names.resume(&mut inputs)?;
         Ok(inputs)

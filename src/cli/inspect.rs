@@ -13,7 +13,7 @@ use super::inputs::Named;
 use super::model::{Audience, ModelFlags, Source, Tracing};
 use super::report::PictureFlags;
 use super::subject::{is_stream, level_parser};
-use super::text;
+use super::{sizes, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -137,13 +137,16 @@ fn write_function(Function { name, bundle, kernels, .. }: &Function, out: &mut S
         [bundle.workspace_size, bundle.peak_live_size, bundle.thread_workspace_size, bundle.stack_size]
             .map(text::bytes);
     writeln!(out, "\nfunction   {}", text::printable(name))?;
+    if !bundle.sizes.is_empty() {
+        writeln!(out, "sizes      {}", text::printable(&sizes::ranges(bundle)))?;
+    }
     writeln!(out, "workspace  {workspace} ({peak} live at the peak), and {further} for each further thread")?;
     writeln!(out, "stack      {stack}")?;
 
     let io = |symbol: &Symbol| {
         let bounds = symbol.bounds.iter().map(|bound| format!(", axis {} counted by io {}", bound.axis, bound.count));
         let scale = symbol.quantization.map(|q| format!(", scale {}, zero point {}", q.scale, q.zero_point));
-        let ty = TensorType::from(symbol).to_string() + &bounds.chain(scale).collect::<String>();
+        let ty = sizes::type_of(symbol, bundle) + &bounds.chain(scale).collect::<String>();
         [symbol.offset.to_string(), symbol.category.to_string(), ty, symbol.size.to_string(), symbol.name.clone()]
     };
     write!(out, "\n{}", text::table([">io", "kind", "type", ">bytes", "name"], bundle.io().iter().map(io)))?;

@@ -25,6 +25,7 @@ mod quantization;
 mod report;
 mod results;
 mod runner;
+mod sizes;
 mod subject;
 mod text;
 mod training;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use castnet::quantize::{Identity, Profile, QuantizeOptions, Quantizer};
 use castnet::stub::Level;
 use castnet::{
-    CompileOptions, Compiled, DeclaredTensor, Dimension, Dump, Goal, ImportOptions, ModelFile, Module, Target,
+    CompileOptions, Compiled, DeclaredTensor, Dimension, Dump, Extent, Goal, ImportOptions, ModelFile, Module, Target,
     tensor_file,
 };
 use clap::builder::PossibleValuesParser;
@@ -15,6 +15,7 @@ use clap::builder::PossibleValuesParser;
 use super::inputs::{Named, Shapes, fit_element, split_assignment};
 use super::names::Names;
 use super::quantization::QuantizationFlags;
+use super::sizes::{self, Dim, parse_bound, parse_dim, parse_shape};
 use super::{Usage, text};
 use crate::import::Need;
 use crate::output::{Outputs, Sources, begins_with, make_folder};
@@ -23,12 +24,15 @@ use crate::target::Isa;
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Model")]
 pub struct ModelFlags {
-    /// Fix a symbolic dimension
+    /// Fix a symbolic dimension, compile several sizes (N,N), or leave it open until run time (LOW..HIGH)
     #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
-    dims: Vec<(String, Vec<usize>)>,
-    /// Fix an input's shape
+    dims: Vec<(String, Dim)>,
+    /// Fix an input's shape. An extent may be a range, as in 1x3x32..960x32..960
     #[arg(long = "shape", value_name = "INPUT=1x3x224x224", value_parser = parse_shape)]
-    shapes: Vec<(String, Vec<usize>)>,
+    shapes: Vec<(String, Vec<Extent>)>,
+    /// The room for a length that the data decides, where nothing else limits it: for one node, or for all
+    #[arg(long = "bound", value_name = "[NODE=]N", value_parser = parse_bound)]
+    bounds: Vec<(Option<String>, usize)>,
     /// Fix an input's value, from an .npy or a .pb file. It stops being an input
     #[arg(long = "const", value_name = "INPUT=FILE")]
     constants: Vec<String>,
@@ -93,6 +97,18 @@ impl ModelFlags {
 
     pub fn params(&self) -> Option<&Path> {
         self.params.as_deref()
+    }
+
+    /// Fails if a size is left open, which training cannot take.
+    pub fn check_trainable(&self) -> Result<()> {
+        let is_range = |extent: &Extent| matches!(extent, Extent::Range(_));
+        let has_range = self.dims.iter().any(|(_, dim)| matches!(dim, Dim::Range(_)))
+            || self.shapes.iter().any(|(_, shape)| shape.iter().any(is_range));
+        ensure!(
+            !has_range,
+            Usage("training needs fixed sizes: give --dim and --shape numbers, not ranges. The weights serve any size")
+        );
+        Ok(())
     }
 
     pub fn quantizes(&self) -> bool {
@@ -161,13 +177,12 @@ impl<'a> Source<'a> {
             sources.add(path);
             constants.push((name.to_owned(), fit_element(&tensor_file::read(path)?, input, path)?));
         }
-        let options = ImportOptions {
-            dims: agreeing("--dim", flags.dims.clone())?,
-            shapes: agreeing("--shape", flags.shapes.clone())?,
+        let mut options = ImportOptions {
             constants: agreeing("--const", constants)?,
             params: flags.params().map(|path| read_params(path, &file)).transpose()?.unwrap_or_default(),
-            training: false,
+            ..ImportOptions::default()
         };
+        sizes::set(&mut options, &flags.dims, &flags.shapes, &flags.bounds)?;
         Ok(Self { path, flags, file, options, sources, is_quiet: false, target, quantization })
     }
 
@@ -209,18 +224,37 @@ impl<'a> Source<'a> {
 
     /// An input with the extents that the flags fix. Of several sizes, it has the first.
     fn form(&self, input: &DeclaredTensor) -> DeclaredTensor {
-        let settled = |axis: &Dimension| match axis {
-            Dimension::Named(name) if let Some(sizes) = self.options.dims.get(name) => Dimension::Fixed(sizes[0]),
-            open => open.clone(),
+        let settled = |extent: Extent| {
+            Some(extent.range())
+                .filter(|range| range.start() == range.end())
+                .map(|range| Dimension::Fixed(*range.start()))
         };
-        let shape = match self.options.shapes.get(&input.name) {
-            Some(shape) => Some(shape.iter().copied().map(Dimension::Fixed).collect()),
-            None => input.shape.as_ref().map(|axes| axes.iter().map(settled).collect()),
-        };
+        let shape = self.extents(input).map(|extents| {
+            let declared = |axis: usize| input.shape.as_ref().and_then(|shape| shape.get(axis)).cloned();
+            let dimension = |(axis, extent): (usize, Option<Extent>)| {
+                extent.and_then(settled).or_else(|| declared(axis)).unwrap_or(Dimension::Unnamed)
+            };
+            extents.into_iter().enumerate().map(dimension).collect()
+        });
         DeclaredTensor { shape, ..input.clone() }
     }
 
-    /// Imports the model, with the shapes of `inputs` fixing what the flags leave open, and applies `--quantize`.
+    /// What the flags say of each axis of an input, unless its rank is unknown.
+    pub fn extents(&self, input: &DeclaredTensor) -> Option<Vec<Option<Extent>>> {
+        let ImportOptions { dims, ranges, shapes, open_shapes, .. } = &self.options;
+        let named = |axis: &Dimension| match axis {
+            Dimension::Named(name) if let Some(sizes) = dims.get(name) => Some(Extent::Fixed(sizes[0])),
+            Dimension::Named(name) => ranges.get(name).cloned().map(Extent::Range),
+            _ => None,
+        };
+        match (shapes.get(&input.name), open_shapes.get(&input.name)) {
+            (Some(shape), _) => Some(shape.iter().map(|&extent| Some(Extent::Fixed(extent))).collect()),
+            (_, Some(extents)) => Some(extents.iter().cloned().map(Some).collect()),
+            _ => Some(input.shape.as_ref()?.iter().map(named).collect()),
+        }
+    }
+
+    /// Imports the model, with the shapes of `inputs` fixing what the flags do not mention, and applies `--quantize`.
     pub fn import(&self, inputs: &Named) -> Result<Module> {
         Ok(self.import_with_quantizer(inputs)?.0)
     }
@@ -248,7 +282,7 @@ impl<'a> Source<'a> {
         Identity::new(&module, self.file.contents())
     }
 
-    /// Imports the float model with inputs of these shapes, in place of any that `--shape` gives them.
+    /// Imports the float model with inputs of these shapes, in place of any that `--shape` fixes. Ranges stay open.
     pub fn import_shaped(&self, shapes: &Shapes) -> Result<Module> {
         self.import_settled(self.options.clone(), shapes)
     }
@@ -256,7 +290,11 @@ impl<'a> Source<'a> {
     fn import_settled(&self, mut options: ImportOptions, shapes: &Shapes) -> Result<Module> {
         for declared in self.file.inputs() {
             let Some(shape) = shapes.get(&declared.name) else { continue };
-            options.shapes.insert(declared.name.clone(), shape.clone());
+            if !options.shapes.contains_key(&declared.name) && options.has_ranges() {
+                options.samples.insert(declared.name.clone(), shape.clone());
+            } else {
+                options.shapes.insert(declared.name.clone(), shape.clone());
+            }
             // Of several sizes, only the one that will run is worth compiling.
             for (dimension, size) in declared.shape.iter().flatten().zip(shape) {
                 if let Dimension::Named(name) = dimension
@@ -363,20 +401,4 @@ pub fn agreeing<T: PartialEq>(flag: &str, pairs: Vec<(String, T)>) -> Result<BTr
         map.insert(name, value);
     }
     Ok(map)
-}
-
-fn parse_dim(text: &str) -> Result<(String, Vec<usize>), &'static str> {
-    let sizes = parse_sizes(text, ',').filter(|(_, sizes)| !sizes.is_empty());
-    sizes.ok_or("expected a name and a size, as in batch=1")
-}
-
-fn parse_shape(text: &str) -> Result<(String, Vec<usize>), &'static str> {
-    parse_sizes(text, 'x').ok_or("expected an input's name and its extents, as in image=1x3x224x224")
-}
-
-/// The name may hold `=`, but the sizes cannot.
-fn parse_sizes(text: &str, separator: char) -> Option<(String, Vec<usize>)> {
-    let (name, sizes) = text.rsplit_once('=')?;
-    let sizes = sizes.split_terminator(separator).map(|size| size.parse().ok());
-    Some((name.to_owned(), sizes.collect::<Option<_>>()?))
 }

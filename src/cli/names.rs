@@ -12,7 +12,7 @@ use castnet::{DeclaredTensor, Tensor};
 
 use super::inputs::Named;
 use super::text;
-use crate::import::{STARTED, suggestion};
+use crate::import::{STARTED, is_random_name, suggestion};
 
 /// What a model or a stream calls its tensors, in its own order.
 #[derive(Default)]
@@ -55,6 +55,18 @@ impl Names {
         let missing: Vec<_> = self.state.iter().filter(|&name| name != STARTED && !given.contains_key(name)).collect();
         ensure!(missing.is_empty(), "the state lacks {missing:?}: give all of it, or none for a fresh start");
         given.entry(STARTED.to_owned()).or_insert_with(|| Tensor::scalar(castnet::ElementType::Bool, 1));
+        Ok(())
+    }
+
+    /// Gives the random state the value of `--seed`.
+    pub fn seed(&self, seed: Option<u64>, given: &mut Named) -> Result<()> {
+        let Some(seed) = seed else { return Ok(()) };
+        let Some(name) = self.state.iter().rfind(|name| is_random_name(name)) else {
+            text::note("warning: --seed has no effect: the model has no random operators");
+            return Ok(());
+        };
+        let earlier = given.insert(name.clone(), Tensor::new([], &[seed])?);
+        ensure!(earlier.is_none(), "the inputs have {name:?}, which --seed sets too: give one of them");
         Ok(())
     }
 

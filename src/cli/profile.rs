@@ -40,12 +40,14 @@ pub struct KernelTime {
     pub median_us: f64,
     /// Of the sum of all kernels' medians.
     pub share: f64,
+    /// Whether the run had the greatest sizes, which are those that a kernel's operations are counted for.
+    is_full: bool,
 }
 
 impl KernelTime {
     pub fn gflops(&self) -> Option<f64> {
         let operations = self.kernel.operations as f64 * self.calls as f64;
-        (operations > 0.0 && self.median_us > 0.0).then(|| operations / self.median_us / 1e3)
+        (self.is_full && operations > 0.0 && self.median_us > 0.0).then(|| operations / self.median_us / 1e3)
     }
 }
 
@@ -76,11 +78,13 @@ pub fn profile(
     let median = |index: usize| Samples::new(runs.iter().map(|run| run[index].time)).percentile(50);
     let medians: Vec<f64> = (0..kernels.len()).map(median).collect();
     let total = medians.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+    let is_full = function.bundle().sizes.iter().zip(context.sizes()).all(|(size, &value)| value == size.high);
     let time = |((kernel, first), median_us): ((&KernelInfo, &Spent), f64)| KernelTime {
         kernel: kernel.clone(),
         calls: first.calls,
         median_us,
         share: median_us / total,
+        is_full,
     };
     Ok(kernels.iter().zip(&runs[0]).zip(medians).map(time).collect())
 }

@@ -34,7 +34,7 @@ impl Arguments {
         let names = subject.names();
         let labels = self.labels.as_deref().map(Labels::read).transpose()?;
         self.labels.iter().for_each(|path| subject.sources.add(path));
-        let inputs = self.inputs.read(&names, &subject.sources)?;
+        let inputs = subject.inputs(&self.inputs)?;
         names.require_all(&inputs)?;
         let writes_state = self.output.as_ref().is_some_and(|path| extension(path) == "npz");
         let state = self.inputs.set().filter(|set| writes_state && holds_only_state(set, &names));
@@ -68,7 +68,9 @@ fn holds_only_state(set: &Path, names: &Names) -> bool {
 
 /// A classifier's scores are one row, of floats or of quantized bytes.
 fn is_scores(tensor: &Tensor) -> bool {
-    (tensor.element().is_float() || tensor.element().bits() == 8) && tensor.shape().contains(&tensor.len())
+    (tensor.element().is_float() || tensor.element().bits() == 8)
+        && !tensor.ty().is_empty()
+        && tensor.shape().contains(&tensor.len())
 }
 
 fn summarize(name: &str, tensor: &Tensor, labels: Option<&Labels>, out: &mut String) -> fmt::Result {

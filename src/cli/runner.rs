@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
-use castnet::runtime::{CompiledFunction, ExecutionContext, TraceContext};
+use anyhow::{Context, Result, anyhow, bail};
+use castnet::runtime::{CompiledFunction, ExecutionContext, RuntimeError, TraceContext};
 use castnet::stub::{Category, RuntimeBundle, Symbol};
-use castnet::{Tensor, TensorType};
+use castnet::{Status, Tensor, TensorType};
 
 use super::inputs::{Named, seeded};
 use super::names::Names;
+use super::{sizes, text};
+use crate::runtime::{own_outputs, trimmed};
 
 pub struct Runner {
     pub function: Arc<dyn CompiledFunction>,
@@ -45,24 +47,61 @@ impl Runner {
         }
     }
 
-    /// The inputs in the function's order, with seeded values for those that `given` lacks.
+    /// Whether it takes `inputs`.
+    pub fn fits(&self, inputs: &Named) -> bool {
+        misfit(self.function.bundle(), inputs).is_none()
+    }
+
+    /// The inputs in the function's order, with seeded values for those that `given` lacks. It says so if that leaves it
+    /// to choose a size.
     pub fn arguments(&self, given: &Named) -> Result<Vec<Tensor>> {
-        let argument = |(seed, symbol): (u64, &Symbol)| match given.get(&symbol.name) {
-            Some(tensor) => Ok(tensor.clone()),
-            None if symbol.category == Category::State => Ok(Tensor::zeros(symbol.into())?),
-            None => seeded(&symbol.into(), seed),
-        };
-        (0..).zip(self.function.bundle().inputs()).map(argument).collect()
+        let bundle = self.function.bundle();
+        let sizes = sizes::chosen(bundle, given);
+        if sizes::shown(bundle, given)
+            .iter()
+            .zip(&bundle.sizes)
+            .any(|(shown, size)| shown.is_none() && size.low < size.high)
+        {
+            text::note(&format!("note: seeded inputs have the sizes {}", sizes::listed(bundle, &sizes)));
+        }
+        let argument =
+            |(seed, symbol): (u64, &Symbol)| match (given.get(&symbol.name), TensorType::for_sizes(symbol, &sizes)) {
+                (Some(tensor), _) => Ok(tensor.clone()),
+                (None, ty) if symbol.category == Category::State => Ok(Tensor::zeros(ty)?),
+                (None, ty) => seeded(&ty, seed),
+            };
+        (0..).zip(bundle.inputs()).map(argument).collect()
     }
 
     /// A context with the arguments and room for the outputs. It binds by position, because names may repeat.
     pub fn bind(&self, arguments: &[Tensor]) -> Result<ExecutionContext> {
+        let bundle = self.function.bundle();
         let mut context = ExecutionContext::default();
-        for (position, symbol) in self.function.bundle().io().iter().enumerate() {
-            let tensor = arguments.get(position).cloned().map_or_else(|| Tensor::zeros(symbol.into()), Ok)?;
-            context.set_external(position, Some(tensor.into()));
+        for (position, tensor) in arguments.iter().enumerate() {
+            context.set_external(position, Some(tensor.clone().into()));
+        }
+        context.prepare(bundle)?;
+        for symbol in bundle.outputs() {
+            let output = Tensor::zeros(TensorType::for_sizes(symbol, context.sizes()))?;
+            context.set_external(symbol.offset as usize, Some(output.into()));
         }
         Ok(context)
+    }
+
+    /// Runs on a context that is [bound](Self::bind).
+    pub fn execute(&self, context: &mut ExecutionContext) -> Result<()> {
+        let bundle = self.function.bundle();
+        self.function.execute(context).map_err(|error| match error {
+            RuntimeError::Stopped(Status::SizesDisagree) if !bundle.sizes.is_empty() => {
+                anyhow!(
+                    "{error}: they are {}, of the ranges {}",
+                    sizes::listed(bundle, context.sizes()),
+                    sizes::ranges(bundle)
+                )
+            }
+            RuntimeError::Stopped(Status::BoundExceeded) => anyhow!("{error}: give the model a greater --bound"),
+            _ => error.into(),
+        })
     }
 
     /// Runs once.
@@ -70,19 +109,14 @@ impl Runner {
         let bundle = self.function.bundle();
         let mut context = self.bind(arguments)?;
         context.set_trace(trace);
-        self.function.execute(&mut context)?;
+        self.execute(&mut context)?;
         let trim = |symbol: &Symbol| {
-            let mut tensor = context.read(symbol)?;
-            for bound in &symbol.bounds {
-                let count = context.external(bound.count as usize).and_then(|count| count.to_tensor().scalars().next());
-                let count = count.and_then(|count| usize::try_from(count.to_i64()).ok());
-                let trimmed = count.and_then(|count| leading(&tensor, bound.axis as usize, count));
-                tensor = trimmed.with_context(|| format!("the count of {:?} is out of range", symbol.name))?;
-            }
+            let tensor = trimmed(symbol, |position| context.external(position).map(|external| external.to_tensor()));
+            let tensor = tensor.with_context(|| format!("the count of {:?} is out of range", symbol.name))?;
             Ok((symbol.name.clone(), tensor))
         };
         let state = of_category(bundle, Category::State).map(trim).collect::<Result<_>>()?;
-        Ok(Results { state, outputs: own_outputs(bundle).map(trim).collect::<Result<_>>()? })
+        Ok(Results { state, outputs: own_outputs(bundle.io()).map(trim).collect::<Result<_>>()? })
     }
 }
 
@@ -94,7 +128,7 @@ pub fn names(bundle: &RuntimeBundle) -> Names {
         inputs: of_category(bundle, Category::Input).map(name).collect(),
         optional: Vec::new(),
         state: of_category(bundle, Category::State).map(name).collect(),
-        outputs: own_outputs(bundle).map(name).collect(),
+        outputs: own_outputs(bundle.io()).map(name).collect(),
         fixed: bundle.fixed_inputs.clone(),
         forms: bundle.inputs().iter().map(|symbol| (name(symbol), symbol.into())).collect(),
     }
@@ -104,43 +138,18 @@ fn of_category(bundle: &RuntimeBundle, category: Category) -> impl Iterator<Item
     bundle.io().iter().filter(move |symbol| symbol.category == category)
 }
 
-/// The outputs, but for the counts of bounded axes.
-fn own_outputs(bundle: &RuntimeBundle) -> impl Iterator<Item = &Symbol> {
-    let bounds = || bundle.io().iter().flat_map(|symbol| &symbol.bounds);
-    bundle.outputs().iter().filter(move |symbol| !bounds().any(|bound| u64::from(bound.count) == symbol.offset))
-}
-
 /// Why a function cannot take `inputs`, if it cannot.
 fn misfit(bundle: &RuntimeBundle, inputs: &Named) -> Option<String> {
-    bundle.inputs().iter().find_map(|symbol| {
-        let name = &symbol.name;
-        let ty = TensorType::from(symbol);
-        let given = inputs.get(&symbol.name)?.ty();
-        (*given != ty).then(|| format!("the input {name:?} must be {ty}, but the tensor given is {given}"))
-    })
-}
-
-/// The first `count` entries along `axis`, if there are that many.
-fn leading(tensor: &Tensor, axis: usize, count: usize) -> Option<Tensor> {
-    let extent = *tensor.shape().get(axis).filter(|&&extent| count <= extent)?;
-    let entry = TensorType::new(tensor.element(), &tensor.shape()[axis + 1..]).byte_size();
-    let rows = tensor.bytes().chunks((extent * entry).max(1));
-    let bytes: Vec<u8> = rows.flat_map(|row| &row[..count * entry]).copied().collect();
-    let mut ty = tensor.ty().clone();
-    ty.shape[axis] = count;
-    Tensor::from_bytes(ty, &bytes).ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_output_is_trimmed_along_any_axis() {
-        let tensor = Tensor::new([2, 3], &[1, 2, 3, 4, 5, 6]).unwrap();
-        assert_eq!(leading(&tensor, 1, 2), Tensor::new([2, 2], &[1, 2, 4, 5]).ok());
-        assert_eq!(leading(&tensor, 0, 1), Tensor::new([1, 3], &[1, 2, 3]).ok());
-        assert_eq!(leading(&tensor, 1, 0), Tensor::new::<i32>([2, 0], &[]).ok());
-        assert_eq!(leading(&tensor, 1, 4), None);
+    let sizes = sizes::chosen(bundle, inputs);
+    let mut shapes = Vec::new();
+    for symbol @ Symbol { name, .. } in bundle.inputs() {
+        let given = inputs.get(name).map(Tensor::ty);
+        if let Some(given) = given.filter(|given| **given != TensorType::nearest_to(symbol, &given.shape)) {
+            let ty = sizes::type_of(symbol, bundle);
+            return Some(format!("the input {name:?} must be {ty}, but the tensor given is {given}"));
+        }
+        let shape = given.map(|given| given.shape.iter().map(|&extent| extent as u64).collect());
+        shapes.push(shape.unwrap_or_else(|| symbol.shape_for(&sizes)));
     }
+    bundle.sizes_for(&shapes).err().map(|error| error.to_string())
 }

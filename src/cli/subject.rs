@@ -11,7 +11,7 @@ use castnet::runtime::{Backend as _, CpuBackend, InterpreterBackend, TraceContex
 use castnet::stub::{Level, Model, ThreadPool};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::inputs::Named;
+use super::inputs::{InputFlags, Named};
 use super::model::{Audience, ModelFlags, Source, Tracing};
 use super::names::Names;
 use super::runner::{self, Runner};
@@ -35,6 +35,9 @@ pub struct SubjectFlags {
     /// The threads that share each kernel
     #[arg(long, value_name = "N", default_value = "1", value_parser = parse_threads)]
     pub threads: NonZeroUsize,
+    /// The seed of the model's random operators [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
     /// Write a Chrome trace, with a timed event for each kernel
     #[arg(long, value_name = "FILE.json")]
     trace: Option<PathBuf>,
@@ -133,6 +136,14 @@ impl Subject<'_> {
                 runner::names(&function.expect("a stream has a function, and `open` found the chosen one").bundle)
             }
         }
+    }
+
+    /// The tensors that `flags` and `--seed` give.
+    pub fn inputs(&self, flags: &InputFlags) -> Result<Named> {
+        let names = self.names();
+        let mut inputs = flags.read(&names, &self.sources)?;
+        names.seed(self.flags.seed, &mut inputs)?;
+        Ok(inputs)
     }
 
     /// The instrumentation that `--trace` needs.

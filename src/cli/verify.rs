@@ -4,9 +4,9 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use castnet::Tensor;
 use castnet::stub::Model;
 use castnet::tensor_file::Role;
-use castnet::{Tensor, TensorType};
 
 use super::compare::Tolerance;
 use super::inputs::{InputFlags, Named, read_set, spare_set};
@@ -28,8 +28,8 @@ pub struct Arguments {
     tolerance: Tolerance,
 }
 
-/// What of a set decides the code: the types of its inputs, and the values of the optional ones.
-type Settings = Vec<(String, TensorType, Option<Tensor>)>;
+/// What of a set decides the code, beside the types of its inputs: the values of the optional ones.
+type Settings = Named;
 
 impl Arguments {
     pub fn execute(&self, out: &mut String) -> Result<()> {
@@ -67,15 +67,15 @@ impl Arguments {
         let mut inputs = read_set(set, Role::Input, &names)?;
         let expected = read_set(set, Role::Output, &names)?;
         names.require_all(&inputs).and_then(|()| names.resume(&mut inputs)).context(title.clone())?;
+        names.seed(self.subject.seed, &mut inputs).context(title.clone())?;
         ensure!(!expected.is_empty(), "{title} has none of the outputs {:?}", names.outputs);
 
-        let setting = |(name, tensor): (&String, &Tensor)| {
-            (name.clone(), tensor.ty().clone(), names.optional.contains(name).then(|| tensor.clone()))
-        };
-        let settings: Settings = inputs.iter().map(setting).collect();
+        let mut settings = inputs.clone();
+        settings.retain(|name, _| names.optional.contains(name));
+        let is_model = matches!(subject.content, Content::Model(_));
         let runner = match prepared.take() {
-            Some((earlier, runner)) if earlier == settings => runner,
-            _ => subject.prepare(&inputs, subject.tracing())?.runner,
+            Some((earlier, runner)) if is_model && earlier == settings && runner.fits(&inputs) => runner,
+            _ => subject.prepare(&inputs, subject.tracing()).context(title.clone())?.runner,
         };
         let found = runner.run(&runner.arguments(&inputs)?, subject.trace.clone()).context(title.clone())?;
         *prepared = Some((settings, runner));
@@ -93,7 +93,7 @@ impl Arguments {
         let (Content::Model(source), Backend::Cpu) = (&subject.content, self.subject.backend) else {
             bail!(Usage("without DATA, verify needs a model and the cpu backend, to compare with the interpreter"));
         };
-        let inputs = self.inputs.read(&subject.names(), &subject.sources)?;
+        let inputs = subject.inputs(&self.inputs)?;
         if self.subject.model.quantizes() {
             ensure!(subject.trace.is_none(), Usage("with --quantize, --trace needs DATA"));
             if subject.names().require_all(&inputs).is_err() {

@@ -226,7 +226,7 @@ fn a_failure_names_its_cause_and_leaves_no_file() {
     tensor_file::write_safetensors(&inputs(), File::create(desk.path("set.safetensors")).unwrap()).unwrap();
     let before = desk.files();
     for (status, line, cause) in [
-        (1, "compile m.onnx -o out.o", "--dim batch=N"),
+        (1, "compile m.onnx -o out.o", "pass --dim batch=1"),
         (1, "compile absent.onnx -o out.o", "absent.onnx"),
         (1, "compile m.onnx --dim batch=1 --dim batch=2 -o out.o", "two different values"),
         (1, "compile m.onnx --dim batch=1 --cpu z80 -o out.o", "z80"),

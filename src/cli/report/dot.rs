@@ -1,10 +1,10 @@
 //! The graph of kernels in Graphviz's language.
 
+use castnet::Compiled;
 use castnet::stub::{Function, Level};
-use castnet::{Compiled, TensorType};
 
 use super::flow;
-use crate::cli::text;
+use crate::cli::{sizes, text};
 use crate::program::Schedule;
 
 pub fn dot(compiled: &Compiled, level: Level) -> String {
@@ -17,7 +17,7 @@ pub fn dot(compiled: &Compiled, level: Level) -> String {
 fn cluster(number: usize, function: &Function, schedule: &Schedule) -> String {
     let kernels = function.kernels.iter().map(|kernel| ("box", label(&[&kernel.name, &text::nodes(&kernel.nodes)])));
     let tensors =
-        function.bundle.io().iter().map(|io| ("ellipse", label(&[&io.name, &TensorType::from(io).to_string()])));
+        function.bundle.io().iter().map(|io| ("ellipse", label(&[&io.name, &sizes::type_of(io, &function.bundle)])));
     let nodes = kernels.chain(tensors).enumerate();
     let nodes = nodes.map(|(node, (shape, label))| format!("    f{number}_{node} [shape={shape}, label={label}];\n"));
     let edges = flow::edges(function, schedule)

@@ -3,12 +3,14 @@
 //! The script puts names into the page only as text nodes.
 
 use anyhow::Result;
+use castnet::Compiled;
 use castnet::stub::{Function, Level};
-use castnet::{Compiled, TensorType};
 use serde_json::{Value, json};
 
 use super::flow;
+use crate::cli::inputs::Named;
 use crate::cli::profile::KernelTime;
+use crate::cli::sizes;
 use crate::program::Schedule;
 
 const SCRIPTS: [&str; 5] = [
@@ -48,7 +50,7 @@ fn function(function: &Function, schedule: &Schedule, times: &[KernelTime]) -> V
     let bundle = &function.bundle;
     let tensors = bundle.symbols.iter().map(|symbol| {
         json!({
-            "name": symbol.name, "kind": symbol.category.to_string(), "type": TensorType::from(symbol).to_string(),
+            "name": symbol.name, "kind": symbol.category.to_string(), "type": sizes::type_of(symbol, bundle),
             "offset": symbol.offset, "size": symbol.size,
         })
     });
@@ -67,6 +69,8 @@ fn function(function: &Function, schedule: &Schedule, times: &[KernelTime]) -> V
     });
     json!({
         "name": function.name,
+        "ranges": sizes::ranges(bundle),
+        "timedSizes": sizes::listed(bundle, &sizes::chosen(bundle, &Named::new())),
         "workspace": bundle.workspace_size,
         "threadWorkspace": bundle.thread_workspace_size,
         "peakLive": bundle.peak_live_size,

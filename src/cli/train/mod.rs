@@ -69,6 +69,7 @@ impl Arguments {
             !self.model.quantizes(),
             Usage("a quantized model cannot be trained: train first, and calibrate after")
         );
+        self.model.check_trainable()?;
         let options = self.training.options()?;
 
         let mut source = Source::open(&self.path, &self.model, Audience::ThisMachine)?;

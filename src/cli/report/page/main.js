@@ -10,7 +10,8 @@ function drawSizes(f) {
     card("Flash or file", bytes(model.code + model.weights), `weights ${bytes(model.weights)}, code ${bytes(model.code)}`),
     card("RAM", bytes(f.workspace + io + f.stack), `workspace ${bytes(f.workspace)}, inputs and outputs ${bytes(io)}, stack ${bytes(f.stack)}`),
     card("Each further thread", bytes(f.threadWorkspace), "of workspace, and its own stack"),
-    card("Time on one thread", model.untimed ? "not measured" : duration(total("time")), `${f.kernels.length} kernels, ${count(total("operations"))} operations`),
+    card("Time on one thread", model.untimed ? "not measured" : duration(total("time")), `${f.kernels.length} kernels, ${f.ranges ? "up to " : ""}${count(total("operations"))} operations`),
+    ...(f.ranges ? [card("Chosen at run time", f.ranges, `memory is for the greatest sizes${model.untimed ? "" : `, and times are for ${f.timedSizes}`}`)] : []),
   );
 }
 

@@ -16,6 +16,8 @@ mod cli_inputs;
 #[cfg(feature = "cli")]
 mod cli_quantize;
 #[cfg(feature = "cli")]
+mod cli_sizes;
+#[cfg(feature = "cli")]
 mod cli_train;
 mod compatibility;
 mod composites;

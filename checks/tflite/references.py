@@ -31,6 +31,9 @@ def litert(file: bytes, feeds: list[Array], outputs: int) -> list[Array]:
 
 def run_litert(file: bytes, feeds: list[Array]) -> Any:
     interpreter = Interpreter(model_content=file, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    for details, value in zip(interpreter.get_input_details(), feeds, strict=True):
+        if -1 in details["shape_signature"]:
+            interpreter.resize_tensor_input(details["index"], value.shape)
     interpreter.allocate_tensors()
     for details, value in zip(interpreter.get_input_details(), feeds, strict=True):
         interpreter.set_tensor(details["index"], value)

@@ -116,3 +116,13 @@ def test_a_split_must_add_up(m, refused, sizes):
     inputs = [data(m, (6,)), m.ints(sizes), m.ints(0)]
     m.output(*m.op_many("SPLIT_V", inputs, options("SplitV", numSplits=2), [Result(shape=(3,))] * 2))
     refused(m, "do not add up")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "numbers"),
+    [("int32", (2, 9, 3)), ("int64", (4, -3, -2)), ("int32", (1, 1, 1)), ("float32", (0.5, 2, 0.4))],
+)
+def test_range(m, check, dtype, numbers):
+    counted = m.op("RANGE", [m.constant(np.array(number, dtype)) for number in numbers])
+    m.output(m.op("ADD", [counted, m.input((1,), dtype)], options("Add")))
+    check(m, litert)

@@ -67,8 +67,8 @@ impl Axis {
             }
         }
         runs.extend(gap(next..stride));
-        let first_block = cut.least() as usize / stride;
-        let blocks = (cut + extent).div_ceil(stride) - first_block;
+        let first_block = cut.least().max(0) as usize / stride;
+        let blocks = ((cut + extent).div_ceil(stride) - first_block).positive();
         Self { window, first_block, blocks, runs, tap_step, input_step: dilation / common }
     }
 
@@ -136,10 +136,14 @@ impl Builder {
         ensure!(convolutions <= MAX_CONVOLUTIONS, Limit, "its strides and dilations make too many distinct phases");
         let mut whole = shape[..2].to_vec();
         whole.extend(axes.iter().map(|axis| &axis.blocks * axis.window.stride));
-        let y = b.reshape(Transposed { b, x, filter, groups, border, axes }.interleaved(&[])?, &whole)?;
-        spreads.iter().enumerate().try_fold(y, |y, (i, Spread { window, cut, extent })| {
-            b.strided_slice(y, 2 + i, cut - cut.least() as usize / window.stride * window.stride, 1, extent)
-        })
+        let transposed = Transposed { b, x, filter, groups, border, axes };
+        let y = b.reshape(transposed.interleaved(&[])?, &whole)?;
+        spreads.iter().zip(&transposed.axes).enumerate().try_fold(
+            y,
+            |y, (i, (Spread { window, cut, extent }, axis))| {
+                b.strided_slice(y, 2 + i, cut - axis.first_block * window.stride, 1, extent)
+            },
+        )
     }
 }
 

@@ -42,7 +42,7 @@ impl Loss {
                 (b.mul(error, error)?, b.mul(error, 2)?)
             }
         };
-        let count = b.ty(terms).len() as f64;
+        let count = &b.ty(terms).count();
         let loss = b.div(b.reduce(ReduceOp::Sum, terms, &(0..b.rank(terms)).collect::<Vec<_>>())?, count)?;
         let is_finite = b.less(b.unary(ScalarOp::Abs, loss)?, f64::INFINITY)?;
         let checked = |x: Value| b.check(is_finite, Status::LossNotFinite, x);
@@ -54,7 +54,7 @@ impl Loss {
 fn cross_entropy(b: &Builder, logits: Value, labels: Value) -> Result<(Value, Value)> {
     let shape = b.shape(logits);
     let axis = b.rank(logits) - 1;
-    let is_class = b.and(b.less_equal(0, labels)?, b.less(labels, shape[axis] as i64)?)?;
+    let is_class = b.and(b.less_equal(0, labels)?, b.less(labels, &shape[axis])?)?;
     let labels = b.unsqueeze(b.check(is_class, Status::IndexOutOfRange, labels)?, axis)?;
     let shifted = b.sub(logits, b.reduce_keeping(ReduceOp::Max, logits, &[axis])?)?;
     let weights = b.unary(ScalarOp::Exp, shifted)?;

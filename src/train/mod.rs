@@ -33,11 +33,14 @@ mod state;
 mod step;
 mod weights;
 
+use std::collections::BTreeSet;
+
 pub use loss::Loss;
 pub use optimizer::Optimizer;
 use state::State;
 
-use crate::graph::{GraphError, Module, Placeholder, ensure};
+use crate::graph::{Function, GraphError, Module, Placeholder, bail, ensure};
+use crate::size::Variable;
 use crate::tensor::{Tensor, TensorType};
 
 /// How to train.
@@ -118,11 +121,12 @@ pub struct Weight {
 ///
 /// The weights are its [trainable](Module::mark_trainable) placeholders, and those of its named constants that are used
 /// as weights and not as an epsilon, a scale, a mask or a statistic. It is an error if the loss depends on one only
-/// through an operation that has no gradient.
+/// through an operation that has no gradient, and if a function has [sizes](Function::sizes) that its caller gives.
 pub fn differentiate(module: &Module, options: &TrainOptions) -> Result<Training, GraphError> {
     options.optimizer.check()?;
     let decays = [options.l1_decay, options.l2_decay];
     ensure!(decays.iter().all(|decay| (0.0..f64::INFINITY).contains(decay)), "a decay must be 0 or more");
+    module.functions().iter().try_for_each(check_fixed)?;
     let mut trained = module.with_functions(Vec::new()).without_constants();
     let state = State::new(module, &mut trained, options)?;
     for function in module.functions() {
@@ -136,6 +140,14 @@ pub fn differentiate(module: &Module, options: &TrainOptions) -> Result<Training
     let State { tensors, constants, learning_rate, initial, .. } = state;
     let weights = tensors.into_iter().map(|tensor| tensor.weight).collect();
     Ok(Training { module: trained, steps, weights, constants, learning_rate, initial })
+}
+
+fn check_fixed(function: &Function) -> Result<(), GraphError> {
+    let Some(size) = function.sizes().first() else { return Ok(()) };
+    let flags: BTreeSet<&str> = function.sizes().iter().filter_map(Variable::flag).collect();
+    let advice =
+        if flags.is_empty() { String::new() } else { format!(": fix it with {}", Vec::from_iter(flags).join(" ")) };
+    bail!(NotConstant, "training needs inputs of fixed shapes, but the size {size} is open{advice}")
 }
 
 impl Training {

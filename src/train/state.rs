@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::names::Names;
 use super::weights::survey;
 use super::{Optimizer, TrainOptions, Weight};
-use crate::graph::{Budget, Function, Graph, GraphError, Literal, Module, Placeholder, Resource, Result, ensure};
+use crate::graph::{
+    Budget, Function, Graph, GraphError, Literal, Module, Placeholder, Resource, Result, Value, ensure,
+};
 use crate::tensor::{ElementType, Tensor, TensorType};
 
 pub(super) struct State {
@@ -32,9 +34,12 @@ pub(super) struct Changing {
 
 /// The graph that computes a function's first output during training, and then its updates.
 pub(super) fn training_graph(Function { graph, training_form, .. }: &Function) -> Result<Graph> {
-    training_form
-        .as_ref()
-        .map_or_else(|| graph.extract(&graph.parameters, &graph.results[..1]), |form| Ok(form.graph.clone()))
+    training_form.as_ref().map_or_else(|| part(graph, &graph.results[..1]), |form| Ok(form.graph.clone()))
+}
+
+/// What `graph` needs for these of its results.
+fn part(graph: &Graph, results: &[Value]) -> Result<Graph> {
+    graph.extract(&graph.parameters, results, graph.requirements.clone(), 0)
 }
 
 impl State {
@@ -144,10 +149,10 @@ fn named_constants(module: &Module) -> Result<(Vec<Named>, BTreeSet<Arc<str>>)> 
             }
         };
         let (output, updates) = graph.results.split_at(1);
-        survey(&graph.extract(&graph.parameters, output)?, &mut |name, tensor, is_weight| {
+        survey(&part(&graph, output)?, &mut |name, tensor, is_weight| {
             note(name, tensor, is_weight || module.provenance.parameters.contains(name));
         });
-        survey(&graph.extract(&graph.parameters, updates)?, &mut |name, tensor, _| note(name, tensor, false));
+        survey(&part(&graph, updates)?, &mut |name, tensor, _| note(name, tensor, false));
     }
     if let Some((name, ..)) = constants.iter().find(|(name, _, is_weight)| *is_weight && statistics.contains(name)) {
         let advice = "the exporter has merged equal tensors, so export the model again with distinct values";

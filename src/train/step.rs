@@ -7,7 +7,7 @@ use super::optimizer::decayed;
 use super::state::{Changing, State, training_graph};
 use super::{Step, TrainOptions};
 use crate::graph::{Builder, Function, FunctionBuilder, Graph, GraphError, Module, Op, Placeholder};
-use crate::graph::{Node, Result, Value, inline};
+use crate::graph::{Node, Result, Value, View, inline};
 use crate::tensor::TensorType;
 
 /// `graph`, with one more parameter for each changing tensor that was a constant, in the place of that constant.
@@ -90,12 +90,15 @@ pub(super) fn step(
     let tape = Tape::record(&f, &graph, &arguments, &active)?;
     let results = tape.results();
     f.set_layer("loss");
-    let (loss, slope) = options.loss.evaluate(&f, results[0], targets)?;
+    // In a training form, an axis whose length the data decides does not have its room yet.
+    let roomy = f.view_or(results[0], View::identity(&f.placeholder(output).shape), 0)?;
+    let (loss, slope) = options.loss.evaluate(&f, roomy, targets)?;
+    let slope = f.view(slope, View::identity(f.shape(results[0])))?;
     let gradients = tape.pull_back(&[Some(slope)], &[])?;
     let ways = reach(&graph, &[Reach::Smooth]);
 
     let count = f.add(count, 1)?;
-    let mut writes = vec![(output, results[0]), (state.count, count)];
+    let mut writes = vec![(output, roomy), (state.count, count)];
     for (Changing { weight, optimizer, .. }, position) in weights {
         if let Reach::Blocked(node) = ways[position] {
             return Err(blocked(&weight.name, node));

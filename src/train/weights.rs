@@ -16,7 +16,7 @@ const MASK_MAGNITUDE: f64 = 1e4;
 
 /// Calls `visit` with each named constant of `graph` and of its regions, and with whether it is used as a weight.
 pub(super) fn survey(graph: &Graph, visit: &mut dyn FnMut(&Arc<str>, &Tensor, bool)) {
-    let is_constant = graph.constant_nodes();
+    let is_constant = constant_elements(graph);
     // Whether each constant value is used as a weight, and whether directly by a product.
     let mut is_used = vec![false; graph.len()];
     let mut is_in_product = vec![false; graph.len()];
@@ -48,6 +48,16 @@ pub(super) fn survey(graph: &Graph, visit: &mut dyn FnMut(&Arc<str>, &Tensor, bo
             visit(name, tensor, tensor.element().is_float() && is_used[v] && has_size && is_plausible());
         }
     }
+}
+
+/// For each node, whether its elements depend on no input. How many it has may.
+fn constant_elements(graph: &Graph) -> Vec<bool> {
+    let mut is_constant: Vec<bool> = Vec::new();
+    for (_, node) in graph.nodes() {
+        let is_opaque = matches!(node.op, Op::Parameter | Op::Size(_)) || !node.op.regions().is_empty();
+        is_constant.push(!is_opaque && node.inputs.iter().all(|input| is_constant[input.index()]));
+    }
+    is_constant
 }
 
 fn takes_weight(graph: &Graph, node: &Node, position: usize) -> bool {

@@ -10,7 +10,8 @@ use super::state::State;
 use super::{About, Model, bail, operators};
 use crate::graph::{Builder, GraphError, Literal, Result, Value, ensure};
 use crate::import::ImportOptions;
-use crate::interpret::Folder;
+use crate::import::causes::Causes;
+use crate::import::sizes::Sizes;
 use crate::tensor::Tensor;
 
 /// How deep calls of subgraphs may nest, and how many there may be. Each call is imported anew.
@@ -22,11 +23,11 @@ pub(super) struct Importer<'a> {
     pub builder: &'a Builder,
     pub model: &'a Model,
     pub resources: &'a Resources,
-    options: &'a ImportOptions,
+    pub options: &'a ImportOptions,
     /// The values of the model's inputs.
     inputs: &'a [Value],
     state: &'a State,
-    folder: RefCell<Folder>,
+    pub sizes: RefCell<Sizes>,
     /// The constants that have been read, by subgraph and tensor.
     weights: RefCell<BTreeMap<(usize, usize), Tensor>>,
     depth: Cell<usize>,
@@ -62,7 +63,7 @@ impl<'a> Importer<'a> {
             model,
             options,
             inputs,
-            folder: RefCell::default(),
+            sizes: RefCell::default(),
             weights: RefCell::default(),
             depth: Cell::new(0),
             calls: Cell::new(0),
@@ -123,6 +124,7 @@ impl<'a> Importer<'a> {
             let declared = info.element()?;
             let found = self.builder.element(value);
             ensure!(declared == found, "its output {:?} holds {declared}, but its inputs give {found}", info.name);
+            let value = self.sizes.borrow_mut().settle(self.builder, value)?;
             if info.is_variable { self.update(tensor, scope, value)? } else { scope.define(tensor, value) }
         }
         Ok(())
@@ -159,16 +161,13 @@ impl<'a> Importer<'a> {
 
     /// The data of `value`, unless it is only known at run time.
     pub fn fold(&self, value: Value) -> Result<Option<Tensor>> {
-        Ok(self.folder.borrow_mut().fold(self.builder, value)?)
+        self.sizes.borrow_mut().fold(self.builder, value)
     }
 
-    /// The names of the model's inputs that `value` depends on.
-    pub fn inputs_behind(&self, value: Value) -> Vec<&str> {
-        let ancestors = self.builder.graph().ancestors(&[value], |_| false);
-        let inputs = self.model.tensors(&self.model.main().inputs).zip(self.inputs);
-        let behind =
-            inputs.filter(|&(_, &input)| !self.builder.is_constant(input) && ancestors.binary_search(&input).is_ok());
-        behind.map(|(info, _)| info.name.as_str()).collect()
+    /// Why `value` is not known at compile time.
+    pub fn causes(&self, value: Value) -> Causes {
+        let names = self.model.tensors(&self.model.main().inputs).map(|info| info.name.as_str());
+        Causes::of(self.builder, value, &names.zip(self.inputs.iter().copied()).collect::<Vec<_>>())
     }
 
     /// The constants that have been read, with their names. One that was renamed is also listed as the file calls it,

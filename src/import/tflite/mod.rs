@@ -29,9 +29,10 @@ use schema::{Subgraph, TensorInfo};
 use state::State;
 
 use super::error::About;
+use super::options::Variant;
 use super::{DeclaredTensor, Dimension, ImportError, ImportOptions, Need, common};
-use crate::graph::{FunctionBuilder, Module, Result, bail, ensure};
-use crate::tensor::{Tensor, TensorType};
+use crate::graph::{FunctionBuilder, Module, Result, ValueType, bail, ensure};
+use crate::tensor::Tensor;
 
 /// Whether a file says that it is a TFLite model.
 pub(super) fn is_model(bytes: &[u8]) -> bool {
@@ -91,7 +92,7 @@ impl Model {
         // The format has no symbolic dimensions, so there is one variant.
         for variant in options.variants(&inputs)? {
             for (name, tensor) in
-                self.build(module.function_within(&variant.name, budget.clone()), variant.shapes, options)?
+                self.build(module.function_within(&variant.name, budget.clone()), &variant, options)?
             {
                 module.add_constant(&name, tensor);
             }
@@ -104,31 +105,32 @@ impl Model {
     fn build(
         &self,
         mut function: FunctionBuilder,
-        shapes: Vec<Vec<usize>>,
+        variant: &Variant,
         options: &ImportOptions,
     ) -> Result<Vec<(String, Tensor)>> {
         ensure!(!self.main().outputs.is_empty(), "the model has no outputs");
+        let mut shapes = variant.declare(&mut function)?;
+        let state_shapes = shapes.split_off(self.main().inputs.len());
         let mut inputs = Vec::new();
         for (info, shape) in self.tensors(&self.main().inputs).zip(shapes) {
             let value = match options.constants.get(&info.name) {
                 Some(tensor) => function.constant(tensor.clone()),
                 None => {
-                    let ty = TensorType::new(info.element()?, shape);
+                    let ty = ValueType::new(info.element()?, shape);
                     let input = function.add_placeholder(&info.name, ty, info.quantization().ok());
                     function.read(input)
                 }
             };
             inputs.push(value.about(|| format!("the input {:?}", info.name))?);
         }
-        let state = State::read(&mut function, self.main(), options)?;
+        let state = State::read(&mut function, self.main(), state_shapes, options)?;
         let resources = Resources::read(&mut function, self)?;
         let importer = Importer::new(&function, self, options, &inputs, &resources, &state);
         let results = importer.subgraph(0, &inputs)?;
         let weights = importer.into_weights();
         for ((info, name), value) in self.tensors(&self.main().outputs).zip(&self.output_names).zip(results) {
-            let ty = function.ty(value);
-            let output = function.add_placeholder(name, ty, info.quantization().ok());
-            function.write(output, value)?;
+            let output = function.output(name, value)?;
+            function.set_quantization(output, info.quantization().ok());
         }
         state.write(&mut function)?;
         resources.write(&mut function)?;
@@ -189,7 +191,7 @@ impl Model {
 /// they do not know, which is a useful default only for the batch.
 fn with_default_sizes(input: &TensorInfo, options: &ImportOptions) -> DeclaredTensor {
     let mut declared = input.declared();
-    if !options.shapes.contains_key(&input.name) && !options.constants.contains_key(&input.name) {
+    if !options.gives_shape(&input.name) {
         for (axis, (dimension, &extent)) in declared.shape.iter_mut().flatten().zip(&input.shape).enumerate() {
             if axis == 0 || extent != 1 {
                 *dimension = Dimension::Fixed(extent);

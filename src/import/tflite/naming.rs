@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::schema::Subgraph;
-use crate::import::names::Names;
+use crate::graph::Names;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Role {

@@ -7,7 +7,8 @@ use super::importer::{Importer, Scope};
 use super::schema::{Operation, TensorInfo};
 use super::table::{Field, Reader, Table};
 use crate::graph::{Result, Value, ensure};
-use crate::import::error::not_constant;
+
+use crate::size::Size;
 use crate::tensor::{Element, ElementType, Tensor};
 
 pub(super) struct Node<'a> {
@@ -86,7 +87,7 @@ impl Node<'_> {
         let value = self.input(index)?;
         match self.importer.fold(value)? {
             Some(tensor) => Ok(tensor),
-            None => Err(not_constant(&self.input_info(index)?.name, &self.importer.inputs_behind(value))),
+            None => Err(self.importer.causes(value).not_constant(&self.input_info(index)?.name)),
         }
     }
 
@@ -94,6 +95,37 @@ impl Node<'_> {
     pub fn ints(&self, index: usize) -> Result<Vec<i64>> {
         let tensor = self.constant(index)?;
         crate::import::common::listed(self.importer.builder, &self.input_info(index)?.name, &tensor)
+    }
+
+    /// The elements of an input of integers that decide a shape. They may be open, or be lengths that the data decides.
+    pub fn sizes(&self, index: usize) -> Result<Vec<Size>> {
+        let b = self.importer.builder;
+        let value = self.input(index)?;
+        if b.is_known(value) || !b.element(value).is_integer() {
+            return Ok(self.ints(index)?.into_iter().map(Size::from).collect());
+        }
+        self.lengths(value, index)
+    }
+
+    /// The same for integers that follow from the input `index`.
+    pub fn lengths(&self, value: Value, index: usize) -> Result<Vec<Size>> {
+        let Importer { builder: b, sizes, options, .. } = self.importer;
+        let bound = options.bound_for(self.scope.graph.label(self.operation));
+        let Some(lengths) = sizes.borrow_mut().lengths(b, value, bound)? else {
+            return Err(self.importer.causes(value).unbounded(&self.input_info(index)?.name));
+        };
+        Ok(lengths)
+    }
+
+    /// The integer scalar `value`, for a use to which all numbers beyond `limit` in either direction are alike.
+    pub fn size_within(&self, value: Value, limit: i64) -> Result<Size> {
+        let sizes = self.importer.sizes.borrow_mut().within(self.importer.builder, value, -limit, limit)?;
+        Ok(sizes.into_iter().flatten().next().expect("a scalar is a short list"))
+    }
+
+    /// The integer scalar `value`, unless the data decides it.
+    pub fn known_size(&self, value: Value) -> Result<Option<Size>> {
+        Ok(self.importer.sizes.borrow_mut().known(self.importer.builder, value)?.into_iter().flatten().next())
     }
 }
 

@@ -58,8 +58,9 @@ impl Resources {
     pub fn set(&self, b: &Builder, key: &Key, value: Value) -> Result<()> {
         let ty = b.ty(self.get(key)?);
         let given = b.ty(value);
-        ensure!(ty == given, "the variable {:?} is {ty}, but is given {given}", key.1);
-        self.cell(key)?.set(value);
+        let why = || format!("the variable {:?} is {ty}, but is given {given}", key.1);
+        ensure!(ty.element == given.element, "{}", why());
+        self.cell(key)?.set(b.conform(value, &ty.shape, why)?);
         Ok(())
     }
 

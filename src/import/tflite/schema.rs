@@ -290,6 +290,11 @@ impl TensorInfo {
         if self.shape.len() == 1 { 0 } else { self.quantized_axis as usize }
     }
 
+    /// The shape with -1 for each open size.
+    pub fn signature(&self) -> Vec<i64> {
+        self.signature.iter().map(|&extent| extent.max(-1).into()).collect()
+    }
+
     pub fn declared(&self) -> DeclaredTensor {
         let dimension = |(&extent, &signature): (&usize, &i32)| match signature {
             ..0 => Dimension::Unnamed,

@@ -8,8 +8,9 @@ use std::collections::BTreeMap;
 
 use super::bail;
 use super::schema::Subgraph;
-use crate::graph::{Builder, FunctionBuilder, Placeholder, Result, Value, ensure};
+use crate::graph::{Builder, FunctionBuilder, Placeholder, Result, Value, ValueType, ensure};
 use crate::import::ImportOptions;
+use crate::size::Shape;
 
 /// The variables of the main subgraph, by their positions among its tensors.
 pub(super) struct State(BTreeMap<usize, Variable>);
@@ -21,12 +22,18 @@ struct Variable {
 }
 
 impl State {
-    /// Adds and reads a placeholder for each variable of `graph`.
-    pub fn read(function: &mut FunctionBuilder, graph: &Subgraph, options: &ImportOptions) -> Result<Self> {
+    /// Adds and reads a placeholder for each variable of `graph`, with one of `shapes` each.
+    pub fn read(
+        function: &mut FunctionBuilder,
+        graph: &Subgraph,
+        shapes: Vec<Shape>,
+        options: &ImportOptions,
+    ) -> Result<Self> {
         let mut variables = BTreeMap::new();
-        for (tensor, info) in graph.tensors.iter().enumerate().filter(|(_, info)| info.is_variable) {
+        for ((tensor, info), shape) in graph.tensors.iter().enumerate().filter(|(_, info)| info.is_variable).zip(shapes)
+        {
             ensure!(!options.constants.contains_key(&info.name), "the state {:?} cannot be a constant", info.name);
-            let placeholder = function.add_placeholder(&info.name, info.ty()?, None);
+            let placeholder = function.add_placeholder(&info.name, ValueType::new(info.element()?, shape), None);
             let zero_point = if info.is_quantized() { info.quantization()?.zero_point } else { 0 };
             let stored = function.read(placeholder)?;
             let value = if zero_point == 0 { stored } else { function.add(stored, zero_point)? };

@@ -56,7 +56,7 @@ impl Backward<'_> {
         }
         let Some(op) = op else {
             // Only what was written last to a place has reached the result. The data counts as written first.
-            let numbers = b.reshape(b.iota(&[b.ty(updates).len()], 0)?, &b.shape(updates))?;
+            let numbers = b.reshape(b.iota([b.ty(updates).count()], 0)?, &b.shape(updates))?;
             let before = b.broadcast(b.scalar(ElementType::I64, -1)?, &b.shape(data))?;
             let last = own(b.scatter(None, before, numbers, indices)?)?;
             return b.select(b.equal(last, [before, numbers][operand])?, own(cotangent)?, 0);
@@ -97,8 +97,9 @@ impl Backward<'_> {
         let mut each = spread(self.cotangent)?;
         if op != ReduceOp::Sum {
             let mut shape = vec![1; windows.shape.len()];
-            taps.iter().for_each(|&axis| shape[axis] = windows.shape[axis]);
-            let numbers = b.reshape(b.cast(b.iota(&[shape.iter().product()], 0)?, ElementType::I32)?, &shape)?;
+            taps.iter().for_each(|&axis| shape[axis] = window[axis - 2].size);
+            let numbers =
+                b.reshape(b.cast(b.iota(&[shape.iter().product::<usize>()], 0)?, ElementType::I32)?, &shape)?;
             let holds = b.equal(b.view_or(x, windows.clone(), f64::NAN)?, spread(self.result)?)?;
             let first = b.reduce(ReduceOp::Min, b.select(holds, numbers, i32::MAX)?, &taps)?;
             each = b.select(b.equal(spread(first)?, numbers)?, each, 0)?;

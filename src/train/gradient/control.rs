@@ -8,7 +8,7 @@ use crate::tensor::ElementType;
 /// The results of the loop, then the carried values at the start of each pass, then whether each pass ran.
 pub(super) fn record_loop(b: &Builder, repeat: &Loop, inputs: &[Value]) -> Result<Vec<Value>> {
     let (initial, captured) = inputs[1..].split_at(repeat.carried);
-    b.repeat(repeat.limit, inputs[0], initial, |pass, carried| {
+    b.repeat(&repeat.limit, inputs[0], initial, |pass, carried| {
         let results = inline(b, &repeat.body, &[&[pass], carried, captured].concat(), &|_| Ok(None))?;
         let (next, stacked) = results[1..].split_at(repeat.carried);
         let stacked = [stacked, carried, &[b.scalar(ElementType::Bool, true)?]].concat();
@@ -45,7 +45,7 @@ pub(super) fn branch(
 /// A loop from the last pass to the first, which carries the cotangents of the carried and the captured values.
 pub(super) fn repeat(
     b: &Builder,
-    &Loop { ref body, carried, limit }: &Loop,
+    &Loop { ref body, carried, ref limit }: &Loop,
     inputs: &[Value],
     wanted: &[bool],
     recorded: &[Value],
@@ -71,10 +71,10 @@ pub(super) fn repeat(
     };
     let is_true = |known: Option<crate::tensor::Scalar>| known.is_some_and(|proceeds| proceeds.to_i64() != 0);
     let runs_whole = is_true(b.uniform(inputs[0])) && is_true(body.uniform(body.results[0]));
-    if limit > 0 {
+    if *limit != 0 {
         let always = b.scalar(ElementType::Bool, true)?;
         let totals = b.repeat(limit, always, &dense(b, &sums, inputs, &active)?, |count, sums| -> Result<_> {
-            let pass = b.sub(limit as i64 - 1, count)?;
+            let pass = b.sub(limit - 1, count)?;
             let carried = match runs_whole {
                 true => undo(pass, sums)?,
                 false => b.branch(b.take(ran, 0, pass)?, || undo(pass, sums), || Ok(sums.to_vec()))?,

@@ -15,6 +15,7 @@ mod scalar;
 pub(super) use reach::{Reach, reach};
 
 use crate::graph::{Builder, Graph, Node, Op, ReduceOp, Result, Value, inline};
+use crate::size::Size;
 
 pub(super) struct Tape<'a> {
     b: &'a Builder,
@@ -38,6 +39,7 @@ struct Backward<'a> {
 impl<'a> Tape<'a> {
     /// Computes `graph` on `arguments`, of which the gradient will be taken for those that are `active`.
     pub fn record(b: &'a Builder, graph: &'a Graph, arguments: &[Value], active: &[bool]) -> Result<Self> {
+        b.take_on(graph);
         let mut tape = Self { b, graph, copies: vec![Vec::new(); graph.len()], active: activity(graph, active) };
         for (parameter, &argument) in graph.parameters.iter().zip(arguments) {
             tape.copies[parameter.index()] = vec![argument];
@@ -151,8 +153,8 @@ impl Backward<'_> {
             Op::Unview { view, .. } => b.view_or(cotangent, view.clone(), 0)?,
             Op::Reshape(_) => b.reshape(cotangent, &ty.shape)?,
             &Op::Concat { axis } => {
-                let start = inputs[..operand].iter().map(|&part| b.shape(part)[axis]).sum();
-                b.slice(cotangent, axis, start..start + ty.shape[axis])?
+                let start: Size = inputs[..operand].iter().map(|&part| b.shape(part).remove(axis)).sum();
+                b.strided_slice(cotangent, axis, start, 1, &ty.shape[axis])?
             }
             Op::Check(_) => cotangent,
             Op::Reduce { op, axes } => self.reduce(*op, axes)?,
@@ -165,7 +167,7 @@ impl Backward<'_> {
             &Op::Softmax { axis } => self.softmax(axis)?,
             &Op::Normalize { kind, axis, epsilon } => self.normalize(kind, axis, f64::from_bits(epsilon))?,
             Op::Pool { .. } | Op::Attention(_) => return self.through_expansion(op, operand),
-            Op::Parameter | Op::Constant(_) | Op::Iota(_) | Op::Sort { .. } => {
+            Op::Parameter | Op::Constant(_) | Op::Iota(_) | Op::Size(_) | Op::Define(_) | Op::Sort { .. } => {
                 unreachable!("{} is not active", op.name())
             }
             Op::Gather | Op::If { .. } | Op::Loop(_) | Op::Result(_) => unreachable!("the tape handles {}", op.name()),

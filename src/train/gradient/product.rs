@@ -2,6 +2,7 @@
 
 use super::Backward;
 use crate::graph::{Border, Builder, ReduceOp, Result, Spread, Value, View, WindowAxis};
+use crate::size::{Shape, Size};
 
 /// The most pixels that one product sums over, so that its operands stay in the cache.
 const MAX_PIXELS: usize = 1024;
@@ -27,8 +28,11 @@ impl Backward<'_> {
 
     pub(super) fn conv_input(&self, window: &[WindowAxis], groups: usize) -> Result<Value> {
         let space = self.b.shape(self.inputs[0]).split_off(2);
-        let spreads: Vec<Spread> =
-            window.iter().zip(space).map(|(&window, extent)| Spread { window, extent }).collect();
+        let spreads: Vec<Spread> = window
+            .iter()
+            .zip(space)
+            .map(|(&window, extent)| Spread { window, cut: window.padding[0].into(), extent })
+            .collect();
         self.b.conv_transpose(self.cotangent, self.inputs[1], &spreads, groups, Border::Either)
     }
 
@@ -36,7 +40,7 @@ impl Backward<'_> {
     pub(super) fn conv_filter(&self, window: &[WindowAxis], groups: usize) -> Result<Value> {
         let &Self { b, inputs, cotangent, .. } = self;
         let input = b.shape(inputs[0]);
-        let filter = b.shape(inputs[1]);
+        let filter = b.fixed_shape(inputs[1])?;
         let rank = window.len();
         let windows = b.view_or(inputs[0], View::windows(&input, window), 0)?;
         let taps = 2..2 + rank;
@@ -48,12 +52,15 @@ impl Backward<'_> {
         }
 
         let output = b.shape(cotangent);
-        let pixels = output[0] * output[2..].iter().product::<usize>();
-        let divisor = (MAX_PIXELS / 8..=MAX_PIXELS).rev().find(|&size| pixels.is_multiple_of(size));
-        let chunk = divisor.unwrap_or(pixels);
+        let pixels = &output[0] * output[2..].iter().product::<Size>();
+        let divided = |chunk: usize| Some([pixels.exactly_over(chunk)?, chunk.into()]);
+        let chunks = (MAX_PIXELS / 8..=MAX_PIXELS).rev().find_map(divided).unwrap_or([1.into(), pixels.clone()]);
         let depth = filter[1..].iter().product();
-        let by_group = |x: Value, each: usize| b.move_axis(b.reshape(x, &[pixels / chunk, chunk, groups, each])?, 2, 1);
-        let split = b.reshape(windows, &[&[input[0], groups, filter[1]], &b.shape(windows)[2..]].concat())?;
+        let by_group = |x: Value, each: usize| {
+            b.move_axis(b.reshape(x, [&chunks[..], &Shape::from(&[groups, each])].concat())?, 2, 1)
+        };
+        let split =
+            b.reshape(windows, [&input[..1], &Shape::from(&[groups, filter[1]]), &b.shape(windows)[2..]].concat())?;
         let order: Vec<usize> = [0].into_iter().chain(positions.map(|axis| axis + 1)).chain([1]).collect();
         let order: Vec<usize> = order.into_iter().chain(taps.map(|axis| axis + 1)).chain([2]).collect();
         let columns = by_group(b.transpose(split, &order)?, depth)?;

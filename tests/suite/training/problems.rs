@@ -134,8 +134,8 @@ impl Maker<'_> {
     fn fitted(&self, x: Value, shape: &[usize]) -> Made {
         let b = self.b;
         let count = shape.iter().product::<usize>();
-        let kept = count.min(b.ty(x).len());
-        let part = b.slice(b.reshape(x, &[b.ty(x).len()])?, 0, 0..kept)?;
+        let kept = count.min(b.ty(x).room().len());
+        let part = b.slice(b.reshape(x, &[b.ty(x).room().len()])?, 0, 0..kept)?;
         b.reshape(if kept == count { part } else { b.concat(&[part, self.variable(&[count - kept])?], 0)? }, shape)
     }
 
@@ -148,7 +148,7 @@ impl Maker<'_> {
     /// For a product, `x` with some elements replaced by those of a placeholder that holds zeros.
     fn terms(&self, op: Option<ReduceOp>, x: Value) -> Made {
         let b = self.b;
-        let shape = self.b.shape(x);
+        let shape = self.b.shape(x).room();
         if op != Some(ReduceOp::Product) {
             return Ok(x);
         }
@@ -159,13 +159,13 @@ impl Maker<'_> {
         let b = self.b;
         let first = self.variable(&self.shape(self.below(5)))?;
         let y = (0..length).try_fold(first, |x, _| self.any(x))?;
-        b.reduce(ReduceOp::Sum, b.mul(y, self.constant(&b.shape(y))?)?, &(0..b.rank(y)).collect::<Vec<_>>())
+        b.reduce(ReduceOp::Sum, b.mul(y, self.constant(&b.shape(y).room())?)?, &(0..b.rank(y)).collect::<Vec<_>>())
     }
 
     fn any(&self, x: Value) -> Made {
         let allowed = &RECIPES[..RECIPES.len() - if *self.regions.borrow() < 2 { 0 } else { 2 }];
         let weighted: Vec<Recipe> = allowed.iter().flat_map(|&(share, recipe)| vec![recipe; share]).collect();
-        let is_unwieldy = self.b.ty(x).len() > 400 || self.b.rank(x) > 4;
+        let is_unwieldy = self.b.ty(x).room().len() > 400 || self.b.rank(x) > 4;
         self.pick(&weighted)(self, if is_unwieldy { self.fitted(x, &[5, 13])? } else { x })
     }
 
@@ -201,7 +201,7 @@ impl Maker<'_> {
         let b = self.b;
         let op = self.pick(OPS);
         let positive = |x: Value| b.add(b.unary(Sin, x)?, 1.5);
-        let partner = || self.variable(&self.thinned(&b.shape(x)));
+        let partner = || self.variable(&self.thinned(&b.shape(x).room()));
         let y = match op {
             Sqrt | Log | Log1p => b.unary(op, positive(x)?)?,
             Exp | Expm1 => b.unary(op, b.unary(Atan, x)?)?,
@@ -223,8 +223,8 @@ impl Maker<'_> {
     fn movement(&self, x: Value) -> Made {
         let b = self.b;
         let (x, axis) = self.with_axis(x)?;
-        let mut shape = b.shape(x);
-        let extent = b.shape(x)[axis];
+        let mut shape = b.shape(x).room();
+        let extent = b.shape(x).room()[axis];
         match self.below(7) {
             0 => self.note("transpose", b.move_axis(x, axis, self.below(shape.len()))?),
             1 if extent > 0 => {
@@ -255,15 +255,15 @@ impl Maker<'_> {
         let b = self.b;
         let other = self.shape(self.below(4));
         let is_adjoint = self.below(3) == 0;
-        let (source, shape) = if is_adjoint { (other, b.shape(x)) } else { (b.shape(x), other) };
+        let (source, shape) = if is_adjoint { (other, b.shape(x).room()) } else { (b.shape(x).room(), other) };
         let coordinate = |&extent: &usize| {
-            let offset = self.below(extent + 1) as i64 - self.pick(&[0, 0, 1, 2]);
+            let offset = (self.below(extent + 1) as i64 - self.pick(&[0, 0, 1, 2])).into();
             match self.below(2) {
                 0 if !shape.is_empty() => Affine { offset, ..Affine::axis(self.below(shape.len()), shape.len()) },
                 _ => Affine { offset, steps: shape.iter().map(|_| self.pick(&[0, 0, 0, 1, 1, -1, 2])).collect() },
             }
         };
-        let view = View { coordinates: source.iter().map(coordinate).collect(), shape: shape.clone() };
+        let view = View { coordinates: source.iter().map(coordinate).collect(), shape: shape.into() };
         match is_adjoint {
             true => self.note("unview", b.unview(x, view, &source)?),
             false => self.note("view", b.view_or(x, view, self.variable(&[])?)?),
@@ -292,7 +292,7 @@ impl Maker<'_> {
             let ty = TensorType::new(ElementType::I64, &shape[..]);
             b.constant(Tensor::from_fn(ty, |_| (self.below(extent.min(3) + 2) as i64 - 1).into()).unwrap())
         };
-        let indices = b.shape(x).iter().map(positions).collect::<Result<Vec<_>, _>>()?;
+        let indices = b.shape(x).room().iter().map(positions).collect::<Result<Vec<_>, _>>()?;
         match self.below(8) {
             0 => self.note("gather", b.gather(x, &indices)?),
             1 => self.note("take", b.take(x, axis, indices[axis])?),
@@ -385,7 +385,7 @@ impl Maker<'_> {
         let is_outermost = self.regions.replace_with(|depth| *depth + 1) == 0;
         let y = if is_outermost && self.below(4) == 0 { self.repeat(x) } else { self.any(x) }?;
         *self.regions.borrow_mut() -= 1;
-        self.b.unary(Sin, self.b.add(self.fitted(y, &self.b.shape(x))?, x)?)
+        self.b.unary(Sin, self.b.add(self.fitted(y, &self.b.shape(x).room())?, x)?)
     }
 
     fn branch(&self, x: Value) -> Made {
@@ -399,7 +399,7 @@ impl Maker<'_> {
     fn repeat(&self, x: Value) -> Made {
         let b = self.b;
         let limit = self.pick(&[0, 1, 2, 3, 3, 4]);
-        let shape = self.b.shape(x);
+        let shape = self.b.shape(x).room();
         let passes = self.pick(&[None, None, None, Some(0), Some(1), Some(2)]);
         let rows = self.variable(&[4])?;
         let goes_on = |pass: Value| passes.map_or_else(|| b.scalar(ElementType::Bool, true), |n: i64| b.less(pass, n));

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use super::window::{check_fit, space, window};
+use crate::import::slide::{windows, zero_padded};
 
 pub(super) const OPERATORS: &[Operator] = &[Operator::new("Conv", 1, conv)];
 
@@ -13,15 +14,15 @@ fn conv(b: &Builder, n: &Node) -> Result<Value> {
 /// Convolves as the node's attributes say.
 pub(super) fn convolve(b: &Builder, n: &Node, x: Value, filter: Value) -> Result<Value> {
     let space = space(b, x)?;
-    let window = window(n, &space, &taps(b, n, x, filter)?)?;
-    check_fit(&window, &space)?;
-    b.conv(x, filter, &window, n.attribute_or("group", 1)?)
+    let slides = window(n, &space, &taps(b, n, x, filter)?)?;
+    check_fit(b, &slides, &space)?;
+    b.conv(zero_padded(b, x, 2, &slides)?, filter, &windows(&slides), n.attribute_or("group", 1)?)
 }
 
 /// The spatial extents of `filter`, which `kernel_shape` may repeat.
 pub(super) fn taps(b: &Builder, n: &Node, x: Value, filter: Value) -> Result<Vec<usize>> {
     ensure!(b.rank(x) == b.rank(filter), "the filter {} does not fit the input {}", b.ty(filter), b.ty(x));
-    let taps = space(b, filter)?;
+    let taps = space(b, filter)?.iter().map(|extent| b.fixed(extent)).collect::<Result<Vec<_>>>()?;
     let stated = n.attribute_or("kernel_shape", taps.clone())?;
     ensure!(stated == taps, "kernel_shape is {stated:?}, but the filter is {}", b.ty(filter));
     Ok(taps)

@@ -2,11 +2,13 @@
 //!
 //! Signals have the axes `[rows, parts, samples]`, where the parts are the real and, unless it is zero, the imaginary.
 //! A short transform is one product. A longer one is factored, so that tables grow with the length and not its square.
+//! One whose length is open is a convolution, which costs what its greatest length does.
 
-use std::f64::consts::FRAC_PI_2;
+use std::f64::consts::{FRAC_PI_2, PI};
 
 use super::checked::extents;
 use super::prelude::*;
+use crate::graph::View;
 
 /// Up to this length, one large product is cheaper than two small ones and the transposes between them.
 const MAX_UNFACTORED: usize = 64;
@@ -60,6 +62,7 @@ pub(super) fn table<const N: usize>(
 /// The spectrum of each row, which has both parts.
 pub(super) fn transform(b: &Builder, x: Value, direction: Direction) -> Result<Value> {
     let [_, _, length] = extents(b, x)?;
+    let Some(length) = length.fixed() else { return bluestein(b, x, direction) };
     ensure!(length > 0, "a transform needs at least one sample");
     match (2..=length.isqrt()).rfind(|factor| length % factor == 0) {
         Some(factor) if length > MAX_UNFACTORED => cooley_tukey(b, x, factor, direction),
@@ -68,46 +71,80 @@ pub(super) fn transform(b: &Builder, x: Value, direction: Direction) -> Result<V
     }
 }
 
-fn by_definition(b: &Builder, x: Value, direction: Direction) -> Result<Value> {
+/// The extents of signals of which only the number may be open.
+fn fixed_signals(b: &Builder, x: Value) -> Result<(Size, usize, usize)> {
     let [rows, parts, length] = extents(b, x)?;
+    Ok((rows, b.fixed(&parts)?, b.fixed(&length)?))
+}
+
+/// `x` as so many `rows` of this shape.
+fn in_rows(b: &Builder, x: Value, rows: &Size, shape: &[usize]) -> Result<Value> {
+    b.reshape(x, [rows.clone()].into_iter().chain(Shape::from(shape)).collect::<Shape>())
+}
+
+fn by_definition(b: &Builder, x: Value, direction: Direction) -> Result<Value> {
+    let (rows, parts, length) = fixed_signals(b, x)?;
     let roots = table(b, b.element(x), [parts, length, 2, length], |[from, sample, to, bin]| {
         let [real, imaginary] = direction.root(sample * bin, length);
         [[real, imaginary], [-imaginary, real]][from][to]
     })?;
-    let y = b.matmul(b.reshape(x, &[rows, parts * length])?, b.reshape(roots, &[parts * length, 2 * length])?)?;
-    b.reshape(y, &[rows, 2, length])
+    let y = b.matmul(in_rows(b, x, &rows, &[parts * length])?, b.reshape(roots, &[parts * length, 2 * length])?)?;
+    in_rows(b, y, &rows, &[2, length])
 }
 
 /// Lays each row out as a matrix of `height` lines, and transforms its columns and then its lines.
 fn cooley_tukey(b: &Builder, x: Value, height: usize, direction: Direction) -> Result<Value> {
-    let [rows, parts, length] = extents(b, x)?;
+    let (rows, parts, length) = fixed_signals(b, x)?;
     let width = length / height;
     let twiddles =
         table(b, b.element(x), [width, 2, height], |[column, part, bin]| direction.root(column * bin, length)[part])?;
-    let columns = b.move_axis(b.reshape(x, &[rows, parts, height, width])?, 3, 1)?;
-    let columns = transform(b, b.reshape(columns, &[rows * width, parts, height])?, direction)?;
-    let columns = multiply(b, b.reshape(columns, &[rows, width, 2, height])?, twiddles)?;
-    let lines = transform(b, b.reshape(b.transpose(columns, &[0, 3, 2, 1])?, &[rows * height, 2, width])?, direction)?;
-    b.reshape(b.move_axis(b.reshape(lines, &[rows, height, 2, width])?, 1, 3)?, &[rows, 2, length])
+    let columns = b.move_axis(in_rows(b, x, &rows, &[parts, height, width])?, 3, 1)?;
+    let columns = transform(b, in_rows(b, columns, &(&rows * width), &[parts, height])?, direction)?;
+    let columns = multiply(b, in_rows(b, columns, &rows, &[width, 2, height])?, twiddles)?;
+    let lines =
+        transform(b, in_rows(b, b.transpose(columns, &[0, 3, 2, 1])?, &(&rows * height), &[2, width])?, direction)?;
+    in_rows(b, b.move_axis(in_rows(b, lines, &rows, &[height, 2, width])?, 1, 3)?, &rows, &[2, length])
 }
 
 /// Since `2jk = j² + k² - (k - j)²`, a transform is a convolution with a chirp, between two products with it. The
 /// convolution is done by transforms whose length is a power of two.
 fn bluestein(b: &Builder, x: Value, direction: Direction) -> Result<Value> {
     let [_, parts, length] = extents(b, x)?;
-    let padded = (2 * length - 1).next_power_of_two();
+    let padded = (2 * length.room() - 1).next_power_of_two();
+    let [filter, chirp] = match length.fixed() {
+        Some(length) => fixed_chirps(b, length, padded, direction)?,
+        None => open_chirps(b, &length, padded, direction)?,
+    };
+    let response = b.cast(transform(b, filter, Direction::Forward)?, b.element(x))?;
+    let chirp = b.cast(chirp, b.element(x))?;
+
+    let chirped = if parts == 1 { b.mul(x, chirp)? } else { multiply(b, x, chirp)? };
+    let spectrum = transform(b, resized(b, chirped, &padded.into())?, Direction::Forward)?;
+    let convolved = transform(b, multiply(b, spectrum, response)?, Direction::Inverse)?;
+    multiply(b, resized(b, convolved, &length)?, chirp)
+}
+
+/// The filter `[1, 2, padded]` of that convolution, and the chirp `[2, length]`, both of `f64`.
+fn fixed_chirps(b: &Builder, length: usize, padded: usize, direction: Direction) -> Result<[Value; 2]> {
     let chirp_at = |sample: usize| direction.root(sample * sample, 2 * length);
     let filter = table(b, ElementType::F64, [1, 2, padded], |[_, part, sample]| {
         let [real, imaginary] = chirp_at(sample.min(padded - sample));
         [real, -imaginary][part] / padded as f64
     })?;
-    let response = b.cast(transform(b, filter, Direction::Forward)?, b.element(x))?;
-    let chirp = table(b, b.element(x), [2, length], |[part, sample]| chirp_at(sample)[part])?;
+    Ok([filter, table(b, ElementType::F64, [2, length], |[part, sample]| chirp_at(sample)[part])?])
+}
 
-    let chirped = if parts == 1 { b.mul(x, chirp)? } else { multiply(b, x, chirp)? };
-    let spectrum = transform(b, resized(b, chirped, padded)?, Direction::Forward)?;
-    let convolved = transform(b, multiply(b, spectrum, response)?, Direction::Inverse)?;
-    multiply(b, resized(b, convolved, length)?, chirp)
+/// The same as a run computes them, with no exact quarter turns.
+fn open_chirps(b: &Builder, length: &Size, padded: usize, direction: Direction) -> Result<[Value; 2]> {
+    let chirp = |samples: Value, sign: f64| {
+        let power = b.map(ScalarOp::Rem, &[b.mul(samples, samples)?.into(), (length * 2).into()])?;
+        let angle = b.div(b.mul(b.cast(power, ElementType::F64)?, sign * PI)?, length)?;
+        b.concat(&[b.unary(ScalarOp::Cos, angle)?, b.unary(ScalarOp::Sin, angle)?], 0)
+    };
+    let sign = direction.root(1, 4)[1];
+    let samples = b.iota(&[1, padded], 1)?;
+    let filter = b.div(chirp(b.min(samples, b.sub(padded as i64, samples)?)?, -sign)?, padded as f64)?;
+    Ok([b.unsqueeze(filter, 0)?, chirp(b.iota([1.into(), length.clone()], 1)?, sign)?])
 }
 
 /// The product of complex tensors whose last axis but one holds the two parts.
@@ -118,6 +155,7 @@ fn multiply(b: &Builder, x: Value, y: Value) -> Result<Value> {
 }
 
 /// A signal that is cut, or padded with zeros, to `length` samples.
-pub(super) fn resized(b: &Builder, x: Value, length: usize) -> Result<Value> {
-    b.pad(x, &[[0, 0], [0, 0], [0, length as i64 - b.extent(x, 2)? as i64]], 0)
+pub(super) fn resized(b: &Builder, x: Value, length: &Size) -> Result<Value> {
+    let [rows, parts, _] = extents(b, x)?;
+    b.view_or(x, View::identity([rows, parts, length.clone()]), 0)
 }

@@ -115,7 +115,7 @@ impl Blocks<'_> {
 
     /// `scales` repeated to the length of `like`, so that each serves an equal part of it.
     fn spread(&self, scales: Value, like: Value) -> Result<Value> {
-        repeat_each(self.b, scales, 1, self.b.shape(like)[1] / self.b.shape(scales)[1])
+        repeat_each(self.b, scales, 1, self.b.fixed_shape(like)?[1] / self.b.fixed_shape(scales)?[1])
     }
 
     fn scaled(&self, scales: Value, integers: Value) -> Result<Value> {

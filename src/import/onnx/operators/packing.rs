@@ -61,7 +61,7 @@ fn unpack(b: &Builder, n: &Node) -> Result<Value> {
 fn along_axis(b: &Builder, n: &Node, x: Value, change: impl FnOnce(Value, usize) -> Result<Value>) -> Result<Value> {
     let axis = n.axis(x, -1)?;
     let last = b.rank(x) - 1;
-    b.move_axis(change(b.move_axis(x, axis, last)?, b.shape(x)[axis])?, last, axis)
+    b.move_axis(change(b.move_axis(x, axis, last)?, b.fixed(&b.shape(x)[axis])?)?, last, axis)
 }
 
 /// Cuts rows of numbers of `from` bits into `count` numbers of `to` bits, by way of the longest pieces that both share.
@@ -78,7 +78,7 @@ fn split(b: &Builder, x: Value, radix: u64, digits: usize) -> Result<Value> {
     }
     let mut shape = b.shape(x);
     let rank = b.rank(x);
-    shape[rank - 1] *= digits;
+    shape[rank - 1] = &shape[rank - 1] * digits;
     let shifted = b.div(b.unsqueeze(x, rank)?, places(b, b.element(x), radix, digits)?)?;
     b.reshape(b.map(ScalarOp::Rem, &[shifted.into(), radix.into()])?, &shape)
 }
@@ -86,7 +86,7 @@ fn split(b: &Builder, x: Value, radix: u64, digits: usize) -> Result<Value> {
 /// Makes `count` numbers of `digits` digits from each row. Digits that the row lacks are zero.
 fn join(b: &Builder, x: Value, radix: u64, digits: usize, count: usize) -> Result<Value> {
     let rank = b.rank(x);
-    let shape = [&b.shape(x)[..rank - 1], &[count, digits]].concat();
+    let shape = [&b.shape(x)[..rank - 1], &[count.into(), digits.into()]].concat();
     let groups = b.reshape(resized(b, x, count * digits)?, &shape)?;
     b.reduce(ReduceOp::Sum, b.mul(groups, places(b, b.element(x), radix, digits)?)?, &[rank])
 }
@@ -101,7 +101,7 @@ fn places(b: &Builder, element: ElementType, radix: u64, digits: usize) -> Resul
 fn resized(b: &Builder, x: Value, length: usize) -> Result<Value> {
     let last = b.rank(x) - 1;
     let mut padding = vec![[0, 0]; last + 1];
-    padding[last][1] = length as i64 - b.shape(x)[last] as i64;
+    padding[last][1] = length as i64 - b.fixed(&b.shape(x)[last])? as i64;
     b.pad(x, &padding, 0)
 }
 

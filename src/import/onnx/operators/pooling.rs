@@ -1,8 +1,9 @@
 //! Pools.
 
 use super::prelude::*;
-use super::window::{check_fit, space, spread, window};
-use crate::graph::{View, WindowAxis};
+use super::window::{check_fit, is_same, space, spread, window};
+use crate::graph::WindowAxis;
+use crate::import::slide::{Slide, every_window, padded, windows};
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("AveragePool", 1, average_pool),
@@ -17,71 +18,80 @@ pub(super) const OPERATORS: &[Operator] = &[
 /// A pool's window.
 struct Pool {
     /// With the padding that the model states.
-    stated: Vec<WindowAxis>,
+    stated: Vec<Slide>,
     /// With the padding at the end that gives the number of windows that `ceil_mode` asks for.
-    window: Vec<WindowAxis>,
+    slides: Vec<Slide>,
 }
 
 impl Pool {
     fn new(b: &Builder, n: &Node, x: Value) -> Result<Self> {
         let space = space(b, x)?;
         let stated = window(n, &space, &n.attribute::<Vec<usize>>("kernel_shape")?)?;
-        let window = match n.attribute_or("ceil_mode", false)? {
-            true => stated.iter().zip(&space).map(|(&axis, &extent)| rounded_up(axis, extent)).collect(),
+        let slides = match n.attribute_or("ceil_mode", false)? && !is_same(n)? {
+            true => stated.iter().zip(&space).map(|(slide, extent)| rounded_up(slide.window, extent).into()).collect(),
             false => stated.clone(),
         };
-        check_fit(&window, &space)?;
-        Ok(Self { stated, window })
+        check_fit(b, &slides, &space)?;
+        Ok(Self { stated, slides })
+    }
+
+    fn apply(&self, b: &Builder, op: ReduceOp, x: Value) -> Result<Value> {
+        let wide = b.widen(x)?;
+        b.narrow(
+            b.pool(op, padded(b, wide, 2, &self.slides, op.identity(b.element(wide)))?, &windows(&self.slides))?,
+            b.element(x),
+        )
     }
 }
 
 /// Lets the last window hang over the end, unless it would start after the input.
-fn rounded_up(axis: WindowAxis, extent: usize) -> WindowAxis {
+fn rounded_up(axis: WindowAxis, extent: &Size) -> WindowAxis {
     let [before, after] = axis.padding;
-    let Some(room) = (before + extent + after + axis.stride - 1).checked_sub(axis.span()) else { return axis };
-    let mut last_start = room / axis.stride * axis.stride;
-    if last_start >= before + extent {
-        last_start = last_start.saturating_sub(axis.stride);
+    let after = (after + axis.stride - 1).min(axis.span().max(after) - 1);
+    let widest = WindowAxis { padding: [before, after], ..axis };
+    let count = widest.positions(extent);
+    if *extent == 0 || count == axis.positions(extent) {
+        return axis;
     }
-    let padded = WindowAxis { padding: [before, (last_start + axis.span()).saturating_sub(before + extent)], ..axis };
-    if extent == 0 || padded.output_extent(extent) == axis.output_extent(extent) { axis } else { padded }
+    let needed = ((count - 1) * axis.stride + axis.span() - before - extent).positive();
+    WindowAxis { padding: [before, needed.fixed().unwrap_or(after)], ..axis }
 }
 
 fn average_pool(b: &Builder, n: &Node) -> Result<Value> {
     widened(b, n.input(0)?, |x| {
-        let Pool { stated, window } = Pool::new(b, n, x)?;
+        let pool = Pool::new(b, n, x)?;
         // The divisor is the same pool over ones. Stated padding may count, but what `ceil_mode` adds never does.
         let mut space = space(b, x)?;
-        let mut counted = window.clone();
+        let mut counted = pool.slides.clone();
         if n.attribute_or("count_include_pad", false)? {
-            for ((extent, axis), stated) in space.iter_mut().zip(&mut counted).zip(stated) {
-                let after = axis.padding[1].min(stated.padding[1]);
-                *extent += axis.padding[0] + after;
-                axis.padding = [0, axis.padding[1] - after];
+            for ((extent, slide), stated) in space.iter_mut().zip(&mut counted).zip(&pool.stated) {
+                let added = slide.window.padding[1].saturating_sub(stated.window.padding[1]);
+                *extent = &*extent + slide.padding().iter().sum::<Size>() - added;
+                *slide = WindowAxis { padding: [0, added], ..slide.window }.into();
             }
         }
-        let sum = b.pool(ReduceOp::Sum, x, &window)?;
-        if counted.iter().all(|axis| axis.padding == [0, 0]) {
-            return b.div(sum, window.iter().map(|axis| axis.size as f64).product::<f64>());
+        let sum = pool.apply(b, ReduceOp::Sum, x)?;
+        if !counted.iter().any(Slide::is_padded) {
+            return b.div(sum, counted.iter().map(|slide| slide.window.size as f64).product::<f64>());
         }
-        let ones = b.full(&TensorType::new(b.element(x), [&[1, 1], &space[..]].concat()), 1)?;
-        b.div(sum, b.pool(ReduceOp::Sum, ones, &counted)?)
+        let ones = b.full(ValueType::new(b.element(x), [vec![1.into(); 2], space].concat()), 1)?;
+        b.div(sum, Pool { slides: counted, ..pool }.apply(b, ReduceOp::Sum, ones)?)
     })
 }
 
 fn max_pool(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let Pool { window, .. } = Pool::new(b, n, x)?;
+    let pool = Pool::new(b, n, x)?;
     let column_major = n.attribute_or("storage_order", false)?;
-    let greatest = b.pool(ReduceOp::Max, x, &window)?;
+    let greatest = pool.apply(b, ReduceOp::Max, x)?;
     if !n.has_output(1) {
         return Ok(vec![greatest]);
     }
 
     // The index of a maximum is the least of the positions in its window that hold it.
     let mut shape = b.shape(x);
-    let positions = b.iota(&[b.ty(x).len()], 0)?;
-    let windows = View::windows(&shape, &window);
+    let positions = b.iota([b.ty(x).count()], 0)?;
+    let windows = every_window(&shape, &pool.slides);
     let taps: Vec<usize> = (2..shape.len()).collect();
     let beside_taps = taps.iter().try_fold(greatest, |greatest, &axis| b.unsqueeze(greatest, axis))?;
     let is_less = b.less(b.view_or(x, windows.clone(), 0)?, beside_taps)?;
@@ -99,22 +109,23 @@ fn max_pool(b: &Builder, n: &Node) -> Result<Vec<Value>> {
 fn max_unpool(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let indices = n.input(1)?;
-    ensure!(b.shape(indices) == b.shape(x), "the indices {} do not fit the input {}", b.ty(indices), b.ty(x));
-    let spreads = spread(n, &space(b, x)?, &n.attribute::<Vec<usize>>("kernel_shape")?)?;
-    let shape = match n.optional_ints(2)? {
-        Some(stated) => sizes(&stated)?,
-        None => b.shape(x)[..2].iter().copied().chain(spreads.iter().map(|spread| spread.extent)).collect(),
+    let indices =
+        b.conform(indices, b.shape(x), || format!("the indices {} do not fit the input {}", b.ty(indices), b.ty(x)))?;
+    let spreads = spread(b, n, &space(b, x)?, &n.attribute::<Vec<usize>>("kernel_shape")?)?;
+    let shape = match n.optional_sizes(2)? {
+        Some(stated) => stated,
+        None => b.shape(x).into_iter().take(2).chain(spreads.into_iter().map(|spread| spread.extent)).collect(),
     };
     ensure!(shape.len() == b.rank(x), "the output shape {shape:?} does not fit the input {}", b.ty(x));
-    let zeros = b.full(&TensorType::new(b.element(x), &shape[..]), 0)?;
-    let count = b.ty(zeros).len();
-    b.reshape(b.scatter(None, b.reshape(zeros, &[count])?, x, &[b.checked_index(indices, count)?])?, &shape)
+    let zeros = b.full(ValueType::new(b.element(x), &shape), 0)?;
+    let count = b.ty(zeros).count();
+    b.reshape(b.scatter(None, b.reshape(zeros, [count.clone()])?, x, &[b.checked_index(indices, count)?])?, &shape)
 }
 
 fn lp_pool(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let Pool { window, .. } = Pool::new(b, n, x)?;
-    norm(b, n, x, |powers| b.pool(ReduceOp::Sum, powers, &window))
+    let pool = Pool::new(b, n, x)?;
+    norm(b, n, x, |powers| pool.apply(b, ReduceOp::Sum, powers))
 }
 
 fn global_lp_pool(b: &Builder, n: &Node) -> Result<Value> {

@@ -74,7 +74,7 @@ fn spread(b: &Builder, n: &Node, parameter: Value, x: Value) -> Result<Value> {
     let block = n.attribute_or("block_size", 0usize)?;
     let given = b.ty(parameter);
     let shape = b.shape(x);
-    if given.len() == 1 {
+    if given.count() == 1 {
         return b.reshape(parameter, &[]);
     }
     let axis = axis(stated_axis, shape.len())?;
@@ -83,33 +83,30 @@ fn spread(b: &Builder, n: &Node, parameter: Value, x: Value) -> Result<Value> {
     }
     let mut blocks = shape.clone();
     blocks[axis] = shape[axis].div_ceil(block);
-    ensure!(
-        given.shape == blocks,
-        "{} in blocks of {block} needs parameters of shape {blocks:?}, not {given}",
-        b.ty(x)
-    );
-    b.slice(repeat_each(b, parameter, axis, block.min(shape[axis]))?, axis, 0..shape[axis])
+    let why = || format!("{} in blocks of {block} needs parameters of shape {blocks:?}, not {given}", b.ty(x));
+    let repeated = repeat_each(b, b.conform(parameter, &blocks, why)?, axis, block.min(shape[axis].room()))?;
+    b.strided_slice(repeated, axis, 0, 1, &shape[axis])
 }
 
 /// `x` with each entry along `axis` there `count` times in a row.
 pub(super) fn repeat_each(b: &Builder, x: Value, axis: usize, count: usize) -> Result<Value> {
     let mut split = b.shape(x);
     let mut joined = b.shape(x);
-    split.insert(axis + 1, count);
+    split.insert(axis + 1, count.into());
     let repeated = b.broadcast(b.unsqueeze(x, axis + 1)?, &split)?;
-    joined[axis] *= count;
+    joined[axis] = &joined[axis] * count;
     b.reshape(repeated, &joined)
 }
 
 /// A scale or a zero point that must be one for the whole tensor, as a scalar.
 fn single(b: &Builder, parameter: Value) -> Result<Value> {
-    ensure!(b.ty(parameter).len() == 1, "{} must be one scale or zero point for the whole tensor", b.ty(parameter));
+    ensure!(b.ty(parameter).count() == 1, "{} must be one scale or zero point for the whole tensor", b.ty(parameter));
     b.reshape(parameter, &[])
 }
 
 /// A scale or a zero point that may be one for each entry of `x` along `axis`, made to broadcast to `x`.
 fn per_channel(b: &Builder, parameter: Value, x: Value, axis: usize) -> Result<Value> {
-    if b.ty(parameter).len() == 1 { single(b, parameter) } else { b.broadcast_along(parameter, axis, &b.shape(x)) }
+    if b.ty(parameter).count() == 1 { single(b, parameter) } else { b.broadcast_along(parameter, axis, &b.shape(x)) }
 }
 
 /// One of the two matrices of a product.
@@ -122,7 +119,7 @@ enum Side {
 /// A scale or a zero point that may be one for each row of the left matrix `x`, or each column of the right.
 fn per_line(b: &Builder, parameter: Value, x: Value, side: Side) -> Result<Value> {
     let mut lines = b.shape(x);
-    if b.ty(parameter).len() == 1 || lines.len() < 2 {
+    if b.ty(parameter).count() == 1 || lines.len() < 2 {
         return single(b, parameter);
     }
     let (parameter, summed) = match side {
@@ -130,7 +127,7 @@ fn per_line(b: &Builder, parameter: Value, x: Value, side: Side) -> Result<Value
         Side::Left => (parameter, lines.len() - 1),
         Side::Right => (parameter, lines.len() - 2),
     };
-    lines[summed] = 1;
+    lines[summed] = 1.into();
     b.broadcast(parameter, &lines)
 }
 

@@ -30,7 +30,8 @@ fn roi_align(b: &Builder, n: &Node) -> Result<Value> {
         let boxes = b.widen(n.input(1)?)?;
         let images = n.input(2)?;
         let regions = Regions::new(b, x, boxes, 4, bins)?;
-        ensure!(b.shape(images) == b.shape(boxes)[..1], "{} is not one index for each box", b.ty(images));
+        let images =
+            b.conform(images, &b.shape(boxes)[..1], || format!("{} is not one index for each box", b.ty(images)))?;
         let corners = b.sub(b.mul(boxes, scale)?, if is_shifted { 0.5 } else { 0.0 })?;
         let sampler = Sampler::new(b, x, Interpolation::Linear, Outside::Zeros)?;
         regions.each(corners, images, |image, sides| {
@@ -48,14 +49,14 @@ fn roi_align(b: &Builder, n: &Node) -> Result<Value> {
             };
             let axes = [divide(0)?, divide(1)?];
             let counts = axes.map(|[.., count]| count);
-            let pooled = regions.pool(op, counts, MAX_SAMPLES * MAX_SAMPLES, |steps| {
+            let pooled = regions.pool(op, counts, (MAX_SAMPLES * MAX_SAMPLES).into(), |steps| {
                 let position = |axis: usize| {
                     let [starts, spacing, _] = axes[axis];
-                    let extent = regions.space[axis] as f64;
+                    let extent = &regions.space[axis];
                     let at = b.add(starts, b.mul(b.add(steps[axis], 0.5)?, spacing)?)?;
                     // The edge continues for one entry, and beyond that are zeros.
                     let is_outside = b.or(b.less(at, -1.0)?, b.less(extent, at)?)?;
-                    b.select(is_outside, -FAR, b.clamp(at, 0.0, extent - 1.0)?)
+                    b.select(is_outside, -FAR, b.clamp(at, 0.0, extent - 1)?)
                 };
                 sampler.combine(op.scalar_op(), image, &[position(0)?, position(1)?])
             })?;
@@ -82,7 +83,7 @@ fn max_roi_pool(b: &Builder, n: &Node) -> Result<Value> {
                 let numbers = regions.bin_numbers(axis)?;
                 let bin = b.div(b.max(b.add(b.sub(last, first)?, 1.0)?, 1.0)?, bins[axis] as f64)?;
                 let bound = |rounding, numbers| {
-                    b.clamp(b.add(first, b.unary(rounding, b.mul(numbers, bin)?)?)?, 0.0, regions.space[axis] as f64)
+                    b.clamp(b.add(first, b.unary(rounding, b.mul(numbers, bin)?)?)?, 0.0, &regions.space[axis])
                 };
                 let starts = bound(ScalarOp::Floor, numbers)?;
                 let ends = bound(ScalarOp::Ceil, b.add(numbers, 1.0)?)?;
@@ -103,27 +104,29 @@ fn max_roi_pool(b: &Builder, n: &Node) -> Result<Value> {
 
 struct Regions<'b> {
     b: &'b Builder,
-    batch: usize,
-    space: [usize; 2],
+    batch: Size,
+    space: [Size; 2],
     /// The type of one box's result: `[rows, columns, c]`.
-    pooled: TensorType,
+    pooled: ValueType,
 }
 
 impl<'b> Regions<'b> {
     /// `boxes` must have `fields` numbers for each box.
     fn new(b: &'b Builder, x: Value, boxes: Value, fields: usize, bins: [usize; 2]) -> Result<Self> {
-        let [batch, channels, height, width] = b.shape(x)[..] else { bail!("{} must have four axes", b.ty(x)) };
-        let fits = matches!(b.shape(boxes)[..], [_, found] if found == fields) && b.element(boxes).is_float();
+        let Ok([batch, channels, height, width]) = <[Size; 4]>::try_from(b.shape(x).to_vec()) else {
+            bail!("{} must have four axes", b.ty(x))
+        };
+        let fits = b.rank(boxes) == 2 && b.fixed(&b.shape(boxes)[1])? == fields && b.element(boxes).is_float();
         ensure!(fits, "the boxes are {}, but must be rows of {fields} floats", b.ty(boxes));
         ensure!(!bins.contains(&0), "its output cannot have {bins:?} bins");
-        let pooled = TensorType::new(b.element(x), [bins[0], bins[1], channels]);
+        let pooled = ValueType::new(b.element(x), [bins[0].into(), bins[1].into(), channels]);
         Ok(Self { b, batch, space: [height, width], pooled })
     }
 
     /// 0, 1, 2, ... along `axis` of the bins.
     fn bin_numbers(&self, axis: usize) -> Result<Value> {
-        let mut shape = [1, 1];
-        shape[axis] = self.pooled.shape[axis];
+        let mut shape = Shape::from(&[1, 1]);
+        shape[axis] = self.pooled.shape[axis].clone();
         self.b.cast(self.b.iota(&shape, axis)?, self.pooled.element)
     }
 
@@ -137,12 +140,12 @@ impl<'b> Regions<'b> {
     ) -> Result<Value> {
         let b = self.b;
         let count = self.b.extent(corners, 0)?;
-        let ty = TensorType::new(self.pooled.element, [&[count], &self.pooled.shape[..]].concat());
+        let ty = ValueType::new(self.pooled.element, [std::slice::from_ref(&count), &self.pooled.shape[..]].concat());
         let zeros = b.full(&ty, 0)?;
         if ty.is_empty() {
             return b.move_axis(zeros, 3, 1);
         }
-        let images = b.checked_index(images, self.batch)?;
+        let images = b.checked_index(images, &self.batch)?;
         let proceed = b.scalar(ElementType::Bool, true)?;
         let results = b.repeat(count, proceed, &[], |number, _| -> Result<_> {
             let row = b.take(corners, 0, number)?;
@@ -158,7 +161,7 @@ impl<'b> Regions<'b> {
         &self,
         op: ReduceOp,
         counts: [Value; 2],
-        limit: usize,
+        limit: Size,
         sample: impl FnOnce([Value; 2]) -> Result<Value>,
     ) -> Result<Value> {
         let b = self.b;

@@ -1,12 +1,17 @@
 //! Resizing by interpolation. This reads the node, and [`resample`] does the work.
 
 use super::prelude::*;
-use crate::import::resample::{self, Alignment, Curve, Filter, Method, Rounding, Stretch};
+
+use crate::import::resample::{self, Alignment, Curve, Filter, Method, Rounding, Scale, Stretch, real};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    Operator::new("Resize", 10, resize).limits("`roi`, like the scales and sizes, must be known at compile time"),
+    Operator::new("Resize", 10, resize).limits("`roi` and the scales must be known at compile time"),
     Operator::new("Upsample", 7, upsample),
 ];
+
+/// The greatest denominator of a scale that is taken for a fraction, and the most extents at which that is tested.
+const MAX_DENOMINATOR: usize = 1 << 10;
+const MAX_TESTED: usize = 1 << 24;
 
 /// What `sizes` means.
 #[derive(Clone, Copy)]
@@ -22,7 +27,7 @@ fn upsample(b: &Builder, n: &Node) -> Result<Value> {
     let scales = if n.opset < 9 { n.attribute("scales")? } else { floats(n, 1)? };
     let linear = Method::Blend(Filter { curve: Curve::Linear, antialias: false, exclude_outside: false });
     let modes = [("nearest", Method::Nearest(Rounding::ByScale)), ("linear", linear), ("bilinear", linear)];
-    let targets = by_scales(&b.shape(x), &scales)?.into_iter().enumerate();
+    let targets = by_scales(b, &b.shape(x), &scales)?.into_iter().enumerate();
     let stretch = |(axis, (extent, scale))| Stretch { axis, extent, scale, alignment: Alignment::Start };
     resample::resize(b, x, &targets.map(stretch).collect::<Vec<_>>(), n.choice("mode", &modes)?)
 }
@@ -35,18 +40,19 @@ fn resize(b: &Builder, n: &Node) -> Result<Value> {
     let shape = b.shape(x);
     let listed = n.optional_attribute::<Vec<i64>>("axes")?.filter(|listed| !listed.is_empty());
     let axes = listed.map_or(Ok((0..shape.len()).collect()), |listed| axes(&listed, shape.len()))?;
-    let extents: Vec<usize> = axes.iter().map(|&axis| shape[axis]).collect();
+    let extents: Shape = axes.iter().map(|&axis| &shape[axis]).collect();
     let policies =
         [("stretch", Aspect::Stretch), ("not_larger", Aspect::NotLarger), ("not_smaller", Aspect::NotSmaller)];
     let aspect = n.choice("keep_aspect_ratio_policy", &policies)?;
     let scales = floats(n, 2)?;
-    let wanted = sizes(&n.optional_ints(3)?.unwrap_or_default())?;
+    let wanted = n.optional_sizes(3)?.unwrap_or_default();
     ensure!(scales.is_empty() != wanted.is_empty(), "it must have either scales or sizes");
-    let targets = if wanted.is_empty() { by_scales(&extents, &scales)? } else { by_sizes(&extents, &wanted, aspect)? };
+    let targets =
+        if wanted.is_empty() { by_scales(b, &extents, &scales)? } else { by_sizes(b, &extents, &wanted, aspect)? };
 
-    let alignments = alignments(n, &targets)?;
+    let alignments = alignments(n, axes.len())?;
     let stretch = |i: usize| {
-        let (extent, scale) = targets[i];
+        let (extent, scale) = targets[i].clone();
         Stretch { axis: axes[i], extent, scale, alignment: alignments[i] }
     };
     resample::resize(b, x, &(0..axes.len()).map(stretch).collect::<Vec<_>>(), method(n)?)
@@ -61,43 +67,77 @@ fn floats(n: &Node, index: usize) -> Result<Vec<f32>> {
 }
 
 /// The new extent and the scale of each axis.
-fn by_scales(extents: &[usize], scales: &[f32]) -> Result<Vec<(usize, f32)>> {
+fn by_scales(b: &Builder, extents: &[Size], scales: &[f32]) -> Result<Vec<(Size, Scale)>> {
     let fits = scales.len() == extents.len() && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite());
     ensure!(fits, "the scales {scales:?} must be {} positive numbers", extents.len());
-    let scaled = |extent: usize, scale: f32| if scale == 1.0 { extent } else { (extent as f32 * scale) as usize };
-    Ok(extents.iter().zip(scales).map(|(&extent, &scale)| (scaled(extent, scale), scale)).collect())
+    let target = |(extent, &scale)| Ok((scaled(b, extent, Scale::Known(scale), 0.0)?, Scale::Known(scale)));
+    extents.iter().zip(scales).map(target).collect()
 }
 
-fn by_sizes(extents: &[usize], wanted: &[usize], aspect: Aspect) -> Result<Vec<(usize, f32)>> {
+/// The `f32` product of `extent` and `scale`, plus `bias`, rounded down.
+fn scaled(b: &Builder, extent: &Size, scale: Scale, bias: f64) -> Result<Size> {
+    let at = |extent: i64, scale: f32| (f64::from(extent as f32 * scale) + bias) as i64;
+    if scale == Scale::Known(1.0) {
+        return Ok(extent.clone());
+    }
+    let [least, most] = scale.bounds();
+    let range = at(extent.least(), least)..=at(extent.most(), most);
+    if let Scale::Known(scale) = scale {
+        if range.start() == range.end() {
+            return Ok((*range.end()).into());
+        }
+        // As a fraction of the extent it follows from the caller's sizes, and can be known to equal another.
+        let fractions =
+            (1..=MAX_DENOMINATOR as i64).map(|below| ((f64::from(scale) * below as f64).round() as i64, below));
+        let mut fractions = fractions.filter(|&(above, below)| above < 1 << 24 && above as f32 / below as f32 == scale);
+        if let Some((above, below)) = fractions.next().filter(|_| extent.room() <= MAX_TESTED)
+            && let carry = (bias * below as f64) as i64
+            && (extent.least()..=extent.most()).all(|extent| at(extent, scale) == (extent * above + carry) / below)
+        {
+            return Ok((extent * above + carry).quotient(below));
+        }
+    }
+    let product = b.cast(b.mul(real(b, extent)?, scale.value(b)?)?, ElementType::F64)?;
+    let least = if matches!(scale, Scale::Known(_)) { *range.start() } else { 0 };
+    b.define_size(b.cast(b.add(product, bias)?, ElementType::I64)?, least..=*range.end())
+}
+
+fn by_sizes(b: &Builder, extents: &[Size], wanted: &[Size], aspect: Aspect) -> Result<Vec<(Size, Scale)>> {
     ensure!(wanted.len() == extents.len(), "the sizes {wanted:?} must be {} numbers", extents.len());
-    let scales = wanted.iter().zip(extents).map(|(&new, &old)| new as f32 / old as f32);
-    let scale = match aspect {
-        Aspect::Stretch => return Ok(wanted.iter().copied().zip(scales).collect()),
-        Aspect::NotLarger => scales.fold(f32::INFINITY, f32::min),
-        Aspect::NotSmaller => scales.fold(0.0, f32::max),
+    let scales = wanted.iter().zip(extents).map(|(new, old)| Scale::ratio(b, new, old)).collect::<Result<Vec<_>>>()?;
+    let op = match aspect {
+        Aspect::Stretch => return Ok(wanted.iter().cloned().zip(scales).collect()),
+        Aspect::NotLarger => ScalarOp::Min,
+        Aspect::NotSmaller => ScalarOp::Max,
     };
-    Ok(extents.iter().map(|&extent| ((extent as f32 * scale).round() as usize, scale)).collect())
+    let scale = scales[1..].iter().try_fold(scales[0], |scale, &other| scale.extreme(b, op, other))?;
+    let target = |(extent, wanted): (&Size, &Size)| {
+        let new = scaled(b, extent, scale, 0.5)?;
+        // This changes no run's extent, but limits its room.
+        Ok((if new.is_open() && op == ScalarOp::Min { new.min(wanted) } else { new }, scale))
+    };
+    extents.iter().zip(wanted).map(target).collect()
 }
 
-fn alignments(n: &Node, targets: &[(usize, f32)]) -> Result<Vec<Alignment>> {
+fn alignments(n: &Node, count: usize) -> Result<Vec<Alignment>> {
     use Alignment::*;
     let fill = n.attribute_or("extrapolation_value", 0.0)?;
-    // Each mode's alignment for an output of one entry, and for any other. A crop has its own for each axis.
+    // A crop has its own alignment for each axis.
     let modes = [
-        ("half_pixel", Some([HalfPixel; 2])),
-        ("half_pixel_symmetric", Some([Centered; 2])),
-        ("pytorch_half_pixel", Some([Start, HalfPixel])),
-        ("align_corners", Some([Corners; 2])),
-        ("asymmetric", Some([Start; 2])),
-        ("tf_half_pixel_for_nn", Some([OutputHalfPixel; 2])),
+        ("half_pixel", Some(HalfPixel)),
+        ("half_pixel_symmetric", Some(Centered)),
+        ("pytorch_half_pixel", Some(HalfPixelOrFirst)),
+        ("align_corners", Some(Corners)),
+        ("asymmetric", Some(Start)),
+        ("tf_half_pixel_for_nn", Some(OutputHalfPixel)),
         ("tf_crop_and_resize", None),
     ];
-    if let Some([single, several]) = n.choice("coordinate_transformation_mode", &modes)? {
+    if let Some(alignment) = n.choice("coordinate_transformation_mode", &modes)? {
         n.ignore_input(1);
-        return Ok(targets.iter().map(|&(extent, _)| if extent == 1 { single } else { several }).collect());
+        return Ok(vec![alignment; count]);
     }
     let roi = floats(n, 1)?;
-    let count = targets.len();
+
     if roi.is_empty() {
         return Ok(vec![Crop { start: 0.0, end: 1.0, fill }; count]);
     }

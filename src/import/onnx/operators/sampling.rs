@@ -5,8 +5,9 @@
 use super::convolution::{add_bias, taps};
 use super::prelude::*;
 use super::window::{check_fit, space, window};
-use crate::graph::{View, WindowAxis};
+use crate::graph::WindowAxis;
 use crate::import::resample::blending_type;
+use crate::import::slide::{Slide, every_window};
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("AffineGrid", 20, affine_grid),
@@ -42,7 +43,7 @@ pub(super) struct Sampler<'b> {
     b: &'b Builder,
     /// `[n, space.., c]`. For [`Outside::Zeros`] it has a border of zeros, to which a gather clamps.
     images: Value,
-    space: Vec<usize>,
+    space: Vec<Size>,
     interpolation: Interpolation,
     outside: Outside,
 }
@@ -68,7 +69,7 @@ impl<'b> Sampler<'b> {
         let b = self.b;
         let beside_channels = |value| b.unsqueeze(value, b.rank(value));
         let mut corners = vec![(vec![beside_channels(image)?], None)];
-        for (&position, &extent) in positions.iter().zip(&self.space) {
+        for (&position, extent) in positions.iter().zip(&self.space) {
             let taps = self.taps(beside_channels(position)?, extent)?;
             ensure!(corners.len() * taps.len() <= MAX_TAPS, "it cannot interpolate along {} axes", positions.len());
             let mut extended = Vec::new();
@@ -91,11 +92,11 @@ impl<'b> Sampler<'b> {
     }
 
     /// The index and the weight of each tap along an axis.
-    fn taps(&self, position: Value, extent: usize) -> Result<Vec<(Value, Option<Value>)>> {
+    fn taps(&self, position: Value, extent: &Size) -> Result<Vec<(Value, Option<Value>)>> {
         let b = self.b;
         // An infinite position would have no fraction.
         let position = match self.outside {
-            Outside::Zeros | Outside::Edge => b.clamp(position, -FAR, extent as f64 + FAR)?,
+            Outside::Zeros | Outside::Edge => b.clamp(position, -FAR, extent + FAR as i64)?,
             Outside::MirrorOnCenters | Outside::MirrorOnSides => position,
         };
         let floor = b.unary(ScalarOp::Floor, position)?;
@@ -118,17 +119,17 @@ impl<'b> Sampler<'b> {
     }
 
     /// The index for a gather of `entry`, a whole number in a float, which may lie outside.
-    fn index(&self, entry: Value, extent: usize) -> Result<Value> {
+    fn index(&self, entry: Value, extent: &Size) -> Result<Value> {
         let b = self.b;
-        let mirrored = |period: usize, turn: usize| {
-            let periods = b.unary(ScalarOp::Floor, b.div(entry, period as f64)?)?;
-            let within = b.sub(entry, b.mul(periods, period as f64)?)?;
-            b.min(within, b.sub(turn as f64, within)?)
+        let mirrored = |period: Size, turn: Size| {
+            let periods = b.unary(ScalarOp::Floor, b.div(entry, period.max(1))?)?;
+            let within = b.sub(entry, b.mul(periods, period.max(1))?)?;
+            b.min(within, b.sub(turn, within)?)
         };
         let entry = match self.outside {
             Outside::Zeros => b.add(entry, 1.0)?,
-            Outside::MirrorOnCenters if extent > 1 => mirrored(2 * extent - 2, 2 * extent - 2)?,
-            Outside::MirrorOnSides if extent > 1 => mirrored(2 * extent, 2 * extent - 1)?,
+            Outside::MirrorOnCenters if extent.most() > 1 => mirrored(extent * 2 - 2, extent * 2 - 2)?,
+            Outside::MirrorOnSides if extent.most() > 1 => mirrored(extent * 2, extent * 2 - 1)?,
             Outside::Edge | Outside::MirrorOnCenters | Outside::MirrorOnSides => entry,
         };
         b.cast(entry, ElementType::I64)
@@ -140,15 +141,26 @@ pub(super) fn entry(b: &Builder, x: Value, axis: usize, index: usize) -> Result<
     b.squeeze(b.slice(x, axis, index..index + 1)?, axis)
 }
 
+/// Half of `size`, as a scalar of the type of `like`.
+fn half(b: &Builder, size: &Size, like: Value) -> Result<Value> {
+    match size.number() {
+        Some(number) => b.scalar(b.element(like), number as f64 / 2.0),
+        None => b.mul(b.scalar(b.element(like), 0.5)?, size),
+    }
+}
+
 fn grid_sample(b: &Builder, n: &Node) -> Result<Value> {
     use Interpolation::*;
     let x = n.input(0)?;
     let grid = b.widen(n.input(1)?)?;
     let space = space(b, x)?;
-    let shape = b.shape(grid);
+    let mut shape = b.shape(grid);
     let last = b.rank(x) - 1;
-    let fits = shape.len() == last + 1 && shape[0] == b.shape(x)[0] && shape[last] == space.len();
-    ensure!(fits && b.element(grid).is_float(), "the grid {} does not fit the input {}", b.ty(grid), b.ty(x));
+    let why = || format!("the grid {} does not fit the input {}", b.ty(grid), b.ty(x));
+    ensure!(shape.len() == last + 1 && b.element(grid).is_float(), "{}", why());
+    shape[0] = b.extent(x, 0)?;
+    shape[last] = space.len().into();
+    let grid = b.conform(grid, &shape, why)?;
     let corners = n.attribute_or("align_corners", false)?;
     // Opset 20 renamed two modes, and converters often leave the old names.
     let modes = [("linear", Linear), ("nearest", Nearest), ("cubic", Cubic), ("bilinear", Linear), ("bicubic", Cubic)];
@@ -157,11 +169,11 @@ fn grid_sample(b: &Builder, n: &Node) -> Result<Value> {
     let paddings = [("zeros", Outside::Zeros), ("border", Outside::Edge), ("reflection", mirror)];
 
     // The grid runs from -1 to 1, and lists the innermost axis first.
-    let position = |(i, &extent): (usize, &usize)| {
+    let position = |(i, extent): (usize, &Size)| {
         let from_start = b.add(entry(b, grid, last, space.len() - 1 - i)?, 1.0)?;
         match corners {
-            true => b.mul(from_start, (extent as f64 - 1.0) / 2.0),
-            false => b.sub(b.mul(from_start, extent as f64 / 2.0)?, 0.5),
+            true => b.mul(from_start, half(b, &(extent - 1), grid)?),
+            false => b.sub(b.mul(from_start, half(b, extent, grid)?)?, 0.5),
         }
     };
     let positions = space.iter().enumerate().map(position).collect::<Result<Vec<_>>>()?;
@@ -172,19 +184,22 @@ fn grid_sample(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn affine_grid(b: &Builder, n: &Node) -> Result<Value> {
-    let size = sizes(&n.ints(1)?)?;
+    let size = n.sizes(1)?;
     let corners = n.attribute_or("align_corners", false)?;
     widened(b, n.input(0)?, |theta| {
-        let [batch, _, ref space @ ..] = size[..] else { bail!("the size {size:?} has too few axes") };
+        let [batch, _, space @ ..] = &size[..] else { bail!("the size {size:?} has too few axes") };
         let rank = space.len();
-        let fits = b.shape(theta) == [batch, rank, rank + 1] && b.element(theta).is_float();
-        ensure!(fits, "theta, {}, does not fit the size {size:?}", b.ty(theta));
-        let column = |i| b.reshape(entry(b, theta, 2, i)?, &[&[batch], &vec![1; rank][..], &[rank]].concat());
-        space.iter().enumerate().try_fold(column(rank)?, |sum, (i, &extent)| {
-            let along = [&[extent], &vec![1; rank - i][..]].concat();
-            let from_middle = b.sub(b.cast(b.iota(&along, 0)?, b.element(theta))?, (extent as f64 - 1.0) / 2.0)?;
-            let cells = extent.saturating_sub(corners.into()).max(1);
-            b.add(sum, b.mul(column(rank - 1 - i)?, b.div(from_middle, cells as f64 / 2.0)?)?)
+        let why = || format!("theta, {}, does not fit the size {size:?}", b.ty(theta));
+        ensure!(b.element(theta).is_float(), "{}", why());
+        let theta = b.conform(theta, [batch.clone(), rank.into(), (rank + 1).into()], why)?;
+        let ones = |count: usize| vec![Size::from(1); count];
+        let column =
+            |i| b.reshape(entry(b, theta, 2, i)?, [vec![batch.clone()], ones(rank), vec![rank.into()]].concat());
+        space.iter().enumerate().try_fold(column(rank)?, |sum, (i, extent)| {
+            let along = [vec![extent.clone()], ones(rank - i)].concat();
+            let from_middle = b.sub(b.cast(b.iota(&along, 0)?, b.element(theta))?, half(b, &(extent - 1), theta)?)?;
+            let cells = (extent - i64::from(corners)).max(1);
+            b.add(sum, b.mul(column(rank - 1 - i)?, b.div(from_middle, half(b, &cells, theta)?)?)?)
         })
     })
 }
@@ -197,46 +212,52 @@ fn deform_conv(b: &Builder, n: &Node) -> Result<Value> {
         let input = b.shape(x);
         let space = space(b, x)?;
         let taps = taps(b, n, x, filter)?;
-        let window = window(n, &space, &taps)?;
-        check_fit(&window, &space)?;
-        let batch = input[0];
-        let channels = input[1];
+        let slides = window(n, &space, &taps)?;
+        check_fit(b, &slides, &space)?;
+        let batch = &input[0];
+        let channels = b.fixed(&input[1])?;
         let rank = space.len();
         let sets = n.attribute_or("offset_group", 1usize)?;
         let divides = (1..=channels.max(1)).contains(&sets) && channels.is_multiple_of(sets);
         ensure!(divides, "offset_group is {sets}, but the input is {}", b.ty(x));
-        let windows = View::windows(&input, &window);
+        let windows = every_window(&input, &slides);
         let output = &windows.shape[2 + rank..];
+        let pixels: Size = output.iter().product();
         let tap_count = taps.iter().product::<usize>();
         // `[n, (set, tap, count), output..]` as `[(n, set), pixel, tap, count]`.
         let by_pixel = |name: &str, value: Value, count: usize| {
-            let expected = [&[batch, sets.saturating_mul(tap_count * count)], output].concat();
-            ensure!(b.shape(value) == expected, "the {name} is {}, but must have the shape {expected:?}", b.ty(value));
-            b.move_axis(b.reshape(value, &[batch * sets, tap_count, count, output.iter().product()])?, 3, 1)
+            let expected = [&[batch.clone(), Size::from(sets) * tap_count * count], output].concat();
+            let why = || format!("the {name} is {}, but must have the shape {expected:?}", b.ty(value));
+            let split = [batch * sets, tap_count.into(), count.into(), pixels.clone()];
+            b.move_axis(b.reshape(b.conform(value, &expected, why)?, split)?, 3, 1)
         };
         let offsets = by_pixel("offset", offsets, rank)?;
-        let pixels = b.shape(offsets)[1];
 
-        let position = |(i, axis): (usize, &WindowAxis)| {
-            let steps = |shape: &[usize], step: usize, flat: &[usize]| {
+        let position = |(i, slide): (usize, &Slide)| {
+            let axis = slide.window;
+            let steps = |shape: &[Size], step: usize, flat: &[Size]| {
                 b.reshape(b.cast(b.mul(b.iota(shape, i)?, step as i64)?, b.element(x))?, flat)
             };
-            let start = b.sub(steps(output, axis.stride, &[pixels, 1])?, axis.padding[0] as f64)?;
-            b.add(b.add(start, steps(&taps, axis.dilation, &[tap_count])?)?, entry(b, offsets, 3, i)?)
+            let start = b.sub(steps(output, axis.stride, &[pixels.clone(), 1.into()])?, &slide.padding()[0])?;
+            b.add(
+                b.add(start, steps(&Shape::from(&taps), axis.dilation, &[tap_count.into()])?)?,
+                entry(b, offsets, 3, i)?,
+            )
         };
-        let positions = window.iter().enumerate().map(position).collect::<Result<Vec<_>>>()?;
-        let images = b.reshape(x, &[&[batch * sets, channels / sets], &space[..]].concat())?;
+        let positions = slides.iter().enumerate().map(position).collect::<Result<Vec<_>>>()?;
+        let images = b.reshape(x, &[&[batch * sets, (channels / sets).into()], &space[..]].concat())?;
         let sampler = Sampler::new(b, images, Interpolation::Linear, Outside::Zeros)?;
-        let mut samples = sampler.sample(b.iota(&[batch * sets, 1, 1], 0)?, &positions)?;
+        let mut samples = sampler.sample(b.iota([batch * sets, 1.into(), 1.into()], 0)?, &positions)?;
         if let Some(mask) = n.optional_input(4)? {
             samples = b.mul(samples, by_pixel("mask", b.widen(mask)?, 1)?)?;
         }
 
-        let samples = b.reshape(b.move_axis(samples, 3, 1)?, &[batch, channels, pixels, tap_count])?;
-        let weights = b.shape(filter);
+        let samples =
+            b.reshape(b.move_axis(samples, 3, 1)?, [batch.clone(), channels.into(), pixels, tap_count.into()])?;
+        let weights = b.fixed_shape(filter)?;
         let row = b.reshape(filter, &[weights[0], weights[1], 1, tap_count])?;
         let y = b.conv(samples, row, &[1, tap_count].map(WindowAxis::new), n.attribute_or("group", 1)?)?;
-        b.reshape(add_bias(b, y, n.optional_input(3)?)?, &[&[batch, weights[0]], output].concat())
+        b.reshape(add_bias(b, y, n.optional_input(3)?)?, &[&[batch.clone(), weights[0].into()], output].concat())
     })
 }
 

@@ -29,13 +29,14 @@ fn dft(b: &Builder, n: &Node) -> Result<Value> {
     ensure!(along + 1 < b.rank(x), "the last axis holds the parts of a number, and cannot be transformed");
     let is_inverse = n.attribute_or("inverse", false)?;
     let is_one_sided = n.attribute_or("onesided", false)?;
-    let given = b.shape(x)[along];
-    let length = match optional_size(n, 1)? {
-        Some(length) => length,
-        None if is_inverse && is_one_sided => 2 * given.saturating_sub(1),
+    let given = b.extent(x, along)?;
+    let length = match n.optional_sizes(1)?.as_deref() {
+        Some([length]) => length.clone(),
+        Some(listed) => bail!("the length of a transform must be one number, not {listed:?}"),
+        None if is_inverse && is_one_sided => (given - 1) * 2,
         None => given,
     };
-    check_length(length)?;
+    let length = &checked_length(b, &length)?;
     widened(b, x, |x| {
         along_axis(b, x, along, |x| match (is_inverse, is_one_sided) {
             (false, _) => spectrum(b, resized(b, x, length)?, is_one_sided),
@@ -53,13 +54,17 @@ fn stft(b: &Builder, n: &Node) -> Result<Value> {
     let step = size(n, 1)?;
     let window = n.optional_input(2)?;
     let window_length = window.map(|window| extents(b, window)).transpose()?.map(|[length]| length);
-    let length = optional_size(n, 3)?.or(window_length).unwrap_or(samples);
-    check_length(length)?;
-    ensure!(window_length.is_none_or(|own| own == length), "the window must have the frame's length, {length}");
-    ensure!(step > 0 && length <= samples, "{samples} samples have no frames of {length} at a step of {step}");
-    let sample = Affine { offset: 0, steps: vec![0, step as i64, 1, 0] };
+    let length = optional_size(n, 3)?.map(Size::from).or(window_length.clone()).unwrap_or(samples.clone());
+    let length = checked_length(b, &length)?;
+    if let Some(own) = window_length {
+        b.agree(own, &length, || format!("the window must have the frame's length, {length}"))?;
+    }
+    let why = || format!("{samples} samples have no frames of {length} at a step of {step}");
+    ensure!(step > 0, "{}", why());
+    b.require(&length, &samples, why)?;
+    let sample = Affine { offset: 0.into(), steps: vec![0, step as i64, 1, 0] };
     let frames = View {
-        shape: vec![batch, (samples - length) / step + 1, length, parts],
+        shape: [batch, ((samples - &length).quotient(step) + 1).positive(), length, parts].into(),
         coordinates: vec![Affine::axis(0, 4), sample, Affine::axis(3, 4)],
     };
     widened(b, x, |x| {
@@ -73,7 +78,7 @@ fn stft(b: &Builder, n: &Node) -> Result<Value> {
 /// Applies `compute` to the signals along `axis` of `x`, in the layout that [`transform`] takes.
 fn along_axis(b: &Builder, x: Value, axis: usize, compute: impl FnOnce(Value) -> Result<Value>) -> Result<Value> {
     let last = b.rank(x) - 1;
-    let is_signal = b.element(x).is_float() && matches!(b.shape(x)[last], 1 | 2);
+    let is_signal = b.element(x).is_float() && matches!(b.fixed(&b.shape(x)[last])?, 1 | 2);
     ensure!(is_signal, "a signal holds floats, and its last axis has extent 1 or 2, unlike {}", b.ty(x));
     let signals = b.move_axis(x, axis, last)?;
     let shape = b.shape(signals);
@@ -84,23 +89,27 @@ fn along_axis(b: &Builder, x: Value, axis: usize, compute: impl FnOnce(Value) ->
 
 fn spectrum(b: &Builder, x: Value, is_one_sided: bool) -> Result<Value> {
     let y = transform(b, x, Direction::Forward)?;
-    if is_one_sided { resized(b, y, b.shape(y)[2] / 2 + 1) } else { Ok(y) }
+    if is_one_sided { resized(b, y, &(b.shape(y)[2].quotient(2) + 1)) } else { Ok(y) }
 }
 
-fn inverse(b: &Builder, x: Value, length: usize) -> Result<Value> {
-    b.div(transform(b, resized(b, x, length)?, Direction::Inverse)?, length as f64)
+fn inverse(b: &Builder, x: Value, length: &Size) -> Result<Value> {
+    b.div(transform(b, resized(b, x, length)?, Direction::Inverse)?, length)
 }
 
 /// The real signal of which `x` is half the spectrum. A bin and its missing mirror image have the same real part.
-fn real_inverse(b: &Builder, x: Value, length: usize) -> Result<Value> {
-    let bins = length / 2 + 1;
-    let copies = table(b, b.element(x), [bins], |[bin]| if 2 * bin % length == 0 { 1.0 } else { 2.0 })?;
+fn real_inverse(b: &Builder, x: Value, length: &Size) -> Result<Value> {
+    let bins = &(length.quotient(2) + 1);
+    let twice = b.mul(b.iota([bins.clone()], 0)?, 2)?;
+    let is_single = b.or(b.equal(twice, 0)?, b.equal(twice, length)?)?;
+    let copies = b.select(is_single, 1, b.scalar(b.element(x), 2)?)?;
     b.slice(inverse(b, b.mul(resized(b, x, bins)?, copies)?, length)?, 1, 0..1)
 }
 
-fn check_length(length: usize) -> Result<()> {
-    ensure!((1..=MAX_LENGTH).contains(&length), "a transform must have from 1 to {MAX_LENGTH} samples, not {length}");
-    Ok(())
+fn checked_length(b: &Builder, length: &Size) -> Result<Size> {
+    let why = || format!("a transform must have from 1 to {MAX_LENGTH} samples, not {length}");
+    ensure!(length.room() <= MAX_LENGTH, "{}", why());
+    b.require(1, length, why)?;
+    Ok(length.positive())
 }
 
 fn hamming_window(b: &Builder, n: &Node) -> Result<Value> {

@@ -11,7 +11,7 @@ fn conv_transpose(b: &Builder, n: &Node) -> Result<Value> {
     widened(b, n.input(0)?, |x| {
         let filter = b.widen(n.input(1)?)?;
         let groups = n.attribute_or("group", 1usize)?;
-        let spreads = spread(n, &space(b, x)?, &taps(b, n, x, filter)?)?;
+        let spreads = spread(b, n, &space(b, x)?, &taps(b, n, x, filter)?)?;
         add_bias(b, b.conv_transpose(x, filter, &spreads, groups, Border::Absent)?, n.optional_input(2)?)
     })
 }

@@ -1,4 +1,4 @@
-//! Constant inputs that give axes, sizes and margins.
+//! Inputs that give axes, sizes and margins.
 
 use super::prelude::*;
 
@@ -19,20 +19,24 @@ pub(super) fn axis_input(n: &Node, index: usize, rank: usize) -> Result<usize> {
     axis(listed, rank)
 }
 
-pub(super) fn sizes(n: &Node, index: usize) -> Result<Vec<usize>> {
-    let listed = n.ints(index)?;
-    ensure!(listed.iter().all(|size| (0..1 << 31).contains(size)), "{listed:?} are not sizes");
-    Ok(listed.into_iter().map(|size| size as usize).collect())
+pub(super) fn sizes(b: &Builder, n: &Node, index: usize) -> Result<Vec<Size>> {
+    let listed = n.sizes(index)?;
+    let size = |size: &Size| {
+        let why = || format!("{listed:?} are not sizes");
+        b.require(0, size, why).and(b.require(size, i32::MAX, why)).map(|()| size.positive())
+    };
+    listed.iter().map(size).collect()
 }
 
 /// The entries before and after each of `count` axes.
-pub(super) fn margins(n: &Node, index: usize, count: usize) -> Result<Vec<[usize; 2]>> {
-    let amounts = sizes(n, index)?;
+pub(super) fn margins(b: &Builder, n: &Node, index: usize, count: usize) -> Result<Vec<[Size; 2]>> {
+    let amounts = sizes(b, n, index)?;
     ensure!(amounts.len() == 2 * count, "the margins {amounts:?} are not two for each of {count} axes");
     Ok(amounts.as_chunks().0.to_vec())
 }
 
-/// A product of sizes. One that is too large saturates, and the builder refuses it.
-pub(super) fn product(sizes: &[usize]) -> usize {
-    sizes.iter().copied().fold(1, usize::saturating_mul)
+/// The shape of a batch of images.
+pub(super) fn images(b: &Builder, x: Value) -> Result<[Size; 4]> {
+    let Ok(shape) = b.shape(x).to_vec().try_into() else { bail!("{} must have four axes", b.ty(x)) };
+    Ok(shape)
 }

@@ -58,13 +58,13 @@ fn arg_extreme(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
     let mut x = b.widen(n.input(0)?)?;
     let shape = b.shape(x);
     let axis = axis_input(n, 1, b.rank(x))?;
-    ensure!(shape[axis] > 0, "axis {axis} of {} has no element to choose", b.ty(x));
+    b.require(1, &shape[axis], || format!("axis {axis} of {} has no element to choose", b.ty(x)))?;
     if b.element(x).is_float() {
         x = b.select(b.equal(x, x)?, x, b.slice(x, axis, 0..1)?)?;
     }
     let best = b.reduce_keeping(op, x, &[axis])?;
     let is_worse = if op == ReduceOp::Max { b.less(x, best)? } else { b.less(best, x)? };
-    let positions = b.select(is_worse, shape[axis] as i64, b.cast(b.iota(&shape, axis)?, ElementType::I32)?)?;
+    let positions = b.select(is_worse, shape[axis].most(), b.cast(b.iota(&shape, axis)?, ElementType::I32)?)?;
     b.cast(b.reduce(ReduceOp::Min, positions, &[axis])?, n.output_element()?)
 }
 

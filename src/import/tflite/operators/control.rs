@@ -8,7 +8,7 @@ use crate::import::tflite::resources::{self, Key, Resources};
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::multiple("ASSIGN_VARIABLE", 1, assign_variable).limits("A variable keeps its shape"),
     Operator::multiple("CALL_ONCE", 1, call_once).limits("Not inside IF or WHILE"),
-    Operator::multiple("IF", 1, branch).limits("Both sides give the same shapes"),
+    Operator::multiple("IF", 1, branch).limits("Both sides give the same ranks"),
     Operator::new("READ_VARIABLE", 1, |_, n| variables(n).get(&key(n)?)),
     Operator::multiple("VAR_HANDLE", 1, |_, _| Ok(Vec::new())).limits("A handle is not passed to another subgraph"),
     Operator::multiple("WHILE", 1, repeat).limits("Every tensor keeps its shape from one pass to the next"),
@@ -33,7 +33,7 @@ fn call(n: &Node, slot: u16, inputs: &[Value]) -> Result<Vec<Value>> {
 
 fn condition(b: &Builder, values: &[Value]) -> Result<Value> {
     match values {
-        &[x] if b.element(x) == ElementType::Bool && b.ty(x).len() == 1 => b.reshape(x, &[]),
+        &[x] if b.element(x) == ElementType::Bool && b.ty(x).count() == 1 => b.reshape(x, &[]),
         _ => bail!("its condition must be one bool"),
     }
 }
@@ -72,18 +72,40 @@ fn branch(b: &Builder, n: &Node) -> Result<Vec<Value>> {
 
 fn repeat(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let variables = variables(n);
+    let initial = inputs(n)?;
+    let changing = changing(b, n, &initial)?;
     let test = |values: Vec<Value>| -> Result<Iteration> {
         let proceed = condition(b, &call(n, 0, &values)?)?;
-        Ok(Iteration { proceed, carried: [variables.values(), values].concat(), stacked: Vec::new() })
+        let carried = variables.values().into_iter().chain(changing.iter().map(|&position| values[position])).collect();
+        Ok(Iteration { proceed, carried, stacked: Vec::new() })
     };
-    let first = test(inputs(n)?)?;
+    let restore = |carried: &[Value]| {
+        let mut values = initial.clone();
+        changing.iter().zip(variables.restore(carried)).for_each(|(&position, value)| values[position] = value);
+        values
+    };
+    let first = test(initial.clone())?;
     let pass = |_, carried: &[Value]| {
-        let before = variables.restore(carried);
+        let before = restore(carried);
         let after = call(n, 1, &before)?;
-        for (before, after) in before.iter().zip(&after).map(|(&x, &y)| (b.ty(x), b.ty(y))) {
-            ensure!(before == after, "a tensor changes from {before} to {after} in a pass");
-        }
-        test(after)
+        ensure!(after.len() == before.len(), "its body takes {} tensors, but gives {}", before.len(), after.len());
+        let like = |(before, after): (Value, Value)| {
+            let why = || format!("a tensor changes from {} to {} in a pass", b.ty(before), b.ty(after));
+            ensure!(b.element(before) == b.element(after), "{}", why());
+            b.conform(after, b.shape(before), why)
+        };
+        test(before.into_iter().zip(after).map(like).collect::<Result<_>>()?)
     };
-    Ok(variables.restore(&b.repeat(i64::MAX as usize, first.proceed, &first.carried, pass)?))
+    Ok(restore(&b.repeat(i64::MAX, first.proceed, &first.carried, pass)?))
+}
+
+/// The positions of the tensors that a loop must carry. A body is given all that it uses, open sizes included, and those
+/// would be mere data if they were carried. So integers that it only hands on are not.
+fn changing(b: &Builder, n: &Node, initial: &[Value]) -> Result<Vec<usize>> {
+    let body = n.importer.model.subgraphs.get(n.option(1, 0u32)? as usize).filter(|_| b.has_variables());
+    let stays = |position: usize| {
+        b.element(initial[position]).is_integer()
+            && body.is_some_and(|body| body.inputs.get(position) == body.outputs.get(position))
+    };
+    Ok((0..initial.len()).filter(|&position| !stays(position)).collect())
 }

@@ -26,17 +26,20 @@ fn gather(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let indices = n.input(1)?;
     let source = b.shape(x);
-    let listed = b.shape(indices);
+    let mut listed = b.shape(indices);
     let along = axis(n.option(0, 0i32)?, source.len())?;
     let stated = n.option(1, 0i32)?;
     let batch = if stated < 0 { axis(stated, listed.len())? } else { stated as usize };
-    let fits = batch <= along && listed.get(..batch) == Some(&source[..batch]);
-    ensure!(fits, "the indices {} do not fit {} with {batch} batch axes", b.ty(indices), b.ty(x));
+    let why = || format!("the indices {} do not fit {} with {batch} batch axes", b.ty(indices), b.ty(x));
+    ensure!(batch <= along.min(listed.len()), "{}", why());
+    listed[..batch].clone_from_slice(&source[..batch]);
+    let indices = b.conform(indices, &listed, why)?;
     let shape = [&source[..along], &listed[batch..], &source[along + 1..]].concat();
-    let spread = [&listed[..batch], &vec![1; along - batch], &listed[batch..], &vec![1; source.len() - along - 1]];
+    let spread =
+        [&listed[..batch], &vec![1.into(); along - batch], &listed[batch..], &vec![1.into(); source.len() - along - 1]];
     let coordinate = |from: usize| match from.cmp(&along) {
         std::cmp::Ordering::Less => b.iota(&shape, from),
-        std::cmp::Ordering::Equal => b.reshape(below(b, indices, source[along])?, &spread.concat()),
+        std::cmp::Ordering::Equal => b.reshape(below(b, indices, &source[along])?, &spread.concat()),
         std::cmp::Ordering::Greater => b.iota(&shape, from + listed.len() - batch - 1),
     };
     b.gather(x, &(0..source.len()).map(coordinate).collect::<Result<Vec<_>>>()?)
@@ -47,13 +50,13 @@ fn gather_nd(b: &Builder, n: &Node) -> Result<Value> {
     let tuples = n.input(1)?;
     let source = b.shape(x);
     let listed = b.shape(tuples);
-    let Some((&width, rows)) = listed.split_last().filter(|(width, _)| (1..=source.len()).contains(width)) else {
-        bail!("the indices {} do not fit {}", b.ty(tuples), b.ty(x));
-    };
+    let width = listed.last().map_or(Ok(0), |width| b.fixed(width))?;
+    ensure!((1..=source.len()).contains(&width), "the indices {} do not fit {}", b.ty(tuples), b.ty(x));
+    let rows = &listed[..listed.len() - 1];
     let shape = [rows, &source[width..]].concat();
-    let spread = [rows, &vec![1; source.len() - width]].concat();
+    let spread = [rows, &vec![1.into(); source.len() - width]].concat();
     let coordinate = |axis: usize| match axis.checked_sub(width) {
-        None => b.reshape(below(b, b.slice(tuples, rows.len(), axis..axis + 1)?, source[axis])?, &spread),
+        None => b.reshape(below(b, b.slice(tuples, rows.len(), axis..axis + 1)?, &source[axis])?, &spread),
         Some(inner) => b.iota(&shape, rows.len() + inner),
     };
     b.gather(x, &(0..source.len()).map(coordinate).collect::<Result<Vec<_>>>()?)

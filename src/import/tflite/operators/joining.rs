@@ -50,15 +50,15 @@ fn split(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let x = n.input(1)?;
     let count = n.operation.outputs.len();
     let axis = axis_input(n, 0, b.rank(x))?;
-    pieces(b, x, axis, &vec![(b.shape(x)[axis] / count.max(1)) as i64; count])
+    pieces(b, x, axis, &vec![b.shape(x)[axis].quotient(count); count])
 }
 
 fn split_v(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
-    let mut sizes = n.ints(1)?;
+    let mut sizes = n.sizes(1)?;
     let axis = axis_input(n, 2, b.rank(x))?;
-    if let Some(open) = sizes.iter().position(|&size| size == -1) {
-        sizes[open] = sizes.iter().copied().fold(b.shape(x)[axis] as i64 - 1, i64::saturating_sub);
+    if let Some(open) = sizes.iter().position(|size| size.number() == Some(-1)) {
+        sizes[open] = b.extent(x, axis)? - 1 - sizes.iter().sum::<Size>();
     }
     pieces(b, x, axis, &sizes)
 }
@@ -66,17 +66,18 @@ fn split_v(b: &Builder, n: &Node) -> Result<Vec<Value>> {
 fn unpack(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let axis = axis(n.option(1, 0i32)?, b.rank(x))?;
-    let layers = pieces(b, x, axis, &vec![1; n.operation.outputs.len()])?;
+    let layers = pieces(b, x, axis, &vec![1.into(); n.operation.outputs.len()])?;
     layers.into_iter().map(|layer| b.squeeze(layer, axis)).collect()
 }
 
-fn pieces(b: &Builder, x: Value, axis: usize, sizes: &[i64]) -> Result<Vec<Value>> {
-    let total = sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size.try_into().ok()?));
-    ensure!(total == Some(b.shape(x)[axis]), "the sizes {sizes:?} do not add up to axis {axis} of {}", b.ty(x));
-    let mut end = 0;
-    let piece = |&size: &i64| {
-        end += size as usize;
-        b.slice(x, axis, end - size as usize..end)
+fn pieces(b: &Builder, x: Value, axis: usize, sizes: &[Size]) -> Result<Vec<Value>> {
+    let why = || format!("the sizes {sizes:?} do not add up to axis {axis} of {}", b.ty(x));
+    sizes.iter().try_for_each(|size| b.require(0, size, why))?;
+    b.agree(sizes.iter().sum::<Size>(), b.extent(x, axis)?, why)?;
+    let mut end = Size::default();
+    let piece = |size: &Size| {
+        end = &end + size;
+        b.strided_slice(x, axis, &end - size, 1, size.positive())
     };
     sizes.iter().map(piece).collect()
 }

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use super::window::{space, window};
+use crate::import::slide::{windows, zero_padded};
 use crate::tensor::ElementType::{F32, F64, I8, I16, I32, I64, U8};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -18,7 +19,7 @@ fn conv(b: &Builder, n: &Node) -> Result<Value> {
 /// The depth multiplier follows from the shapes, so the option that repeats it is not read.
 fn depthwise_conv(b: &Builder, n: &Node) -> Result<Value> {
     let y = Layer::Depthwise.apply(b, n, |x, filter| {
-        ensure!(matches!(b.shape(filter)[..], [1, _, _, _]), "its filter must be 1xHxWxC, not {}", b.ty(filter));
+        ensure!(matches!(b.fixed_shape(filter)?[..], [1, _, _, _]), "its filter must be 1xHxWxC, not {}", b.ty(filter));
         convolve(b, n, x, b.transpose(filter, &[3, 1, 2, 0])?, 5)
     })?;
     b.move_axis(y, 1, 3)
@@ -27,22 +28,36 @@ fn depthwise_conv(b: &Builder, n: &Node) -> Result<Value> {
 /// `filter` is `[outputs, height, width, inputs of a group]`. The dilations across and down start at `slot`.
 fn convolve(b: &Builder, n: &Node, x: Value, filter: Value, slot: u16) -> Result<Value> {
     let dilations = [n.size_option(slot + 1, "dilation", 1)?, n.size_option(slot, "dilation", 1)?];
-    let window = window(n, space(b, x)?, space(b, filter)?, dilations)?;
-    let channels = b.extent(x, 3)?;
-    let depth = b.extent(filter, 3)?;
+    let [height, width] = space(b, filter)?;
+    let slides = window(b, n, space(b, x)?, [b.fixed(&height)?, b.fixed(&width)?], dilations)?;
+    let channels = b.fixed(&b.extent(x, 3)?)?;
+    let depth = b.fixed(&b.extent(filter, 3)?)?;
     ensure!(depth > 0 && channels.is_multiple_of(depth), "its filter takes {depth} channels, but is given {channels}");
-    b.conv(b.move_axis(x, 3, 1)?, b.move_axis(filter, 3, 1)?, &window, channels / depth)
+    b.conv(
+        b.move_axis(zero_padded(b, x, 1, &slides)?, 3, 1)?,
+        b.move_axis(filter, 3, 1)?,
+        &windows(&slides),
+        channels / depth,
+    )
 }
 
 fn fully_connected(b: &Builder, n: &Node) -> Result<Value> {
     ensure!(n.option(1, 0i8)? == 0, UnsupportedForm, "shuffled weights are not supported");
     let input = b.ty(n.input(0)?);
     let weights = b.ty(n.input(1)?);
-    let [units, depth @ (1..)] = weights.shape[..] else { bail!("its weights must be a matrix, not {weights}") };
+    let (units, depth) = match &weights.shape[..] {
+        [units, depth] if *depth != 0 => (units.clone(), depth.clone()),
+        _ => bail!("its weights must be a matrix, not {weights}"),
+    };
     let keeps_axes = n.flag(2)?;
-    let fits = if keeps_axes { input.shape.last() == Some(&depth) } else { input.len().is_multiple_of(depth) };
-    ensure!(fits, "its input {input} does not fit its weights {weights}");
-    let rows = [input.len() / depth, depth];
+    let why = || format!("its input {input} does not fit its weights {weights}");
+    let count = match input.shape.split_last() {
+        Some((last, outer)) if keeps_axes => b.agree(last, &depth, why).map(|_| outer.iter().product())?,
+        None if keeps_axes => bail!("{}", why()),
+        _ => input.count().quotient(&depth),
+    };
+    b.agree(&count * &depth, input.count(), why)?;
+    let rows = Shape::from([count, depth]);
     let y = Layer::FullyConnected
         .apply(b, n, |x, weights| b.matmul(b.reshape(x, &rows)?, b.transpose(weights, &[1, 0])?))?;
     if keeps_axes { b.reshape(y, &[&input.shape[..input.shape.len() - 1], &[units]].concat()) } else { Ok(y) }
@@ -125,6 +140,6 @@ fn real_weights(b: &Builder, n: &Node) -> Result<Value> {
 fn with_bias(b: &Builder, sums: Value, bias: Option<Value>) -> Result<Value> {
     let Some(bias) = bias else { return Ok(sums) };
     let channels = b.extent(sums, 1)?;
-    ensure!(b.ty(bias).len() == channels, "its bias {} does not fit {channels} channels", b.ty(bias));
-    b.add(sums, b.broadcast_along(b.reshape(bias, &[channels])?, 1, &b.shape(sums))?)
+    b.agree(b.ty(bias).count(), &channels, || format!("its bias {} does not fit {channels} channels", b.ty(bias)))?;
+    b.add(sums, b.broadcast_along(b.reshape(bias, [channels])?, 1, &b.shape(sums))?)
 }

@@ -6,10 +6,11 @@ use crate::import::common;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("BROADCAST_ARGS", 1, broadcast_args),
-    Operator::new("BROADCAST_TO", 5, |b, n| b.broadcast(n.input(0)?, &sizes(n, 1)?)),
+    Operator::new("BROADCAST_TO", 5, |b, n| b.broadcast(n.input(0)?, &sizes(b, n, 1)?)),
     Operator::new("DENSIFY", 1, |_, n| n.input(0)),
     Operator::new("EXPAND_DIMS", 1, expand_dims),
-    Operator::new("FILL", 5, |b, n| b.broadcast(b.reshape(n.input(1)?, &[])?, &sizes(n, 0)?)),
+    Operator::new("FILL", 5, |b, n| b.broadcast(b.reshape(n.input(1)?, &[])?, &sizes(b, n, 0)?)),
+    Operator::new("RANGE", 2, range).limits("The step is a constant"),
     Operator::new("REVERSE_V2", 4, reverse),
     Operator::new("SHAPE", 1, shape),
     Operator::new("SQUEEZE", 2, squeeze),
@@ -20,12 +21,37 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 fn broadcast_args(b: &Builder, n: &Node) -> Result<Value> {
     let shapes = [n.input(0)?, n.input(1)?];
-    let rank = b.extent(shapes[0], 0)?.max(b.extent(shapes[1], 0)?);
-    let [x, y] = shapes.map(|shape| b.pad(shape, &[[(rank - b.shape(shape)[0]) as i64, 0]], 1));
-    let x = x?;
-    let y = y?;
+    let lengths = [b.fixed(&b.extent(shapes[0], 0)?)?, b.fixed(&b.extent(shapes[1], 0)?)?];
+    let padded = |i: usize| b.pad(shapes[i], &[[lengths[1 - i].saturating_sub(lengths[i]) as i64, 0]], 1);
+    let x = padded(0)?;
+    let y = padded(1)?;
+    if let Some(sizes) = known_shapes(b, n, [x, y])? {
+        return b.cast(b.size_vector(&b.common_shape(&sizes)?)?, b.element(x));
+    }
     let common = b.select(b.equal(x, 1)?, y, x)?;
     b.check(b.or(b.equal(y, 1)?, b.equal(y, common)?)?, crate::Status::InvalidValue, common)
+}
+
+/// The shapes that two vectors hold, if some size is open and the data decides none. They then broadcast as tensors do.
+fn known_shapes(b: &Builder, n: &Node, vectors: [Value; 2]) -> Result<Option<Vec<Shape>>> {
+    let known = |&vector: &Value| Ok(n.importer.sizes.borrow_mut().known(b, vector)?.map(Shape::from));
+    let shapes = vectors.iter().map(known).collect::<Result<Option<Vec<_>>>>()?;
+    Ok(shapes.filter(|shapes| shapes.iter().any(Shape::is_open)))
+}
+
+fn range(b: &Builder, n: &Node) -> Result<Value> {
+    let scalar = |index: usize| b.reshape(n.input(index)?, &[]);
+    let [start, limit, step] = [scalar(0)?, scalar(1)?, scalar(2)?];
+    let stride = n.constant(2)?.reader()(0).to_f64();
+    ensure!(stride != 0.0, "its step must not be 0");
+    let distance = b.mul(b.sub(limit, start)?, stride.signum())?;
+    let count = match b.element(start).is_float() {
+        true => b.cast(b.unary(ScalarOp::Ceil, b.div(distance, stride.abs())?)?, ElementType::I64)?,
+        false => b.div(b.add(b.cast(distance, ElementType::I64)?, stride.abs() - 1.0)?, stride.abs())?,
+    };
+    let count = n.lengths(count, usize::from(b.is_known(start)))?.remove(0);
+    b.require(0, &count, || "its step leads away from its limit".to_owned())?;
+    b.add(start, b.mul(b.cast(b.iota([count.positive()], 0)?, b.element(start))?, step)?)
 }
 
 fn expand_dims(b: &Builder, n: &Node) -> Result<Value> {
@@ -40,20 +66,23 @@ fn reverse(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn shape(b: &Builder, n: &Node) -> Result<Value> {
-    let extents: Vec<i64> = b.shape(n.input(0)?).into_iter().map(|extent| extent as i64).collect();
-    b.cast(b.constant(Tensor::vector(&extents))?, n.output_element()?)
+    b.cast(b.size_vector(&b.shape(n.input(0)?))?, n.output_element()?)
 }
 
 fn squeeze(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let shape = b.shape(x);
     let listed = axes(&n.ints_option(0)?, b.rank(x))?;
+    // Whether an open axis goes would decide the rank.
+    for extent in shape.iter().filter(|extent| listed.is_empty() && extent.least() <= 1) {
+        b.fixed(extent)?;
+    }
     let goes = |axis: &usize| if listed.is_empty() { shape[*axis] == 1 } else { listed.contains(axis) };
     (0..shape.len()).rev().filter(goes).try_fold(x, |x, axis| b.squeeze(x, axis))
 }
 
 fn tile(b: &Builder, n: &Node) -> Result<Value> {
-    common::tile(b, n.input(0)?, &sizes(n, 1)?)
+    common::tile(b, n.input(0)?, &sizes(b, n, 1)?)
 }
 
 fn transpose(b: &Builder, n: &Node) -> Result<Value> {

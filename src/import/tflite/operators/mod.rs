@@ -142,6 +142,7 @@ mod prelude {
     pub(super) use crate::graph::{Builder, ReduceOp, Result, ScalarOp, Value, bail, ensure};
     pub(super) use crate::import::tflite::fixed_point::{self, Codes, Multiplier, rescale};
     pub(super) use crate::import::tflite::node::Node;
+    pub(super) use crate::size::{Shape, Size};
     pub(super) use crate::tensor::{ElementType, Tensor};
 }
 

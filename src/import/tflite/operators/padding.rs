@@ -7,20 +7,16 @@ pub(super) const OPERATORS: &[Operator] =
     &[Operator::new("MIRROR_PAD", 3, mirror_pad), Operator::new("PAD", 6, pad), Operator::new("PADV2", 6, pad)];
 
 /// Pads with the number that stands for 0 in the output of `n`.
-pub(super) fn pad_with_zero(b: &Builder, n: &Node, x: Value, margins: &[[usize; 2]]) -> Result<Value> {
+pub(super) fn pad_with_zero(b: &Builder, n: &Node, x: Value, margins: &[[Size; 2]]) -> Result<Value> {
     let output = n.output_info(0)?;
-    b.pad(x, &signed(margins), if output.is_quantized() { output.quantization()?.zero_point } else { 0 })
-}
-
-fn signed(margins: &[[usize; 2]]) -> Vec<[i64; 2]> {
-    margins.iter().map(|amounts| amounts.map(|amount| amount as i64)).collect()
+    b.pad_by(x, margins, if output.is_quantized() { output.quantization()?.zero_point } else { 0 })
 }
 
 fn pad(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let margins = margins(n, 1, b.rank(x))?;
+    let margins = margins(b, n, 1, b.rank(x))?;
     match n.optional_input(2)? {
-        Some(fill) => b.pad(x, &signed(&margins), b.reshape(fill, &[])?),
+        Some(fill) => b.pad_by(x, &margins, b.reshape(fill, &[])?),
         None => pad_with_zero(b, n, x, &margins),
     }
 }
@@ -33,11 +29,13 @@ fn mirror_pad(b: &Builder, n: &Node) -> Result<Value> {
         1 => 0,
         code => bail!(UnsupportedForm, "the mode with the code {code} is not supported"),
     };
-    let mut margins = margins(n, 1, b.rank(x))?.into_iter().enumerate().filter(|(_, amounts)| *amounts != [0, 0]);
+    let mut margins = margins(b, n, 1, b.rank(x))?.into_iter().enumerate().filter(|(_, amounts)| *amounts != [0, 0]);
     margins.try_fold(x, |x, (axis, [before, after])| {
-        let extent = b.shape(x)[axis];
-        ensure!(before.max(after) + skipped <= extent, "axis {axis} of {} is shorter than its margin", b.ty(x));
-        let mirrored = |start: usize, count: usize| b.reverse(b.slice(x, axis, start..start + count)?, axis);
-        b.concat(&[mirrored(skipped, before)?, x, mirrored(extent - skipped - after, after)?], axis)
+        let extent = b.extent(x, axis)?;
+        b.require(before.max(&after) + skipped, &extent, || {
+            format!("axis {axis} of {} is shorter than its margin", b.ty(x))
+        })?;
+        let mirrored = |last: Size, count: Size| b.strided_slice(x, axis, last, -1, count);
+        b.concat(&[mirrored(&before + skipped - 1, before)?, x, mirrored(extent - skipped - 1, after)?], axis)
     })
 }

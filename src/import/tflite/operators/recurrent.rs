@@ -13,14 +13,16 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 /// An input of this shape to compute with: floats, or integers less their zero point.
-fn operand(b: &Builder, n: &Node, index: usize, shape: &[usize]) -> Result<Value> {
+fn operand(b: &Builder, n: &Node, index: usize, shape: impl Into<Shape>) -> Result<Value> {
     let x = n.input(index)?;
     let is_real = operand_type(n, &[F32, I8])? == F32;
     ensure!(b.element(x).is_float() == is_real, "its input {index} is {}, but must not be hybrid", b.ty(x));
     let x = if n.input_info(index)?.is_quantized() && b.element(x) != I32 { n.centered_input(index)? } else { x };
-    let fits = b.shape(x) == shape || n.input_info(index)?.is_variable;
-    ensure!(fits, "its input {index} is {}, but must be {shape:?}", b.ty(x));
-    b.reshape(x, shape)
+    let shape = shape.into();
+    if n.input_info(index)?.is_variable {
+        return b.reshape(x, shape);
+    }
+    b.conform(x, &shape, || format!("its input {index} is {}, but must be {shape:?}", b.ty(x)))
 }
 
 fn scale(n: &Node, index: usize) -> Result<f64> {
@@ -44,23 +46,25 @@ fn project(b: &Builder, x: Value, weights: Value) -> Result<Value> {
 /// `rank` of them.
 fn svdf(b: &Builder, n: &Node) -> Result<Value> {
     const STATE: usize = 4;
-    let (&[batch, features], &[filters, memory]) = (&b.shape(n.input(0)?)[..], &b.shape(n.input(2)?)[..]) else {
-        bail!("its input and its weights must be matrices");
-    };
+    let [input, weights] = [b.shape(n.input(0)?), b.shape(n.input(2)?)];
+    ensure!(input.len() == 2 && weights.len() == 2, "its input and its weights must be matrices");
+    let features = b.fixed(&input[1])?;
+    let [filters, memory] = [b.fixed(&weights[0])?, b.fixed(&weights[1])?];
+    let batched = |rows: usize, columns: usize| [input[0].clone(), rows.into(), columns.into()];
     let rank = n.size_option(0, "rank", 0)?;
     ensure!(filters % rank == 0 && memory > 0, "its weights do not fit the rank {rank}");
     let units = filters / rank;
     let is_real = operand_type(n, &[F32, I8])? == F32;
-    let mut latest = project(b, operand(b, n, 0, &[batch, features])?, operand(b, n, 1, &[filters, features])?)?;
+    let mut latest = project(b, operand(b, n, 0, &input)?, operand(b, n, 1, &[filters, features])?)?;
     if !is_real {
         let multiplier = Multiplier::new(scale(n, 0)? * scale(n, 1)? / scale(n, STATE)?)?;
         latest = codes(n, STATE)?.requantize(b, latest, &[multiplier])?;
     }
-    let earlier = b.slice(b.reshape(n.input(STATE)?, &[batch, filters, memory])?, 2, 1..memory)?;
+    let earlier = b.slice(b.reshape(n.input(STATE)?, batched(filters, memory))?, 2, 1..memory)?;
     n.update(STATE, b.concat(&[earlier, b.unsqueeze(latest, 2)?], 2)?)?;
 
-    let weighed = b.mul(operand(b, n, STATE, &[batch, filters, memory])?, operand(b, n, 2, &[filters, memory])?)?;
-    let mut sums = b.reduce(ReduceOp::Sum, b.reshape(weighed, &[batch, units, rank * memory])?, &[2])?;
+    let weighed = b.mul(operand(b, n, STATE, batched(filters, memory))?, operand(b, n, 2, &[filters, memory])?)?;
+    let mut sums = b.reduce(ReduceOp::Sum, b.reshape(weighed, batched(units, rank * memory))?, &[2])?;
     if n.has_input(3) {
         sums = b.add(sums, operand(b, n, 3, &[units])?)?;
     }
@@ -95,21 +99,22 @@ fn lstm(b: &Builder, n: &Node) -> Result<Value> {
     ensure!(n.option(0, 0i8)? == 4, "its activation must be TANH");
     let shape = b.shape(n.input(0)?);
     let time_axis = usize::from(!n.flag(3)?);
-    ensure!(shape.len() == 3 && !shape.contains(&0), "its input must have three axes that are not empty");
-    let steps = shape[time_axis];
-    let batch = shape[1 - time_axis];
-    let cells = b.extent(n.input(INPUT_WEIGHTS)?, 0)?;
+    ensure!(shape.len() == 3 && !shape.has_no_elements(), "its input must have three axes that are not empty");
+    let steps = &shape[time_axis];
+    let features = b.fixed(&shape[2])?;
+    let cells = b.fixed(&b.extent(n.input(INPUT_WEIGHTS)?, 0)?)?;
+    let state = Shape::from([shape[1 - time_axis].clone(), cells.into()]);
     let layer = Lstm { b, n, cells, is_real: operand_type(n, &[F32, I8])? == F32 };
 
     let stacked = |first: usize, shape: &[usize]| {
         b.concat(&(first..first + 4).map(|index| operand(b, n, index, shape)).collect::<Result<Vec<_>>>()?, 0)
     };
     let x = b.move_axis(operand(b, n, 0, &shape)?, time_axis, 0)?;
-    let sums = b.add(project(b, x, stacked(INPUT_WEIGHTS, &[cells, shape[2]])?)?, stacked(BIASES, &[cells])?)?;
+    let sums = b.add(project(b, x, stacked(INPUT_WEIGHTS, &[cells, features])?)?, stacked(BIASES, &[cells])?)?;
     let weights = stacked(RECURRENT_WEIGHTS, &[cells, cells])?;
     let always = b.scalar(Bool, true)?;
     let from_inputs = layer.gate_inputs(sums, 0, INPUT_WEIGHTS)?;
-    let initial = [b.reshape(n.input(HIDDEN)?, &[batch, cells])?, b.reshape(n.input(CELL)?, &[batch, cells])?];
+    let initial = [b.reshape(n.input(HIDDEN)?, &state)?, b.reshape(n.input(CELL)?, &state)?];
     let results = b.repeat(steps, always, &initial, |time, state| -> Result<_> {
         let sums = project(b, layer.centered_hidden(state[0])?, weights)?;
         let gates = b.add(b.take(from_inputs, 0, time)?, layer.gate_inputs(sums, HIDDEN, RECURRENT_WEIGHTS)?)?;

@@ -4,6 +4,7 @@ use super::arguments;
 use super::binary::requantize_sum;
 use super::operands::{NOT_QUANTIZED, operand_type, plain_input};
 use super::prelude::*;
+use crate::import::tflite::fixed_math::{headroom, rescale_by};
 use ElementType::*;
 
 const SAME_SCALE: &str = "The output is quantized as the input is";
@@ -45,13 +46,13 @@ fn extreme(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
 fn sum(b: &Builder, n: &Node) -> Result<Value> {
     match plain_input(n, 0) {
         Ok(x) => reduce(b, n, ReduceOp::Sum, x),
-        Err(_) => quantized_sum(b, n, 1),
+        Err(_) => quantized_sum(b, n, 1.into()),
     }
 }
 
 fn mean(b: &Builder, n: &Node) -> Result<Value> {
     let shape = b.shape(n.input(0)?);
-    let count = axes(b, n)?.iter().fold(1i64, |count, &axis| count.saturating_mul(shape[axis] as i64)).max(1);
+    let count = Size::max(&axes(b, n)?.iter().map(|&axis| &shape[axis]).product(), 1);
     match plain_input(n, 0) {
         Ok(x) if b.element(x) == I32 => b.cast(b.div(reduce(b, n, ReduceOp::Sum, b.cast(x, I64)?)?, count)?, I32),
         Ok(x) => b.div(reduce(b, n, ReduceOp::Sum, x)?, count),
@@ -60,14 +61,23 @@ fn mean(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 /// The sum divided by `divisor`. The division is part of the multiplier, which is truncated for it.
-fn quantized_sum(b: &Builder, n: &Node, divisor: i64) -> Result<Value> {
+fn quantized_sum(b: &Builder, n: &Node, divisor: Size) -> Result<Value> {
     operand_type(n, &[I8, U8, I16])?;
     let factor = f64::from(n.input_quantization(0)?.scale) / f64::from(n.output_quantization()?.scale);
     let Multiplier { fraction, exponent } = Multiplier::new(factor)?;
-    let shift = (divisor.ilog2() as i32).min(32).min(31 + exponent);
-    let fraction = ((i64::from(fraction) << shift) / divisor) as i32;
     let total = reduce(b, n, ReduceOp::Sum, n.centered_input(0)?)?;
-    Activation::None.codes(n)?.requantize(b, total, &[Multiplier { fraction, exponent: exponent - shift }])
+    let codes = Activation::None.codes(n)?;
+    let most = (31 + exponent).min(32);
+    if let Some(divisor) = divisor.number() {
+        let shift = (divisor.ilog2() as i32).min(most);
+        let fraction = ((i64::from(fraction) << shift) / divisor) as i32;
+        return codes.requantize(b, total, &[Multiplier { fraction, exponent: exponent - shift }]);
+    }
+    let divisor = b.size_value(divisor)?;
+    let shift = b.min(b.sub(30, headroom(b, b.cast(b.min(divisor, i32::MAX)?, I32)?)?)?, most)?;
+    let shifted = b.map(ScalarOp::Shl, &[fraction.into(), b.cast(shift, I64)?.into()])?;
+    let steps = rescale_by(b, total, b.cast(b.div(shifted, divisor)?, I32)?, b.sub(exponent, shift)?)?;
+    codes.saturate(b, b.add(steps, codes.zero_point)?)
 }
 
 fn cumsum(b: &Builder, n: &Node) -> Result<Value> {

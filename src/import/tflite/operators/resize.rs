@@ -2,7 +2,9 @@
 
 use super::arguments::sizes;
 use super::prelude::*;
-use crate::import::resample::{self, Alignment, Curve, Filter, Method, Stretch, pick};
+use crate::import::resample::{
+    self, Alignment, Basis, Curve, Extents, Filter, Method, Scale, Stretch, real, rounded_product,
+};
 
 pub(super) const OPERATORS: &[Operator] =
     &[Operator::new("RESIZE_BILINEAR", 4, bilinear), Operator::new("RESIZE_NEAREST_NEIGHBOR", 4, nearest)];
@@ -13,11 +15,9 @@ const MAX_EXTENT: usize = 1 << 20;
 const FRACTION_BITS: i64 = 10;
 
 /// How the height or the width changes.
-#[derive(Clone, Copy)]
 struct Axis {
     index: usize,
-    input: usize,
-    output: usize,
+    extents: Extents,
     aligns_corners: bool,
     has_half_pixels: bool,
 }
@@ -26,50 +26,72 @@ impl Axis {
     /// The height and the width. `slot` is that of the first of the two options.
     fn both(b: &Builder, n: &Node, slot: u16) -> Result<[Self; 2]> {
         let ty = b.ty(n.input(0)?);
-        let size = sizes(n, 1)?;
-        let fits = ty.rank() == 4 && size.len() == 2;
-        let is_extent = |extent| (1..=MAX_EXTENT).contains(extent);
-        ensure!(fits && ty.shape[1..3].iter().chain(&size).all(is_extent), "cannot resize {ty} to {size:?}");
-        crate::import::common::reserve_table(b, 4 * (size[0] + size[1]), size_of::<i64>())?;
+        let size = sizes(b, n, 1)?;
+        let why = || format!("cannot resize {ty} to {size:?}");
+        ensure!(ty.rank() == 4 && size.len() == 2, "{}", why());
+        for extent in ty.shape[1..3].iter().chain(&size) {
+            ensure!(extent.room() <= MAX_EXTENT, "{}", why());
+            b.require(1, extent, why)?;
+        }
+        crate::import::common::reserve_table(
+            b,
+            4 * size.iter().filter_map(Size::fixed).sum::<usize>(),
+            size_of::<i64>(),
+        )?;
         let aligns_corners = n.flag(slot)?;
         let has_half_pixels = n.flag(slot + 1)?;
-        let axis =
-            |index| Self { index, input: ty.shape[index], output: size[index - 1], aligns_corners, has_half_pixels };
-        Ok([1, 2].map(axis))
+        Ok([1, 2].map(|index| {
+            let extents = Extents { input: ty.shape[index].clone(), output: size[index - 1].clone() };
+            Self { index, extents, aligns_corners, has_half_pixels }
+        }))
     }
 
     /// The lengths of the input and the output that are laid over each other.
-    fn spans(self) -> [usize; 2] {
-        [self.input, self.output].map(|extent| extent - usize::from(self.aligns_corners && self.output > 1))
+    fn spans(&self, Extents { input, output }: &Extents) -> [Size; 2] {
+        let overlap = if self.aligns_corners { (output - 1).indicator() } else { 0.into() };
+        [input - &overlap, output - overlap]
     }
 
-    fn offset(self) -> f32 {
+    fn offset(&self) -> f32 {
         if self.has_half_pixels { 0.5 } else { 0.0 }
     }
 
-    /// Where each output entry lies, from the start of the input's first cell.
-    fn positions(self) -> impl Iterator<Item = f32> + Clone {
-        let [input, output] = self.spans().map(|span| span as f32);
-        (0..self.output).map(move |entry| (entry as f32 + self.offset()) * (input / output))
+    /// Where the output entries with these `numbers` lie, from the start of the input's first cell.
+    fn positions(&self, b: &Builder, extents: &Extents, numbers: Value) -> Result<Value> {
+        let [input, output] = self.spans(extents);
+        let step = b.div(real(b, &input)?, real(b, &output)?)?;
+        rounded_product(b, b.add(b.cast(numbers, ElementType::F32)?, self.offset())?, step)
     }
 
-    /// Reads the listed entries, or the nearest that exist.
-    fn read(self, b: &Builder, x: Value, entries: impl Iterator<Item = i64>) -> Result<Value> {
-        pick(b, x, self.index, &entries.map(|entry| entry.clamp(0, self.input as i64 - 1)).collect::<Vec<_>>())
+    /// Reads the entries that `entries` gives for the numbers of the output's, or the nearest that exist.
+    fn read(
+        &self,
+        b: &Builder,
+        x: Value,
+        entries: impl Fn(&Builder, &Extents, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        let Extents { input, output } = &self.extents;
+        let has_one_ratio = input * output.room() == output * input.room() && !self.aligns_corners;
+        self.extents.pick(b, x, self.index, if has_one_ratio { Basis::Numbers } else { Basis::Extents }, entries)
     }
 
     /// One number for each output entry, in a shape that broadcasts to the image.
-    fn column<T: crate::tensor::Element>(self, b: &Builder, numbers: impl Iterator<Item = T>) -> Result<Value> {
-        let mut shape = vec![1; 4 - self.index];
-        shape[0] = self.output;
-        b.constant(Tensor::new(shape, &numbers.collect::<Vec<_>>())?)
+    fn column(
+        &self,
+        b: &Builder,
+        element: ElementType,
+        compute: impl Fn(&Builder, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        (self.index..3).try_fold(self.extents.column(b, element, compute)?, |column, _| b.unsqueeze(column, 1))
     }
 }
 
 fn nearest(b: &Builder, n: &Node) -> Result<Value> {
     Axis::both(b, n, 0)?.into_iter().rev().try_fold(n.input(0)?, |x, axis| {
-        let round = if axis.aligns_corners { f32::round } else { f32::floor };
-        axis.read(b, x, axis.positions().map(|position| round(position) as i64))
+        let bias = if axis.aligns_corners { 0.5 } else { 0.0 };
+        axis.read(b, x, |b, extents, numbers| {
+            b.add(b.cast(axis.positions(b, extents, numbers)?, ElementType::F64)?, bias)
+        })
     })
 }
 
@@ -87,14 +109,12 @@ fn bilinear(b: &Builder, n: &Node) -> Result<Value> {
         ElementType::I16 => blend_fixed(b, x, axes, ElementType::I64),
         ElementType::U8 => blend_unsigned(b, x, axes),
         element if element.is_float() => {
-            let stretch = |Axis { index, input, output, .. }| Stretch {
-                axis: index,
-                extent: output,
-                scale: output as f32 / input as f32,
-                alignment,
+            let stretch = |Axis { index, extents: Extents { input, output }, .. }| -> Result<_> {
+                Ok(Stretch { axis: index, scale: Scale::ratio(b, &output, &input)?, extent: output, alignment })
             };
+            let [height, width] = axes.map(stretch);
             let filter = Filter { curve: Curve::Linear, antialias: false, exclude_outside: false };
-            resample::resize(b, x, &axes.map(stretch), Method::Blend(filter))
+            resample::resize(b, x, &[height?, width?], Method::Blend(filter))
         }
         _ => bail!("it does not support {}", b.ty(x)),
     }
@@ -104,15 +124,23 @@ fn bilinear(b: &Builder, n: &Node) -> Result<Value> {
 fn blend_fixed(b: &Builder, x: Value, axes: [Axis; 2], wide: ElementType) -> Result<Value> {
     const ONE: i64 = 1 << FRACTION_BITS;
     let sum = axes.into_iter().rev().try_fold(b.cast(x, wide)?, |x, axis| {
-        let [input, output] = axis.spans().map(|span| span as i64);
-        let step = (input * ONE + output / 2) / output;
-        let start = if axis.has_half_pixels { step / 2 - ONE / 2 } else { 0 };
-        let positions = (0..axis.output as i64).map(|entry| (start + entry * step).max(0));
-        let term = |side: i64, weight: fn(i64) -> i64| {
-            let weights = b.cast(axis.column(b, positions.clone().map(weight))?, wide)?;
-            b.mul(axis.read(b, x, positions.clone().map(|position| position / ONE + side))?, weights)
+        let positions = |b: &Builder, extents: &Extents, numbers: Value| {
+            let [input, output] = axis.spans(extents);
+            let step = (input * ONE + output.quotient(2)).quotient(output);
+            let start = if axis.has_half_pixels { step.quotient(2) - ONE / 2 } else { 0.into() };
+            b.max(b.add(b.mul(numbers, step)?, start)?, 0)
         };
-        b.add(term(0, |position| ONE - position % ONE)?, term(1, |position| position % ONE)?)
+        let term = |side: i64| {
+            let weights = axis.column(b, wide, |b, numbers| {
+                let fractions = b.and(positions(b, &axis.extents, numbers)?, ONE - 1)?;
+                if side == 0 { b.sub(ONE, fractions) } else { Ok(fractions) }
+            })?;
+            b.mul(
+                axis.read(b, x, |b, extents, numbers| b.add(b.div(positions(b, extents, numbers)?, ONE)?, side))?,
+                weights,
+            )
+        };
+        b.add(term(0)?, term(1)?)
     })?;
     let shifted = |x: Value, count: i64| b.map(ScalarOp::Shr, &[x.into(), count.into()]);
     let sign = shifted(sum, 8 * wide.size() as i64 - 1)?;
@@ -125,16 +153,18 @@ fn blend_unsigned(b: &Builder, x: Value, axes: [Axis; 2]) -> Result<Value> {
     for corner in [[false, false], [true, false], [false, true], [true, true]] {
         let mut term = x;
         let mut weights = Vec::new();
-        for (axis, is_upper) in axes.into_iter().zip(corner) {
-            let positions = axis.positions().map(|position| position - axis.offset());
-            let round = if is_upper { f32::ceil } else { f32::floor };
-            term = axis.read(b, term, positions.clone().map(|position| round(position) as i64))?;
-            let fractions = positions.map(|position| position - position.floor().max(0.0));
-            weights.push(axis.column(b, fractions.map(|f| f64::from(if is_upper { f } else { 1.0 - f })))?);
+        for (axis, is_upper) in axes.iter().zip(corner) {
+            let positions =
+                |b: &Builder, extents: &Extents, numbers| b.sub(axis.positions(b, extents, numbers)?, axis.offset());
+            let round = if is_upper { ScalarOp::Ceil } else { ScalarOp::Floor };
+            term = axis.read(b, term, |b, extents, numbers| b.unary(round, positions(b, extents, numbers)?))?;
+            weights.push(axis.column(b, ElementType::F64, |b, numbers| {
+                let positions = positions(b, &axis.extents, numbers)?;
+                let fractions = b.sub(positions, b.max(b.unary(ScalarOp::Floor, positions)?, 0.0)?)?;
+                if is_upper { Ok(fractions) } else { b.sub(1.0, fractions) }
+            })?);
         }
-        // A product in `f64` is exact, and cannot be fused with the sum.
-        let weigh = |x, weight| b.cast(b.mul(b.cast(x, ElementType::F64)?, weight)?, ElementType::F32);
-        sum = b.add(sum, weights.into_iter().try_fold(term, weigh)?)?;
+        sum = b.add(sum, weights.into_iter().try_fold(term, |x, weight| rounded_product(b, x, weight))?)?;
     }
     b.cast(b.add(sum, 0.5)?, ElementType::U8)
 }

@@ -16,45 +16,51 @@ fn entry(b: &Builder, n: &Node, input: usize, position: usize) -> Result<Value> 
     b.cast(b.reshape(b.slice(vector, 0, position..position + 1)?, &[])?, ElementType::I64)
 }
 
-/// The value of an integer scalar, unless it is only known at run time.
-fn known(n: &Node, number: Value) -> Result<Option<i64>> {
-    Ok(n.importer.fold(number)?.map(|tensor| tensor.reader()(0).to_i64()))
-}
-
 /// A start that would leave the update outside is moved until it fits.
 fn dynamic_update_slice(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let update = n.input(1)?;
     let room = b.shape(x);
     let shape = b.shape(update);
-    let fits = room.len() == shape.len() && room.iter().zip(&shape).all(|(room, extent)| extent <= room);
-    ensure!(fits, "the update {} does not fit {}", b.ty(update), b.ty(x));
+    let why = || format!("the update {} does not fit {}", b.ty(update), b.ty(x));
+    ensure!(room.len() == shape.len(), "{}", why());
+    shape.iter().zip(&room).try_for_each(|(extent, room)| b.require(extent, room, why))?;
     if room == shape {
         return Ok(update);
     }
-    let coordinate = |axis: usize| {
-        b.add(b.iota(&shape, axis)?, b.clamp(entry(b, n, 2, axis)?, 0, (room[axis] - shape[axis]) as i64)?)
-    };
+    let coordinate =
+        |axis: usize| b.add(b.iota(&shape, axis)?, b.clamp(entry(b, n, 2, axis)?, 0, &room[axis] - &shape[axis])?);
     b.scatter(None, x, update, &(0..shape.len()).map(coordinate).collect::<Result<Vec<_>>>()?)
 }
 
 fn slice(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let sizes = n.ints(2)?;
-    ensure!(sizes.len() == b.rank(x), "{sizes:?} is not one size for each axis of {}", b.ty(x));
-    sizes.into_iter().enumerate().try_fold(x, |x, (axis, size)| {
-        let extent = b.shape(x)[axis] as i64;
+    let sizes = b.ty(n.input(2)?);
+    ensure!(sizes.count() == b.rank(x), "{sizes} is not one size for each axis of {}", b.ty(x));
+    (0..b.rank(x)).try_fold(x, |x, axis| {
+        let extent = b.extent(x, axis)?;
+        let size_of = |value: Value| n.known_size(value)?.map_or_else(|| n.size_within(value, extent.most() + 2), Ok);
         let start = entry(b, n, 1, axis)?;
-        let first = if size == -1 { n.ints(1)?.get(axis).copied() } else { known(n, start)? };
-        let least = first.unwrap_or(0);
-        let size = if size == -1 { extent.saturating_sub(least) } else { size };
-        let fits = (0..=extent).contains(&least) && (0..=extent - least).contains(&size);
-        ensure!(fits, "axis {axis} has {extent} entries, so not {size} from {least}");
-        if first.is_some() {
-            return b.slice(x, axis, least as usize..(least + size) as usize);
+        let size = size_of(entry(b, n, 2, axis)?)?;
+        let is_read = size.least() >= 0 && n.known_size(start)?.is_none();
+        let first = if is_read { 0.into() } else { size_of(start)? };
+        let count = (-&size).select(&extent - &first, &size);
+        let why = || {
+            format!(
+                "axis {axis} has {extent} entries, so not {} from {first}",
+                if size.least() < -1 { &size } else { &count }
+            )
+        };
+        for (least, most) in
+            [((-1).into(), &size), (0.into(), &first), (first.clone(), &extent), (&first + &count, &extent)]
+        {
+            b.require(least, most, why)?;
         }
-        let start = b.check(b.equal(b.clamp(start, 0, extent - size)?, start)?, Status::IndexOutOfRange, start)?;
-        b.take(x, axis, b.add(b.iota(&[size as usize], 0)?, start)?)
+        if !is_read {
+            return b.strided_slice(x, axis, first, 1, count.positive());
+        }
+        let start = b.check(b.equal(b.clamp(start, 0, extent - &size)?, start)?, Status::IndexOutOfRange, start)?;
+        b.take(x, axis, b.add(b.iota([size], 0)?, start)?)
     })
 }
 
@@ -89,8 +95,10 @@ fn strided_slice(b: &Builder, n: &Node) -> Result<Value> {
         x = if has(new_axis) {
             b.unsqueeze(x, axis)?
         } else {
-            let start = (!has(open_start)).then(|| bound(b, n, 1, position)).transpose()?;
-            let end = (!has(open_end)).then(|| bound(b, n, 2, position)).transpose()?;
+            let limit = 2 * b.extent(x, axis)?.most() + 2;
+            let bound = |input: usize| n.size_within(entry(b, n, input, position)?, limit);
+            let start = (!has(open_start)).then(|| bound(1)).transpose()?;
+            let end = (!has(open_end)).then(|| bound(2)).transpose()?;
             range(b, x, axis, Subscript { start, end, stride, is_end_relative: n.flag(5)? })?
         };
         axis += 1;
@@ -98,26 +106,24 @@ fn strided_slice(b: &Builder, n: &Node) -> Result<Value> {
     Ok(x)
 }
 
-/// An entry that decides a shape.
-fn bound(b: &Builder, n: &Node, input: usize, position: usize) -> Result<i64> {
-    match known(n, entry(b, n, input, position)?)? {
-        Some(bound) => Ok(bound),
-        None => Ok(n.ints(input)?[position]),
-    }
-}
-
 fn pick(b: &Builder, n: &Node, x: Value, axis: usize, index: Value) -> Result<Value> {
     let extent = b.extent(x, axis)?;
-    let Some(index) = known(n, index)? else { return b.take(x, axis, b.checked_index(index, extent)?) };
-    ensure!((-(extent as i64)..extent as i64).contains(&index), "axis {axis} of {} has no entry {index}", b.ty(x));
-    let index = index.rem_euclid(extent as i64) as usize;
-    b.squeeze(b.slice(x, axis, index..index + 1)?, axis)
+    let Some(index) = n.known_size(index)? else { return b.take(x, axis, b.checked_index(index, extent)?) };
+    let why = || format!("axis {axis} of {} has no entry {index}", b.ty(x));
+    b.require(-&extent, &index, why)?;
+    b.require(&index + 1, &extent, why)?;
+    b.squeeze(b.strided_slice(x, axis, from_start(&index, &extent), 1, 1)?, axis)
+}
+
+/// A position, of which a negative one counts from the end.
+fn from_start(position: &Size, extent: &Size) -> Size {
+    (-position).select(position + extent, position)
 }
 
 /// `start:end:stride`
 struct Subscript {
-    start: Option<i64>,
-    end: Option<i64>,
+    start: Option<Size>,
+    end: Option<Size>,
     stride: i64,
     /// Whether `end` counts from the start.
     is_end_relative: bool,
@@ -125,12 +131,13 @@ struct Subscript {
 
 fn range(b: &Builder, x: Value, axis: usize, subscript: Subscript) -> Result<Value> {
     let Subscript { start, end, stride, is_end_relative } = subscript;
-    let extent = b.extent(x, axis)? as i64;
-    let stride = stride.clamp(-extent - 1, extent + 1);
-    let (first, last) = if stride > 0 { (0, extent) } else { (extent - 1, -1) };
-    let place = |at: i64| (if at < 0 { at + extent } else { at }).clamp(first.min(last), first.max(last));
-    let start = start.map_or(first, place);
-    let end = end.map_or(last, |end| place(if is_end_relative { end.saturating_add(start) } else { end }));
-    let count = (((end - start) * stride.signum()).max(0) as usize).div_ceil(stride.unsigned_abs() as usize);
-    b.strided_slice(x, axis, start.max(0) as usize, stride, count)
+    let extent = b.extent(x, axis)?;
+    let stride = stride.clamp(-extent.most() - 1, extent.most() + 1);
+    let [low, high] = if stride > 0 { [0.into(), extent.clone()] } else { [(-1).into(), &extent - 1] };
+    let (first, last) = if stride > 0 { (&low, &high) } else { (&high, &low) };
+    let place = |at: Size| from_start(&at, &extent).clamp(&low, &high);
+    let start = start.map_or(first.clone(), place);
+    let end = end.map_or(last.clone(), |end| place(if is_end_relative { end + &start } else { end }));
+    let count = ((end - &start) * stride.signum()).positive().div_ceil(stride.abs());
+    b.strided_slice(x, axis, start.positive(), stride, b.shortened(count)?)
 }

@@ -122,7 +122,7 @@ fn pick<T: Element>(b: &Builder, table: &[T], indices: Value) -> Result<Value> {
 /// The sum of each row of terms from 0 to `greatest`, saturated.
 fn row_sums(b: &Builder, terms: Value, greatest: i32) -> Result<Value> {
     let axis = b.rank(terms) - 1;
-    if b.extent(terms, axis)? <= (i32::MAX / greatest) as usize {
+    if b.extent(terms, axis)?.room() <= (i32::MAX / greatest) as usize {
         return b.reduce_keeping(ReduceOp::Sum, terms, &[axis]);
     }
     b.cast(b.min(b.reduce_keeping(ReduceOp::Sum, b.cast(terms, I64)?, &[axis])?, i32::MAX)?, I32)

@@ -1,23 +1,22 @@
 //! Transposed convolution.
 
+use super::arguments::{images, sizes};
 use super::operands::operand_type;
 use super::prelude::*;
 use crate::graph::{Border, Spread, WindowAxis};
+use crate::import::slide::same_padding;
 use ElementType::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Convolution2DTransposeBias", 1, mediapipe).custom().limits("MediaPipe's. float32"),
-    Operator::new("TRANSPOSE_CONV", 5, transpose_conv).limits("The output's shape is a constant"),
+    Operator::new("TRANSPOSE_CONV", 5, transpose_conv),
 ];
 
-/// The padding on both sides together that SAME gives to a convolution over `extent` entries.
-fn same_padding(extent: usize, taps: usize, stride: usize) -> usize {
-    taps.saturating_sub(extent.saturating_sub(1) % stride + 1)
-}
-
-/// An axis that grows to `extent`, once half of `padding` is cut from its start.
-fn axis(taps: usize, stride: usize, padding: usize, extent: usize) -> Spread {
-    Spread { window: WindowAxis { stride, padding: [padding / 2, 0], ..WindowAxis::new(taps) }, extent }
+/// The windows down and across of the filters `[m, height, width, c]`.
+fn windows(b: &Builder, filter: Value, strides: [usize; 2]) -> Result<[WindowAxis; 2]> {
+    let [_, height, width, _] = images(b, filter)?;
+    let taps = [b.fixed(&height)?, b.fixed(&width)?];
+    Ok([0, 1].map(|i| WindowAxis { stride: strides[i], ..WindowAxis::new(taps[i]) }))
 }
 
 /// Spreads the images `x` by the filters `[m, height, width, c]`.
@@ -25,25 +24,20 @@ fn spread(b: &Builder, x: Value, filter: Value, spreads: &[Spread; 2]) -> Result
     b.move_axis(b.conv_transpose(b.move_axis(x, 3, 1)?, b.move_axis(filter, 3, 0)?, spreads, 1, Border::Absent)?, 1, 3)
 }
 
-fn images(b: &Builder, x: Value) -> Result<[usize; 4]> {
-    let Ok(shape) = b.shape(x).try_into() else { bail!("{} must have four axes", b.ty(x)) };
-    Ok(shape)
-}
-
 fn transpose_conv(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(2)?;
     let filter = n.input(1)?;
-    let taps = images(b, x).and(images(b, filter))?;
-    let [_, height @ 0..=0x7fff_ffff, width @ 0..=0x7fff_ffff, _] = n.ints(0)?[..] else {
-        bail!("its first input must be the shape of a batch of images");
-    };
+    images(b, x)?;
+    let shape = sizes(b, n, 0)?;
+    ensure!(shape.len() == 4, "its first input must be the shape of a batch of images");
     let strides = [n.size_option(2, "stride", 0)?, n.size_option(1, "stride", 0)?];
     let is_same = n.option(0, 0i8)? == 0;
     let activation = Activation::of(n, 3)?;
+    let windows = windows(b, filter, strides)?;
     let spreads = [0, 1].map(|i| {
-        let extent = [height, width][i] as usize;
-        let padding = if is_same { same_padding(extent, taps[1 + i], strides[i]) } else { 0 };
-        axis(taps[1 + i], strides[i], padding, extent)
+        let extent = shape[1 + i].clone();
+        let padding = if is_same { same_padding(windows[i], &extent) } else { 0.into() };
+        Spread { window: windows[i], cut: padding.quotient(2), extent }
     });
     let sums = |x: Value, filter: Value| {
         let sums = spread(b, x, filter, &spreads)?;
@@ -73,13 +67,14 @@ fn mediapipe(b: &Builder, n: &Node) -> Result<Value> {
     let filter = n.real_input(1)?;
     let strides = [down as usize, across as usize];
     let input = images(b, x)?;
-    let taps = images(b, filter)?;
+    let windows = windows(b, filter, strides)?;
     let is_same = padding == 1;
     let spreads = [0, 1].map(|i| {
         // MediaPipe takes the padding from the input's extent, where TRANSPOSE_CONV takes it from the output's.
-        let padding = if is_same { same_padding(input[1 + i], taps[1 + i], strides[i]) } else { 0 };
-        let last_start = input[1 + i].saturating_sub(1).saturating_mul(strides[i]);
-        axis(taps[1 + i], strides[i], padding, last_start.saturating_add(taps[1 + i] - padding))
+        let window = windows[i];
+        let padding = if is_same { same_padding(window, &input[1 + i]) } else { 0.into() };
+        let last_start = (&input[1 + i] - 1).positive() * window.stride;
+        Spread { window, cut: padding.quotient(2), extent: (last_start + window.size - padding).positive() }
     });
     b.add(spread(b, x, filter, &spreads)?, n.real_input(2)?)
 }

@@ -7,6 +7,7 @@ use castnet_runtime_stub::abi::Status;
 
 use super::ImportOptions;
 use crate::graph::{Budget, Builder, Resource, Result, ScalarOp, Value, ensure};
+use crate::size::Size;
 use crate::tensor::{ElementType, Scalar, Tensor};
 
 /// The most entries of a constant that lists axes, sizes or the like.
@@ -44,10 +45,10 @@ pub(super) fn listed(b: &Builder, name: &str, tensor: &Tensor) -> Result<Vec<i64
 }
 
 /// `integers` as `i64`. A run stops if one is negative, or not less than `limit`.
-pub(super) fn below(b: &Builder, integers: Value, limit: usize) -> Result<Value> {
+pub(super) fn below(b: &Builder, integers: Value, limit: impl Into<Size>) -> Result<Value> {
     ensure!(b.element(integers).is_integer(), "it needs integers, not {}", b.ty(integers));
     let x = b.cast(integers, ElementType::I64)?;
-    b.check(b.and(b.less_equal(0, x)?, b.less(x, limit as i64)?)?, Status::IndexOutOfRange, x)
+    b.check(b.and(b.less_equal(0, x)?, b.less(x, limit.into())?)?, Status::IndexOutOfRange, x)
 }
 
 /// GELU, exactly or by its usual approximation with `tanh`.
@@ -62,12 +63,13 @@ pub(super) fn gelu(b: &Builder, x: Value, is_approximate: bool) -> Result<Value>
 }
 
 /// `x`, repeated along each axis.
-pub(super) fn tile(b: &Builder, x: Value, repeats: &[usize]) -> Result<Value> {
+pub(super) fn tile(b: &Builder, x: Value, repeats: &[Size]) -> Result<Value> {
     ensure!(repeats.len() == b.rank(x), "the repeats {repeats:?} do not give one count for each axis of {}", b.ty(x));
-    repeats.iter().enumerate().filter(|&(_, &count)| count != 1).try_fold(x, |x, (axis, &count)| {
+    repeats.iter().enumerate().filter(|&(_, count)| *count != 1).try_fold(x, |x, (axis, count)| {
         let mut shape = b.shape(x);
-        let copies = b.broadcast(b.unsqueeze(x, axis)?, &[&shape[..axis], &[count], &shape[axis..]].concat())?;
-        shape[axis] = shape[axis].saturating_mul(count);
-        b.reshape(copies, &shape)
+        let copies =
+            b.broadcast(b.unsqueeze(x, axis)?, [&shape[..axis], &repeats[axis..=axis], &shape[axis..]].concat())?;
+        shape[axis] = &shape[axis] * count;
+        b.reshape(copies, shape)
     })
 }

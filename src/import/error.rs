@@ -17,16 +17,6 @@ impl<T, E: Into<GraphError>> About<T> for Result<T, E> {
     }
 }
 
-/// The error for an operator's input that is not known at compile time, because it depends on the model's `inputs`.
-pub(super) fn not_constant(name: &str, inputs: &[&str]) -> GraphError {
-    let flags: Vec<String> = inputs.iter().map(|name| format!("--const {}=FILE", name.escape_debug())).collect();
-    let cause = match inputs {
-        [] => "comes from a branch or a loop".to_owned(),
-        _ => format!("depends on the data of a run-time input: fix that with {}", flags.join(" ")),
-    };
-    GraphError::NotConstant(format!("its input {name:?} must be known at compile time, but {cause}"))
-}
-
 /// An operator that castnet lacks.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Lack {

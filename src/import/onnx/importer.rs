@@ -4,13 +4,16 @@ use std::cell::{Cell, RefCell};
 
 use super::job::{Branches, Job};
 use super::model::Model;
+use super::noise::Noise;
 use super::opsets::Opsets;
 use super::proto::GraphProto;
 use super::scope::{Binding, Initializer, Scope};
 use super::training::Phase;
 use crate::graph::{Builder, Literal, Result, Value};
+use crate::import::ImportOptions;
+use crate::import::causes::Causes;
 use crate::import::error::About;
-use crate::interpret::Folder;
+use crate::import::sizes::Sizes;
 use crate::tensor::Tensor;
 
 /// Gives the outputs of a subgraph for these inputs, inside this scope. The walk over a graph calls operators, so those
@@ -23,10 +26,14 @@ pub(super) struct Importer<'a> {
     pub model: &'a Model,
     pub branches: &'a Branches,
     pub phase: &'a Phase<'a>,
+    pub noise: &'a Noise,
+    pub options: &'a ImportOptions,
     job: &'a Job<'a>,
     /// The function's inputs, by name.
     inputs: &'a [(&'a str, Value)],
-    folder: RefCell<Folder>,
+    pub sizes: RefCell<Sizes>,
+    /// How often the data has decided a size that a node takes as an input.
+    pub decided: Cell<usize>,
     /// The nodes that have been walked over.
     pub nodes: Cell<usize>,
     pub walk: Walk,
@@ -37,11 +44,25 @@ impl<'a> Importer<'a> {
         builder: &'a Builder,
         job: &'a Job<'a>,
         phase: &'a Phase<'a>,
+        noise: &'a Noise,
         inputs: &'a [(&'a str, Value)],
         walk: Walk,
     ) -> Self {
-        let Job { model, branches, .. } = job;
-        Self { builder, model, branches, phase, job, inputs, folder: RefCell::default(), nodes: Cell::new(0), walk }
+        let Job { model, branches, options, .. } = job;
+        Self {
+            builder,
+            model,
+            branches,
+            phase,
+            noise,
+            options,
+            job,
+            inputs,
+            sizes: RefCell::default(),
+            decided: Cell::new(0),
+            nodes: Cell::new(0),
+            walk,
+        }
     }
 
     /// Those that hold in `scope`.
@@ -58,7 +79,7 @@ impl<'a> Importer<'a> {
             let value = tensor.and_then(|tensor| self.builder.literal(named(name, tensor)));
             value.about(|| format!("the initializer {name:?}"))
         };
-        match self.job.copies.get(name, self.job.options, load) {
+        match self.job.copies.get(name, self.options, load) {
             Some(copy) => literal(copy).map(Binding::from),
             None => scope.resolve(name, |initializer| literal(load(initializer))),
         }
@@ -66,13 +87,12 @@ impl<'a> Importer<'a> {
 
     /// The data of `value`, unless it is only known at run time.
     pub fn fold(&self, value: Value) -> Result<Option<Tensor>> {
-        Ok(self.folder.borrow_mut().fold(self.builder, value)?)
+        self.sizes.borrow_mut().fold(self.builder, value)
     }
 
-    /// The names of the function's inputs that `value` depends on.
-    pub fn inputs_behind(&self, value: Value) -> Vec<&str> {
-        let ancestors = self.builder.graph().ancestors(&[value], |_| false);
-        self.inputs.iter().filter(|(_, input)| ancestors.binary_search(input).is_ok()).map(|&(name, _)| name).collect()
+    /// Why `value` is not known at compile time.
+    pub fn causes(&self, value: Value) -> Causes {
+        Causes::of(self.builder, value, self.inputs)
     }
 }
 

@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 
 use super::model::Model;
+use super::noise;
 use super::proto::{DimensionProto, ValueInfoProto};
 use crate::import::{DeclaredTensor, Dimension, ImportOptions, Need, common};
 use crate::tensor::Tensor;
@@ -21,7 +22,8 @@ impl Model {
     }
 
     pub fn interface(&self) -> Vec<(Need, DeclaredTensor)> {
-        self.needs().map(|(need, input)| (need, declared(input))).collect()
+        let inputs = self.needs().map(|(need, input)| (need, declared(input)));
+        inputs.chain(noise::declared(&self.graph).map(|state| (Need::State, state))).collect()
     }
 
     /// The inputs that get their value from a run, or from `options`.

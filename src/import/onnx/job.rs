@@ -12,6 +12,7 @@ use super::training::Findings;
 use super::untie::Copies;
 use crate::graph::Budget;
 use crate::import::error::About;
+use crate::import::options::suggestion;
 use crate::import::{ImportError, ImportOptions, common};
 
 pub(super) struct Job<'a> {
@@ -36,6 +37,18 @@ impl<'a> Job<'a> {
             false => Copies::default(),
         };
         Self { model, options, graph, copies, branches: Branches::default(), findings: Findings::default(), budget }
+    }
+
+    pub fn check_bounds(&self) -> Result<(), ImportError> {
+        let nodes = self.graph.all_nodes();
+        let labels = || nodes.iter().map(|node| node.label());
+        match self.options.bounds.keys().find(|name| labels().all(|label| label != *name)) {
+            Some(name) => Err(ImportError::Options(format!(
+                "the model has no node {name:?} to bound{}",
+                suggestion(name, labels())
+            ))),
+            None => Ok(()),
+        }
     }
 
     pub fn check_params(&self) -> Result<(), ImportError> {

@@ -4,7 +4,7 @@
 //! gives, which reads the node through a [`node::Node`] and calls the builder. No file imports one that imports it.
 
 mod attribute;
-mod bounded;
+
 mod census;
 mod external;
 mod functions;
@@ -13,6 +13,7 @@ mod inputs;
 mod job;
 mod model;
 mod node;
+mod noise;
 mod numbers;
 mod operators;
 mod opsets;
@@ -36,17 +37,18 @@ use importer::{Importer, Walk, named};
 use inputs::declared;
 use job::Job;
 pub(super) use model::{Model, Unreadable};
+use noise::Noise;
 use proto::{TensorTypeProto, ValueInfoProto};
-use scope::{Binding, Bounded, Scope};
+use scope::{Binding, Scope};
 use training::{Phase, Step};
 
 use super::error::About;
-use super::names::Names;
+
 use super::options::Variant;
 use super::{ImportError, ImportOptions};
-use crate::graph::{Builder, FunctionBuilder, GraphError, Module, Provenance, Result, bail, ensure};
+use crate::graph::{Builder, FunctionBuilder, GraphError, Module, Provenance, Result, ValueType, bail, ensure};
 use crate::tensor::proto::element_type;
-use crate::tensor::{ElementType, Tensor, TensorType};
+use crate::tensor::{ElementType, Tensor};
 
 const ONLY_TENSORS: &str =
     "but a compiled model takes and gives only tensors: export the model with a tensor for each of its parts";
@@ -61,13 +63,13 @@ impl Model {
 
     fn module(&self, job @ Job { options, .. }: &Job) -> Result<Module, ImportError> {
         job.check_params()?;
+        job.check_bounds()?;
         let elements = self.given_inputs(options).map(input_element).collect::<Result<Vec<_>>>()?;
         let mut module = Module::new();
         let mut weights = BTreeMap::new();
         let variants = options.variants(&self.given_inputs(options).map(declared).collect::<Vec<_>>())?;
-        let build = |Variant { name, shapes }: &Variant| {
-            let types = elements.iter().zip(shapes).map(|(&element, shape)| TensorType::new(element, &shape[..]));
-            let used = self.build(module.function_within(name, job.budget.clone()), types.collect(), job);
+        let build = |variant @ Variant { name, .. }: &Variant| {
+            let used = self.build(module.function_within(name, job.budget.clone()), variant, &elements, job);
             if variants.len() > 1 { used.about(|| format!("for {name}")) } else { used }
         };
         // A failure does not stop the other variants, which may take other branches and lack other operators.
@@ -91,19 +93,28 @@ impl Model {
     fn build(
         &self,
         mut function: FunctionBuilder,
-        input_types: Vec<TensorType>,
+        variant: &Variant,
+        elements: &[ElementType],
         job @ Job { options, graph, findings, .. }: &Job,
     ) -> Result<Vec<(usize, Tensor)>> {
         ensure!(!self.graph.output.is_empty(), "the model has no outputs");
         let mut inputs = Vec::new();
         let mut given = Vec::new();
-        for (ValueInfoProto { name, .. }, ty) in self.given_inputs(options).zip(input_types) {
+        let types = elements
+            .iter()
+            .zip(variant.declare(&mut function)?)
+            .map(|(&element, shape)| ValueType::new(element, shape));
+        for (position, (ValueInfoProto { name, .. }, ty)) in self.given_inputs(options).zip(types).enumerate() {
             let value = match options.constants.get(name) {
                 Some(tensor) => function.constant(tensor.clone()),
-                None => function.input(name, ty).inspect(|&value| inputs.push((name.as_str(), value))),
+                None => function.input(name, ty).and_then(|value| {
+                    inputs.push((name.as_str(), value));
+                    variant.unified(&function, position, value)
+                }),
             };
             given.push((name, value.about(|| format!("the input {name:?}"))?));
         }
+        let noise = Noise::new(&function, graph)?;
         let import = |builder: &Builder, phase: &Phase| -> Result<_> {
             let scope = Scope::new(graph, None)?;
             let own = graph.initializer_names().filter_map(|name| options.params.get_key_value(name));
@@ -117,18 +128,20 @@ impl Model {
                 }
             }
             let walk: Walk = |importer, graph, outer, inputs| importer.subgraph(graph, outer, inputs);
-            Ok((Importer::new(builder, job, phase, &inputs, walk).graph(graph, &scope)?, scope))
+            Ok((Importer::new(builder, job, phase, &noise, &inputs, walk).graph(graph, &scope)?, scope))
         };
 
         let phase = if options.training { Phase::Inference(findings) } else { Phase::AsStored };
         let (results, scope) = import(&function, &phase)?;
+        let state = noise.adopt(&mut function);
         if options.training {
-            let seed = function.parameter(TensorType::new(ElementType::I64, []))?;
+            let seed = function.parameter(ValueType::scalar(ElementType::I64))?;
             let step = Step::new(&function, seed, findings)?;
             let output = import(&function, &Phase::Training(&step))?.0.remove(0).tensor()?;
             function.set_training_form(seed, output, step.updates(&function)?)?;
         }
         self.write_outputs(&mut function, results)?;
+        state.map_or(Ok(()), |state| noise::advance(&mut function, state))?;
         let used = self.graph.initializer.iter().enumerate().filter_map(|(position, initializer)| {
             let name = &initializer.name;
             let value = scope.get(name).filter(|_| !options.constants.contains_key(name))?.tensor().ok()?;
@@ -139,29 +152,18 @@ impl Model {
         Ok(used)
     }
 
-    /// Writes the model's own outputs, and after them the count of each one whose size depends on the data.
+    /// Writes the model's own outputs.
     fn write_outputs(&self, function: &mut FunctionBuilder, results: Vec<Binding>) -> Result<()> {
-        let mut bounds = Vec::new();
         for (output, result) in self.graph.output.iter().zip(results) {
             let name = &output.name;
-            let (value, bound) = match result {
-                Binding::Bounded(Bounded { padded, axis, count }) => (padded, Some((axis, count))),
-                Binding::Tensor(value) => (value, None),
-                Binding::Sequence(_) | Binding::Optional(_) => {
-                    bail!(UnsupportedType, "the output {name:?} is {}, {ONLY_TENSORS}", result.kind())
-                }
+            let Binding::Tensor(value) = result else {
+                bail!(UnsupportedType, "the output {name:?} is {}, {ONLY_TENSORS}", result.kind())
             };
             let found = function.element(value);
             if let Some(declared) = declared(output).element.filter(|&element| element != found) {
                 return Err(GraphError::MisdeclaredOutput { name: name.clone(), declared, found });
             }
-            let placeholder = function.output(name, value)?;
-            bounds.extend(bound.map(|bound| (name, placeholder, bound)));
-        }
-        let mut names = Names::new(self.graph.input.iter().chain(&self.graph.output).map(|info| info.name.as_str()));
-        for (name, placeholder, (axis, count)) in bounds {
-            let count = function.output(&names.fresh(&format!("{name}.count")), count)?;
-            function.bound(placeholder, axis, count)?;
+            function.output(name, value)?;
         }
         Ok(())
     }

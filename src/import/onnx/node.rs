@@ -3,6 +3,8 @@
 //! Reads are recorded. An input or an attribute that the function never asked for fails the import, because it might
 //! have changed the answer. A function therefore reads all of them on every path, or says that it ignores one.
 
+mod sizes;
+
 use std::cell::Cell;
 
 use super::attribute::FromAttribute;
@@ -12,8 +14,9 @@ use super::proto::{GraphProto, NodeProto, TensorProto};
 use super::scope::{Binding, Scope};
 use super::training::{Carrier, Phase};
 use crate::graph::{Result, Value, bail, ensure};
+use crate::import::causes::Causes;
 use crate::import::error::About;
-use crate::import::error::not_constant;
+
 use crate::tensor::{Scalar, Tensor};
 
 pub(super) struct Node<'a> {
@@ -45,6 +48,12 @@ impl<'a> Node<'a> {
 
     pub fn carrier(&self) -> Carrier<'a> {
         Carrier::new(self.importer.phase, self.proto)
+    }
+
+    /// The `i64` seed of a random operator, which differs from node to node, from pass to pass and from run to run.
+    pub fn seed(&self) -> Result<Value> {
+        let step = if let Phase::Training(step) = self.phase() { Some(step.seed()) } else { None };
+        self.importer.noise.seed(self.importer.builder, self.proto, step)
     }
 
     pub fn check_all_read(&self) -> Result<()> {
@@ -135,13 +144,18 @@ impl Node<'_> {
         self.importer.fold(value)
     }
 
+    /// Why `value` is not known at compile time.
+    pub fn causes(&self, value: Value) -> Causes {
+        self.importer.causes(value)
+    }
+
     /// The data of an input that must be known at compile time, such as one that decides a shape.
     pub fn constant(&self, index: usize) -> Result<Tensor> {
         let value = self.input(index)?;
         if let Some(tensor) = self.fold(value)? {
             return Ok(tensor);
         }
-        Err(not_constant(&self.proto.input[index], &self.importer.inputs_behind(value)))
+        Err(self.causes(value).not_constant(&self.proto.input[index]))
     }
 
     /// The one element of a [constant](Self::constant) input.

@@ -70,7 +70,7 @@ fn postorder(sources: &[Vec<usize>], roots: Vec<usize>) -> Result<Vec<usize>, Ve
 }
 
 /// The names that `node` reads: its inputs, and what its subgraphs take from around them.
-fn reads<'a>(node: &'a NodeProto, runs: Runs) -> Vec<&'a str> {
+pub(super) fn reads<'a>(node: &'a NodeProto, runs: Runs) -> Vec<&'a str> {
     let captured = node.subgraphs().filter(|graph| runs(graph)).flat_map(|graph| captures(graph, runs));
     node.input.iter().map(String::as_str).chain(captured).collect()
 }

@@ -168,6 +168,12 @@ pub(super) struct DimensionProto {
 }
 
 impl GraphProto {
+    /// Its nodes, and those of its subgraphs.
+    pub fn all_nodes(&self) -> Vec<&NodeProto> {
+        let inner = self.node.iter().flat_map(NodeProto::subgraphs).flat_map(Self::all_nodes);
+        self.node.iter().chain(inner).collect()
+    }
+
     pub fn initializer_names(&self) -> impl Iterator<Item = &str> {
         let sparse = self.sparse_initializer.iter().map(|sparse| &sparse.values);
         self.initializer.iter().chain(sparse).map(|tensor| tensor.name.as_str())

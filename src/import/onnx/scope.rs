@@ -14,21 +14,22 @@ use crate::tensor::TensorType;
 #[derive(Clone, Debug)]
 pub(super) enum Binding {
     Tensor(Value),
-    Bounded(Bounded),
-    /// A sequence, whose length is always known at compile time.
+
+    /// A sequence whose length is known at compile time.
     Sequence(Rc<[Value]>),
+    OpenSequence(OpenSequence),
     /// An optional. Whether it holds a value is always known at compile time.
     Optional(Option<Box<Binding>>),
 }
 
-/// A tensor whose extent along `axis` depends on the data. `padded` has room for the worst case, and only its first
-/// `count` entries along that axis have a meaning.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Bounded {
-    pub padded: Value,
-    pub axis: usize,
-    /// An `i64` scalar.
-    pub count: Value,
+/// A sequence whose length only a run knows.
+#[derive(Clone, Debug)]
+pub(super) struct OpenSequence {
+    pub first: Rc<[Value]>,
+    /// The elements after those: stacked along a new first axis, or else joined.
+    pub rest: Value,
+    /// The axis along which they are joined, if they differ in length. They can no longer be told apart.
+    pub joined: Option<usize>,
 }
 
 impl Binding {
@@ -39,12 +40,21 @@ impl Binding {
         }
     }
 
+    pub fn elements(&self) -> Result<Rc<[Value]>> {
+        match self {
+            Self::Sequence(elements) => Ok(elements.clone()),
+            Self::OpenSequence(_) => bail!(NotConstant, "it cannot take {}", self.kind()),
+            other => bail!("it needs a sequence, not {}", other.kind()),
+        }
+    }
+
     /// What kind of value this is, for messages.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Tensor(_) => "a tensor",
-            Self::Bounded(_) => "a tensor whose size depends on the data",
+
             Self::Sequence(_) => "a sequence",
+            Self::OpenSequence(_) => "a sequence whose length only a run knows",
             Self::Optional(_) => "an optional",
         }
     }

@@ -1,7 +1,10 @@
 //! Tests of what all operators share: files, options, names and errors.
 
 mod control;
+mod counts;
 mod functions;
+mod open;
+mod random;
 mod sequences;
 mod training;
 
@@ -51,7 +54,7 @@ fn what_an_operator_does_not_read_is_an_error() {
 fn open_sizes_name_their_flags_and_shapes_bind_symbols() {
     let model = TestModel::new(17).declared_input("a", &["n", ""], counting(&[2, 3]));
     let mut model = model.declared_input("b", &["n", "m"], counting(&[2, 1]));
-    model.clone().refuses("b", "--shape a=NxN --dim n=N --dim m=N");
+    model.clone().refuses("b", "--shape a=1x128 --dim n=1 --dim m=128");
     model.options.shapes.insert("a".into(), vec![2, 3]);
     model.options.dims.insert("m".into(), vec![1]);
     assert_eq!(model.clone().value("b"), counting(&[2, 1]));
@@ -169,7 +172,7 @@ fn sparse_initializers_become_dense() {
 fn what_is_left_out_on_purpose_says_why() {
     with_x().node("StringSplit", &["x"], &["y"]).refuses("y", "castnet has no strings");
     with_x().node("ImageDecoder", &["x"], &["y"]).refuses("y", "decode the image before the model");
-    with_x().node("RandomNormalLike", &["x"], &["y"]).refuses("y", "make the random numbers an input");
+
     let mut model = with_x();
     model.graph.input[0].ty.as_mut().unwrap().tensor_type.as_mut().unwrap().elem_type = 8;
     model.clone().refuses("x", r#"the input "x" holds strings"#);
@@ -215,7 +218,7 @@ fn sizes_that_are_only_called_open_may_differ() {
         let model = model.declared_input("b", &[open, "2"], counting(&[2, 2]));
         let mut model = model.node("Concat", &["a", "b"], &["y"]).with("axis", 0);
         model.options.shapes.insert("a".into(), vec![1, 2]);
-        model.clone().refuses("y", "--shape b=Nx2");
+        model.clone().refuses("y", "--shape b=1x2");
         model.options.shapes.insert("b".into(), vec![2, 2]);
         assert_eq!(model.value("y").shape(), [3, 2]);
     }

@@ -72,7 +72,7 @@ impl Step {
         for (name, stored) in findings.statistics.take() {
             let stored = b.widen(stored)?;
             let kept = b.scalar(b.element(stored), 1)?.into();
-            statistics.insert(name, Running { stored, kept, added: b.full(&b.ty(stored), 0)?.into() });
+            statistics.insert(name, Running { stored, kept, added: b.full(b.ty(stored), 0)?.into() });
         }
         Ok(Self { seed: seed.into(), statistics })
     }

@@ -13,7 +13,7 @@ use super::scope::Initializer;
 use super::tensors::TensorReader;
 use crate::graph::{Budget, Resource, Result, UntiedCopy};
 use crate::import::ImportOptions;
-use crate::import::names::Names;
+use crate::graph::Names;
 use crate::tensor::{Scalar, Tensor};
 
 /// The copies that the nodes of a graph read, by names that no graph defines.

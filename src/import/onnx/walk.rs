@@ -6,7 +6,7 @@ use super::importer::Importer;
 use super::proto::{GraphProto, NodeProto};
 use super::scope::{Binding, Scope};
 use super::training::{Carrier, Phase, initializer, parameter_inputs};
-use super::{bounded, order};
+use super::{operators, order};
 use crate::graph::{Op, Result, bail, ensure};
 use crate::import::error::About;
 
@@ -28,7 +28,7 @@ impl Importer<'_> {
             let inputs = node.input.iter().try_for_each(|name| scope.check(name));
             let carrier = Carrier::new(self.phase, node);
             let before = carrier.values();
-            if let Err(error) = inputs.and_then(|()| self.node(node, scope).about(subject)) {
+            if let Err(error) = inputs.and_then(|()| self.builder.attempt(|| self.node(node, scope)).about(subject)) {
                 if self.builder.budget.check().is_err() {
                     return Err(error);
                 }
@@ -65,7 +65,7 @@ impl Importer<'_> {
             let names = proto.output.iter().filter(|name| !name.is_empty());
             return names.zip(results).try_for_each(|(name, result)| scope.define(name, result));
         }
-        let results = bounded::import(self, proto, scope)?;
+        let results = operators::apply(self, proto, scope)?;
         let entries = |result: &Binding| if let Binding::Sequence(elements) = result { elements.len() } else { 1 };
         self.builder.budget.spend_on_node(results.iter().map(entries).sum())?;
         if let Phase::Inference(findings) = self.phase {
@@ -77,7 +77,11 @@ impl Importer<'_> {
             let Some(result) = results.get(index) else {
                 bail!(UnsupportedForm, "its output {index}, {name:?}, is not supported")
             };
-            scope.define(name, result.clone())?;
+            let settled = match *result {
+                Binding::Tensor(value) => self.sizes.borrow_mut().settle(self.builder, value)?.into(),
+                _ => result.clone(),
+            };
+            scope.define(name, settled)?;
         }
         Ok(())
     }

@@ -60,7 +60,7 @@ fn leaky_relu(b: &Builder, n: &Node) -> Result<Value> {
 fn prelu(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let slope = n.input(1)?;
-    b.select(b.less(x, 0)?, b.mul(x, b.broadcast(slope, &b.shape(x))?)?, x)
+    b.select(b.less(x, 0)?, b.mul(x, b.broadcast(slope, b.shape(x))?)?, x)
 }
 
 fn thresholded_relu(b: &Builder, n: &Node) -> Result<Value> {
@@ -111,7 +111,9 @@ fn swish(b: &Builder, n: &Node, x: Value) -> Result<Value> {
 fn gated(b: &Builder, n: &Node, activate: fn(&Builder, &Node, Value) -> Result<Value>) -> Result<Value> {
     let gate = n.input(0)?;
     let x = n.input(1)?;
-    ensure!(b.ty(gate) == b.ty(x), "its inputs must be alike, but are {} and {}", b.ty(gate), b.ty(x));
+    let why = || format!("its inputs must be alike, but are {} and {}", b.ty(gate), b.ty(x));
+    ensure!(b.element(gate) == b.element(x), "{}", why());
+    let x = b.conform(x, b.shape(gate), why)?;
     widened(b, gate, |gate| b.mul(activate(b, n, gate)?, b.widen(x)?))
 }
 
@@ -131,7 +133,7 @@ fn softsign(b: &Builder, n: &Node) -> Result<Value> {
 
 fn hardmax(b: &Builder, x: Value, axis: usize) -> Result<Value> {
     let greatest = position_of(b, ReduceOp::Max, x, axis, Tie::First)?;
-    b.cast(b.equal(b.iota(&b.shape(x), axis)?, greatest)?, b.element(x))
+    b.cast(b.equal(b.iota(b.shape(x), axis)?, greatest)?, b.element(x))
 }
 
 pub(super) fn log_softmax(b: &Builder, x: Value, axis: usize) -> Result<Value> {

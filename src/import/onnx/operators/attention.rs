@@ -6,6 +6,7 @@
 
 use super::checked::{below, extents};
 use super::prelude::*;
+use super::shape::merged_from;
 
 pub(super) const OPERATORS: &[Operator] = &[Operator::multiple("Attention", 23, attention)];
 
@@ -22,13 +23,17 @@ fn attention(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     };
     let [batch, heads, queries, depth] = extents(b, query)?;
     let [_, key_heads, keys, _] = extents(b, key)?;
-    let fit = b.shape(key) == [batch, key_heads, keys, depth] && b.shape(value)[..3] == [batch, key_heads, keys];
-    ensure!(fit, "the queries {}, keys {} and values {} do not fit together", b.ty(query), b.ty(key), b.ty(value));
+    let [heads, key_heads, depth] = [b.fixed(&heads)?, b.fixed(&key_heads)?, b.fixed(&depth)?];
+    let why =
+        || format!("the queries {}, keys {} and values {} do not fit together", b.ty(query), b.ty(key), b.ty(value));
+    let of_keys = |depth: Size| [batch.clone(), key_heads.into(), keys.clone(), depth];
+    let (key, value) =
+        (b.conform(key, of_keys(depth.into()), why)?, b.conform(value, of_keys(b.extent(value, 3)?), why)?);
     ensure!(key_heads > 0 && heads % key_heads == 0, "{heads} query heads cannot share {key_heads} key heads");
-    let shape = [batch, key_heads, heads / key_heads, queries, keys];
-    let mask = Mask::read(b, n, shape, keys - b.shape(new_keys)[2])?;
+    let shape = [batch.clone(), key_heads.into(), (heads / key_heads).into(), queries.clone(), keys.clone()];
+    let mask = Mask::read(b, n, &shape, keys - b.extent(new_keys, 2)?)?;
 
-    let grouped = b.reshape(b.widen(query)?, &[&shape[..KEY_AXIS], &[depth]].concat())?;
+    let grouped = b.reshape(b.widen(query)?, [&shape[..KEY_AXIS], &[depth.into()]].concat())?;
     let shared = |x: Value| b.unsqueeze(b.cast(x, b.element(grouped))?, 2);
     let scale = n.optional_attribute::<f32>("scale")?.map_or((depth as f64).sqrt().recip(), f64::from);
     let scores = b.mul(b.matmul(grouped, b.move_axis(shared(key)?, 3, 4)?)?, scale)?;
@@ -47,8 +52,12 @@ fn attention(b: &Builder, n: &Node) -> Result<Vec<Value>> {
         3 => mask.clear_blind_queries(b, weights)?,
         mode => bail!("qk_matmul_output_mode is {mode}, but must be from 0 to 3"),
     };
-    let ungrouped =
-        |x: Value| b.reshape(b.narrow(x, b.element(query))?, &[batch, heads, queries, b.shape(x)[KEY_AXIS]]);
+    let ungrouped = |x: Value| {
+        b.reshape(
+            b.narrow(x, b.element(query))?,
+            [batch.clone(), heads.into(), queries.clone(), b.extent(x, KEY_AXIS)?],
+        )
+    };
     let y = ungrouped(mixed)?;
     let y = if b.rank(n.input(0)?) == 3 { merge_heads(b, b.move_axis(y, 1, 2)?)? } else { y };
     Ok(vec![y, key, value, ungrouped(exposed)?])
@@ -67,11 +76,13 @@ fn softmax(b: &Builder, n: &Node, scores: Value) -> Result<Value> {
 pub(super) fn heads_first(b: &Builder, n: &Node, index: usize, count: &str) -> Result<Value> {
     let x = n.input(index)?;
     ensure!(b.element(x).is_float(), "its input {index} must hold floats, not {}", b.ty(x));
-    match b.shape(x)[..] {
+    match &b.shape(x)[..] {
         [_, _, _] => b.move_axis(split_heads(b, x, n.attribute(count)?)?, 2, 1),
         [_, heads, _, _] => {
             let stated = n.attribute_or(count, 0usize)?;
-            ensure!(stated == 0 || stated == heads, "{count} is {stated}, but {} has {heads} heads", b.ty(x));
+            if stated != 0 {
+                b.agree(stated, heads, || format!("{count} is {stated}, but {} has {heads} heads", b.ty(x)))?;
+            }
             Ok(x)
         }
         _ => bail!("its input {index} must have rank 3 or 4, but is {}", b.ty(x)),
@@ -81,14 +92,14 @@ pub(super) fn heads_first(b: &Builder, n: &Node, index: usize, count: &str) -> R
 /// `[batch, sequence, heads * depth]` as `[batch, sequence, heads, depth]`.
 pub(super) fn split_heads(b: &Builder, x: Value, heads: usize) -> Result<Value> {
     let [batch, sequence, hidden] = extents(b, x)?;
+    let hidden = b.fixed(&hidden)?;
     ensure!(heads > 0 && hidden % heads == 0, "{} cannot be split into {heads} heads", b.ty(x));
-    b.reshape(x, &[batch, sequence, heads, hidden / heads])
+    b.reshape(x, [batch, sequence, heads.into(), (hidden / heads).into()])
 }
 
 /// `[batch, sequence, ..]` with its other axes as one.
 pub(super) fn merge_heads(b: &Builder, x: Value) -> Result<Value> {
-    let shape = b.shape(x);
-    b.reshape(x, &[shape[0], shape[1], shape[2..].iter().product()])
+    merged_from(b, x, 2)
 }
 
 /// Which keys each query attends to. Both parts broadcast to the scores.
@@ -101,25 +112,28 @@ struct Mask {
 
 impl Mask {
     /// The mask for scores of `shape`, the first `past` of whose keys come from a cache.
-    fn read(b: &Builder, n: &Node, shape: [usize; 5], past: usize) -> Result<Self> {
+    fn read(b: &Builder, n: &Node, shape: &[Size; 5], past: Size) -> Result<Self> {
         let [batch, _, _, queries, keys] = shape;
         let given = n.optional_input(3)?.map(|mask| given_mask(b, n, mask, shape)).transpose()?;
         let lengths = if n.opset >= 24 { n.optional_input(6)? } else { None };
         ensure!(lengths.is_none() || !n.has_input(4), "nonpad_kv_seqlen cannot be combined with past keys");
-        let lengths =
-            lengths.map(|lengths| b.reshape(below(b, lengths, keys + 1)?, &[batch, 1, 1, 1, 1])).transpose()?;
-        let row = b.iota(&[1, 1, 1, queries, 1], 3)?;
+        let lengths = lengths
+            .map(|lengths| {
+                b.reshape(below(b, lengths, keys + 1)?, [batch.clone(), 1.into(), 1.into(), 1.into(), 1.into()])
+            })
+            .transpose()?;
+        let row = b.iota([1.into(), 1.into(), 1.into(), queries.clone(), 1.into()], 3)?;
         let position = match lengths {
-            Some(lengths) => b.add(row, b.sub(lengths, queries as i64)?)?,
-            None => b.add(row, past as i64)?,
+            Some(lengths) => b.add(row, b.sub(lengths, queries)?)?,
+            None => b.add(row, past)?,
         };
         let left = reach(n, "left_window_size", shape)?;
         let right = reach(n, "right_window_size", shape)?;
         let right = if n.attribute_or("is_causal", false)? { Some(0) } else { right };
 
         // There is a comparison for each score, and only narrow ones fill vectors.
-        let index = if queries + keys < 1 << 30 { ElementType::I32 } else { ElementType::I64 };
-        let column = b.cast(b.iota(&[keys], 0)?, index)?;
+        let index = if (queries + keys).most() < 1 << 30 { ElementType::I32 } else { ElementType::I64 };
+        let column = b.cast(b.iota([keys.clone()], 0)?, index)?;
         let bound = |distance: i64| b.cast(b.add(position, distance)?, index);
         let conditions = [
             given.filter(|&mask| b.element(mask) == ElementType::Bool).map(Ok),
@@ -154,29 +168,32 @@ impl Mask {
 }
 
 /// The model's own mask, with the axes of the scores. Those that it repeats along keep extent 1.
-fn given_mask(b: &Builder, n: &Node, mut mask: Value, shape: [usize; 5]) -> Result<Value> {
+fn given_mask(b: &Builder, n: &Node, mut mask: Value, shape: &[Size; 5]) -> Result<Value> {
     let [batch, key_heads, group, queries, keys] = shape;
     let given = b.shape(mask);
-    if let Some(&width) = given.last().filter(|&&width| n.opset >= 24 && width < keys) {
-        let mut padding = vec![[0, 0]; given.len() - 1];
-        padding.push([0, (keys - width) as i64]);
+    if let Some(width) = given.last().filter(|&width| n.opset >= 24 && !keys.is_at_most(width)) {
+        if *width != 1 {
+            b.require(width, keys, || format!("the mask {} is wider than the {keys} keys", b.ty(mask)))?;
+        }
+        let mut padding = vec![<[Size; 2]>::default(); given.len() - 1];
+        padding.push([0.into(), keys - width]);
         mask = match b.element(mask) {
-            ElementType::Bool => b.pad(mask, &padding, false)?,
-            element if element.is_float() => b.pad(mask, &padding, f64::NEG_INFINITY)?,
-            _ => b.pad(b.cast(mask, ElementType::F32)?, &padding, f64::NEG_INFINITY)?,
+            ElementType::Bool => b.pad_by(mask, &padding, false)?,
+            element if element.is_float() => b.pad_by(mask, &padding, f64::NEG_INFINITY)?,
+            _ => b.pad_by(b.cast(mask, ElementType::F32)?, &padding, f64::NEG_INFINITY)?,
         };
     }
-    b.broadcast(mask, &[batch, key_heads * group, queries, keys])?;
-    let own = [vec![1; 4 - given.len()], b.shape(mask)].concat();
-    let heads = if own[1] == 1 { [1, 1] } else { [key_heads, group] };
-    b.reshape(mask, &[own[0], heads[0], heads[1], own[2], own[3]])
+    b.broadcast(mask, [batch.clone(), key_heads * group, queries.clone(), keys.clone()])?;
+    let own = [vec![1.into(); 4 - given.len()], b.shape(mask).to_vec()].concat();
+    let heads = if own[1] == 1 { [1.into(), 1.into()] } else { [key_heads.clone(), group.clone()] };
+    b.reshape(mask, [&own[..1], &heads, &own[2..]].concat())
 }
 
 /// How far a query sees to one side, unless that is every key.
-fn reach(n: &Node, name: &str, [.., queries, keys]: [usize; 5]) -> Result<Option<i64>> {
+fn reach(n: &Node, name: &str, [.., queries, keys]: &[Size; 5]) -> Result<Option<i64>> {
     let size = if n.opset >= 25 { n.attribute_or(name, -1i64)? } else { -1 };
     ensure!(size >= -1, "{name} is {size}, but must be at least -1");
-    Ok((0..(queries + keys) as i64).contains(&size).then_some(size))
+    Ok((0..(queries + keys).most()).contains(&size).then_some(size))
 }
 
 #[cfg(test)]

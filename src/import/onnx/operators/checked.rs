@@ -4,7 +4,13 @@ use super::prelude::*;
 pub(super) use crate::import::common::below;
 
 /// The shape of a tensor that must have rank `N`.
-pub(super) fn extents<const N: usize>(b: &Builder, x: Value) -> Result<[usize; N]> {
-    let Ok(extents) = b.shape(x).try_into() else { bail!("it needs a tensor of rank {N}, not {}", b.ty(x)) };
+pub(super) fn extents<const N: usize>(b: &Builder, x: Value) -> Result<[Size; N]> {
+    let Ok(extents) = b.shape(x).to_vec().try_into() else { bail!("it needs a tensor of rank {N}, not {}", b.ty(x)) };
     Ok(extents)
+}
+
+/// `size`, which is from 0 to `most` in any run that goes on, in a form whose bounds show that.
+pub(super) fn as_extent(b: &Builder, size: &Size, most: i64) -> Result<Size> {
+    let size = size.positive().min(most).positive();
+    if size.least() < 0 { b.define_size(b.size_value(size)?, 0..=most) } else { b.shortened(size) }
 }

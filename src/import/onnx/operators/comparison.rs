@@ -48,7 +48,7 @@ fn is_infinite(b: &Builder, n: &Node) -> Result<Value> {
         (true, true) => b.equal(b.unary(ScalarOp::Abs, x)?, f64::INFINITY),
         (true, false) => b.equal(x, f64::NEG_INFINITY),
         (false, true) => b.equal(x, f64::INFINITY),
-        (false, false) => b.full(&TensorType::new(ElementType::Bool, b.shape(x)), false),
+        (false, false) => b.full(ValueType::new(ElementType::Bool, b.shape(x)), false),
     }
 }
 

@@ -1,15 +1,17 @@
 //! Branches.
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
 
 use super::prelude::*;
-use super::region::{first_difference, flatten, known, single, unflatten};
+use super::region::{first_difference, flatten, is_inner, known, single, unflatten};
+use crate::Status;
+use crate::graph::GraphError;
 use crate::import::error::About;
 use crate::import::onnx::proto::GraphProto;
 use crate::import::onnx::scope::Binding;
 
 pub(super) const OPERATORS: &[Operator] = &[Operator::general("If", 1, branch)
-    .limits("Unless the condition is known at compile time, both branches must give the same fixed shapes")];
+    .limits("Unless the condition is known at compile time, both branches must give the same types and ranks")];
 
 fn branch(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
     let condition = single(b, n.input(0)?, ElementType::Bool, "condition")?;
@@ -28,38 +30,68 @@ fn branch(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
             n.skip(otherwise);
             import_then()
         }
-        None => at_run_time(b, n, condition, import_then, import_otherwise),
+        None => at_run_time(b, n, condition, &import_then, &import_otherwise),
     }
 }
 
-fn at_run_time(
-    b: &Builder,
-    n: &Node,
-    condition: Value,
-    then: impl FnOnce() -> Result<Vec<Binding>>,
-    otherwise: impl FnOnce() -> Result<Vec<Binding>>,
-) -> Result<Vec<Binding>> {
+/// Imports a branch.
+type Side<'a> = &'a dyn Fn() -> Result<Vec<Binding>>;
+
+fn is_misfit<T>(result: &Result<T>) -> bool {
+    result.as_ref().is_err_and(|error| matches!(error.cause(), GraphError::Misfit(_)))
+}
+
+/// A side that cannot fit the sizes stops a run that takes it. It is built second, to give results like the other's.
+fn at_run_time(b: &Builder, n: &Node, condition: Value, then: Side, otherwise: Side) -> Result<Vec<Binding>> {
+    let misfit = RefCell::new(None);
+    let noting = || {
+        let results = then();
+        misfit.replace(results.clone().err().filter(|_| is_misfit(&results)));
+        results
+    };
+    let results = in_order(b, n, condition, &noting, &|| misfit.borrow().clone().map_or_else(otherwise, Err));
+    let Some(error) = misfit.take() else { return results };
+    in_order(b, n, b.unary(ScalarOp::Not, condition)?, otherwise, &|| Err(error.clone()))
+}
+
+fn in_order(b: &Builder, n: &Node, condition: Value, then: Side, otherwise: Side) -> Result<Vec<Binding>> {
+    let start = b.graph().len();
     // A failure of the first side waits for the second, which may lack other operators.
-    let first = OnceCell::new();
-    let mut second = Vec::new();
+    let first = RefCell::new(Ok(Vec::new()));
     let values = n.carrier().branch(
         b,
         condition,
-        || first.get_or_init(then).as_deref().map_or(Ok(Vec::new()), flatten),
         || {
-            let results = otherwise();
-            let first = first.get().cloned().transpose()?.unwrap_or_default();
-            second = results?;
-            let values = flatten(&second)?;
+            *first.borrow_mut() = then();
+            Ok(first.borrow().as_deref().map_or(Vec::new(), flatten))
+        },
+        || {
+            let second = b.attempt(otherwise);
+            let first = first.borrow().clone()?;
+            if is_misfit(&second) {
+                b.stop(Status::SizesDisagree);
+                return flatten(&first).into_iter().map(|x| zeros_like(b, x, start)).collect();
+            }
+            let second = second?;
             if let Some((position, this, that)) = first_difference(b, &first, &second) {
                 bail!(
                     NotConstant,
-                    "its output {position} is {this} in one branch and {that} in the other, and the condition is only \
-                     known at run time: make them alike, or fix the inputs that decide it with --const"
+                    "its output {position} is {this} in one branch and {that} in the other, and its condition {}",
+                    n.causes(condition).explanation()
                 );
             }
-            Ok(values)
+            Ok(flatten(&second))
         },
     )?;
-    Ok(unflatten(&second, &values))
+    Ok(unflatten(&first.into_inner()?, &values))
+}
+
+/// Zeros of the type of `x`, without the lengths that are defined from the node `start` on.
+fn zeros_like(b: &Builder, x: Value, start: usize) -> Result<Value> {
+    let shape: Shape = b
+        .shape(x)
+        .into_iter()
+        .map(|extent| if is_inner(b, &extent, start) { extent.least().into() } else { extent })
+        .collect();
+    b.full(ValueType::new(b.element(x), shape), 0)
 }

@@ -18,7 +18,7 @@ enum Label {
     Letter(char),
 }
 
-type Extents = BTreeMap<Label, usize>;
+type Extents = BTreeMap<Label, Size>;
 
 fn einsum(b: &Builder, n: &Node) -> Result<Value> {
     let operands = n.inputs()?;
@@ -39,9 +39,12 @@ fn einsum(b: &Builder, n: &Node) -> Result<Value> {
         let labels = parse(text, |letters| b.rank(x).saturating_sub(letters))?;
         ensure!(labels.len() == b.rank(x), "the subscripts {text:?} do not fit {}", b.ty(x));
         for (&label, extent) in labels.iter().zip(b.shape(x)) {
-            let known = extents.entry(label).or_insert(1);
-            ensure!(*known == extent || *known == 1 || extent == 1, "{equation:?} joins extents {known} and {extent}");
-            *known = if extent == 1 { *known } else { extent };
+            let known = extents.entry(label).or_insert(1.into());
+            if *known == 1 {
+                *known = extent;
+            } else if extent != 1 {
+                *known = b.agree(&*known, &extent, || format!("{equation:?} joins extents {known} and {extent}"))?;
+            }
         }
         terms.push(Term::new(b, b.widen(x)?, &labels)?);
         mentions.extend(labels);
@@ -50,7 +53,7 @@ fn einsum(b: &Builder, n: &Node) -> Result<Value> {
 
     let result = contract_all(b, terms, &output, &extents)?;
     let order: Vec<Label> = output.iter().copied().filter(|label| result.labels.contains(label)).collect();
-    let shape: Vec<usize> = output.iter().map(|label| extents[label]).collect();
+    let shape: Shape = output.iter().map(|label| &extents[label]).collect();
     b.narrow(b.reshape(result.transposed(b, &order)?, &shape)?, b.element(operands[0]))
 }
 
@@ -81,7 +84,7 @@ fn output_labels(text: Option<&str>, mentions: &[Label], extents: &Extents) -> R
 
 /// Multiplies the terms, always taking next the pair that leaves the fewest elements.
 fn contract_all(b: &Builder, mut terms: Vec<Term>, output: &[Label], extents: &Extents) -> Result<Term> {
-    let size = |labels: &[Label]| labels.iter().map(|label| extents[label] as f64).product::<f64>();
+    let size = |labels: &[Label]| labels.iter().map(|label| extents[label].room() as f64).product::<f64>();
     loop {
         let candidates = (0..terms.len()).flat_map(|j| (0..j).map(move |i| (i, j))).map(|(i, j)| {
             let kept = surviving(&terms, [i, j], output);
@@ -116,13 +119,15 @@ impl Term {
     fn new(b: &Builder, x: Value, written: &[Label]) -> Result<Self> {
         let source = b.shape(x);
         let first_axis = |axis: usize| written.iter().position(|&label| label == written[axis]).unwrap_or(axis);
-        let is_square = (0..source.len()).all(|axis| source[axis] == source[first_axis(axis)]);
-        ensure!(is_square, "a diagonal of {} needs axes of one extent", b.ty(x));
+        let why = || format!("a diagonal of {} needs axes of one extent", b.ty(x));
+        let source: Shape = (0..source.len()).map(|axis| &source[first_axis(axis)]).collect();
+        let x = b.conform(x, &source, why)?;
         let kept: Vec<usize> =
             (0..source.len()).filter(|&axis| first_axis(axis) == axis && source[axis] != 1).collect();
         let labels: Vec<Label> = kept.iter().map(|&axis| written[axis]).collect();
-        let coordinate = |own| Affine { offset: 0, steps: labels.iter().map(|label| (label == own).into()).collect() };
-        let shape = kept.iter().map(|&axis| source[axis]).collect();
+        let coordinate =
+            |own| Affine { offset: 0.into(), steps: labels.iter().map(|label| (label == own).into()).collect() };
+        let shape = kept.iter().map(|&axis| &source[axis]).collect();
         let value = b.view(x, View { shape, coordinates: written.iter().map(coordinate).collect() })?;
         Ok(Self { value, labels })
     }
@@ -141,16 +146,18 @@ impl Term {
         let (batch, inner): (Vec<Label>, Vec<_>) = shared.iter().partition(|label| kept.contains(label));
         let columns: Vec<Label> = right.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
 
-        let shape = |labels: &[Label]| labels.iter().map(|label| extents[label]).collect::<Vec<_>>();
+        let shape = |labels: &[Label]| labels.iter().map(|label| &extents[label]).collect::<Shape>();
         let matrices = |term: &Self, rows: &[Label], columns: &[Label]| {
             let matrix = [rows, columns].map(|labels| shape(labels).iter().product());
-            b.reshape(term.transposed(b, &[&batch, rows, columns].concat())?, &[&shape(&batch)[..], &matrix].concat())
+            let labels = [&batch, rows, columns].concat();
+            let ordered = b.conform(term.transposed(b, &labels)?, shape(&labels), String::new)?;
+            b.reshape(ordered, [&shape(&batch)[..], &matrix].concat())
         };
         let left = matrices(&left, &rows, &inner)?;
         let right = matrices(&right, &inner, &columns)?;
         let product = if inner.is_empty() { b.mul(left, right)? } else { b.matmul(left, right)? };
         let labels = [batch, rows, columns].concat();
-        Ok(Self { value: b.reshape(product, &shape(&labels))?, labels })
+        Ok(Self { value: b.reshape(product, shape(&labels))?, labels })
     }
 
     fn transposed(&self, b: &Builder, order: &[Label]) -> Result<Value> {

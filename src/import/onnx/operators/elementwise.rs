@@ -110,7 +110,7 @@ fn dropout(b: &Builder, n: &Node) -> Result<Vec<Value>> {
         }
         Phase::AsStored | Phase::Inference(_) => n.ignore_input(2),
     }
-    Ok(vec![x, b.full(&TensorType::new(mask, b.shape(x)), 1)?])
+    Ok(vec![x, b.full(ValueType::new(mask, b.shape(x)), 1)?])
 }
 
 #[cfg(test)]

@@ -31,9 +31,11 @@ fn scatter_elements(b: &Builder, n: &Node) -> Result<Value> {
 fn element_coordinates(b: &Builder, x: Value, indices: Value, axis: usize) -> Result<Vec<Value>> {
     let data = b.ty(x);
     let listed = b.ty(indices);
-    let is_inside = |other: usize| other == axis || listed.shape[other] <= data.shape[other];
-    ensure!(listed.rank() == data.rank() && (0..data.rank()).all(is_inside), "the indices {listed} do not fit {data}");
-    b.indices_along(axis, b.checked_index(indices, data.shape[axis])?)
+    let why = || format!("the indices {listed} do not fit {data}");
+    ensure!(listed.rank() == data.rank(), "{}", why());
+    let mut others = (0..data.rank()).filter(|&other| other != axis);
+    others.try_for_each(|other| b.require(&listed.shape[other], &data.shape[other], why))?;
+    b.indices_along(axis, b.checked_index(indices, &data.shape[axis])?)
 }
 
 fn gather_nd(b: &Builder, n: &Node) -> Result<Value> {
@@ -50,16 +52,18 @@ fn scatter_nd(b: &Builder, n: &Node) -> Result<Value> {
 fn tuple_coordinates(b: &Builder, x: Value, tuples: Value, batch: usize) -> Result<Vec<Value>> {
     let data = b.ty(x);
     let listed = b.ty(tuples);
-    let Some((&width, rows)) = listed.shape.split_last() else { bail!("its indices must not be a scalar") };
-    let fits = batch <= rows.len() && batch + width <= data.rank() && rows[..batch] == data.shape[..batch];
-    ensure!(fits && data.rank() > 0, "the indices {listed} do not fit {data} with {batch} batch axes");
+    let Some((width, rows)) = listed.shape.split_last() else { bail!("its indices must not be a scalar") };
+    let width = b.fixed(width)?;
+    let why = || format!("the indices {listed} do not fit {data} with {batch} batch axes");
+    ensure!(batch <= rows.len() && batch + width <= data.rank() && data.rank() > 0, "{}", why());
+    (0..batch).try_for_each(|axis| b.agree(&rows[axis], &data.shape[axis], why).map(drop))?;
     let slice = &data.shape[batch + width..];
     let shape = [rows, slice].concat();
     let coordinate = |axis: usize| match axis.checked_sub(batch) {
         None => b.iota(&shape, axis),
         Some(column) if column < width => {
-            let index = b.checked_index(b.slice(tuples, rows.len(), column..column + 1)?, data.shape[axis])?;
-            b.broadcast(b.reshape(index, &[rows, &vec![1; slice.len()]].concat())?, &shape)
+            let index = b.checked_index(b.slice(tuples, rows.len(), column..column + 1)?, &data.shape[axis])?;
+            b.broadcast(b.reshape(index, [rows, &vec![1.into(); slice.len()]].concat())?, &shape)
         }
         Some(column) => b.iota(&shape, rows.len() + column - width),
     };
@@ -78,7 +82,9 @@ fn scatter(b: &Builder, n: &Node, x: Value, updates: Value, at: &[Value]) -> Res
     use {ReduceOp::*, Reduction::*};
     let shape = b.shape(at[0]);
     let given = b.ty(updates);
-    ensure!(given.shape == shape, "its updates are {given}, but its indices call for the shape {shape:?}");
+    let updates = b.conform(updates, &shape, || {
+        format!("its updates are {given}, but its indices call for the shape {shape:?}")
+    })?;
     ensure!(given.element == b.element(x), "cannot scatter {given} into {}", b.ty(x));
     let choices = [
         ("none", Replace),
@@ -110,7 +116,7 @@ fn scatter_mean(b: &Builder, x: Value, updates: Value, at: &[Value]) -> Result<V
     let x = b.cast(x, wide)?;
     let updates = b.cast(updates, wide)?;
     let sum = |x, updates| b.scatter(Some(ReduceOp::Sum), x, updates, at);
-    let terms = sum(b.full(&b.ty(x), 1)?, b.full(&b.ty(updates), 1)?)?;
+    let terms = sum(b.full(b.ty(x), 1)?, b.full(b.ty(updates), 1)?)?;
     if element.is_float() {
         return b.narrow(b.div(sum(x, updates)?, terms)?, element);
     }
@@ -129,18 +135,19 @@ fn tensor_scatter(b: &Builder, n: &Node) -> Result<Value> {
     let shape = b.shape(update);
     ensure!(axis > 0, "its axis must not be the batch axis");
     let mut fitting = b.shape(cache);
-    let room = fitting[axis];
-    fitting[axis] = b.extent(update, axis)?.min(room);
-    ensure!(shape == fitting, "the update {} does not fit the cache {}", b.ty(update), b.ty(cache));
+    let room = std::mem::replace(&mut fitting[axis], b.extent(update, axis)?);
+    let why = || format!("the update {} does not fit the cache {}", b.ty(update), b.ty(cache));
+    b.require(&fitting[axis], &room, why)?;
+    b.conform(update, fitting, why)?;
     let starts = match n.optional_input(2)? {
         Some(starts) => per_batch(b, starts, 0, &shape)?,
         None => b.scalar(ElementType::I64, 0)?,
     };
     let starts = match n.choice("mode", &[("linear", false), ("circular", true)])? {
-        true => b.add(b.map(ScalarOp::Rem, &[starts.into(), (room as i64).into()])?, room as i64)?,
-        false => checked_length(b, starts, room - shape[axis])?,
+        true => b.add(b.map(ScalarOp::Rem, &[starts.into(), (&room).into()])?, &room)?,
+        false => checked_length(b, starts, &room - &shape[axis])?,
     };
-    let positions = b.map(ScalarOp::Rem, &[b.add(starts, b.iota(&shape, axis)?)?.into(), (room as i64).into()])?;
+    let positions = b.map(ScalarOp::Rem, &[b.add(starts, b.iota(&shape, axis)?)?.into(), (&room).into()])?;
     b.scatter(None, cache, update, &b.indices_along(axis, positions)?)
 }
 
@@ -151,33 +158,36 @@ fn reverse_sequence(b: &Builder, n: &Node) -> Result<Value> {
     let time = n.attribute_or("time_axis", 0usize)?;
     ensure!(matches!((batch, time), (0, 1) | (1, 0)), "its batch axis and its time axis must be 0 and 1, in any order");
     ensure!(shape.len() >= 2, "{} has no batch axis and time axis", b.ty(x));
-    let lengths = checked_length(b, per_batch(b, n.input(1)?, batch, &shape)?, shape[time])?;
+    let lengths = checked_length(b, per_batch(b, n.input(1)?, batch, &shape)?, shape[time].clone())?;
     let step = b.iota(&shape, time)?;
     let source = b.select(b.less(step, lengths)?, b.sub(b.sub(lengths, 1)?, step)?, step)?;
     b.gather(x, &b.indices_along(time, source)?)
 }
 
 /// One integer for each entry along `axis`, as `i64` that broadcast to `shape`.
-fn per_batch(b: &Builder, numbers: Value, axis: usize, shape: &[usize]) -> Result<Value> {
+fn per_batch(b: &Builder, numbers: Value, axis: usize, shape: &[Size]) -> Result<Value> {
     let ty = b.ty(numbers);
-    let batches = shape[axis];
-    ensure!(ty.element.is_integer() && ty.shape == [batches], "it needs {batches} integers, one a batch, not {ty}");
-    let mut column = vec![1; shape.len()];
-    column[axis] = batches;
+    let batches = &shape[axis];
+    let why = || format!("it needs {batches} integers, one a batch, not {ty}");
+    ensure!(ty.element.is_integer(), "{}", why());
+    let numbers = b.conform(numbers, [batches.clone()], why)?;
+    let mut column = vec![Size::from(1); shape.len()];
+    column[axis] = batches.clone();
     b.reshape(b.cast(numbers, ElementType::I64)?, &column)
 }
 
 /// `lengths`, in a run where each is from 0 to `most`.
-fn checked_length(b: &Builder, lengths: Value, most: usize) -> Result<Value> {
-    b.check(b.equal(b.clamp(lengths, 0, most as i64)?, lengths)?, Status::IndexOutOfRange, lengths)
+fn checked_length(b: &Builder, lengths: Value, most: Size) -> Result<Value> {
+    b.check(b.equal(b.clamp(lengths, 0, most)?, lengths)?, Status::IndexOutOfRange, lengths)
 }
 
 fn top_k(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let x = n.input(0)?;
     let axis = n.axis(x, -1)?;
-    let asked = if n.opset < 10 { vec![n.attribute("k")?] } else { n.ints(1)? };
-    let [k] = sizes(&asked)?[..] else { bail!("k must be one number, not {asked:?}") };
-    ensure!(k <= b.extent(x, axis)?, "k is {k}, which is more than axis {axis} of {} holds", b.ty(x));
+    let extent = b.extent(x, axis)?;
+    let asked = if n.opset < 10 { vec![sizes(&[n.attribute("k")?])?[0].into()] } else { n.sizes_up_to(1, &extent)? };
+    let [k] = &asked[..] else { bail!("k must be one number, not {asked:?}") };
+    b.require(k, extent, || format!("k is {k}, which is more than axis {axis} of {} holds", b.ty(x)))?;
     // A sorted result is also a valid unsorted one.
     n.ignore_attributes(&["sorted"]);
     let order = if n.attribute_or("largest", true)? { Order::Descending } else { Order::Ascending };

@@ -36,7 +36,7 @@ fn gemm(b: &Builder, n: &Node) -> Result<Value> {
     };
     let mut y = scaled(b.matmul(factor(0, "transA")?, factor(1, "transB")?)?, alpha)?;
     if let Some(bias) = n.optional_input(2)?.filter(|_| beta != 0.0) {
-        y = b.add(y, b.broadcast(scaled(bias, beta)?, &b.shape(y))?)?;
+        y = b.add(y, b.broadcast(scaled(bias, beta)?, b.shape(y))?)?;
     }
     b.narrow(y, left.element)
 }
@@ -48,10 +48,15 @@ fn grouped_matmul(b: &Builder, n: &Node) -> Result<Value> {
     let weights = if n.attribute_or("transB", false)? { b.transpose(weights, &[0, 2, 1])? } else { weights };
     let [tokens, choices] = extents(b, chosen)?;
     let [groups, depth, columns] = extents(b, weights)?;
-    ensure!(b.shape(x) == [tokens, depth], "the input must have the shape [{tokens}, {depth}], but is {}", b.ty(x));
+    b.conform(x, [tokens.clone(), depth.clone()], || {
+        format!("the input must have the shape [{tokens}, {depth}], but is {}", b.ty(x))
+    })?;
     let bias = n.optional_input(3)?;
-    ensure!(bias.is_none_or(|bias| b.shape(bias) == [groups, columns]), "the bias must be {groups} by {columns}");
-    let result = TensorType::new(b.element(x), [tokens, choices, columns]);
+    if let Some(bias) = bias {
+        b.conform(bias, [groups.clone(), columns.clone()], || format!("the bias must be {groups} by {columns}"))?;
+    }
+    let groups = b.fixed(&groups)?;
+    let result = ValueType::new(b.element(x), [tokens, choices, columns]);
     if result.is_empty() {
         return b.full(&result, 0);
     }
@@ -70,47 +75,49 @@ fn grouped_matmul(b: &Builder, n: &Node) -> Result<Value> {
 fn multiply_by_group(b: &Builder, x: Value, weights: Value, chosen: Value) -> Result<Value> {
     let [tokens, choices] = extents(b, chosen)?;
     let [groups, _, columns] = extents(b, weights)?;
-    let count = tokens * choices;
-    let block = (count / groups).clamp(1, MAX_BLOCK);
-    let passes = (count / block + groups).min(count);
-    let chosen = b.reshape(chosen, &[count])?;
+    let count = tokens * &choices;
+    let block = (count.room() / b.fixed(&groups)?).clamp(1, MAX_BLOCK);
+    let passes = (count.quotient(block) + groups).min(&count);
+    let chosen = b.reshape(chosen, [count.clone()])?;
     let order = b.argsort(chosen, 0, Order::Ascending)?;
     let always = b.scalar(ElementType::Bool, true)?;
     let start = b.scalar(ElementType::I64, 0)?;
-    let results = b.repeat(passes, always, &[start], |_, start| -> Result<_> {
+    let results = b.repeat(&passes, always, &[start], |_, start| -> Result<_> {
         // Past the end, the gather repeats the last entry.
         let entries = b.take(order, 0, b.add(b.iota(&[block], 0)?, start[0])?)?;
         let wanted = b.take(chosen, 0, entries)?;
         let group = b.squeeze(b.slice(wanted, 0, 0..1)?, 0)?;
-        let rows = b.take(x, 0, b.div(entries, choices as i64)?)?;
+        let rows = b.take(x, 0, b.div(entries, &choices)?)?;
         let products = b.matmul(rows, b.widen(b.take(weights, 0, group)?)?)?;
         let done = b.reduce(ReduceOp::Sum, b.cast(b.equal(wanted, group)?, ElementType::I64)?, &[0])?;
         let next = b.add(start[0], done)?;
         // Entries are stacked counting from 1, because a pass that does not run leaves zeros.
         let stacked = vec![b.add(entries, 1)?, products];
-        Ok(Iteration { proceed: b.less(next, count as i64)?, carried: vec![next], stacked })
+        Ok(Iteration { proceed: b.less(next, &count)?, carried: vec![next], stacked })
     })?;
     let slots = passes * block;
-    let nowhere = b.full(&TensorType::new(ElementType::I64, [count + 1]), 0)?;
-    let last_slot = b.scatter(None, nowhere, b.iota(&[slots], 0)?, &[b.reshape(results[1], &[slots])?])?;
-    b.take(b.reshape(results[2], &[slots, columns])?, 0, b.slice(last_slot, 0, 1..count + 1)?)
+    let nowhere = b.full(ValueType::new(ElementType::I64, [&count + 1]), 0)?;
+    let last_slot =
+        b.scatter(None, nowhere, b.iota([slots.clone()], 0)?, &[b.reshape(results[1], [slots.clone()])?])?;
+    b.take(b.reshape(results[2], [slots, columns])?, 0, b.strided_slice(last_slot, 0, 1, 1, count)?)
 }
 
 /// Gaussian elimination with partial pivoting.
 fn determinant(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let ty = b.ty(x);
+    let why = || format!("it needs square matrices of floats, not {ty}");
     let (batch, size) = match &ty.shape[..] {
-        [batch @ .., rows, columns] if rows == columns && ty.element.is_float() => (batch, *rows),
-        _ => bail!("it needs square matrices of floats, not {ty}"),
+        [batch @ .., rows, columns] if ty.element.is_float() => (batch, b.agree(rows, columns, why)?),
+        _ => bail!("{}", why()),
     };
     if ty.is_empty() {
-        return b.full(&TensorType::new(ty.element, batch), 1);
+        return b.full(ValueType::new(ty.element, batch), 1);
     }
-    let count = batch.iter().product();
-    let matrices = b.reshape(b.widen(x)?, &[count, size, size])?;
+    let count: Size = batch.iter().product();
+    let matrices = b.reshape(b.widen(x)?, [count.clone(), size.clone(), size.clone()])?;
     // The pivots are multiplied in `f64`, because their product may leave the range of `f32` and come back.
-    let product = b.full(&TensorType::new(ElementType::F64, [count, 1, 1]), 1)?;
+    let product = b.full(ValueType::new(ElementType::F64, [count, 1.into(), 1.into()]), 1)?;
     let always = b.scalar(ElementType::Bool, true)?;
     let results = b.repeat(size, always, &[product, matrices], |step, carried| -> Result<_> {
         let (factor, rest) = eliminate(b, carried[1], step)?;
@@ -125,7 +132,7 @@ fn determinant(b: &Builder, n: &Node) -> Result<Value> {
 fn eliminate(b: &Builder, matrices: Value, step: Value) -> Result<(Value, Value)> {
     let line = |x: Value, axis: usize| b.unsqueeze(b.take(x, axis, step)?, axis);
     let shape = b.shape(matrices);
-    let row = b.iota(&[shape[1], 1], 0)?;
+    let row = b.iota([shape[1].clone(), 1.into()], 0)?;
     let magnitudes = b.select(b.less(row, step)?, -1, b.unary(ScalarOp::Abs, line(matrices, 2)?)?)?;
     let best = b.argsort_first(magnitudes, 1, Order::Descending, 1)?;
     let source = b.select(b.equal(row, step)?, best, b.select(b.equal(row, best)?, step, row)?)?;

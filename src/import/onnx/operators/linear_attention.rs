@@ -15,28 +15,30 @@ fn causal_convolution(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let filter = n.input(1)?;
     let [batch, channels, length] = extents(b, x)?;
     let [filters, depth, size] = extents(b, filter)?;
-    ensure!(filters == channels && depth == 1 && size > 0, "{} is no filter for {}", b.ty(filter), b.ty(x));
+    let [filters, size] = [b.fixed(&filters)?, b.fixed(&size)?];
+    let why = || format!("{} is no filter for {}", b.ty(filter), b.ty(x));
+    ensure!(depth == 1 && size > 0, "{}", why());
+    b.agree(channels, filters, why)?;
     let dilation = if n.opset >= 29 { n.attribute_or("dilation", 1usize)? } else { 1 };
     ensure!(dilation > 0, "the dilation must be positive");
     let window = WindowAxis { dilation: if size == 1 { 1 } else { dilation }, ..WindowAxis::new(size) };
     let history = window.span() - 1;
-    let samples = b.concat(&[state(b, n, b.element(x), &[batch, channels, history])?, x], 2)?;
+    let samples = b.concat(&[state(b, n, b.element(x), &[batch, filters.into(), history.into()])?, x], 2)?;
 
-    let mut y = b.conv(b.widen(samples)?, b.widen(filter)?, &[window], channels.max(1))?;
+    let mut y = b.conv(b.widen(samples)?, b.widen(filter)?, &[window], filters.max(1))?;
     if let Some(bias) = n.optional_input(2)? {
-        y = b.add(y, b.broadcast_along(b.widen(bias)?, 1, &b.shape(y))?)?;
+        y = b.add(y, b.broadcast_along(b.widen(bias)?, 1, b.shape(y))?)?;
     }
     if n.choice("activation", &[("none", false), ("silu", true), ("swish", true)])? {
         y = b.mul(y, b.unary(ScalarOp::Sigmoid, y)?)?;
     }
-    Ok(vec![b.narrow(y, b.element(x))?, b.slice(samples, 2, length..length + history)?])
+    Ok(vec![b.narrow(y, b.element(x))?, b.strided_slice(samples, 2, length, 1, history)?])
 }
 
 /// The state that the node is given, or else zeros of `element`.
-fn state(b: &Builder, n: &Node, element: ElementType, shape: &[usize]) -> Result<Value> {
-    let Some(past) = n.optional_input(3)? else { return b.full(&TensorType::new(element, shape), 0) };
-    ensure!(b.shape(past) == shape, "the past state must have the shape {shape:?}, but is {}", b.ty(past));
-    Ok(past)
+fn state(b: &Builder, n: &Node, element: ElementType, shape: &[Size]) -> Result<Value> {
+    let Some(past) = n.optional_input(3)? else { return b.full(ValueType::new(element, shape), 0) };
+    b.conform(past, shape, || format!("the past state must have the shape {shape:?}, but is {}", b.ty(past)))
 }
 
 fn linear_attention(b: &Builder, n: &Node) -> Result<Vec<Value>> {
@@ -44,13 +46,16 @@ fn linear_attention(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let tokens = Tokens::read(b, n)?;
     let [length, batch, heads, group, key_depth] = extents(b, tokens.query)?;
     let element = b.element(n.input(0)?);
-    let value_depth = b.shape(tokens.value)[4];
-    let past = state(b, n, element, &[batch, heads, key_depth, value_depth])?;
+    let value_depth = b.extent(tokens.value, 4)?;
+    let key_depth = b.fixed(&key_depth)?;
+    let past = state(b, n, element, &[batch.clone(), heads.clone(), key_depth.into(), value_depth.clone()])?;
     let initial = b.widen(past)?;
 
     let results = if length == 0 {
-        let none = |rows| b.full(&TensorType::new(element, [0, batch, heads, rows, value_depth]), 0);
-        vec![initial, none(group)?, none(key_depth)?]
+        let none = |rows| {
+            b.full(ValueType::new(element, [0.into(), batch.clone(), heads.clone(), rows, value_depth.clone()]), 0)
+        };
+        vec![initial, none(group)?, none(key_depth.into())?]
     } else {
         b.repeat(length, b.scalar(ElementType::Bool, true)?, &[initial], |token, carried| -> Result<_> {
             let state = tokens.update(b, token, carried[0])?;
@@ -104,12 +109,17 @@ impl Tokens {
         let arrange = |index: usize, count: usize, rows: usize| {
             let x = split_heads(b, b.widen(n.input(index)?)?, count)?;
             let groups = count / rows;
-            let depth = b.shape(x)[3];
-            let fits = b.element(x).is_float() && b.shape(x)[..2] == [batch, length] && depth > 0;
-            ensure!(fits, "its input {index}, {}, must hold floats for each token", b.ty(n.input(index)?));
-            let x = b.reshape(b.move_axis(x, 1, 0)?, &[length, batch, groups, 1, rows, depth])?;
-            let x = b.broadcast(x, &[length, batch, groups, heads / groups, rows, depth])?;
-            b.reshape(x, &[length, batch, heads, rows, depth])
+            let depth = b.fixed(&b.extent(x, 3)?)?;
+            let given = b.ty(n.input(index)?);
+            let why = || format!("its input {index}, {given}, must hold floats for each token");
+            ensure!(given.element.is_float() && depth > 0, "{}", why());
+            let of_tokens = |rest: &[usize]| {
+                [&length, &batch].into_iter().cloned().chain(rest.iter().map(Size::from)).collect::<Shape>()
+            };
+            let x = b.conform(b.move_axis(x, 1, 0)?, of_tokens(&[count, depth]), why)?;
+            let x = b.reshape(x, of_tokens(&[groups, 1, rows, depth]))?;
+            let x = b.broadcast(x, of_tokens(&[groups, heads / groups, rows, depth]))?;
+            b.reshape(x, of_tokens(&[heads, rows, depth]))
         };
         let query = arrange(0, query_heads, (query_heads / key_heads).max(1))?;
         let key = arrange(1, key_heads, 1)?;
@@ -118,10 +128,11 @@ impl Tokens {
         let retention = n.has_input(4).then(|| b.unary(ScalarOp::Exp, arrange(4, heads, 1)?)).transpose()?;
         let rate = n.optional_input(5)?.map(|beta| {
             let [_, _, count] = extents(b, beta)?;
+            let count = b.fixed(&count)?;
             ensure!(count == 1 || count == heads, "beta must hold 1 or {heads} rates for a token, not {count}");
             arrange(5, count, 1)
         });
-        if let Some(width) = retention.map(|retention| b.shape(retention)[4]) {
+        if let Some(width) = retention.map(|retention| b.shape(retention).remove(4)) {
             ensure!(width == 1 || width == b.shape(key)[4], "decay must be per head or per element of a key");
         }
         Ok(Self { query, key, value, retention, rate: rate.transpose()? })

@@ -27,19 +27,22 @@ fn negative_likelihood(b: &Builder, n: &Node, likelihoods: Value) -> Result<Valu
     let mut shape = b.shape(likelihoods);
     shape.remove(1);
     let ty = b.ty(labels);
-    ensure!(ty.shape == shape && ty.element.is_integer(), "its labels must be integers of shape {shape:?}, not {ty}");
-    let labels = b.cast(labels, ElementType::I64)?;
+    let why = || format!("its labels must be integers of shape {shape:?}, not {ty}");
+    ensure!(ty.element.is_integer(), "{}", why());
+    let labels = b.cast(b.conform(labels, &shape, why)?, ElementType::I64)?;
     let is_ignored = match n.optional_attribute::<i64>("ignore_index")? {
         Some(ignored) => b.equal(labels, ignored)?,
-        None => b.full(&TensorType::new(ElementType::Bool, &shape[..]), false)?,
+        None => b.full(ValueType::new(ElementType::Bool, &shape[..]), false)?,
     };
     // A negative label does not count from the end: it is out of range.
-    let labels = b.select(is_ignored, 0, b.select(b.less(labels, 0)?, classes as i64, labels)?)?;
-    let labels = b.checked_index(labels, classes)?;
+    let labels = b.select(is_ignored, 0, b.select(b.less(labels, 0)?, &classes, labels)?)?;
+    let labels = b.checked_index(labels, &classes)?;
 
     let weights = match n.optional_input(2)? {
         Some(weights) => {
-            ensure!(b.shape(weights) == [classes], "its weights are {}, for {classes} classes", b.ty(weights));
+            b.conform(weights, [classes.clone()], || {
+                format!("its weights are {}, for {classes} classes", b.ty(weights))
+            })?;
             b.gather(b.widen(weights)?, &[labels])?
         }
         None => b.scalar(b.element(likelihoods), 1)?,

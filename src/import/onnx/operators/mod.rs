@@ -18,6 +18,7 @@ mod elementwise;
 mod fourier;
 mod gather;
 mod gguf;
+mod growth;
 mod indexing;
 mod linear;
 mod linear_attention;
@@ -26,9 +27,11 @@ mod loss;
 mod normalization;
 mod packing;
 mod padding;
+mod passes;
 mod pooling;
 mod prelude;
 mod quantization;
+mod random;
 mod recurrent;
 mod reduction;
 mod region;
@@ -37,6 +40,7 @@ mod resize;
 mod rotary;
 mod row;
 mod sampling;
+mod scan;
 mod selection;
 mod sequence;
 mod shape;
@@ -79,12 +83,14 @@ const FAMILIES: &[&[Operator]] = &[
     padding::OPERATORS,
     pooling::OPERATORS,
     quantization::OPERATORS,
+    random::OPERATORS,
     recurrent::OPERATORS,
     reduction::OPERATORS,
     regions::OPERATORS,
     resize::OPERATORS,
     rotary::OPERATORS,
     sampling::OPERATORS,
+    scan::OPERATORS,
     selection::OPERATORS,
     sequence::OPERATORS,
     shape::OPERATORS,
@@ -100,10 +106,6 @@ pub(super) const NO_STRINGS: &str = "castnet has no strings, so turn text into n
 const REFUSED: &[(&[&str], &str)] = &[
     (&["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"], NO_STRINGS),
     (&["ImageDecoder"], "castnet has no image decoders, so decode the image before the model and pass its pixels"),
-    (
-        &["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"],
-        "compiled code has no source of randomness, so make the random numbers an input of the model",
-    ),
 ];
 
 fn all() -> impl Iterator<Item = &'static Operator> {

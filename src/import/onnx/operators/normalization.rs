@@ -23,14 +23,14 @@ fn batch_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let momentum = n.attribute_or("momentum", 0.9f32)?;
     let input = b.ty(n.input(0)?);
     // A vector is a batch with one channel.
-    let shape = if input.rank() == 1 { vec![input.len(), 1] } else { input.shape.clone() };
+    let shape = if input.rank() == 1 { [input.count(), 1.into()].into() } else { input.shape.clone() };
     ensure!(shape.len() > 1, "{input} has no channels");
     let x = b.reshape(b.widen(n.input(0)?)?, &shape)?;
     // Before opset 9, each position could have statistics of its own.
     let features = if n.opset >= 9 || n.attribute_or("spatial", true)? { &shape[1..2] } else { &shape[1..] };
     let parameter = |index: usize| {
         let value = n.input(index)?;
-        ensure!(b.shape(value) == features, "its input {index} is {}, but {input} needs {features:?}", b.ty(value));
+        b.conform(value, features, || format!("its input {index} is {}, but {input} needs {features:?}", b.ty(value)))?;
         b.cast(value, b.element(x))
     };
     let spread = |value: Value| match features {
@@ -53,7 +53,7 @@ fn batch_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     };
     if is_training {
         let others: Vec<usize> = (0..shape.len()).filter(|axis| !(1..=features.len()).contains(axis)).collect();
-        let count: f64 = others.iter().map(|&axis| shape[axis] as f64).product();
+        let count: Size = others.iter().map(|&axis| &shape[axis]).product();
         let batch = moments(b, x, &others)?;
         mean = b.reshape(batch.0, features)?;
         variance = b.reshape(batch.1, features)?;
@@ -64,7 +64,11 @@ fn batch_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
         // The operator's own outputs average the batch's variance. Training, like PyTorch, takes the unbiased estimate.
         if let Some((step, names)) = step {
             step.update(b, &names[0], mean, momentum)?;
-            step.update(b, &names[1], b.mul(variance, count / (count - 1.0).max(1.0))?, momentum)?;
+            let unbiased = match count.number() {
+                Some(count) => b.mul(variance, count as f64 / (count - 1).max(1) as f64)?,
+                None => b.div(b.mul(variance, &count)?, (count - 1).max(1))?,
+            };
+            step.update(b, &names[1], unbiased, momentum)?;
         }
     } else if is_stored_training {
         running = vec![n.input(3)?, n.input(4)?];
@@ -96,13 +100,13 @@ fn moments(b: &Builder, x: Value, axes: &[usize]) -> Result<(Value, Value)> {
 
 /// Normalizes over `axis` and all the axes after it, then applies the scale.
 fn normalize_from(b: &Builder, n: &Node, kind: Normalization, x: Value, axis: usize) -> Result<Value> {
-    let y = b.reshape(b.normalize(kind, merged_from(b, x, axis)?, axis, epsilon(n)?)?, &b.shape(x))?;
+    let y = b.reshape(b.normalize(kind, merged_from(b, x, axis)?, axis, epsilon(n)?)?, b.shape(x))?;
     b.mul(y, spread_like(b, n.input(1)?, y)?)
 }
 
 /// `parameter` with the element type and the shape of `x`.
 fn spread_like(b: &Builder, parameter: Value, x: Value) -> Result<Value> {
-    b.broadcast(b.cast(parameter, b.element(x))?, &b.shape(x))
+    b.broadcast(b.cast(parameter, b.element(x))?, b.shape(x))
 }
 
 fn layer_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
@@ -127,16 +131,16 @@ fn rms_normalization(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn instance_normalization(b: &Builder, n: &Node) -> Result<Value> {
-    widened(b, n.input(0)?, |x| scale_and_shift(b, n, normalize_groups(b, n, x, b.extent(x, 1)?)?))
+    widened(b, n.input(0)?, |x| scale_and_shift(b, n, normalize_groups(b, n, x, &b.extent(x, 1)?)?))
 }
 
 fn group_normalization(b: &Builder, n: &Node) -> Result<Value> {
     let x = stashed(b, n, n.input(0)?)?;
-    let groups = n.attribute("num_groups")?;
+    let groups = &n.attribute::<usize>("num_groups")?.into();
     let y = normalize_groups(b, n, x, groups)?;
     // Before opset 21, a whole group shared its scale and bias.
     let y = if n.opset < 21 {
-        b.reshape(scale_and_shift(b, n, grouped(b, y, groups)?)?, &b.shape(x))?
+        b.reshape(scale_and_shift(b, n, grouped(b, y, groups)?)?, b.shape(x))?
     } else {
         scale_and_shift(b, n, y)?
     };
@@ -144,15 +148,16 @@ fn group_normalization(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 /// `x`, of shape `[n, c, space..]`, as `[n, groups, elements]`.
-fn grouped(b: &Builder, x: Value, groups: usize) -> Result<Value> {
+fn grouped(b: &Builder, x: Value, groups: &Size) -> Result<Value> {
     let channels = b.extent(x, 1)?;
     let shape = b.shape(x);
-    ensure!(channels.is_multiple_of(groups), "the channels of {} do not make {groups} equal groups", b.ty(x));
-    b.reshape(x, &[shape[0], groups, shape[1..].iter().product::<usize>() / groups.max(1)])
+    let each = if channels == *groups { 1.into() } else { channels.quotient(groups).positive() };
+    b.agree(&each * groups, channels, || format!("the channels of {} do not make {groups} equal groups", b.ty(x)))?;
+    b.reshape(x, [shape[0].clone(), groups.clone(), each * shape[2..].iter().product::<Size>()])
 }
 
-fn normalize_groups(b: &Builder, n: &Node, x: Value, groups: usize) -> Result<Value> {
-    b.reshape(b.normalize(Normalization::Standard, grouped(b, x, groups)?, 2, epsilon(n)?)?, &b.shape(x))
+fn normalize_groups(b: &Builder, n: &Node, x: Value, groups: &Size) -> Result<Value> {
+    b.reshape(b.normalize(Normalization::Standard, grouped(b, x, groups)?, 2, epsilon(n)?)?, b.shape(x))
 }
 
 /// Applies the scale and the bias of each channel.
@@ -161,7 +166,9 @@ fn scale_and_shift(b: &Builder, n: &Node, x: Value) -> Result<Value> {
     let channels = b.extent(x, 1)?;
     let parameter = |index: usize| {
         let value = n.input(index)?;
-        ensure!(b.shape(value) == [channels], "its input {index} is {}, but must have {channels} entries", b.ty(value));
+        b.conform(value, [channels.clone()], || {
+            format!("its input {index} is {}, but must have {channels} entries", b.ty(value))
+        })?;
         b.broadcast_along(b.cast(value, b.element(x))?, 1, &shape)
     };
     b.add(b.mul(x, parameter(1)?)?, parameter(2)?)

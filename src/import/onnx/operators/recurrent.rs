@@ -32,7 +32,7 @@ fn gru(b: &Builder, n: &Node) -> Result<Vec<Value>> {
 fn lstm(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let couples_gates = n.attribute_or("input_forget", false)?;
     let layer = Layer::new(b, n, 4, &["Sigmoid", "Tanh", "Tanh"])?;
-    let peepholes = layer.optional_parameter(7, &[3 * layer.hidden])?;
+    let peepholes = layer.optional_parameter(7, &[(3 * layer.hidden).into()])?;
     layer.run(&[5, 6], |step| {
         let sums = b.add(step.projected, step.recurrence(step.state[0], 0..4)?)?;
         // The gates are in the order input, output, forget, cell.
@@ -87,7 +87,7 @@ impl<'a> Layer<'a> {
         let is_batch_first = n.opset >= 14 && n.attribute_or("layout", false)?;
         let x = b.widen(n.input(0)?)?;
         ensure!(b.rank(x) == 3, "its input must have three axes, but is {}", b.ty(x));
-        let hidden = b.extent(n.input(2)?, 2)?;
+        let hidden = b.fixed(&b.extent(n.input(2)?, 2)?)?;
         let stated = n.attribute_or("hidden_size", hidden)?;
         ensure!(stated == hidden, "its hidden_size is {stated}, but its weights have {hidden}");
         let x = b.move_axis(x, is_batch_first.into(), 0)?;
@@ -97,29 +97,31 @@ impl<'a> Layer<'a> {
     }
 
     /// An input that has this shape for each direction.
-    fn parameter(&self, index: usize, shape: &[usize]) -> Result<Value> {
+    fn parameter(&self, index: usize, shape: &[Size]) -> Result<Value> {
         let value = self.n.input(index)?;
-        let shape = [&[self.reversed.len()], shape].concat();
-        ensure!(self.b.shape(value) == shape, "its input {index} is {}, but must be {shape:?}", self.b.ty(value));
+        let shape = [&[self.reversed.len().into()], shape].concat();
+        self.b
+            .conform(value, &shape, || format!("its input {index} is {}, but must be {shape:?}", self.b.ty(value)))?;
         self.b.widen(value)
     }
 
-    fn optional_parameter(&self, index: usize, shape: &[usize]) -> Result<Option<Value>> {
+    fn optional_parameter(&self, index: usize, shape: &[Size]) -> Result<Option<Value>> {
         self.n.has_input(index).then(|| self.parameter(index, shape)).transpose()
     }
 
-    fn zeros(&self, shape: &[usize]) -> Result<Value> {
-        self.b.full(&TensorType::new(self.b.element(self.x), [&[self.reversed.len()], shape].concat()), 0)
+    fn zeros(&self, shape: &[Size]) -> Result<Value> {
+        self.b.full(ValueType::new(self.b.element(self.x), [&[self.reversed.len().into()], shape].concat()), 0)
     }
 
     /// A state before the first step, as `[direction, batch, hidden]`.
     fn initial_state(&self, index: usize) -> Result<Value> {
         let b = self.b;
-        let zeros = self.zeros(&[self.b.shape(self.x)[1], self.hidden])?;
+        let zeros = self.zeros(&[b.extent(self.x, 1)?, self.hidden.into()])?;
         let Some(given) = self.n.optional_input(index)? else { return Ok(zeros) };
         let state = b.move_axis(b.widen(given)?, self.is_batch_first.into(), 0)?;
-        ensure!(b.ty(state) == b.ty(zeros), "its initial state {} does not fit its input and weights", b.ty(given));
-        Ok(state)
+        let why = || format!("its initial state {} does not fit its input and weights", b.ty(given));
+        ensure!(b.element(state) == b.element(zeros), "{}", why());
+        b.conform(state, b.shape(zeros), why)
     }
 
     /// The `i64` length of each sequence, as `[batch, 1]`, unless all are known to be whole.
@@ -127,11 +129,16 @@ impl<'a> Layer<'a> {
         let b = self.b;
         let shape = self.b.shape(self.x);
         let Some(lengths) = self.n.optional_input(4)? else { return Ok(None) };
-        if self.n.fold(lengths)?.is_some_and(|known| known.scalars().all(|length| length.to_i64() == shape[0] as i64)) {
+        let repeated = b.graph().viewed(lengths);
+        let is_whole = match self.n.fold(lengths)? {
+            Some(known) => known.scalars().all(|length| shape[0].number() == Some(length.to_i64())),
+            None => self.n.known_sizes(repeated)?.is_some_and(|known| known.iter().all(|length| *length == shape[0])),
+        };
+        if is_whole {
             return Ok(None);
         }
-        let lengths = b.reshape(b.cast(lengths, ElementType::I64)?, &[shape[1], 1])?;
-        let fits = b.and(b.less_equal(0, lengths)?, b.less_equal(lengths, shape[0] as i64)?)?;
+        let lengths = b.reshape(b.cast(lengths, ElementType::I64)?, [shape[1].clone(), 1.into()])?;
+        let fits = b.and(b.less_equal(0, lengths)?, b.less_equal(lengths, &shape[0])?)?;
         b.check(fits, crate::Status::InvalidValue, lengths).map(Some)
     }
 
@@ -140,12 +147,13 @@ impl<'a> Layer<'a> {
         let b = self.b;
         let width = self.gates * self.hidden;
         let shape = self.b.shape(self.x);
-        let input_weights = self.parameter(1, &[width, shape[2]])?;
-        let weights = self.parameter(2, &[width, self.hidden])?;
-        let biases = self.optional_parameter(3, &[2 * width])?.map_or_else(|| self.zeros(&[2 * width]), Ok)?;
+        let input_weights = self.parameter(1, &[width.into(), shape[2].clone()])?;
+        let weights = self.parameter(2, &[width.into(), self.hidden.into()])?;
+        let biases =
+            self.optional_parameter(3, &[(2 * width).into()])?.map_or_else(|| self.zeros(&[(2 * width).into()]), Ok)?;
         let initial = states.iter().map(|&index| self.initial_state(index)).collect::<Result<Vec<_>>>()?;
         let lengths = self.lengths()?;
-        let steps = shape[0];
+        let steps = &shape[0];
 
         let mut outputs = vec![Vec::new(); 1 + states.len()];
         let each = self.activations.chunks(self.activations.len() / self.reversed.len());
@@ -157,11 +165,11 @@ impl<'a> Layer<'a> {
             let projected =
                 b.add(b.matmul(self.x, transposed(input_weights)?)?, b.slice(own(biases)?, 0, 0..width)?)?;
             // A loop needs something to index even if it makes no pass.
-            let projected = b.pad(projected, &[[0, i64::from(steps == 0)], [0, 0], [0, 0]], 0)?;
+            let projected = b.pad(projected, &[[0, i64::from(*steps == 0)], [0, 0], [0, 0]], 0)?;
             let initial = initial.iter().map(|&state| own(state)).collect::<Result<Vec<_>>>()?;
             let always = b.scalar(ElementType::Bool, true)?;
             let mut results = b.repeat(steps, always, &initial, |pass, state| -> Result<_> {
-                let time = if is_reversed { b.sub(steps as i64 - 1, pass)? } else { pass };
+                let time = if is_reversed { b.sub(steps - 1, pass)? } else { pass };
                 let projected = b.take(projected, 0, time)?;
                 let mut carried = cell(&Step { layer: self, direction, projected, state, weights, bias, activations })?;
                 let mut hidden = carried[0];

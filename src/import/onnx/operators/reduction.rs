@@ -76,8 +76,8 @@ pub(super) fn position_of(b: &Builder, op: ReduceOp, x: Value, axis: usize, tie:
     let x = b.widen(x)?;
     let is_kept = b.or(b.equal(x, b.reduce_keeping(op, x, &[axis])?)?, is_nan(b, x)?)?;
     let (prefer, last_resort) = match tie {
-        Tie::First => (ReduceOp::Min, shape[axis] as i64 - 1),
-        Tie::Last => (ReduceOp::Max, 0),
+        Tie::First => (ReduceOp::Min, &shape[axis] - 1),
+        Tie::Last => (ReduceOp::Max, 0.into()),
     };
     b.reduce_keeping(prefer, b.select(is_kept, b.iota(&shape, axis)?, last_resort)?, &[axis])
 }
@@ -87,7 +87,8 @@ fn arg_extreme(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
     let axis = n.axis(x, 0)?;
     let tie = if n.attribute_or("select_last_index", false)? { Tie::Last } else { Tie::First };
     let y = position_of(b, op, x, axis, tie)?;
-    ensure!(b.extent(x, axis)? > 0 || b.shape(y).contains(&0), "axis {axis} of {} has no element to choose", b.ty(x));
+    let why = || format!("axis {axis} of {} has no element to choose", b.ty(x));
+    b.require(b.ty(y).count().indicator(), b.extent(x, axis)?, why)?;
     if n.attribute_or("keepdims", true)? { Ok(y) } else { b.squeeze(y, axis) }
 }
 
@@ -107,10 +108,11 @@ fn cumulate(b: &Builder, n: &Node, op: ReduceOp) -> Result<Value> {
 fn log_cumulative_sum_exp(b: &Builder, n: &Node) -> Result<Value> {
     widened(b, n.input(0)?, |x| {
         let axis = n.axis(x, 0)?;
-        if b.shape(x).contains(&0) {
+        if b.ty(x).is_empty() {
             return Ok(x);
         }
-        let ty = TensorType::new(b.element(x), b.shape(b.squeeze(b.slice(x, axis, 0..1)?, axis)?));
+        let mut ty = b.ty(x);
+        ty.shape.remove(axis);
         let proceed = b.scalar(ElementType::Bool, true)?;
         let initial = [b.full(&ty, f64::NEG_INFINITY)?, b.full(&ty, 0)?];
         // `rest` sums the exponentials of all but the greatest element so far, as fractions of that one's.

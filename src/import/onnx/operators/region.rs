@@ -1,22 +1,22 @@
-//! How the model's values enter and leave a run-time branch or loop, which only knows tensors of fixed types.
+//! How the model's values enter and leave a run-time branch or loop, which only knows tensors.
 
 use super::prelude::*;
-use crate::import::onnx::scope::Binding;
+use crate::import::onnx::scope::{Binding, OpenSequence};
 use crate::interpret;
 
 /// The tensors in `bindings`, in order.
-pub(super) fn flatten(bindings: &[Binding]) -> Result<Vec<Value>> {
+pub(super) fn flatten(bindings: &[Binding]) -> Vec<Value> {
     let mut values = Vec::new();
     for binding in bindings {
         match binding {
             Binding::Tensor(value) => values.push(*value),
             Binding::Sequence(elements) => values.extend(elements.iter()),
             Binding::Optional(None) => {}
-            Binding::Optional(Some(inner)) => values.extend(flatten(std::slice::from_ref(inner))?),
-            Binding::Bounded(_) => bail!("{} cannot leave a run-time branch or be carried by a loop", binding.kind()),
+            Binding::Optional(Some(inner)) => values.extend(flatten(std::slice::from_ref(inner))),
+            Binding::OpenSequence(open) => values.extend(open.first.iter().chain([&open.rest])),
         }
     }
-    Ok(values)
+    values
 }
 
 /// The inverse of [`flatten`]: bindings of the same form as `like`, which hold the first of `values`.
@@ -24,7 +24,11 @@ pub(super) fn unflatten(like: &[Binding], values: &[Value]) -> Vec<Binding> {
     fn next(like: &Binding, values: &mut std::slice::Iter<Value>) -> Binding {
         let mut take = || *values.next().expect("a region gives as many values as were flattened");
         match like {
-            Binding::Tensor(_) | Binding::Bounded(_) => take().into(),
+            Binding::Tensor(_) => take().into(),
+            Binding::OpenSequence(open) => {
+                let first = open.first.iter().map(|_| take()).collect();
+                Binding::OpenSequence(OpenSequence { first, rest: take(), joined: open.joined })
+            }
             Binding::Sequence(elements) => Binding::Sequence(elements.iter().map(|_| take()).collect()),
             Binding::Optional(inner) => Binding::Optional(inner.as_ref().map(|inner| Box::new(next(inner, values)))),
         }
@@ -33,35 +37,50 @@ pub(super) fn unflatten(like: &[Binding], values: &[Value]) -> Vec<Binding> {
     like.iter().map(|binding| next(binding, &mut values)).collect()
 }
 
-/// The position and the two types of the first pair of bindings that differ in form or in type.
+/// The position and the two types of the first pair of bindings that differ in more than their extents.
 pub(super) fn first_difference(b: &Builder, these: &[Binding], those: &[Binding]) -> Option<(usize, String, String)> {
-    let types = these.iter().zip(those).map(|(this, that)| (describe(b, this), describe(b, that)));
-    types.enumerate().find(|(_, (this, that))| this != that).map(|(position, (this, that))| (position, this, that))
+    let form = |binding| describe(binding, &|value| format!("{} {}", b.element(value), b.rank(value)));
+    let ty = |binding| describe(binding, &|value| b.ty(value).to_string());
+    let position = these.iter().zip(those).position(|(this, that)| form(this) != form(that))?;
+    Some((position, ty(&these[position]), ty(&those[position])))
 }
 
-fn describe(b: &Builder, binding: &Binding) -> String {
+fn describe(binding: &Binding, tensor: &dyn Fn(Value) -> String) -> String {
+    let list = |elements: &[Value]| elements.iter().map(|&element| tensor(element)).collect::<Vec<_>>().join(", ");
     match binding {
-        Binding::Tensor(value) => b.ty(*value).to_string(),
-        Binding::Bounded(_) => binding.kind().to_owned(),
-        Binding::Sequence(elements) => {
-            let types: Vec<String> = elements.iter().map(|&element| b.ty(element).to_string()).collect();
-            format!("a sequence of ({})", types.join(", "))
+        Binding::Tensor(value) => tensor(*value),
+        Binding::Sequence(elements) => format!("a sequence of ({})", list(elements)),
+        Binding::OpenSequence(OpenSequence { first, rest, joined }) => {
+            format!(
+                "a sequence of ({}) and the parts of {} along axis {}",
+                list(first),
+                tensor(*rest),
+                joined.unwrap_or(0)
+            )
         }
         Binding::Optional(None) => "an empty optional".to_owned(),
-        Binding::Optional(Some(inner)) => format!("an optional that holds {}", describe(b, inner)),
+        Binding::Optional(Some(inner)) => format!("an optional that holds {}", describe(inner, tensor)),
     }
 }
 
 /// The one element of `value` as a scalar. Exporters often give a condition or a count the shape `[1]`.
 pub(super) fn single(b: &Builder, value: Value, element: ElementType, what: &str) -> Result<Value> {
     let ty = b.ty(value);
-    ensure!(ty.element == element && ty.len() == 1, "its {what} must be one {element}, not {ty}");
+    ensure!(
+        ty.element == element && (ty.count() == 1 || ty.shape.is_open()),
+        "its {what} must be one {element}, not {ty}"
+    );
     b.reshape(value, &[])
 }
 
 /// The number that `scalar` holds, unless it is only known at run time.
 pub(super) fn known(n: &Node, scalar: Value) -> Result<Option<i64>> {
     Ok(n.fold(scalar)?.map(|tensor| tensor.reader()(0).to_i64()))
+}
+
+/// Whether `size` needs a variable that is defined from the node `start` on, as one inside a region is.
+pub(super) fn is_inner(b: &Builder, size: &Size, start: usize) -> bool {
+    b.graph().definitions_behind(size).any(|definition| definition.index() >= start)
 }
 
 /// Joins tensors of one type along a new `axis`.
@@ -73,10 +92,11 @@ pub(super) fn stack(b: &Builder, parts: &[Value], axis: usize) -> Result<Value> 
 pub(super) fn precomputed(b: &Builder, sources: &[Value], result: Value) -> Result<Value> {
     /// Beyond this many elements the interpreter would hold up the import, so the loop is left to the run.
     const MAX_ELEMENTS: usize = 1 << 12;
-    if !sources.iter().all(|&source| b.is_constant(source) && b.ty(source).len() <= MAX_ELEMENTS) {
+    let is_small = |&source: &Value| b.is_known(source) && b.ty(source).most_elements() <= MAX_ELEMENTS;
+    if !sources.iter().all(is_small) || b.shape(result).is_open() {
         return Ok(result);
     }
-    let graph = b.extract(&[], &[result])?;
+    let graph = b.isolate(result)?;
     if !b.budget.affords(graph.total_work(), 0, graph.peak_live_bytes()) {
         return Ok(result);
     }

@@ -14,29 +14,35 @@ fn rotary_embedding(b: &Builder, n: &Node) -> Result<Value> {
 /// Turns the leading pairs of each head by their token's angles.
 fn rotate(b: &Builder, n: &Node, x: Value) -> Result<Value> {
     let [batch, heads, sequence, depth] = extents(b, x)?;
+    let depth = b.fixed(&depth)?;
+    let of_heads = |rest: &[usize]| {
+        [&batch, &heads, &sequence].into_iter().cloned().chain(rest.iter().map(Size::from)).collect::<Shape>()
+    };
     let width = Some(n.attribute_or("rotary_embedding_dim", 0usize)?).filter(|&width| width > 0).unwrap_or(depth);
     ensure!(width <= depth && width % 2 == 0, "it cannot rotate {width} of a head's {depth} elements in pairs");
     let pairs = width / 2;
     let (pair_axis, paired) = if n.attribute_or("interleaved", false)? { (4, [pairs, 2]) } else { (3, [2, pairs]) };
     let factor = |index: usize| {
-        let per_token = b.broadcast(table(b, n, index, pairs)?, &[batch, sequence, pairs])?;
+        let per_token = b.broadcast(table(b, n, index, pairs)?, [batch.clone(), sequence.clone(), pairs.into()])?;
         b.unsqueeze(b.unsqueeze(b.widen(per_token)?, 1)?, pair_axis)
     };
     let cos = factor(1)?;
     let sin = factor(2)?;
 
-    let head = b.reshape(b.slice(x, 3, 0..width)?, &[batch, heads, sequence, paired[0], paired[1]])?;
+    let head = b.reshape(b.slice(x, 3, 0..width)?, of_heads(&paired))?;
     let real = b.slice(head, pair_axis, 0..1)?;
     let imaginary = b.slice(head, pair_axis, 1..2)?;
     let turned = [b.sub(b.mul(real, cos)?, b.mul(imaginary, sin)?)?, b.add(b.mul(real, sin)?, b.mul(imaginary, cos)?)?];
-    let turned = b.reshape(b.concat(&turned, pair_axis)?, &[batch, heads, sequence, width])?;
+    let turned = b.reshape(b.concat(&turned, pair_axis)?, of_heads(&[width]))?;
     b.concat(&[turned, b.slice(x, 3, width..depth)?], 3)
 }
 
 /// The cosines or the sines of each token.
 fn table(b: &Builder, n: &Node, index: usize, pairs: usize) -> Result<Value> {
     let table = n.input(index)?;
-    ensure!(b.shape(table).last() == Some(&pairs), "the table {} must have {pairs} angles in a row", b.ty(table));
+    let why = || format!("the table {} must have {pairs} angles in a row", b.ty(table));
+    let Some(angles) = b.shape(table).pop() else { bail!("{}", why()) };
+    b.agree(angles, pairs, why)?;
     let Some(positions) = n.optional_input(3)? else { return Ok(table) };
     let [rows, _] = extents(b, table)?;
     b.take(table, 0, b.checked_index(positions, rows)?)

@@ -1,20 +1,20 @@
 //! Operators whose results have a size that depends on the data.
 //!
-//! Each gives room for the worst case and a count, or a plain tensor if the count is known at compile time.
+//! Each finds its entries in room for the worst case, and their count becomes a size.
 
 use super::prelude::*;
 use super::region::{precomputed, stack};
 use crate::Status;
 use crate::graph::{Iteration, Order};
-use crate::import::onnx::scope::{Binding, Bounded};
+
 use crate::tensor::ElementType::{Bool, I64};
 
-pub(super) const BOUNDED: &str = "The result is [bounded](bounded.md)";
+pub(super) const COUNTED: &str = "The data decides the [size](sizes.md) of the result";
 
 pub(super) const OPERATORS: &[Operator] = &[
-    Operator::general("Compress", 9, compress).limits(BOUNDED),
-    Operator::general("NonZero", 9, non_zero).limits(BOUNDED),
-    Operator::general("Unique", 11, unique).limits(BOUNDED),
+    Operator::new("Compress", 9, compress).limits(COUNTED),
+    Operator::new("NonZero", 9, non_zero).limits(COUNTED),
+    Operator::multiple("Unique", 11, unique).limits(COUNTED),
 ];
 
 /// Some positions along an axis.
@@ -31,43 +31,26 @@ impl Selection {
         let ones = b.cast(mask, I64)?;
         let length = b.extent(mask, 0)?;
         // What is not selected goes to a spare last slot.
-        let slots = b.select(mask, b.sub(b.cumulate(ReduceOp::Sum, ones, 0)?, 1)?, length as i64)?;
-        let empty = b.full(&TensorType::new(I64, [length + 1]), 0)?;
-        let positions = b.slice(b.scatter(None, empty, b.iota(&[length], 0)?, &[slots])?, 0, 0..length)?;
+        let slots = b.select(mask, b.sub(b.cumulate(ReduceOp::Sum, ones, 0)?, 1)?, &length)?;
+        let empty = b.full(ValueType::new(I64, [&length + 1]), 0)?;
+        let positions = b.scatter(None, empty, b.iota([length.clone()], 0)?, &[slots])?;
+        let positions = b.slice(positions, 0, 0.into()..length)?;
         Ok(Self { positions, count: b.reduce(ReduceOp::Sum, ones, &[0])? })
     }
 
-    /// The result `padded`, which has one entry along `axis` for each position.
-    fn result(&self, b: &Builder, n: &Node, padded: Value, axis: usize) -> Result<Binding> {
-        bounded(b, n, padded, axis, self.count)
+    /// The entries of a vector that has one for each position, up to the count.
+    fn counted(&self, b: &Builder, n: &Node, vector: Value) -> Result<Value> {
+        b.slice(vector, 0, 0.into()..n.count(self.count, b.extent(vector, 0)?.room())?)
     }
 
-    /// The selected entries of `x` along `axis`.
-    fn take(&self, b: &Builder, n: &Node, x: Value, axis: usize) -> Result<Binding> {
-        self.result(b, n, b.take(x, axis, self.positions)?, axis)
+    /// The positions that have a meaning.
+    fn found(&self, b: &Builder, n: &Node) -> Result<Value> {
+        self.counted(b, n, self.positions)
     }
-
-    /// Each position's coordinate along each axis of `shape`.
-    fn coordinates(&self, b: &Builder, shape: &[usize]) -> Result<Vec<Value>> {
-        let coordinate = |axis: usize| {
-            let stride: usize = shape[axis + 1..].iter().product();
-            b.map(ScalarOp::Rem, &[b.div(self.positions, stride as i64)?.into(), (shape[axis] as i64).into()])
-        };
-        (0..shape.len()).map(coordinate).collect()
-    }
-}
-
-/// The first `count` entries of `padded` along `axis`.
-pub(super) fn bounded(b: &Builder, n: &Node, padded: Value, axis: usize, count: Value) -> Result<Binding> {
-    Ok(match n.fold(count)? {
-        Some(count) => b.slice(padded, axis, 0..count.reader()(0).to_i64() as usize)?.into(),
-        None if b.extent(padded, axis)? == 0 => padded.into(),
-        None => Binding::Bounded(Bounded { padded, axis, count }),
-    })
 }
 
 fn flattened(b: &Builder, x: Value) -> Result<Value> {
-    b.reshape(x, &[b.ty(x).len()])
+    b.reshape(x, [b.ty(x).count()])
 }
 
 /// The first input with the axis to select along. Without the attribute, that is all its elements in one row.
@@ -79,43 +62,49 @@ fn input_and_axis(b: &Builder, n: &Node) -> Result<(Value, usize)> {
     }
 }
 
-fn non_zero(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
+fn non_zero(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let selection = Selection::of(b, b.cast(x, Bool)?)?;
-    let padded = match b.rank(x) {
-        0 => b.full(&TensorType::new(I64, [0, 1]), 0)?,
-        _ => stack(b, &selection.coordinates(b, &b.shape(x))?, 0)?,
+    let shape = b.shape(x);
+    let positions = Selection::of(b, b.cast(x, Bool)?)?.found(b, n)?;
+    let coordinate = |axis: usize| {
+        let stride: Size = shape[axis + 1..].iter().product();
+        b.map(ScalarOp::Rem, &[b.div(positions, stride)?.into(), (&shape[axis]).into()])
     };
-    Ok(vec![selection.result(b, n, padded, 1)?])
+    match shape.len() {
+        0 => b.full(ValueType::new(I64, [0.into(), b.extent(positions, 0)?]), 0),
+        rank => stack(b, &(0..rank).map(coordinate).collect::<Result<Vec<_>>>()?, 0),
+    }
 }
 
-fn compress(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
+fn compress(b: &Builder, n: &Node) -> Result<Value> {
     let (x, axis) = input_and_axis(b, n)?;
     let condition = n.input(1)?;
     let ty = b.ty(condition);
     ensure!(ty.element == Bool && ty.rank() == 1, "its condition must be a vector of bool, not {ty}");
-    let shared = ty.len().min(b.extent(x, axis)?);
-    let mut mask = b.slice(condition, 0, 0..shared)?;
-    if shared < ty.len() {
-        let excess = b.slice(condition, 0, shared..ty.len())?;
+    let length = ty.count();
+    let shared = length.min(b.extent(x, axis)?);
+    let mut mask = b.strided_slice(condition, 0, 0, 1, &shared)?;
+    if shared != length {
+        let excess = b.slice(condition, 0, shared..length)?;
         mask = b.check(b.unary(ScalarOp::Not, excess)?, Status::IndexOutOfRange, mask)?;
     }
-    Ok(vec![Selection::of(b, mask)?.take(b, n, x, axis)?])
+    b.take(x, axis, Selection::of(b, mask)?.found(b, n)?)
 }
 
-fn unique(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
+fn unique(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let (x, axis) = input_and_axis(b, n)?;
     let length = b.extent(x, axis)?;
     let is_sorted = n.attribute_or("sorted", true)?;
-    let zeros = b.full(&TensorType::new(I64, [length]), 0)?;
+    let zeros = b.full(ValueType::new(I64, [length.clone()]), 0)?;
     if length == 0 {
-        return Ok([x, zeros, zeros, zeros].map(Binding::from).into());
+        return Ok(vec![x, zeros, zeros, zeros]);
     }
-    let rows = b.reshape(b.move_axis(x, axis, 0)?, &[length, b.ty(x).len() / length])?;
+    let rows = b.move_axis(x, axis, 0)?;
+    let rows = b.reshape(rows, [length, b.shape(rows)[1..].iter().product()])?;
     let order = precomputed(b, &[rows], lexical_order(b, rows)?)?;
     let starts = run_starts(b, b.take(rows, 0, order)?)?;
     let ranks = |mask| b.sub(b.cumulate(ReduceOp::Sum, b.cast(mask, I64)?, 0)?, 1);
-    let unsorted = |x| b.scatter(None, b.full(&b.ty(x), 0)?, x, &[order]);
+    let unsorted = |x| b.scatter(None, b.full(b.ty(x), 0)?, x, &[order]);
 
     // The sort is stable, so each run of equal rows starts with the one that came first.
     let runs = Selection::of(b, starts)?;
@@ -126,37 +115,37 @@ fn unique(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
         inverse = b.take(ranks(is_first)?, 0, b.take(firsts.positions, 0, inverse)?)?;
         firsts = Selection::of(b, is_first)?;
     }
-    let counts = b.scatter(Some(ReduceOp::Sum), zeros, b.full(&b.ty(zeros), 1)?, &[inverse])?;
-    let vector = |padded| firsts.result(b, n, padded, 0);
-    Ok(vec![firsts.take(b, n, x, axis)?, vector(firsts.positions)?, inverse.into(), vector(counts)?])
+    let counts = b.scatter(Some(ReduceOp::Sum), zeros, b.full(b.ty(zeros), 1)?, &[inverse])?;
+    let found = firsts.found(b, n)?;
+    Ok(vec![b.take(x, axis, found)?, found, inverse, firsts.counted(b, n, counts)?])
 }
 
 /// The positions that sort the rows of a matrix: one stable sort for each column, from the last.
 fn lexical_order(b: &Builder, rows: Value) -> Result<Value> {
     let length = b.extent(rows, 0)?;
     let width = b.extent(rows, 1)?;
-    let unmoved = b.iota(&[length], 0)?;
+    let unmoved = b.iota([length], 0)?;
     let always = b.scalar(Bool, true)?;
     let pass = |pass: Value, order: &[Value]| -> Result<Iteration> {
-        let keys = b.gather(rows, &[order[0], b.sub(width as i64 - 1, pass)?])?;
+        let keys = b.gather(rows, &[order[0], b.sub(&width - 1, pass)?])?;
         let order = b.take(order[0], 0, b.argsort(keys, 0, Order::Ascending)?)?;
         Ok(Iteration { proceed: always, carried: vec![order], stacked: Vec::new() })
     };
-    match width {
-        0 => Ok(unmoved),
-        1 => b.argsort(b.squeeze(rows, 1)?, 0, Order::Ascending),
-        _ => Ok(b.repeat(width, always, &[unmoved], pass)?[0]),
+    match width.fixed() {
+        Some(0) => Ok(unmoved),
+        Some(1) => b.argsort(b.squeeze(rows, 1)?, 0, Order::Ascending),
+        _ => Ok(b.repeat(&width, always, &[unmoved], pass)?[0]),
     }
 }
 
 /// Whether each row differs from the one before it. All NaNs count as one value.
 fn run_starts(b: &Builder, rows: Value) -> Result<Value> {
     let length = b.extent(rows, 0)?;
-    let before = b.slice(rows, 0, 0..length - 1)?;
-    let after = b.slice(rows, 0, 1..length)?;
+    let before = b.slice(rows, 0, 0.into()..&length - 1)?;
+    let after = b.slice(rows, 0, 1.into()..length.clone())?;
     let has_number = b.or(b.equal(before, before)?, b.equal(after, after)?)?;
     let differs = b.and(b.unary(ScalarOp::Not, b.equal(before, after)?)?, has_number)?;
-    b.pad(b.reduce(ReduceOp::Max, differs, &[1])?, &[[1, 0]], true)
+    b.slice(b.pad(b.reduce(ReduceOp::Max, differs, &[1])?, &[[1, 0]], true)?, 0, 0.into()..length)
 }
 
 #[cfg(test)]

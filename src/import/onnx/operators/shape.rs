@@ -1,5 +1,6 @@
 //! Operators that rearrange or repeat elements.
 
+use super::checked::as_extent;
 use super::prelude::*;
 use crate::import::common;
 
@@ -7,8 +8,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Concat", 4, concat),
     Operator::new("Expand", 8, expand),
     Operator::new("Flatten", 1, flatten),
-    Operator::new("Reshape", 5, reshape),
-    Operator::new("Squeeze", 1, squeeze),
+    Operator::new("Reshape", 5, reshape)
+        .limits("Only a 0 or a -1 that is known at compile time has its special meaning"),
+    Operator::new("Squeeze", 1, squeeze).limits("Without axes, a run in which an open extent is 1 stops"),
     Operator::new("Tile", 6, tile),
     Operator::new("Transpose", 1, transpose),
     Operator::new("Trilu", 14, triangle),
@@ -21,7 +23,7 @@ fn concat(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn expand(b: &Builder, n: &Node) -> Result<Value> {
-    let template = b.full(&TensorType::new(ElementType::Bool, sizes(&n.ints(1)?)?), false)?;
+    let template = b.full(ValueType::new(ElementType::Bool, n.sizes(1)?), false)?;
     Ok(b.broadcast_together(&[n.input(0)?, template])?[0])
 }
 
@@ -30,34 +32,57 @@ fn flatten(b: &Builder, n: &Node) -> Result<Value> {
     let shape = b.shape(x);
     let at = n.attribute_or("axis", 1i64)?;
     let (rows, columns) = shape.split_at(if at == shape.len() as i64 { shape.len() } else { axis(at, shape.len())? });
-    b.reshape(x, &[rows.iter().product(), columns.iter().product()])
+    b.reshape(x, [rows.iter().product(), columns.iter().product()])
 }
 
 /// `x` with `axis` and all the axes after it as one.
 pub(super) fn merged_from(b: &Builder, x: Value, axis: usize) -> Result<Value> {
     let shape = b.shape(x);
-    b.reshape(x, &[&shape[..axis], &[shape[axis..].iter().product()]].concat())
+    b.reshape(x, [&shape[..axis], &[shape[axis..].iter().product()]].concat())
+}
+
+/// `x` with `axis` and the one after it as one.
+pub(super) fn merged_with_next(b: &Builder, x: Value, axis: usize) -> Result<Value> {
+    let mut shape = b.shape(x);
+    let outer = shape.remove(axis);
+    shape[axis] = outer * &shape[axis];
+    b.reshape(x, shape)
 }
 
 fn reshape(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let asked = n.ints(1)?;
+    let asked = n.signed_sizes(1)?;
     let ty = b.ty(x);
     let zero_copies = !n.attribute_or("allowzero", false)?;
-    let inferred = asked.iter().position(|&extent| extent == -1);
-    let extent = |(axis, &extent): (usize, &i64)| match extent {
-        0 if zero_copies => b.extent(x, axis),
-        0.. => Ok(extent as usize),
-        _ if inferred == Some(axis) => Ok(1),
-        _ => bail!("cannot reshape {ty} to {asked:?}: only one extent may be negative, and it must be -1"),
+    let inferred = asked.iter().position(|extent| extent.number() == Some(-1));
+    let why = || format!("cannot reshape {ty} to {asked:?}: only one extent may be negative, and it must be -1");
+    let extent = |(axis, extent): (usize, &Size)| match extent.number() {
+        Some(0) if zero_copies => b.extent(x, axis),
+        _ if inferred == Some(axis) => Ok(1.into()),
+        Some(..0) => bail!("{}", why()),
+        _ => b.require(0, extent, why).map(|()| extent.positive()),
     };
-    let mut target = TensorType::new(ty.element, asked.iter().enumerate().map(extent).collect::<Result<Vec<_>>>()?);
+    let mut target = asked.iter().enumerate().map(extent).collect::<Result<Shape>>()?;
     if let Some(axis) = inferred {
-        let known = target.len();
-        ensure!(known > 0 && ty.len().is_multiple_of(known), "cannot reshape {ty} to {asked:?}: no extent fits the -1");
-        target.shape[axis] = ty.len() / known;
+        let (whole, known) = without_common_factors(&ty.shape, &target);
+        let fits = known != 0 && (whole.is_open() || known.is_open() || whole.remainder(&known) == 0);
+        ensure!(fits, Misfit, "cannot reshape {ty} to {asked:?}: no extent fits the -1");
+        target[axis] = as_extent(b, &whole.quotient(known), whole.most())?;
     }
-    b.reshape(x, &target.shape)
+    b.reshape(x, target)
+}
+
+/// The products of two lists, without the open factors that both have. Those may be 0, and then no division tells.
+fn without_common_factors(these: &[Size], those: &[Size]) -> (Size, Size) {
+    let mut these = these.to_vec();
+    let mut rest = Size::from(1);
+    for factor in those {
+        match these.iter().position(|own| own.is_open() && own == factor) {
+            Some(position) => drop(these.remove(position)),
+            None => rest = rest * factor,
+        }
+    }
+    (these.iter().product(), rest)
 }
 
 fn squeeze(b: &Builder, n: &Node) -> Result<Value> {
@@ -65,7 +90,13 @@ fn squeeze(b: &Builder, n: &Node) -> Result<Value> {
     let shape = b.shape(x);
     match n.moved_ints("axes", 13, 1)? {
         Some(listed) => without_axes(b, x, &axes(&listed, shape.len())?),
-        None => b.reshape(x, &shape.into_iter().filter(|&extent| extent != 1).collect::<Vec<_>>()),
+        None => {
+            // The rank cannot follow a size, so an open axis stays.
+            for extent in shape.iter().filter(|extent| extent.is_open()) {
+                b.require(1, (extent - 1).max(-extent + 1), String::new)?;
+            }
+            b.reshape(x, shape.into_iter().filter(|extent| *extent != 1).collect::<Shape>())
+        }
     }
 }
 
@@ -75,19 +106,20 @@ pub(super) fn without_axes(b: &Builder, x: Value, axes: &[usize]) -> Result<Valu
 }
 
 fn tile(b: &Builder, n: &Node) -> Result<Value> {
-    common::tile(b, n.input(0)?, &sizes(&n.ints(1)?)?)
+    common::tile(b, n.input(0)?, &n.sizes(1)?)
 }
 
 /// For each element of a matrix of this shape, how far above the main diagonal it lies.
-pub(super) fn diagonals(b: &Builder, shape: &[usize]) -> Result<Value> {
+pub(super) fn diagonals(b: &Builder, shape: &[Size]) -> Result<Value> {
     b.sub(b.iota(shape, 1)?, b.iota(shape, 0)?)
 }
 
 fn triangle(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let [.., rows, columns] = b.shape(x)[..] else { bail!("{} holds no matrices", b.ty(x)) };
+    let shape = b.shape(x);
+    let Some(matrix) = shape.last_chunk::<2>() else { bail!("{} holds no matrices", b.ty(x)) };
     let edge = n.optional_input(1)?.map_or_else(|| b.scalar(ElementType::I64, 0), |k| b.reshape(k, &[]))?;
-    let diagonal = diagonals(b, &[rows, columns])?;
+    let diagonal = diagonals(b, matrix)?;
     let (low, high) = if n.attribute_or("upper", true)? { (edge, diagonal) } else { (diagonal, edge) };
     b.select(b.less_equal(low, high)?, x, 0)
 }

@@ -3,7 +3,7 @@
 use super::super::testing::{TestModel, counting, floats};
 use super::with_x;
 use crate::graph::Op;
-use crate::{ElementType, ModelFile, Tensor};
+use crate::{ElementType, ModelFile, Status, Tensor};
 
 fn graph() -> TestModel {
     TestModel::new(17)
@@ -65,6 +65,17 @@ fn run_time_branches_must_both_work_and_agree() {
     branch(model, applying("Neg", &["x"]), applying("Shape", &["x"])).refuses("y", "f32[2] in one branch and i64[1]");
 }
 
+#[test]
+fn a_branch_that_cannot_fit_the_sizes_stops_the_run_that_takes_it() {
+    let model = |condition| with_x().input("c", flag(condition)).ints("three", &[3]);
+    let [good, bad] = [applying("Identity", &["x"]), applying("Reshape", &["x", "three"])];
+    for (then, otherwise, condition) in [(&good, &bad, true), (&bad, &good, false)] {
+        assert_eq!(branch(model(condition), then.clone(), otherwise.clone()).value("y"), counting(&[2]));
+        branch(model(!condition), then.clone(), otherwise.clone()).refuses("y", &Status::SizesDisagree.to_string());
+    }
+    branch(model(true), bad.clone(), bad).refuses("y", "cannot reshape");
+}
+
 /// Doubles `x` and scans it, while the pass's number is below `stop`.
 fn doubling(model: TestModel, trips: &str, outputs: &[&str]) -> TestModel {
     let body = graph().parameters(&["i", "go", "v"]).node("Add", &["v", "v"], &["w"]);
@@ -89,7 +100,13 @@ fn scan_outputs_are_bounded_by_the_trip_count() {
     let results = doubling(model.clone().initializer("m", int(3)), "m", &["y", "s"]).output("s").try_run().unwrap();
     assert_eq!(results[0].as_slice::<f32>().unwrap()[..4], [0.0, 2.0, 0.0, 4.0]);
     assert_eq!(results[1], int(2));
-    doubling(model.clone(), "", &["y", "s"]).refuses("s", "give it a constant trip count");
+    doubling(model.clone(), "", &["y", "s"]).refuses("s", "--bound 1024");
+    for (bound, output) in [(1, "y"), (1, "s"), (2, "s")] {
+        let mut model = doubling(model.clone(), "", &["y", "s"]).output(output);
+        model.options.bound = Some(bound);
+        let expected = if bound == 2 { Ok(int(2)) } else { Err(Status::BoundExceeded.to_string()) };
+        assert_eq!(model.try_run().map(|mut results| results.remove(1)), expected);
+    }
     doubling(model.initializer("m", int(i64::MAX)), "m", &["y", "s"]).refuses("s", "need a bound");
 }
 
@@ -101,14 +118,21 @@ fn conditions_known_at_compile_time_give_an_exact_loop() {
 }
 
 #[test]
-fn a_loop_whose_shapes_change_is_unrolled() {
+fn a_loop_whose_shapes_change_is_unrolled_or_given_room() {
     let growing = |model: TestModel| {
         let body = graph().parameters(&["i", "go", "v"]).node("Concat", &["v", "x"], &["w"]).with("axis", 0);
         model.node("Loop", &["m", "", "x"], &["y"]).with("body", body.outputs(&["go", "w"]))
     };
     assert_eq!(growing(with_x().initializer("m", int(2))).value("y"), floats(&[6], &[0.0, 1.0, 0.0, 1.0, 0.0, 1.0]));
-    growing(with_x().initializer("m", int(2000))).refuses("y", "limit of 1024 passes");
-    growing(with_x().input("m", int(2))).refuses("y", "changes from f32[2] to f32[4]");
+    assert_eq!(growing(with_x().initializer("m", int(1025))).value("y").shape(), [2052]);
+    growing(with_x().input("m", int(2))).refuses("y", "grows along axis 0");
+    let bounded = |passes| {
+        let mut model = growing(with_x().input("m", int(passes)));
+        model.options.bound = Some(2);
+        model
+    };
+    assert_eq!(bounded(1).output("y").try_run().unwrap(), [floats(&[6], &[0.0, 1.0, 0.0, 1.0, 0.0, 0.0]), int(4)]);
+    bounded(3).refuses("y", &Status::BoundExceeded.to_string());
 }
 
 #[test]

@@ -114,6 +114,7 @@ impl Builder {
     pub(crate) fn parameter(&self, ty: impl Into<ValueType>) -> Result<Value> {
         let ty = ty.into();
         check_limits(&ty)?;
+        self.require_extents(&ty.shape);
         Ok(self.state.borrow_mut().append(Op::Parameter, &[], ty))
     }
 
@@ -131,6 +132,7 @@ impl Builder {
         if let Some(value) = self.moved_unrounded(&key.0, inputs, ty.element)? {
             return Ok(value);
         }
+        self.require_extents(key.0.extents());
         let mut state = self.state.borrow_mut();
         let value = state.append(key.0.clone(), inputs, ty);
         state.known.insert(key, value);

@@ -28,10 +28,10 @@ impl Builder {
         let why = || format!("cannot index {}, which has no elements", self.ty(data));
         let indices = self.shape(indexed);
         let lacking = |extent: &Size| {
-            indices.iter().filter(|count| count.least() == 0).fold(-extent + 1, |lack, count| lack.min(count))
+            indices.iter().filter(|count| count.least() <= 0).fold(-extent + 1, |lack, count| lack.min(count))
         };
         let shape = self.shape(data);
-        let mut risky = shape.iter().filter(|extent| extent.least() == 0 && !indices.contains(extent));
+        let mut risky = shape.iter().filter(|extent| extent.least() <= 0 && !indices.contains(extent));
         risky.try_for_each(|extent| self.require_with(Status::IndexOutOfRange, lacking(extent), 0, why))
     }
 

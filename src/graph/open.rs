@@ -62,8 +62,7 @@ impl Builder {
         why: impl FnOnce() -> String,
     ) -> Result<()> {
         let excess = size.into() - limit.into();
-        let status = if excess.is_given() { Status::SizesDisagree } else { Status::InvalidValue };
-        self.require_with(status, excess, 0, why)
+        self.require_with(usual_status(&excess), excess, 0, why)
     }
 
     /// The same, with a status of one's own choice.
@@ -78,6 +77,13 @@ impl Builder {
         ensure!(excess.least() <= 0, Misfit, "{}", why());
         self.add_requirement(Requirement { excess, status });
         Ok(())
+    }
+
+    /// Stops any run in which one of `extents` is negative.
+    pub(super) fn require_extents(&self, extents: &[Size]) {
+        for excess in extents.iter().filter(|extent| extent.least() < 0).map(|extent| -extent) {
+            self.add_requirement(Requirement { status: usual_status(&excess), excess });
+        }
     }
 
     /// Stops any run that comes to the branch which is being built.
@@ -128,6 +134,10 @@ impl Builder {
     }
 }
 
+fn usual_status(excess: &Size) -> Status {
+    if excess.is_given() { Status::SizesDisagree } else { Status::InvalidValue }
+}
+
 pub(super) fn checked_range(range: RangeInclusive<i64>) -> Result<RangeInclusive<i64>> {
     let (&low, &high) = (range.start(), range.end());
     ensure!(low <= high, "the range from {low} to {high} is empty");
@@ -140,6 +150,17 @@ pub(super) fn checked_range(range: RangeInclusive<i64>) -> Result<RangeInclusive
 }
 
 impl Op {
+    /// The extents that it gives its result, apart from those that follow from its operands.
+    pub(super) fn extents(&self) -> &[Size] {
+        match self {
+            Self::Iota(size) | Self::Sort { count: size, .. } | Self::Loop(Loop { limit: size, .. }) => {
+                std::slice::from_ref(size)
+            }
+            Self::View(View { shape, .. }) | Self::Unview { shape, .. } | Self::Reshape(shape) => shape,
+            _ => &[],
+        }
+    }
+
     /// The sizes that it holds itself.
     fn sizes_mut(&mut self) -> Vec<&mut Size> {
         match self {
@@ -157,16 +178,14 @@ impl Op {
     /// The variables that it needs the values of, in its regions too.
     pub(crate) fn variables(&self) -> BTreeSet<Variable> {
         let own = match self {
-            Self::Iota(size)
-            | Self::Size(size)
-            | Self::Sort { count: size, .. }
-            | Self::Loop(Loop { limit: size, .. }) => size.variables(),
-            Self::View(view) => view.variables().collect(),
-            Self::Unview { view, shape } => view.variables().chain(shape.variables()).collect(),
-            Self::Reshape(shape) => shape.variables().collect(),
+            Self::Size(size) => size.variables(),
+            Self::View(view) | Self::Unview { view, .. } => view.variables().collect(),
             _ => Vec::new(),
         };
-        own.into_iter().chain(self.regions().into_iter().flat_map(|region| region.free_variables())).collect()
+        own.into_iter()
+            .chain(self.extents().iter().flat_map(Size::variables))
+            .chain(self.regions().into_iter().flat_map(|region| region.free_variables()))
+            .collect()
     }
 
     /// The operation in a run where the variables have these values. Its regions stay as they are.

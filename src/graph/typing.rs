@@ -17,7 +17,7 @@ pub(super) fn is_computable(element: ElementType) -> bool {
 pub(super) fn check_limits(ty: &ValueType) -> Result<()> {
     ensure!(ty.rank() <= MAX_RANK, Limit, "a tensor of rank {} exceeds the limit of {MAX_RANK} axes", ty.rank());
     let elements = ty.shape.iter().fold(1usize, |count, extent| count.saturating_mul(extent.room().max(1)));
-    ensure!(ty.shape.iter().all(|extent| extent.least() >= 0), "{ty} may have a negative extent");
+    ensure!(ty.shape.iter().all(|extent| extent.most() >= 0), Misfit, "{ty} has a negative extent");
     ensure!(elements <= MAX_ELEMENTS, Limit, "{ty} is too large: the limit is {MAX_ELEMENTS} elements");
     Ok(())
 }
@@ -237,7 +237,7 @@ fn dot(a: &ValueType, b: &ValueType) -> Result<ValueType> {
 fn check_indices(data: &ValueType, indices: &[&ValueType], shape: &[Size]) -> Result<()> {
     let expected = ValueType::new(ElementType::I64, shape);
     check_types(&format!("the indices into {data}"), indices, &vec![&expected; data.rank()])?;
-    ensure!(expected.count().least() == 0 || !data.is_empty(), Misfit, "cannot index {data}, which has no elements");
+    ensure!(expected.count().least() <= 0 || !data.is_empty(), Misfit, "cannot index {data}, which has no elements");
     Ok(())
 }
 
@@ -258,7 +258,7 @@ pub(super) fn check_types(what: &str, found: &[&ValueType], expected: &[&ValueTy
 
 fn check_loop(Loop { body, carried, limit }: &Loop, proceed: &ValueType, rest: &[&ValueType]) -> Result<ValueType> {
     check_condition(proceed)?;
-    ensure!(limit.least() >= 0, "a loop cannot count to {limit}");
+    ensure!(limit.most() >= 0, "a loop cannot count to {limit}");
     let iteration = ValueType::scalar(ElementType::I64);
     check_types("the loop's parameters", &types(body, &body.parameters), &[&[&iteration], rest].concat())?;
     let results = types(body, &body.results[..body.results.len().min(1 + carried)]);

@@ -79,7 +79,11 @@ impl Matmul {
             let point = point.moved(&self.column, columns.first());
             blocks.for_each_tile(b, block, &|pixels, spot, tiles| {
                 let weights = self.next_panel(b, &point, &columns, &spot.rank, tiles);
-                let ahead: Vec<_> = weights.into_iter().chain(self.next_rows(b, &point, pixels, spot)).collect();
+                let mut ahead: Vec<_> = weights.into_iter().chain(self.next_rows(b, &point, pixels, spot)).collect();
+                // A tile of one row may be all that there is, and then it reads its weights best by itself.
+                if self.plane.is_open() && pixels.len() == 1 {
+                    ahead.clear();
+                }
                 b.vectorized(|| {
                     self.fetch_results(b, &point, pixels, spot, columns.count);
                     self.finish(b, &point, &self.sums(b, &point, &panel, pixels, spot, &ahead), pixels, spot)

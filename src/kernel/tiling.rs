@@ -1,5 +1,7 @@
 //! How a matmul is cut to fit the registers and the cache.
 
+use std::ops::RangeInclusive;
+
 use super::accumulators::Arithmetic;
 use super::packing::Packing;
 use super::plane::Plane;
@@ -9,8 +11,9 @@ use crate::target::{Emitter, Machine, TileShapes};
 /// Enough rows that a tiling is not chosen for how well it divides them.
 const MANY_ROWS: usize = 840;
 
-/// The most rows in a tile of a product whose rows are open. It has another tile for each smaller number.
-const MOST_OPEN_ROWS: usize = 6;
+/// The rows in a tile of a product whose rows are open. It has another tile for each smaller number. With fewer than
+/// these, a tile would wait for its panel whenever there are many.
+const OPEN_ROWS: RangeInclusive<usize> = 4..=6;
 
 /// The size of a product. Its columns and its steps of depth are the most that it can have.
 pub(crate) struct Extents {
@@ -61,7 +64,7 @@ impl Tiling {
     ) -> Self {
         let lanes = machine.float_lanes;
         let height = |most: usize| {
-            rows.fixed().map_or(most.min(MOST_OPEN_ROWS).min(rows.room()), |rows| rows.div_ceil(rows.div_ceil(most)))
+            rows.fixed().map_or(most.min(*OPEN_ROWS.end()).min(rows.room()), |rows| rows.div_ceil(rows.div_ceil(most)))
         };
         let candidates = (1..=8).filter(|vectors| allows_width(vectors * lanes)).map(|vectors| Self {
             rows: height(most_rows(machine, vectors, spare)),
@@ -86,7 +89,10 @@ impl Tiling {
         let cost = |tiling: &Self| {
             samples.iter().map(|&count| cost_at(tiling, count).powf(1.0 / samples.len() as f64)).product::<f64>()
         };
-        candidates.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are candidates")
+        let is_low = |tiling: &Self| rows.is_open() && tiling.rows < rows.room().min(*OPEN_ROWS.start());
+        candidates
+            .min_by(|a, b| is_low(a).cmp(&is_low(b)).then(cost(a).total_cmp(&cost(b))))
+            .expect("there are candidates")
     }
 
     /// The columns in a whole tile.

@@ -40,8 +40,8 @@ impl Step {
                 rename(&mut condition.0);
                 then.iter_mut().chain(otherwise).for_each(|step| step.rename(from, to));
             }
-            Self::Loop { cells, body, .. } => {
-                holders(cells).for_each(rename);
+            Self::Loop { cells, stacks, body, .. } => {
+                holders(cells).chain(stacks).for_each(rename);
                 body.iter_mut().for_each(|step| step.rename(from, to));
             }
         }

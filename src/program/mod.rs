@@ -124,6 +124,8 @@ pub(crate) enum Step {
         counter: Cell,
         limit: Size,
         cells: Cells,
+        /// The buffers that begin with the loop, and that each pass writes a part of.
+        stacks: Vec<BufferId>,
         body: Vec<Step>,
     },
 }
@@ -261,7 +263,9 @@ impl Step {
             }
             Self::Check(cell, _) | Self::Define(_, cell, _) | Self::If { condition: cell, .. } => vec![cell.0],
             Self::Require(_, cells, _) => with(&[], cells),
-            Self::Loop { proceed, counter, cells, .. } => with(&[proceed.0, counter.0], cells),
+            Self::Loop { proceed, counter, cells, stacks, .. } => {
+                with(&[&[proceed.0, counter.0], &stacks[..]].concat(), cells)
+            }
         }
     }
 }

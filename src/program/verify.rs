@@ -37,6 +37,9 @@ impl Rehearsal<'_> {
                 self.launch(launch)?;
                 continue;
             }
+            if let Step::Loop { stacks, .. } = step {
+                stacks.iter().try_for_each(|&stack| self.write(stack))?;
+            }
             step.buffers().into_iter().try_for_each(|buffer| self.read(buffer))?;
             match step {
                 Step::If { then, otherwise, .. } => {
@@ -150,6 +153,7 @@ mod tests {
             counter: (BufferId(counter), 0),
             limit: 3.into(),
             cells: Vec::new(),
+            stacks: Vec::new(),
             body,
         });
         let buffers = [Storage::Io(0)].into_iter().chain([Storage::Unplaced; 7]).map(buffer).collect();

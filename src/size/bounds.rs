@@ -9,7 +9,7 @@ const EFFORT: usize = 48;
 impl Index {
     /// Like [`range`](Self::range), but tighter and slower.
     pub(super) fn bounds(&self) -> (i64, i64) {
-        if self.terms().len() < 2 {
+        if self.atoms() < 2 {
             return self.range();
         }
         (self.least(&mut EFFORT.clone()), (self * -1).least(&mut EFFORT.clone()).saturating_neg())
@@ -19,7 +19,7 @@ impl Index {
         /// Beyond this, the rules' own arithmetic could saturate.
         const LARGEST: u64 = 1 << 44;
         let (low, high) = self.range();
-        if self.terms().len() < 2 || *effort == 0 || low.unsigned_abs().max(high.unsigned_abs()) > LARGEST {
+        if self.atoms() < 2 || *effort == 0 || low.unsigned_abs().max(high.unsigned_abs()) > LARGEST {
             return low;
         }
         *effort -= 1;

@@ -144,7 +144,7 @@ impl Printer<'_> {
                 block(self, entry, "else".to_owned(), otherwise);
             }
             Step::Loop { limit, .. } if *limit == 0 => {}
-            Step::Loop { proceed, counter, limit, cells, body } => {
+            Step::Loop { proceed, counter, limit, cells, body, .. } => {
                 let counter = entry.address(*counter);
                 let mut most = format!("UINT64_C({limit})");
                 // The steps inside may declare the same sizes, so those have a block of their own.
@@ -186,7 +186,7 @@ impl Printer<'_> {
         entry.trace(launch, 0);
         if is_parallel {
             let unless_empty =
-                if kernel.code.items.least() == 0 { format!("if (({count}) != 0) ") } else { String::new() };
+                if kernel.code.items.least() <= 0 { format!("if (({count}) != 0) ") } else { String::new() };
             entry.f.line(format_args!("{unless_empty}cn_share(pool, {name}, buffers, {count});"));
         } else {
             entry.f.line(format_args!("{name}(buffers, 0, 0, {count});"));

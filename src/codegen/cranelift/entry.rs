@@ -105,7 +105,7 @@ impl Generator<'_> {
                 let inverse = body.b.ins().icmp_imm_u(IntCC::Equal, condition, 0);
                 body.when(inverse, |body| self.steps(body, entry, otherwise))?;
             }
-            Step::Loop { proceed, counter, limit, cells, body: steps } => {
+            Step::Loop { proceed, counter, limit, cells, body: steps, .. } => {
                 let [head, inside, after] = [(); 3].map(|()| body.b.create_block());
                 let counter = entry.address(body, *counter);
                 body.b.ins().jump(head, &[]);
@@ -144,7 +144,7 @@ impl Generator<'_> {
             let through = Routine { stack_size: dispatcher.stack_size + routine.stack_size, ..dispatcher };
             let callee = body.import(through, self.backend.signature(&[I64; 4], &[]));
             let task = body.b.ins().func_addr(I64, task);
-            body.unless_zero(count, kernel.code.items.least() == 0, |body| {
+            body.unless_zero(count, kernel.code.items.least() <= 0, |body| {
                 body.b.ins().call(callee, &[entry.parameters[3], task, arguments, count])
             });
         } else {

@@ -134,7 +134,7 @@ impl Winograd {
         // Where the columns are shared too, the input is transformed again.
         let columns = self.column.room();
         let share =
-            if groups.least() as usize * rows * across >= FEW_BLOCKS { columns } else { self.half_of_columns() };
+            if (&groups * rows * across).least() >= FEW_BLOCKS as i64 { columns } else { self.half_of_columns() };
         let at = b.work_grid(&[groups, columns.div_ceil(share).into(), rows.into(), across.into()]);
         let margins = b.scratch(F32, if self.gains.is_some() { images * size } else { 0 });
         let item = Item { image: &at[0] * images as i64, images, size, share: (at[1].clone(), share), margins };

@@ -1,12 +1,13 @@
 //! Runs a chain of light window kernels a band of rows at a time, so that what passes between them stays in the cache.
 //!
 //! The usual chain is an expansion, a depthwise convolution and a projection. Where windows overlap, neighbouring bands
-//! each compute the rows between them.
+//! each compute the rows between them. The images of an open batch take turns in a loop.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::graph::{Graph, Node, Op, Result, Rewrite, Value, WindowAxis};
+use crate::graph::{Graph, Iteration, Node, Op, Result, Rewrite, Value, WindowAxis};
+use crate::size::Size;
 use crate::target::Machine;
 use crate::tensor::ElementType;
 
@@ -40,7 +41,9 @@ impl<'a> Bands<'a> {
             let is_result = use_counts[value.index()] > readers.len();
             let shared = readers.first().and_then(|first| ends[first.index()]).filter(|_| !is_result);
             let continues = |reader: &Value| window(&graph[*reader]).is_none() && ends[reader.index()] == shared;
-            let is_large = node.ty.most_bytes() > machine.cache_size;
+            // An open batch may well be one image.
+            let images = Some(&node.ty.shape[IMAGES]).filter(|images| images.is_open()).map_or(1, Size::room);
+            let is_large = node.ty.most_bytes() / images > machine.cache_size;
             let [last, stretch] = match (shared, &readers[..]) {
                 (Some(ends), _) if readers.iter().all(continues) => ends,
                 (Some([last, _]), [_]) if is_large => [last, value],
@@ -62,12 +65,28 @@ impl<'a> Bands<'a> {
         let is_outermost = std::ptr::eq(rewrite.graph, self.graph);
         let Some(chain) = self.chains.get(&rewrite.value).filter(|_| is_outermost) else { return Ok(None) };
         let Some(bands) = self.cut(chain) else { return Ok(None) };
-        let image = |image| {
-            let parts = bands.iter().map(|rows| self.band(rewrite, chain, image, rows));
-            rewrite.builder.concat(&parts.collect::<Result<Vec<_>>>()?, ROWS)
+        let b = rewrite.builder;
+        let image = |image: Size| {
+            let parts = bands.iter().map(|rows| self.band(rewrite, chain, &image, rows));
+            b.concat(&parts.collect::<Result<Vec<_>>>()?, ROWS)
         };
-        let images = (0..rewrite.node.ty.shape[IMAGES].room()).map(image).collect::<Result<Vec<_>>>()?;
-        rewrite.builder.concat(&images, IMAGES).map(Some)
+        let images = &rewrite.node.ty.shape[IMAGES];
+        if let Some(images) = images.fixed() {
+            return b
+                .concat(&(0..images).map(|number| image(number.into())).collect::<Result<Vec<_>>>()?, IMAGES)
+                .map(Some);
+        }
+        // A loop stacks its results row-major, so they have their channels last.
+        let always = b.scalar(ElementType::Bool, true)?;
+        let results = b.repeat(images, always, &[], |pass, _| -> Result<_> {
+            let result = image(b.define_size(pass, 0..=images.most() - 1)?)?;
+            Ok(Iteration {
+                proceed: always,
+                carried: Vec::new(),
+                stacked: vec![b.move_axis(b.squeeze(result, IMAGES)?, 0, ROWS)?],
+            })
+        })?;
+        b.move_axis(results[0], 3, 1).map(Some)
     }
 
     /// For each band of an image, the rows of each node. There are none if too much would be computed twice.
@@ -75,7 +94,8 @@ impl<'a> Bands<'a> {
         let shape = self.graph[*chain.last()?].ty.shape.room();
         let largest = chain.iter().map(|&value| 4 * self.graph[value].ty.most_elements() / shape[IMAGES]).max()?;
         let height = shape[ROWS].div_ceil(largest.div_ceil(self.band_size));
-        if shape[IMAGES] * shape[ROWS].div_ceil(height) > MAX_BANDS {
+        let unrolled = self.graph[*chain.last()?].ty.shape[IMAGES].fixed().unwrap_or(1);
+        if unrolled * shape[ROWS].div_ceil(height) > MAX_BANDS {
             return None;
         }
         let band = |first: usize| self.rows(chain, first..shape[ROWS].min(first + height));
@@ -121,7 +141,7 @@ impl<'a> Bands<'a> {
         &self,
         rewrite: &Rewrite,
         chain: &[Value],
-        image: usize,
+        image: &Size,
         rows: &HashMap<Value, Range<usize>>,
     ) -> Result<Value> {
         let b = rewrite.builder;
@@ -133,7 +153,9 @@ impl<'a> Bands<'a> {
             let operand = |(position, input): (usize, &Value)| match made.get(input) {
                 Some(&band) => Ok(band),
                 None if position > 0 && window(node).is_some() => Ok(rewrite.copy_of(*input)),
-                None => b.slice(b.slice(rewrite.copy_of(*input), IMAGES, image..image + 1)?, ROWS, source.clone()),
+                None => {
+                    b.slice(b.slice(rewrite.copy_of(*input), IMAGES, image.clone()..image + 1)?, ROWS, source.clone())
+                }
             };
             let operands = node.inputs.iter().enumerate().map(operand).collect::<Result<Vec<_>>>()?;
             let mut op = node.op.clone();
@@ -181,8 +203,7 @@ fn members(graph: &Graph, machine: &Machine) -> Vec<bool> {
             is_float
                 && node.ty.rank() == 4
                 && !node.ty.is_empty()
-                && !node.ty.shape.is_open()
-                && !graph[node.inputs[0]].ty.shape.is_open()
+                && [value, node.inputs[0]].iter().all(|&x| !graph[x].ty.shape[1..].iter().any(Size::is_open))
         };
         is_member.push(match &node.op {
             Op::Map(_) => host.is_some_and(|host| is_member[host]),

@@ -1,9 +1,10 @@
 //! Lowers branches and loops.
 
-use super::draft::Draft;
-use super::{Lowering, indices};
+use crate::size::{Size, Variable};
+
+use super::Lowering;
 use crate::graph::{Graph, Loop, Result, Value, ValueType};
-use crate::kernel::{Index, Writes};
+
 use crate::program::layout::Place;
 use crate::program::{Cell, Step, Storage};
 use crate::tensor::ElementType;
@@ -38,39 +39,44 @@ impl Lowering<'_, '_> {
         parameters.extend(captured.iter().map(|&input| self.stored(input)));
 
         let mut outcome = results[1..].to_vec();
+        // Each pass writes its entries straight to their places, which the counter decides.
+        let pass = Variable::new(u32::MAX - self.state.loops, None, 0..=(limit.most() - 1).max(0));
+        self.state.cells.insert(pass.clone(), (counter.buffer, 0));
+        let is_true = |graph: &Graph, value: Value| graph.uniform(value).is_some_and(|known| known.to_i64() != 0);
+        let runs_to_limit = is_true(self.graph, initial[0]) && is_true(body, body.results[0]);
         let mut stacks = Vec::new();
         for (position, &result) in body.results[1..].iter().enumerate().skip(carried) {
             let entry = &body[result].ty;
             let whole = ValueType::new(entry.element, [std::slice::from_ref(limit), &entry.shape[..]].concat());
-            let from = self.temporary(value, entry);
             let wanted = self.wanted_results.get(&(value, position)).cloned();
             let to = wanted.filter(|place| place.steps == Place::row_major(place.buffer, &whole.shape).steps);
             let to = to.unwrap_or_else(|| self.temporary(value, &whole));
-            self.clear(value, &whole, &to);
-            results.push(from.clone());
-            outcome.push(to.clone());
-            if !whole.is_empty() {
-                stacks.push((entry, from, to));
+            if !runs_to_limit {
+                self.clear(value, &whole, &to);
             }
+            stacks.extend((runs_to_limit && !whole.is_empty()).then_some(to.buffer));
+            results.push(Place {
+                offset: &to.offset + to.step(0) * Size::from(&pass),
+                steps: to.steps[1..].to_vec(),
+                ..to
+            });
+            outcome.push(to);
         }
-        let steps = self.nested(|this| {
-            Lowering::run(this.state, body, &parameters, &results)?;
-            for (entry, from, to) in stacks {
-                let mut draft = Draft::new(&to).crediting(value);
-                let axes = draft.over(&entry.shape);
-                let iteration = draft.load(ElementType::I64, &counter, &[]);
-                let index: Vec<Index> = [vec![draft.look_up(iteration, limit)], indices(&axes)].concat();
-                let term = draft.load(entry.element, &from, &index[1..]);
-                let output = draft.output(term, &index);
-                this.launch_elementwise(draft, axes, output, Writes::Distinct);
-            }
-            Ok(())
-        })?;
+
+        self.state.loops += 1;
+        // The body of a loop that never runs has no room for its entries.
+        let steps = if *limit == 0 {
+            Vec::new()
+        } else {
+            self.nested(|this| Lowering::run(this.state, body, &parameters, &results))?
+        };
+        self.state.loops -= 1;
         self.state.push(Step::Loop {
             proceed: (results[0].buffer, 0),
             counter: (counter.buffer, 0),
             limit: limit.clone(),
             cells: self.state.cells(limit.variables()),
+            stacks,
             body: steps,
         });
         self.region_results.insert(value, outcome);

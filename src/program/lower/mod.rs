@@ -59,6 +59,7 @@ pub(crate) fn lower(
         constants: HashMap::new(),
         staged: HashSet::new(),
         cells: HashMap::new(),
+        loops: 0,
         stock,
     };
     let mut places = HashMap::new();
@@ -100,6 +101,8 @@ struct State<'a> {
     staged: HashSet<BufferId>,
     /// Where each variable so far has its value.
     cells: HashMap<Variable, Cell>,
+    /// The loops around what is being lowered. Their counters are variables with the greatest ids.
+    loops: u32,
     stock: &'a mut Stock,
 }
 

@@ -71,11 +71,12 @@ def piper(folder: Path) -> Samples:
     return Samples(f"{repo} {file}; as downloaded", flags, [utterance(31), utterance(115)], rms=0.01)
 
 
-SENTENCES = "--dim=batch_size=1..8 --dim=sequence_length=1..512", [(1, 7), (1, 128), (3, 33), (8, 50), (1, 512)]
+SENTENCE_FLAGS = "--dim=batch_size=1..8 --dim=sequence_length=1..512"
+SENTENCES: list[tuple[int, ...]] = [(1, 7), (1, 128), (3, 33), (8, 50), (1, 512)]
 
 OPEN_RECIPES: dict[str, Callable[[Path], Samples]] = {
-    "minilm": partial(resized, "minilm", *SENTENCES),
-    "minilm-int8": partial(resized, "minilm-int8", *SENTENCES),
+    "minilm": partial(resized, "minilm", SENTENCE_FLAGS, SENTENCES),
+    "minilm-int8": partial(resized, "minilm-int8", SENTENCE_FLAGS, SENTENCES),
     "distilgpt2": partial(resized, "distilgpt2", "--dim=batch=1 --dim=sequence=1..1024", [(1, 1), (1, 19), (1, 100)]),
     "lstm": partial(resized, "lstm", "--dim=batch=1..4 --dim=sequence=1..1000", [(1, 5), (1, 300), (4, 61)]),
     "mobilenetv2": partial(resized, "mobilenetv2", "--dim=batch=1..32", [(1,), (5,)]),

@@ -40,7 +40,7 @@ impl Builder {
     pub fn scatter(&self, op: Option<ReduceOp>, data: Value, updates: Value, indices: &[Value]) -> Result<Value> {
         let mut inputs = vec![data, updates];
         for &index in indices {
-            inputs.push(self.broadcast(index, &self.shape(updates))?);
+            inputs.push(self.broadcast(index, self.shape(updates))?);
         }
         self.require_elements(data, updates)?;
         if op.is_some() { self.widened(Op::Scatter(op), &inputs) } else { self.push(Op::Scatter(op), &inputs) }

@@ -148,7 +148,7 @@ impl Builder {
         count: impl Into<Size>,
     ) -> Result<Value> {
         check_axis(axis, &self.ty(x))?;
-        let mut view = View::identity(&self.shape(x));
+        let mut view = View::identity(self.shape(x));
         view.shape[axis] = count.into();
         view.coordinates[axis].offset = start.into();
         view.coordinates[axis].steps[axis] = step;

@@ -2,10 +2,10 @@
 
 use super::builder::Builder;
 use super::bytes::{ByteProduct, WORD};
-use crate::size::Index;
 use super::ir::{Binary, Reg, Type};
 use super::matrix::PanelView;
 use super::sums::Sums;
+use crate::size::Index;
 use crate::target::Goal;
 use crate::tensor::ElementType;
 

@@ -3,8 +3,8 @@
 //! Every form is exact. x86's `pmaddubsw` would be faster than the form with pairs, but it saturates.
 
 use super::builder::{Builder, words};
-use crate::size::Index;
 use super::ir::{Access, Binary, Reg, Sign, Unary};
+use crate::size::Index;
 use crate::target::{ByteDot, Emitter, Machine};
 use crate::tensor::ElementType;
 

@@ -4,10 +4,10 @@
 //! is a mask.
 
 use super::builder::Builder;
-use crate::size::Index;
 use super::ir::{Binary, Reg, Type, Unary};
 use super::math;
 use crate::graph::ScalarOp;
+use crate::size::Index;
 use crate::tensor::{ElementType, Scalar};
 
 /// An operand, and its value if that is known.

@@ -48,12 +48,12 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
     rewrite.absorb_origins(&boundary);
 
     let shape = b.shape(inputs[0]);
-    let regrouped = |x: Value| b.reshape(x, &[&shape[..shape.len() - 2], &b.shape(x)[b.rank(x) - 2..]].concat());
+    let regrouped = |x: Value| b.reshape(x, [&shape[..shape.len() - 2], &b.shape(x)[b.rank(x) - 2..]].concat());
     let operand = |old: Value| regrouped(rewrite.copy_of(old));
     let [query, keys] = [0, 1].map(|side| unscaled(b, rewrite.copy_of(graph[product].inputs[side])));
     let (query, query_scale) = query?;
     let (keys, key_scale) = keys?;
-    let zeros = b.full(&b.ty(inputs[0]), 0)?;
+    let zeros = b.full(b.ty(inputs[0]), 0)?;
     let everywhere = b.full(ValueType::new(ElementType::Bool, &shape[..]), true)?;
     let mut scale = query_scale * key_scale;
     let mut bias = zeros;

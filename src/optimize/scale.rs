@@ -31,7 +31,7 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
             let old = b.node(product);
             let weights = old.inputs[1];
             let axis = if old.op == Op::Dot { old.ty.rank() - 1 } else { 0 };
-            let weights = combine(weights, b.broadcast_along(vector, axis, &b.shape(weights))?)?;
+            let weights = combine(weights, b.broadcast_along(vector, axis, b.shape(weights))?)?;
             b.absorb_origin(product);
             (b.apply(old.op, &[old.inputs[0], weights])?, bias.map(|bias| combine(bias, constant)).transpose()?)
         }

@@ -38,13 +38,13 @@ pub(super) fn in_blocks(b: &Builder, inputs: &[Value]) -> Result<Option<Value>> 
 
     let length = shape[axis].div_ceil(most);
     let blocks = shape[axis] / length;
-    let mut blocked = View::identity(&[&[blocks], &shape[..]].concat());
+    let mut blocked = View::identity([&[blocks], &shape[..]].concat());
     blocked.shape[1 + axis] = length.into();
     blocked.coordinates.remove(0);
     blocked.coordinates[axis].steps[0] = length as i64;
     let in_blocks = |&x: &Value| b.view(x, blocked.clone());
     let places = [b.iota(&blocked.shape, 0)].into_iter().chain(indices.iter().map(in_blocks));
-    let zeros = b.full(&TensorType::new(whole.element, [&[blocks], &whole.shape[..]].concat()), 0)?;
+    let zeros = b.full(TensorType::new(whole.element, [&[blocks], &whole.shape[..]].concat()), 0)?;
     let sums = b.scatter(Some(ReduceOp::Sum), zeros, in_blocks(&updates)?, &places.collect::<Result<Vec<_>>>()?)?;
 
     let rest = |&x: &Value| b.slice(x, axis, blocks * length..shape[axis]);

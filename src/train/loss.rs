@@ -35,7 +35,7 @@ impl Loss {
     pub(super) fn evaluate(self, b: &Builder, output: Value, labels: Option<Value>) -> Result<(Value, Value)> {
         let y = b.widen(output)?;
         let (terms, slope) = match labels {
-            None => (y, b.full(&b.ty(y), 1)?),
+            None => (y, b.full(b.ty(y), 1)?),
             Some(labels) if self == Self::CrossEntropy => cross_entropy(b, y, labels)?,
             Some(labels) => {
                 let error = b.sub(y, b.widen(labels)?)?;

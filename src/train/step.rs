@@ -107,7 +107,7 @@ pub(super) fn step(
         let old = f.widen(arguments[position])?;
         let kept = optimizer.as_deref().unwrap_or_default();
         let Some(gradient) = gradients[position] else {
-            let zeros = f.full(&f.ty(old), 0)?;
+            let zeros = f.full(f.ty(old), 0)?;
             writes.extend(weight.gradient.map(|output| (output, zeros)));
             continue;
         };

@@ -164,7 +164,7 @@ fn each_spelling_of_attention_is_found_at_awkward_sizes() {
             Ok(vec![f.add(f.matmul(f.softmax(scores, 3)?, values)?, 1.0)?])
         },
         |f, [scores, values, bias, _]| {
-            let merged = |x: Value| f.reshape(x, &[&[6], &f.shape(x).room()[2..]].concat());
+            let merged = |x: Value| f.reshape(x, [&[6], &f.shape(x).room()[2..]].concat());
             Ok(vec![f.matmul(f.softmax(merged(f.add(scores, bias)?)?, 2)?, merged(values)?)?])
         },
     ];

@@ -32,13 +32,13 @@ fn a_value_beyond_the_type_survives_whatever_moves_it() {
         |_, y| Ok(y),
         |f, y| f.reverse(f.reshape(f.reverse(y, 0)?, &[2])?, 0),
         |f, y| f.slice(f.pad(y, &[[1, 0]], 7)?, 0, 1..3),
-        |f, y| f.slice(f.concat(&[y, f.full(&f.ty(y), 1)?], 0)?, 0, 0..2),
+        |f, y| f.slice(f.concat(&[y, f.full(f.ty(y), 1)?], 0)?, 0, 0..2),
         |f, y| f.take(y, 0, f.iota(&[2], 0)?),
-        |f, y| f.scatter(None, f.full(&f.ty(y), 0)?, y, &[f.iota(&[2], 0)?]),
+        |f, y| f.scatter(None, f.full(f.ty(y), 0)?, y, &[f.iota(&[2], 0)?]),
         |f, y| f.select(f.less(0, y)?, y, 0),
         |f, y| {
             let is_small = f.reshape(f.less(f.slice(y, 0, 1..2)?, 5)?, &[])?;
-            Ok(f.branch(is_small, || f.full(&f.ty(y), 0).map(|zeros| vec![zeros]), || Ok(vec![y]))?[0])
+            Ok(f.branch(is_small, || f.full(f.ty(y), 0).map(|zeros| vec![zeros]), || Ok(vec![y]))?[0])
         },
         |f, y| f.cast(y, F32),
     ];

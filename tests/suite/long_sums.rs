@@ -84,13 +84,13 @@ fn scatters() {
         let parities =
             f.constant(Tensor::from_fn(TensorType::new(I64, [LENGTH, 1]), |i| (i as i64 % 2).into()).unwrap())?;
         let places = [parities, f.iota(&[LENGTH, 3], 1)?];
-        f.scatter(Some(ReduceOp::Sum), f.full(&floats(&[2, 3]), TERM)?, x, &places)
+        f.scatter(Some(ReduceOp::Sum), f.full(floats(&[2, 3]), TERM)?, x, &places)
     };
     assert_sums(&[LENGTH, 3], |i| (LENGTH / 2 + 2 - i / 3) as f64, by_parity);
     let into_one = |f: &FunctionBuilder, x| f.scatter(Some(ReduceOp::Sum), ones(f, &[1])?, x, &[f.scalar(I64, 0)?]);
     assert_sums(&[601, 499], |_| 299_899.0 + 1.0 / f64::from(TERM), into_one);
     let into_one_of_many = |f: &FunctionBuilder, x| {
-        let zeros = f.full(&floats(&[LENGTH]), 0)?;
+        let zeros = f.full(floats(&[LENGTH]), 0)?;
         f.slice(f.scatter(Some(ReduceOp::Sum), zeros, x, &[f.scalar(I64, 0)?])?, 0, 0..1)
     };
     assert_sums(&[LENGTH], |_| LENGTH as f64, into_one_of_many);

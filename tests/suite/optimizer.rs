@@ -25,7 +25,7 @@ fn conv(b: &FunctionBuilder, x: Value) -> Result<Value, GraphError> {
 }
 
 fn batch_norm(b: &FunctionBuilder, x: Value) -> Result<Value, GraphError> {
-    let channels = |seed| b.broadcast_along(b.constant(noise(&[4], seed))?, 1, &b.shape(x));
+    let channels = |seed| b.broadcast_along(b.constant(noise(&[4], seed))?, 1, b.shape(x));
     b.add(b.mul(x, channels(3)?)?, channels(4)?)
 }
 

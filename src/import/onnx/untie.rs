@@ -11,9 +11,9 @@ use std::sync::Arc;
 use super::proto::{GraphProto, NodeProto, SparseTensorProto, TensorProto, canonical_domain};
 use super::scope::Initializer;
 use super::tensors::TensorReader;
+use crate::graph::Names;
 use crate::graph::{Budget, Resource, Result, UntiedCopy};
 use crate::import::ImportOptions;
-use crate::graph::Names;
 use crate::tensor::{Scalar, Tensor};
 
 /// The copies that the nodes of a graph read, by names that no graph defines.

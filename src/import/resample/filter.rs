@@ -1,9 +1,19 @@
 //! The weight of each input entry near a position.
 
+use std::collections::HashMap;
+
 use super::position::Scale;
-use crate::graph::{Builder, ReduceOp, Result, ScalarOp, Value};
+use super::table;
+use crate::graph::{Builder, ReduceOp, Resource, Result, ScalarOp, Value};
 use crate::size::Size;
 use crate::tensor::ElementType::{F64, I64};
+use crate::tensor::{Scalar, Tensor};
+
+/// What computing a weight spends of the budget.
+const STEPS_PER_TAP: usize = 8;
+
+/// An input entry and its weight.
+pub(super) type Tap = (i64, f64);
 
 #[derive(Clone, Copy)]
 pub(in crate::import) struct Filter {
@@ -53,7 +63,7 @@ impl Filter {
     }
 
     /// The same in each run.
-    pub(super) fn width(&self, b: &Builder, scale: Scale) -> Result<Size> {
+    fn width(&self, b: &Builder, scale: Scale) -> Result<Size> {
         let [most, least] = scale.bounds().map(|scale| self.width_at(scale) as i64);
         if least >= most {
             return Ok(most.into());
@@ -62,22 +72,15 @@ impl Filter {
         b.define_size(b.clamp(width, least, most)?, least..=most)
     }
 
-    /// For each of `positions`, a row of `width` adjacent entries, and one of their `f64` weights, which sum to 1. An entry
+    /// For each of `positions`, a row of adjacent entries, and one of their `f64` weights, which sum to 1. An entry
     /// outside the input has the weight 0.
-    pub(super) fn taps(
-        &self,
-        b: &Builder,
-        positions: Value,
-        scale: Scale,
-        input: &Size,
-        width: &Size,
-    ) -> Result<[Value; 2]> {
+    pub(super) fn taps(&self, b: &Builder, positions: Value, scale: Scale, input: &Size) -> Result<[Value; 2]> {
         let reach = self.reach(b, scale)?;
         let last = b.cast(b.size_value(input - 1)?, F64)?;
         let position = b.unsqueeze(b.cast(positions, F64)?, 1)?;
         let position = b.clamp(position, b.unary(ScalarOp::Neg, reach)?, b.add(last, reach)?)?;
         let first = b.min(b.add(b.unary(ScalarOp::Floor, b.sub(position, reach)?)?, 1.0)?, last)?;
-        let entries = b.add(first, b.cast(b.iota([width.clone()], 0)?, F64)?)?;
+        let entries = b.add(first, b.cast(b.iota([self.width(b, scale)?], 0)?, F64)?)?;
         let distance = b.unary(ScalarOp::Abs, b.sub(entries, position)?)?;
         let weights = self.curve.weights(b, b.mul(b.div(distance, reach)?, self.curve.radius())?)?;
         let mut weights = b.select(b.less(distance, reach)?, weights, 0.0)?;
@@ -95,5 +98,34 @@ impl Filter {
         let is_nearest = b.equal(entries, b.clamp(b.unary(ScalarOp::Floor, position)?, 0.0, last)?)?;
         let weights = b.select(b.equal(total, 0.0)?, b.cast(is_nearest, F64)?, b.div(weights, total)?)?;
         Ok([b.cast(entries, I64)?, weights])
+    }
+
+    /// The same rows, one after another, where nothing is open. Away from the edges, positions a whole number apart have
+    /// the same weights, so a long axis has few rows to compute.
+    pub(super) fn listed(&self, b: &Builder, positions: &[f64], scale: Scale, input: &Size) -> Result<Vec<Tap>> {
+        let width = self.width_at(scale.bounds()[0]);
+        let interior = width as f64..input.room() as f64 - width as f64;
+        let mut distinct = Vec::new();
+        let mut rows = HashMap::new();
+        let mut row_and_shift = |&position: &f64| {
+            let shift = if interior.contains(&position) { position.floor() - interior.start } else { 0.0 };
+            let row = rows.entry((position - shift).to_bits()).or_insert_with(|| {
+                distinct.push(position - shift);
+                distinct.len() - 1
+            });
+            (*row, shift as i64)
+        };
+        let shifted: Vec<_> = positions.iter().map(&mut row_and_shift).collect();
+        b.budget.spend(Resource::Computing, distinct.len() * width * STEPS_PER_TAP)?;
+
+        let mut taps: Vec<Tap> = Vec::new();
+        for part in distinct.chunks(table::CHUNK.div_ceil(width)) {
+            let [entries, weights] = table::folded(|b| self.taps(b, b.constant(Tensor::vector(part))?, scale, input))?;
+            taps.extend(entries.scalars().map(Scalar::to_i64).zip(weights.scalars().map(Scalar::to_f64)));
+        }
+        let row = |(row, shift): (usize, i64)| {
+            taps[row * width..][..width].iter().map(move |&(entry, weight)| (entry + shift, weight))
+        };
+        Ok(shifted.into_iter().flat_map(row).collect())
     }
 }

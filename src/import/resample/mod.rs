@@ -10,6 +10,7 @@ pub(super) use filter::{Curve, Filter};
 pub(super) use position::{Alignment, Rounding, Scale, Stretch};
 pub(super) use table::{Basis, Extents, real, rounded_product};
 
+use self::filter::Tap;
 use crate::graph::{Builder, ReduceOp, Result, ScalarOp, Value, ensure};
 use crate::size::Size;
 use crate::tensor::{ElementType, Scalar, Tensor, TensorType};
@@ -27,9 +28,6 @@ pub(super) enum Method {
     Nearest(Rounding),
     Blend(Filter),
 }
-
-/// An input entry and its weight.
-type Tap = (i64, f64);
 
 /// Resizes `x`. Blended integers are rounded to the nearest, and saturate.
 pub(super) fn resize(b: &Builder, x: Value, stretches: &[Stretch], method: Method) -> Result<Value> {
@@ -96,18 +94,13 @@ fn blend_all(b: &Builder, x: Value, stretches: &[Stretch], filter: Filter) -> Re
 fn blend(b: &Builder, x: Value, stretch: &Stretch, filter: Filter) -> Result<Value> {
     let axis = stretch.axis;
     let extents = stretch.extents(&b.extent(x, axis)?);
-    let width = filter.width(b, stretch.scale)?;
-    let taps = |b: &Builder, numbers| {
-        filter.taps(b, stretch.positions(b, &extents, numbers)?, stretch.scale, &extents.input, &width)
-    };
+    let positions = |b: &Builder, numbers| stretch.positions(b, &extents, numbers);
     let Some(rows) = extents.rows(stretch.basis()) else {
-        return blend_open(b, x, axis, taps(b, b.iota([stretch.extent.clone()], 0)?)?);
+        let positions = positions(b, b.iota([stretch.extent.clone()], 0)?)?;
+        return blend_open(b, x, axis, filter.taps(b, positions, stretch.scale, &extents.input)?);
     };
-    let mut all: Vec<Tap> = Vec::with_capacity(rows * width.room());
-    table::fold([rows, width.room()], taps, |[entries, weights]| {
-        all.extend(entries.scalars().map(Scalar::to_i64).zip(weights.scalars().map(Scalar::to_f64)));
-    })?;
-    blend_fixed(b, x, axis, &extents, &all)
+    let positions = table::listed(rows, positions, Scalar::to_f64)?;
+    blend_fixed(b, x, axis, &extents, &filter.listed(b, &positions, stretch.scale, &extents.input)?)
 }
 
 /// Blends by tables that a run computes. A weight of zero is tested for, since it would turn an infinity into NaN.

@@ -7,37 +7,32 @@ use crate::size::Size;
 use crate::tensor::{ElementType, Scalar, Tensor, TensorType};
 
 /// About how many elements are computed at once, which bounds the memory of the steps in between.
-const CHUNK: usize = 1 << 16;
+pub(super) const CHUNK: usize = 1 << 16;
 /// The most room in an open axis that is searched for a pattern.
 const MAX_SEARCHED: usize = 1 << 18;
 
-/// Calls `visit` with the tables that `compute` gives for the `i64` numbers of `rows` entries, a few rows at a time.
-pub(super) fn fold<const N: usize>(
-    [rows, width]: [usize; 2],
-    compute: impl Fn(&Builder, Value) -> Result<[Value; N]>,
-    mut visit: impl FnMut([Tensor; N]),
-) -> Result<()> {
-    let step = CHUNK.div_ceil(width);
-    for first in (0..rows).step_by(step) {
-        let b = Builder::new();
-        let mut folder = Folder::default();
-        let mut tables = Vec::new();
-        for table in compute(&b, b.add(b.iota(&[step.min(rows - first)], 0)?, first as i64)?)? {
-            tables.extend(folder.fold(&b, table)?);
-        }
-        visit(tables.try_into().expect("fixed sizes give constants"));
+/// The tables that `compute` makes of constants alone.
+pub(super) fn folded<const N: usize>(compute: impl Fn(&Builder) -> Result<[Value; N]>) -> Result<[Tensor; N]> {
+    let b = Builder::new();
+    let mut folder = Folder::default();
+    let mut tables = Vec::new();
+    for table in compute(&b)? {
+        tables.extend(folder.fold(&b, table)?);
     }
-    Ok(())
+    Ok(tables.try_into().expect("fixed sizes give constants"))
 }
 
-/// The elements of a table of one column.
+/// The elements of the vector that `compute` gives for the `i64` numbers of `rows` entries.
 pub(super) fn listed<T>(
     rows: usize,
     compute: impl Fn(&Builder, Value) -> Result<Value>,
     read: fn(Scalar) -> T,
 ) -> Result<Vec<T>> {
     let mut all = Vec::with_capacity(rows);
-    fold([rows, 1], |b, numbers| Ok([compute(b, numbers)?]), |[table]| all.extend(table.scalars().map(read)))?;
+    for first in (0..rows).step_by(CHUNK) {
+        let [table] = folded(|b| Ok([compute(b, b.add(b.iota(&[CHUNK.min(rows - first)], 0)?, first as i64)?)?]))?;
+        all.extend(table.scalars().map(read));
+    }
     Ok(all)
 }
 

@@ -158,7 +158,7 @@ impl Rescaling<'_> {
     ) -> Result<Value> {
         let mut numbers = per_channel(b, self.multipliers.iter().map(|&m| operand(m)))?;
         if b.rank(numbers) == 1 {
-            numbers = b.reshape(numbers, &[b.fixed_shape(numbers)?, vec![1; self.trailing_axes]].concat())?;
+            numbers = b.reshape(numbers, [b.fixed_shape(numbers)?, vec![1; self.trailing_axes]].concat())?;
         }
         b.map(op, &[x.into(), numbers.into()])
     }

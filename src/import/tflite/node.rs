@@ -78,7 +78,7 @@ impl Node<'_> {
         let numbers = super::fixed_point::per_channel(b, info.channels()?.into_iter().map(number))?;
         match b.rank(numbers) {
             0 => Ok(numbers),
-            _ => b.broadcast_along(numbers, info.quantized_axis(), &b.shape(self.input(index)?)),
+            _ => b.broadcast_along(numbers, info.quantized_axis(), b.shape(self.input(index)?)),
         }
     }
 

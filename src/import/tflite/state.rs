@@ -49,7 +49,7 @@ impl State {
     /// Gives a variable the elements of `value`.
     pub fn set(&self, b: &Builder, tensor: usize, value: Value) -> Result<()> {
         let Some(variable) = self.0.get(&tensor) else { bail!("its state must be a variable tensor") };
-        variable.value.set(b.reshape(value, &b.shape(variable.value.get()))?);
+        variable.value.set(b.reshape(value, b.shape(variable.value.get()))?);
         Ok(())
     }
 

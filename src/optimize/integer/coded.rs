@@ -35,7 +35,7 @@ impl Coded {
                 Ok(pair.map(|(codes, zero)| Self { codes, zero, scale: None }))
             }
             (_, _, I32) => {
-                let bare = |codes: Value| Ok(Self { codes, zero: b.full(&b.ty(codes), 0)?, scale: None });
+                let bare = |codes: Value| Ok(Self { codes, zero: b.full(b.ty(codes), 0)?, scale: None });
                 narrow(b, value, bits)?.map(bare).transpose()
             }
             _ => Ok(None),

@@ -54,16 +54,16 @@ pub(super) fn conv(b: &Builder, x: Coded, weights: Coded, window: &[WindowAxis],
     let zero = b.reshape(b.compacted(x.zero, &b.repeating_axes(x.zero))?, &[])?;
     let sums = byte_conv(b, x.codes, zero, codes, window, groups)?;
     let shape = b.shape(sums);
-    let by_channel = |y: Value| b.reshape(y, &[&b.shape(y)[..1], &vec![1.into(); window.len()][..]].concat());
+    let by_channel = |y: Value| b.reshape(y, [&b.shape(y)[..1], &vec![1.into(); window.len()][..]].concat());
     let taps: Vec<usize> = (1..filter.len()).collect();
     let totals = b.reduce(ReduceOp::Sum, b.centered(weights.codes, weights.zero)?, &taps)?;
     let sums = corrected(b, sums, b.cast(zero, I32)?, by_channel(totals)?)?;
     let Some(weight_zero) = weight_zero else { return Ok(sums) };
 
-    let ones = b.full(&TensorType::new(I8, [&[groups], &filter[1..]].concat()), 1)?;
+    let ones = b.full(TensorType::new(I8, [&[groups], &filter[1..]].concat()), 1)?;
     let windows = b.unsqueeze(byte_conv(b, x.codes, zero, ones, window, groups)?, 2)?;
     let windows =
-        b.broadcast(windows, &[&[shape[0].clone(), groups.into(), shape[1].quotient(groups)], &shape[2..]].concat())?;
+        b.broadcast(windows, [&[shape[0].clone(), groups.into(), shape[1].quotient(groups)], &shape[2..]].concat())?;
     corrected(b, sums, by_channel(weight_zero)?, b.reshape(windows, &shape)?)
 }
 
@@ -100,12 +100,12 @@ fn byte_conv(
     } else if missing > 0 {
         let grouped = extended(
             b,
-            b.reshape(x, &[&[shape[0].clone(), groups.into(), depth.into()], &shape[2..]].concat())?,
+            b.reshape(x, [&[shape[0].clone(), groups.into(), depth.into()], &shape[2..]].concat())?,
             2,
             missing,
             fill,
         )?;
-        x = b.reshape(grouped, &[&[shape[0].clone(), (groups * (depth + missing)).into()], &shape[2..]].concat())?;
+        x = b.reshape(grouped, [&[shape[0].clone(), (groups * (depth + missing)).into()], &shape[2..]].concat())?;
         filter = extended(b, filter, 1, missing, nothing)?;
     }
     b.apply(Op::Conv { window, groups, border: Border::Filled }, &[x, filter, fill])

@@ -40,7 +40,7 @@ impl Backward<'_> {
     pub(super) fn reduce(&self, op: ReduceOp, axes: &[usize]) -> Result<Value> {
         let b = self.b;
         let x = self.inputs[0];
-        let spread = |y: Value| b.broadcast(axes.iter().try_fold(y, |y, &axis| b.unsqueeze(y, axis))?, &b.shape(x));
+        let spread = |y: Value| b.broadcast(axes.iter().try_fold(y, |y, &axis| b.unsqueeze(y, axis))?, b.shape(x));
         let result = spread(self.result)?;
         term_of(b, op, [x, result, spread(self.cotangent)?], |op, f| spread(b.reduce(op, f(x, result)?, axes)?))
     }
@@ -56,8 +56,8 @@ impl Backward<'_> {
         }
         let Some(op) = op else {
             // Only what was written last to a place has reached the result. The data counts as written first.
-            let numbers = b.reshape(b.iota([b.ty(updates).count()], 0)?, &b.shape(updates))?;
-            let before = b.broadcast(b.scalar(ElementType::I64, -1)?, &b.shape(data))?;
+            let numbers = b.reshape(b.iota([b.ty(updates).count()], 0)?, b.shape(updates))?;
+            let before = b.broadcast(b.scalar(ElementType::I64, -1)?, b.shape(data))?;
             let last = own(b.scatter(None, before, numbers, indices)?)?;
             return b.select(b.equal(last, [before, numbers][operand])?, own(cotangent)?, 0);
         };
@@ -72,9 +72,9 @@ impl Backward<'_> {
         match op {
             ReduceOp::Sum => sum_onward(b, g, axis),
             ReduceOp::Min | ReduceOp::Max => {
-                let records = b.select(b.equal(x, result)?, b.iota(&b.shape(x), axis)?, 0)?;
+                let records = b.select(b.equal(x, result)?, b.iota(b.shape(x), axis)?, 0)?;
                 let holders = b.indices_along(axis, b.cumulate(ReduceOp::Max, records, axis)?)?;
-                b.scatter(Some(ReduceOp::Sum), b.full(&b.ty(x), 0)?, g, &holders)
+                b.scatter(Some(ReduceOp::Sum), b.full(b.ty(x), 0)?, g, &holders)
             }
             // The first zero gets what it would if it were 1, and nothing after it matters.
             ReduceOp::Product => {

@@ -123,7 +123,7 @@ impl<'a> Tape<'a> {
 }
 
 fn zero_cotangent(b: &Builder, value: Value) -> Result<Value> {
-    b.full(&b.ty(b.widen(value)?), 0)
+    b.full(b.ty(b.widen(value)?), 0)
 }
 
 /// Which nodes are active. An `If` or a `Loop` is if any of its operands is.

@@ -66,6 +66,6 @@ impl Backward<'_> {
         let columns = by_group(b.transpose(split, &order)?, depth)?;
         let rows = transposed(b, by_group(b.move_axis(cotangent, 1, rank + 1)?, filter[0] / groups)?)?;
         let sums = b.reduce(ReduceOp::Sum, b.matmul(rows, columns)?, &[0])?;
-        b.move_axis(b.reshape(sums, &[&filter[..1], &filter[2..], &filter[1..2]].concat())?, rank + 1, 1)
+        b.move_axis(b.reshape(sums, [&filter[..1], &filter[2..], &filter[1..2]].concat())?, rank + 1, 1)
     }
 }

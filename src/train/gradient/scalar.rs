@@ -35,11 +35,8 @@ impl Backward<'_> {
             (Min | Max, _) => {
                 let wins = if op == Max { b.less(other, result)? } else { b.less(result, other)? };
                 // A tie with a constant gives nothing, as ReLU does at 0. Any other tie is shared.
-                let tied = if b.is_constant(other) {
-                    b.full(&b.ty(g), 0)
-                } else {
-                    b.select(b.equal(x, y)?, b.mul(g, 0.5)?, 0)
-                };
+                let tied =
+                    if b.is_constant(other) { b.full(b.ty(g), 0) } else { b.select(b.equal(x, y)?, b.mul(g, 0.5)?, 0) };
                 b.select(wins, g, tied?)?
             }
             (Select, 1) => b.select(x, g, 0)?,

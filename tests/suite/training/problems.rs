@@ -117,7 +117,7 @@ impl Maker<'_> {
     fn placeholder(&self, shape: &[usize], start: Start) -> Made {
         let mut shapes = self.shapes.borrow_mut();
         shapes.push((shape.to_vec(), start));
-        let stand_in = || self.b.full(&TensorType::new(self.element, shape), 1);
+        let stand_in = || self.b.full(TensorType::new(self.element, shape), 1);
         self.given.get(shapes.len() - 1).copied().map_or_else(stand_in, Ok)
     }
 
@@ -246,7 +246,7 @@ impl Maker<'_> {
                 self.note("concat", b.concat(&[x, self.variable(&shape)?, x], axis)?)
             }
             5 => self.note("check", b.check(b.less(x, 1e30)?, Status::IndexOutOfRange, x)?),
-            _ => self.note("reshape", b.reshape(x, &shape.into_iter().rev().collect::<Vec<_>>())?),
+            _ => self.note("reshape", b.reshape(x, shape.into_iter().rev().collect::<Vec<_>>())?),
         }
     }
 

@@ -115,7 +115,7 @@ fn what_has_no_gradient_is_named_even_inside_a_region() {
         }),
         ("Round in \"culprit\"", |b, x| {
             let proceed = b.scalar(Bool, true)?;
-            let zeros = b.full(&b.ty(x), 0)?;
+            let zeros = b.full(b.ty(x), 0)?;
             let pass = |_, old: &[Value]| {
                 rounded(b, old[1]).map(|y| Iteration { proceed, carried: vec![y, x], stacked: vec![] })
             };

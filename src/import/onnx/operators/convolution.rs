@@ -30,7 +30,7 @@ pub(super) fn taps(b: &Builder, n: &Node, x: Value, filter: Value) -> Result<Vec
 
 /// Adds one number to each channel of `y`, which is widened.
 pub(super) fn add_bias(b: &Builder, y: Value, bias: Option<Value>) -> Result<Value> {
-    bias.map_or(Ok(y), |bias| b.add(y, b.broadcast_along(b.widen(bias)?, 1, &b.shape(y))?))
+    bias.map_or(Ok(y), |bias| b.add(y, b.broadcast_along(b.widen(bias)?, 1, b.shape(y))?))
 }
 
 #[cfg(test)]

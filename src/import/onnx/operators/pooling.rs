@@ -102,7 +102,7 @@ fn max_pool(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     }
     shape[2..].reverse();
     let order: Vec<usize> = (0..2).chain(taps.into_iter().rev()).collect();
-    let renumbered = b.reshape(b.transpose(b.reshape(positions, &shape)?, &order)?, &b.shape(positions))?;
+    let renumbered = b.reshape(b.transpose(b.reshape(positions, &shape)?, &order)?, b.shape(positions))?;
     Ok(vec![greatest, b.gather(renumbered, &[indices])?])
 }
 

@@ -106,7 +106,7 @@ fn single(b: &Builder, parameter: Value) -> Result<Value> {
 
 /// A scale or a zero point that may be one for each entry of `x` along `axis`, made to broadcast to `x`.
 fn per_channel(b: &Builder, parameter: Value, x: Value, axis: usize) -> Result<Value> {
-    if b.ty(parameter).count() == 1 { single(b, parameter) } else { b.broadcast_along(parameter, axis, &b.shape(x)) }
+    if b.ty(parameter).count() == 1 { single(b, parameter) } else { b.broadcast_along(parameter, axis, b.shape(x)) }
 }
 
 /// One of the two matrices of a product.
@@ -171,7 +171,7 @@ fn qlinear_matmul(b: &Builder, n: &Node) -> Result<Value> {
 fn qlinear_conv(b: &Builder, n: &Node) -> Result<Value> {
     let mut sums = centered_conv(b, n, [0, 2], [3, 5])?;
     if let Some(bias) = n.optional_input(8)? {
-        sums = b.add(sums, b.broadcast_along(bias, 1, &b.shape(sums))?)?;
+        sums = b.add(sums, b.broadcast_along(bias, 1, b.shape(sums))?)?;
     }
     requantize(b, n, sums, [single(b, n.input(1)?)?, per_channel(b, n.input(4)?, sums, 1)?])
 }

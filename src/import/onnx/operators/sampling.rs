@@ -245,7 +245,7 @@ fn deform_conv(b: &Builder, n: &Node) -> Result<Value> {
             )
         };
         let positions = slides.iter().enumerate().map(position).collect::<Result<Vec<_>>>()?;
-        let images = b.reshape(x, &[&[batch * sets, (channels / sets).into()], &space[..]].concat())?;
+        let images = b.reshape(x, [&[batch * sets, (channels / sets).into()], &space[..]].concat())?;
         let sampler = Sampler::new(b, images, Interpolation::Linear, Outside::Zeros)?;
         let mut samples = sampler.sample(b.iota([batch * sets, 1.into(), 1.into()], 0)?, &positions)?;
         if let Some(mask) = n.optional_input(4)? {
@@ -257,7 +257,7 @@ fn deform_conv(b: &Builder, n: &Node) -> Result<Value> {
         let weights = b.fixed_shape(filter)?;
         let row = b.reshape(filter, &[weights[0], weights[1], 1, tap_count])?;
         let y = b.conv(samples, row, &[1, tap_count].map(WindowAxis::new), n.attribute_or("group", 1)?)?;
-        b.reshape(add_bias(b, y, n.optional_input(3)?)?, &[&[batch.clone(), weights[0].into()], output].concat())
+        b.reshape(add_bias(b, y, n.optional_input(3)?)?, [&[batch.clone(), weights[0].into()], output].concat())
     })
 }
 

@@ -83,8 +83,8 @@ fn along_axis(b: &Builder, x: Value, axis: usize, compute: impl FnOnce(Value) ->
     let signals = b.move_axis(x, axis, last)?;
     let shape = b.shape(signals);
     let (rows, signal) = shape.split_at(last - 1);
-    let y = compute(b.reshape(signals, &[&[rows.iter().product()], signal].concat())?)?;
-    b.move_axis(b.reshape(y, &[rows, &b.shape(y)[1..]].concat())?, last, axis)
+    let y = compute(b.reshape(signals, [&[rows.iter().product()], signal].concat())?)?;
+    b.move_axis(b.reshape(y, [rows, &b.shape(y)[1..]].concat())?, last, axis)
 }
 
 fn spectrum(b: &Builder, x: Value, is_one_sided: bool) -> Result<Value> {

@@ -73,5 +73,5 @@ fn select(b: &Builder, n: &Node) -> Result<Value> {
     let condition = n.input(0)?;
     let x = n.input(1)?;
     let is_by_row = b.rank(condition) == 1 && b.rank(x) > 1;
-    b.select(if is_by_row { b.broadcast_along(condition, 0, &b.shape(x))? } else { condition }, x, n.input(2)?)
+    b.select(if is_by_row { b.broadcast_along(condition, 0, b.shape(x))? } else { condition }, x, n.input(2)?)
 }

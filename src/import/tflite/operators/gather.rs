@@ -39,7 +39,7 @@ fn gather(b: &Builder, n: &Node) -> Result<Value> {
         [&listed[..batch], &vec![1.into(); along - batch], &listed[batch..], &vec![1.into(); source.len() - along - 1]];
     let coordinate = |from: usize| match from.cmp(&along) {
         std::cmp::Ordering::Less => b.iota(&shape, from),
-        std::cmp::Ordering::Equal => b.reshape(below(b, indices, &source[along])?, &spread.concat()),
+        std::cmp::Ordering::Equal => b.reshape(below(b, indices, &source[along])?, spread.concat()),
         std::cmp::Ordering::Greater => b.iota(&shape, from + listed.len() - batch - 1),
     };
     b.gather(x, &(0..source.len()).map(coordinate).collect::<Result<Vec<_>>>()?)

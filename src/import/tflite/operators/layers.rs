@@ -60,7 +60,7 @@ fn fully_connected(b: &Builder, n: &Node) -> Result<Value> {
     let rows = Shape::from([count, depth]);
     let y = Layer::FullyConnected
         .apply(b, n, |x, weights| b.matmul(b.reshape(x, &rows)?, b.transpose(weights, &[1, 0])?))?;
-    if keeps_axes { b.reshape(y, &[&input.shape[..input.shape.len() - 1], &[units]].concat()) } else { Ok(y) }
+    if keeps_axes { b.reshape(y, [&input.shape[..input.shape.len() - 1], &[units]].concat()) } else { Ok(y) }
 }
 
 /// An operator whose inputs are the data, the weights and perhaps a bias.
@@ -141,5 +141,5 @@ fn with_bias(b: &Builder, sums: Value, bias: Option<Value>) -> Result<Value> {
     let Some(bias) = bias else { return Ok(sums) };
     let channels = b.extent(sums, 1)?;
     b.agree(b.ty(bias).count(), &channels, || format!("its bias {} does not fit {channels} channels", b.ty(bias)))?;
-    b.add(sums, b.broadcast_along(b.reshape(bias, [channels])?, 1, &b.shape(sums))?)
+    b.add(sums, b.broadcast_along(b.reshape(bias, [channels])?, 1, b.shape(sums))?)
 }

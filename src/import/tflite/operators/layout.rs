@@ -16,7 +16,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("SQUEEZE", 2, squeeze),
     Operator::new("TILE", 3, tile),
     Operator::new("TRANSPOSE", 9, transpose),
-    Operator::new("ZEROS_LIKE", 1, |b, n| b.full(&b.ty(n.input(0)?), 0)),
+    Operator::new("ZEROS_LIKE", 1, |b, n| b.full(b.ty(n.input(0)?), 0)),
 ];
 
 fn broadcast_args(b: &Builder, n: &Node) -> Result<Value> {

@@ -42,7 +42,7 @@ fn transpose_conv(b: &Builder, n: &Node) -> Result<Value> {
     let sums = |x: Value, filter: Value| {
         let sums = spread(b, x, filter, &spreads)?;
         let Some(bias) = n.optional_input(3)? else { return Ok(sums) };
-        b.add(sums, b.broadcast_along(b.cast(bias, b.element(sums))?, 3, &b.shape(sums))?)
+        b.add(sums, b.broadcast_along(b.cast(bias, b.element(sums))?, 3, b.shape(sums))?)
     };
     let wide = match b.element(x) {
         F32 => return activation.apply(b, sums(x, n.real_input(1)?)?),

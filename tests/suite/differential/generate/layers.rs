@@ -51,12 +51,10 @@ impl Generator<'_> {
         let columns = self.up_to(self.pick(SIZES));
         let batch = if self.below(3) == 0 { &shape[..shape.len().saturating_sub(2)] } else { &[] };
         let right = match self.below(2) {
-            0 => self.weights(x, &[batch, &[depth, columns]].concat(), terms)?,
-            _ => b.move_axis(
-                self.weights(x, &[batch, &[columns, depth]].concat(), terms)?,
-                batch.len(),
-                batch.len() + 1,
-            )?,
+            0 => self.weights(x, [batch, &[depth, columns]].concat(), terms)?,
+            _ => {
+                b.move_axis(self.weights(x, [batch, &[columns, depth]].concat(), terms)?, batch.len(), batch.len() + 1)?
+            }
         };
         Ok(Item { value: b.matmul(x.value, right)?, ..x })
     }
@@ -108,7 +106,7 @@ impl Generator<'_> {
         let mut value = b.conv(input, self.weights(x, &shape, shape[1..].iter().product())?, &window, groups)?;
         for op in [ScalarOp::Add, ScalarOp::Mul, ScalarOp::Sub].into_iter().filter(|_| self.below(2) == 0) {
             let vector = self.constant(b.element(value), &shape[..1], 0.7)?.value;
-            value = b.map(op, &[value.into(), b.broadcast_along(vector, 1, &b.shape(value))?.into()])?;
+            value = b.map(op, &[value.into(), b.broadcast_along(vector, 1, b.shape(value))?.into()])?;
         }
         Ok(Item { value, ..x })
     }
@@ -137,7 +135,7 @@ impl Generator<'_> {
     pub fn unview(&self, x: Item) -> Made {
         let b = self.b;
         let x = self.summable(x)?;
-        let mut view = View::identity(&b.shape(x.value));
+        let mut view = View::identity(b.shape(x.value));
         let mut shape = view.shape.clone();
         let taps = view.coordinates.pop().ok_or(Unfit)?;
         let size = shape.pop().ok_or(Unfit)?;

@@ -35,7 +35,7 @@ impl Generator<'_> {
                     factor
                 };
                 let leading: Vec<usize> = (0..self.below(4)).map(|_| factor()).collect();
-                b.reshape(x.value, &[leading, vec![rest]].concat())?
+                b.reshape(x.value, [leading, vec![rest]].concat())?
             }
             4 => {
                 let extent = b.extent(x.value, axis)?;
@@ -81,7 +81,7 @@ impl Generator<'_> {
             let part = if self.below(2) == 0 { self.arithmetic(x)? } else { self.partner(x)? };
             parts.insert(
                 self.below(parts.len() + 1),
-                Item { value: b.broadcast(part.value, &b.shape(x.value))?, ..part },
+                Item { value: b.broadcast(part.value, b.shape(x.value))?, ..part },
             );
         }
         let is_exact = parts.iter().all(|part| part.is_exact);

@@ -6,6 +6,9 @@ use super::domain::{Axis, GRAIN, Simplifier};
 use super::formula::{Formula, Lanes, MAX_STORE_STEP, Output, Point};
 use crate::size::{Index, Var};
 
+/// A grain that makes any kernel one work item, and that open sizes can still be added to.
+const UNSHARED: usize = 1 << 40;
+
 /// At each point of `axes`, stores `output`.
 ///
 /// Buffers may lie in any way. With [`Writes::Distinct`], the points are shared among work items in any order, and the
@@ -34,8 +37,8 @@ impl Elementwise {
         let mut simplifier = Simplifier::new(indices, self.axes.len());
         let (mut axes, grain) = match self.writes {
             Writes::Distinct => (simplifier.reordered(&self.axes, 0), GRAIN),
-            Writes::Ordered => (simplifier.in_order(&self.axes), 1 << 40),
-            Writes::Summed => (simplifier.reordered(&self.axes, 0), 1 << 40),
+            Writes::Ordered => (simplifier.in_order(&self.axes), UNSHARED),
+            Writes::Summed => (simplifier.reordered(&self.axes, 0), UNSHARED),
         };
         // A few interleaved channels would leave most lanes idle, so the lanes lie along the pixels instead.
         if let [.., pixels, channels] = &mut axes[..]

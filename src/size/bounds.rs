@@ -1,6 +1,7 @@
 //! Bounds on an expression of sizes. There is no solver: a few rules see that an atom and its own operand cancel, which
 //! adding up the ranges of the terms does not.
 
+use super::Variable;
 use super::index::{Atom, Index};
 
 /// The most rules that are tried for one bound.
@@ -13,6 +14,41 @@ impl Index {
             return self.range();
         }
         (self.least(&mut EFFORT.clone()), (self * -1).least(&mut EFFORT.clone()).saturating_neg())
+    }
+
+    /// The greatest magnitude of it, or of an index that is divided in it, where each size is at an end of its range.
+    ///
+    /// Sizes are put in first. Otherwise `i / n * n` would count with the least `n` and with the greatest.
+    pub fn reach(&self) -> u64 {
+        /// Past this many sizes, the looser bound has to do.
+        const MAX_SIZES: usize = 8;
+        let loose = self.loose_reach();
+        if i32::try_from(loose).is_ok() {
+            return loose;
+        }
+        let mut sizes = self.sizes();
+        sizes.sort();
+        sizes.dedup();
+        let at = |corner: usize| {
+            let end =
+                |size: &Variable| <[i64; 2]>::from(size.bounds())[corner >> sizes.partition_point(|s| s < size) & 1];
+            self.with_sizes(&|size| end(size).into()).loose_reach()
+        };
+        if sizes.len() > MAX_SIZES { loose } else { (0..1 << sizes.len()).map(at).fold(0, u64::max) }
+    }
+
+    fn loose_reach(&self) -> u64 {
+        fn inner(atom: &Atom) -> u64 {
+            match atom {
+                Atom::Var(var) => var.extent as u64,
+                Atom::Size(variable) => variable.bounds().0.unsigned_abs().max(variable.bounds().1.unsigned_abs()),
+                Atom::Quotient(x, _) | Atom::Remainder(x, _) | Atom::Positive(x) => x.loose_reach(),
+                Atom::Ratio(operands) => operands[0].loose_reach().max(operands[1].loose_reach()),
+                Atom::Product(factors) => factors.iter().map(inner).fold(0, u64::max),
+            }
+        }
+        let (low, high) = self.range();
+        self.terms().iter().map(|(atom, _)| inner(atom)).fold(low.unsigned_abs().max(high.unsigned_abs()), u64::max)
     }
 
     fn least(&self, effort: &mut usize) -> i64 {

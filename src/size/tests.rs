@@ -110,6 +110,15 @@ fn bounds_see_what_cancels() {
 }
 
 #[test]
+fn an_index_reaches_only_what_one_run_can() {
+    let n = given(0, 1, 1 << 20);
+    let position = Index::from(Var { id: 0, extent: 1 << 24 });
+    let row = position.ratio(&n.index());
+    assert!((position - &row * &n).reach() < 1 << 25);
+    assert!((&Index::from(Var { id: 0, extent: 1 << 20 }) * &n).reach() > 1 << 39);
+}
+
+#[test]
 fn a_reshape_of_open_dense_data_is_no_division() {
     let [m, n] = [given(0, 1, 8), given(1, 0, 400)];
     let shapes =

@@ -4,7 +4,7 @@ use castnet_runtime_stub::abi::Status;
 
 use super::function::{Function, moved};
 use super::instruction::{size_name, sum};
-use super::kernel::{kernel_name, reach};
+use super::kernel::kernel_name;
 use super::{Literal, Printer};
 use crate::codegen::Tracing;
 use crate::program::{BufferId, Cell, Cells, Launch, Program, Stamp, Step, Storage};
@@ -116,7 +116,7 @@ impl Printer<'_> {
     }
 
     fn size(&mut self, size: &Size) -> String {
-        self.reach = self.reach.max(reach(&size.index()));
+        self.reach = self.reach.max(size.index().reach());
         sum(None, &size.index())
     }
 

@@ -7,28 +7,13 @@ use super::function::{Function, moved};
 use super::instruction::{Scope, address, buffer_name, size_name, sum};
 use super::prune::pruned;
 use crate::codegen::tile::{Amount, Tile, TileLoop, TileOp};
+use crate::kernel::Index;
 use crate::kernel::ir::{Instruction, SCRATCH, Statement, has_floats};
-use crate::kernel::{Atom, Index};
 use crate::program::NamedKernel;
 use crate::target::ByteDot;
 
 pub(super) fn kernel_name(kernel: &NamedKernel) -> String {
     format!("cn_{}", kernel.name)
-}
-
-/// The greatest magnitude of an index, or of one that is divided in it.
-pub(super) fn reach(index: &Index) -> u64 {
-    fn inner(atom: &Atom) -> u64 {
-        match atom {
-            Atom::Var(var) => var.extent as u64,
-            Atom::Size(variable) => variable.bounds().0.unsigned_abs().max(variable.bounds().1.unsigned_abs()),
-            Atom::Quotient(x, _) | Atom::Remainder(x, _) | Atom::Positive(x) => reach(x),
-            Atom::Ratio(operands) => reach(&operands[0]).max(reach(&operands[1])),
-            Atom::Product(factors) => factors.iter().map(inner).fold(0, u64::max),
-        }
-    }
-    let (low, high) = index.range();
-    index.terms().iter().map(|(atom, _)| inner(atom)).fold(low.unsigned_abs().max(high.unsigned_abs()), u64::max)
 }
 
 impl Printer<'_> {
@@ -41,7 +26,7 @@ impl Printer<'_> {
         let mut used = BTreeSet::new();
         let mut note = |statement: &Statement| {
             used.extend(statement.address().map(|address| address.buffer));
-            self.reach = self.reach.max(statement.index().map_or(code.item.extent as u64, reach));
+            self.reach = self.reach.max(statement.index().map_or(code.item.extent as u64, Index::reach));
         };
         body.iter().for_each(|statement| statement.visit(&mut note));
 

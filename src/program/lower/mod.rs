@@ -261,16 +261,24 @@ impl<'a, 's> Lowering<'a, 's> {
                 }
                 (Op::Reshape(shape), Some(place)) => vec![place.reshaped(shape, source())],
                 (Op::View(view), Some(place)) => vec![view.inverse(source()).map(|inverse| place.viewed(inverse))],
-                (&Op::Result(position), Some(place)) => {
+                (&Op::Result(position), Some(place)) if self.is_settled(place, node.inputs[0]) => {
                     self.wanted_results.insert((node.inputs[0], position), place.clone());
                     Vec::new()
                 }
                 _ => Vec::new(),
             };
-            for (input, wish) in node.inputs.iter().zip(wishes) {
+            for (&input, wish) in node.inputs.iter().zip(wishes) {
+                let wish = wish.filter(|place| self.is_settled(place, input));
                 self.wanted[input.index()] = self.wanted[input.index()].take().or(wish);
             }
         }
+    }
+
+    /// Whether the sizes that say where `place` lies are known before `value` is computed.
+    fn is_settled(&self, place: &Place, value: Value) -> bool {
+        let mut definitions =
+            place.steps.iter().chain([&place.offset]).flat_map(|size| self.graph.definitions_behind(size));
+        definitions.all(|definition| definition < value)
     }
 
     /// Tests the requirements that wait for this definition.

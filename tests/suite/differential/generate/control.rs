@@ -31,7 +31,7 @@ impl Generator<'_> {
                 Ok::<_, Unfit>(vec![if self.sizes.is_empty() || self.below(2) == 0 {
                     y
                 } else {
-                    self.stretch(Item { value: y, ..x })?.value
+                    self.stretch(Item { value: y, ..x }, self.below(self.b.rank(y)))?.value
                 }])
             };
             b.branch(b.less(bound, 4)?, || self.region(x).map(|y| vec![y]), other)?[0]

@@ -72,7 +72,7 @@ const RECIPES: &[(&str, usize, Recipe)] = &[
 ];
 
 /// Only graphs that are open anyway have these.
-const OPEN_RECIPES: &[(&str, usize, Recipe)] = &[("stretch", 3, |g, x| g.stretch(x))];
+const OPEN_RECIPES: &[(&str, usize, Recipe)] = &[("stretch", 3, |g, x| g.stretch(x, g.below(g.b.rank(x.value))))];
 
 pub const RECIPE_COUNT: usize = RECIPES.len();
 

@@ -79,10 +79,10 @@ impl Generator<'_> {
         let mut parts = vec![x];
         for _ in 0..1 + self.below(2) {
             let part = if self.below(2) == 0 { self.arithmetic(x)? } else { self.partner(x)? };
-            parts.insert(
-                self.below(parts.len() + 1),
-                Item { value: b.broadcast(part.value, b.shape(x.value))?, ..part },
-            );
+            let position = self.below(parts.len() + 1);
+            let part = Item { value: b.broadcast(part.value, b.shape(x.value))?, ..part };
+            let is_cut = !self.sizes.is_empty() && self.below(3) == 0;
+            parts.insert(position, if is_cut { self.stretch(part, axis)? } else { part });
         }
         let is_exact = parts.iter().all(|part| part.is_exact);
         let values =

@@ -160,9 +160,8 @@ impl Generator<'_> {
     }
 
     /// Some entries along an axis, where the data decides which and how many.
-    pub fn stretch(&self, x: Item) -> Made {
+    pub fn stretch(&self, x: Item, axis: usize) -> Made {
         let b = self.b;
-        let axis = self.below(b.rank(x.value));
         let extent = b.extent(x.value, axis)?;
         let number = |most: usize| -> Result<Size, Unfit> {
             Ok(b.define_size(b.clamp(self.positions(&[])?, 0, most as i64)?, 0..=most as i64)?)

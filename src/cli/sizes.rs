@@ -104,9 +104,9 @@ pub fn chosen(bundle: &RuntimeBundle, given: &Named) -> Vec<i64> {
                 .find_map(|(_, &size)| size)
         };
         let place = bundle.inputs().iter().find_map(|symbol| {
-            Some((symbol.shape.len(), symbol.lengths.iter().position(|length| length.as_size() == Some(position))?))
+            Some((symbol, symbol.lengths.iter().position(|length| length.as_size() == Some(position))?))
         });
-        let usual = place.map_or(*low, |(rank, axis)| usual_size(name, rank, axis) as i64);
+        let usual = place.map_or(*low, |(input, axis)| usual_size(&input.name, name, input.shape.len(), axis) as i64);
         sizes[position] = sizes[position].or_else(|| Some(alike().unwrap_or(usual).clamp(*low, *high)));
     }
     sizes.into_iter().flatten().collect()

@@ -9,7 +9,7 @@ use super::dump::Dumps;
 use super::error::CompileError;
 use super::levels::Lowered;
 use super::options::CompileOptions;
-use crate::codegen::c::STACK_ALLOWANCE;
+use crate::codegen::c::stack_allowance;
 use crate::codegen::{Code, Generator, Printer, Routine, Source, Tracing, toolchain};
 use crate::graph::Module;
 use crate::program::{Program, Schedule, Stamp, Storage};
@@ -110,8 +110,9 @@ fn print(module: &Module, options: &CompileOptions, level: &Lowered, stamp: Opti
     }
     let build = || toolchain::build(&source, programs.len(), options.instrument, &options.target);
     let built = (!options.target.is_source()).then(build).transpose()?;
-    let unknown = Routine { offset: 0, stack_size: STACK_ALLOWANCE as usize };
-    let entry = |number, tracing| Ok(built.as_ref().map_or(unknown, |built| built.entry(number, tracing)));
+    let unknown = |number: usize| Routine { offset: 0, stack_size: stack_allowance(&programs[number]) };
+    let entry =
+        |number, tracing| Ok(built.as_ref().map_or_else(|| unknown(number), |built| built.entry(number, tracing)));
     let functions = describe(module, options, level, entry)?;
     let schedules = programs.iter().map(Program::schedule).collect();
     Ok(Generated {

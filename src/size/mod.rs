@@ -4,6 +4,7 @@ mod bounds;
 mod index;
 mod product;
 mod shape;
+mod stairs;
 #[cfg(test)]
 mod tests;
 mod variable;
@@ -149,7 +150,10 @@ impl Size {
         let divisor = divisor.into();
         match (self.number(), divisor.number()) {
             (Some(x), Some(divisor)) => x.div_euclid(divisor.max(1)).into(),
-            (_, Some(divisor)) => Self::new(self.index().quotient(divisor.max(1))),
+            (_, Some(divisor)) => {
+                let quotient = self.index().quotient(divisor.max(1));
+                Self::new(quotient.as_stairs().unwrap_or(quotient))
+            }
             _ => {
                 self.exactly_over(&divisor).unwrap_or_else(|| Self::new(self.positive().index().over(&divisor.index())))
             }

@@ -110,6 +110,18 @@ fn bounds_see_what_cancels() {
 }
 
 #[test]
+fn same_padding_that_is_spelled_out_leaves_a_quotient() {
+    let n = given(0, 5, 1 << 20);
+    let mut extent = n.clone();
+    for (window, stride) in [(3, 2), (5, 2), (8, 4), (10, 5), (3, 2)] {
+        let padding = ((extent.div_ceil(stride) - 1) * stride + window - &extent).positive();
+        let before = padding.quotient(2);
+        extent = (&extent + (padding - &before) + before - window).quotient(stride) + 1;
+    }
+    assert_eq!(extent, n.div_ceil(160));
+}
+
+#[test]
 fn an_index_reaches_only_what_one_run_can() {
     let n = given(0, 1, 1 << 20);
     let position = Index::from(Var { id: 0, extent: 1 << 24 });

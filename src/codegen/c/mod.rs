@@ -20,15 +20,19 @@ pub(crate) use literal::Literal;
 
 use super::Tracing;
 use super::tile::Tile;
-use crate::program::Library;
+use crate::program::{Library, Program};
 use crate::target::Machine;
 
 /// The types of a pool and of a tracer.
 pub(crate) const HOOKS: &str = include_str!("hooks.h");
 /// The parameters of an entry point in the C ABI.
 pub(crate) const PARAMETERS: &str = "const void *weights, void *const *io, void *workspace, const castnet_pool *pool";
-/// The bytes of stack that count for code that no compiler has seen. It is enough with optimization.
-pub(crate) const STACK_ALLOWANCE: u64 = 1024;
+
+/// The bytes of stack that count for code that no compiler has seen. It is enough with optimization. Open sizes give
+/// strides and counts, which take stack too.
+pub(crate) fn stack_allowance(program: &Program) -> usize {
+    if program.buffers.iter().any(|buffer| buffer.count.is_open()) { 2048 } else { 1024 }
+}
 
 /// Prints the code of one level.
 pub(crate) struct Printer<'a> {

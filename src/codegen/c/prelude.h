@@ -13,6 +13,7 @@
 #pragma GCC optimize("O2") /* Otherwise each value of a tile would have its own place on the stack. */
 #endif
 #pragma GCC optimize("no-fast-math", "fp-contract=off", "no-tree-loop-distribute-patterns")
+#pragma GCC optimize("no-tree-loop-vectorize") /* gcc 12 would get the least of many signed integers wrong. */
 #if defined __arm__ || defined __riscv || defined __XTENSA__
 #pragma GCC optimize("no-schedule-insns", "no-tree-reassoc", "no-tree-ter", "no-tree-vectorize")
 #endif

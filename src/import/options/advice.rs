@@ -17,8 +17,8 @@ pub(crate) fn flag(option: &str, name: &str, value: impl Display) -> String {
     }
 }
 
-/// A likely size for an open axis of a tensor of this rank, which has the name `symbol` or else an empty one.
-pub(crate) fn usual_size(symbol: &str, rank: usize, axis: usize) -> usize {
+/// A likely size for an open axis of `tensor`, which has this rank. The axis has the name `symbol`, or else an empty one.
+pub(crate) fn usual_size(tensor: &str, symbol: &str, rank: usize, axis: usize) -> usize {
     let symbol = symbol.to_lowercase();
     let says = |words: &[&str]| words.iter().any(|word| symbol.contains(word));
     match (rank, axis) {
@@ -26,6 +26,7 @@ pub(crate) fn usual_size(symbol: &str, rank: usize, axis: usize) -> usize {
         _ if says(&["channel"]) => 3,
         _ if says(&["height", "width"]) => 224,
         _ if says(&["samples"]) => 16000,
+        (1, 0) | (2, 1) if ["audio", "wav", "input_values"].iter().any(|word| tensor.contains(word)) => 16000,
         _ if says(&["seq", "len", "past"]) => 128,
         (2.., 0) => 1,
         (4, _) => 224,

@@ -225,9 +225,9 @@ impl Variant {
                 (Some((Axis::Range(position), _)), _) => Extent::Range(self.ranges[*position].range.clone()),
                 (Some((settled, _)), _) => Extent::Fixed(self.size(settled).map_or(0, |size| size.room())),
                 (None, Some(symbol)) => {
-                    Extent::Fixed(*examples.entry(symbol).or_insert(usual_size(symbol, axes.len(), axis)))
+                    Extent::Fixed(*examples.entry(symbol).or_insert(usual_size(&input.name, symbol, axes.len(), axis)))
                 }
-                (None, None) => Extent::Fixed(usual_size("", axes.len(), axis)),
+                (None, None) => Extent::Fixed(usual_size(&input.name, "", axes.len(), axis)),
             };
             let open = (0..axes.len()).filter(|&axis| axes[axis].is_none());
             match open.map(|axis| Some((axis, declared[axis].shared_symbol()?))).collect::<Option<Vec<_>>>() {

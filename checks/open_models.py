@@ -69,6 +69,9 @@ MODELS = {
     "running_totals": "y = CumSum(x, one) y1 = CumSum<exclusive = 1, reverse = 1>(v, zero)",
     "one_hot": N + weights("p", 2) + "d = Add(n, one) i = Range(zero, n, one) y = OneHot(i, d, p)",
     "selections": "c = Greater(x, nil) y = NonZero(c) d = Less(w, nil) y1 = Compress(w, d)",
+    "beside_a_selection": "d = Less(w, nil) c = Compress<axis = 1>(z, d) r = Relu(x) y = Concat<axis = 1>(r, c)",
+    "frames": N + "f = Cast<to = 1>(n) t = Constant<value_float = 3.0>() q = Div(f, t) a = Add(q, t) c = Ceil(a)"
+    " i = Cast<to = 7>(c) y = Range(zero, i, one)",
     "branch": N + "c = Greater(n, two) y = If(c) <then_branch = a () => (float[?] p) { p = Slice(v, c2, last) },"
     " else_branch = b () => (float[?] q) { q = Concat<axis = 0>(v, w) }>",
     "loop": N + loop("y", "n, yes, w", "float[?] s", "float[?] t", GO + "e = Gather(v, i) t = Add(s, e)"),

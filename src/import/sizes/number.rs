@@ -17,7 +17,7 @@ const MAX_ATOMS: usize = 256;
 #[derive(Clone, Debug)]
 pub(super) enum Number {
     Constant(Scalar),
-    /// A numerator over a positive denominator. Unless that is a power of two, the float is only the nearest to this.
+    /// A numerator over a positive denominator. Unless that is a power of two, the float is only near this.
     Fraction(Size, i64),
 }
 
@@ -68,6 +68,8 @@ impl Number {
         let fractions = operands.iter().map(Self::fraction).collect::<Option<Vec<_>>>()?;
         let (size, denominator) = match &fractions[..] {
             [(x, denominator)] => unary(op, to, x, *denominator)?,
+            // All the roundings of a fraction that whole numbers are added to stay below its last place.
+            [x, y] if matches!(op, ScalarOp::Add | ScalarOp::Sub) && (x.1 == 1 || y.1 == 1) => binary(op, from, x, y)?,
             all if all.iter().any(|(_, denominator)| !denominator.unsigned_abs().is_power_of_two()) => return None,
             [x, y] => binary(op, from, x, y)?,
             [(condition, 1), (x, 1), (y, 1)]

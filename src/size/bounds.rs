@@ -10,10 +10,23 @@ const EFFORT: usize = 48;
 impl Index {
     /// Like [`range`](Self::range), but tighter and slower.
     pub(super) fn bounds(&self) -> (i64, i64) {
-        if self.atoms() < 2 {
+        if self.atoms() < 2 || self.rises() {
             return self.range();
         }
         (self.least(&mut EFFORT.clone()), (self * -1).least(&mut EFFORT.clone()).saturating_neg())
+    }
+
+    /// Whether it never falls as a variable grows. Then all its terms are at their ends together.
+    fn rises(&self) -> bool {
+        fn rises(atom: &Atom) -> bool {
+            match atom {
+                Atom::Var(_) | Atom::Size(_) => true,
+                Atom::Quotient(x, _) | Atom::Positive(x) => x.rises(),
+                Atom::Product(factors) => factors.iter().all(|factor| factor.range().0 >= 0 && rises(factor)),
+                Atom::Remainder(..) | Atom::Ratio(_) => false,
+            }
+        }
+        self.terms().iter().all(|(atom, factor)| *factor > 0 && rises(atom))
     }
 
     /// The greatest magnitude of it, or of an index that is divided in it, where each size is at an end of its range.

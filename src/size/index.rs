@@ -38,7 +38,7 @@ pub(crate) struct Index {
 }
 
 impl Atom {
-    fn range(&self) -> (i64, i64) {
+    pub(super) fn range(&self) -> (i64, i64) {
         match self {
             Self::Var(var) => (0, var.extent as i64 - 1),
             Self::Quotient(dividend, divisor) => {

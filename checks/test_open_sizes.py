@@ -1,6 +1,7 @@
 """A model that is compiled once gives ONNX Runtime's answers at each of its sizes."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -50,3 +51,15 @@ def test_one_function_serves_every_size(name: str, tmp_path: Path) -> None:
         succeed(castnet(), "run", stream, "--inputs", inputs, "-o", outputs)
         expected = run_onnx_runtime(file, given)
         compare([value for _, value in read_tensors(outputs, "output")], list(expected.items()), Settings(atol=1e-4))
+
+
+@pytest.mark.parametrize("node", ["y = Add(v, none)", "i = Cast<to = 7>(v) y = Gather(none, i)"])
+def test_an_open_size_that_meets_an_empty_tensor_must_be_zero(node: str, tmp_path: Path) -> None:
+    model, file, stream = parse(f"none = Slice(w, c0, c0) {node}"), tmp_path / "model.onnx", tmp_path / "model.cnb"
+    onnx.save(model, file)
+    succeed(castnet(), "compile", file, "-o", stream, "--dim=n=0..7", "--dim=m=3")
+    for length in (0, 2):
+        inputs = tmp_path / f"in{length}"
+        write_tensors(inputs, "input", feeds(model, {"n": length, "m": 3}).items())
+        done = subprocess.run([castnet(), "run", stream, "--inputs", inputs], capture_output=True, check=False)
+        assert done.returncode == (1 if length else 0), done.stderr

@@ -1,4 +1,4 @@
-"""Write seeds for the ONNX target: the operator tests, with a few of their numbers made extreme.
+"""Write seeds for the ONNX target: the operator tests, with a few of their numbers made extreme, and some axes open.
 
 A mutation of bytes seldom does that, because a longer number changes the length of every message around it.
 
@@ -18,6 +18,7 @@ from checks.operators.cases import collect, named, shape_deciding
 
 EXTREMES = (0, 0, 1, -1, -1, 2, 3, -7, 33, 255, 1 << 16, (1 << 31) - 1, 1 << 32, 1 << 40, (1 << 63) - 1, -(1 << 63))
 FLOATS = (0.0, -1.0, 1e-30, 1e9, 3e38, np.inf, np.nan)
+FORMULAS = ("{} + 1", "2*{0} - {0}", "floor({}/2 - 1/2) + 1", "Max(1, {} % 3)")
 LARGEST = 8000
 
 
@@ -64,6 +65,14 @@ def mutate(graph: onnx.GraphProto, rng: random.Random) -> None:
         del part.type.tensor_type.shape.dim[:1]
 
 
+def open_axes(graph: onnx.GraphProto, rng: random.Random) -> None:
+    """Names most axes of the inputs after their extents, a few of them with a formula."""
+    for value in graph.input:
+        for axis in value.type.tensor_type.shape.dim:
+            if rng.random() < 0.8:
+                axis.dim_param = (rng.choice(FORMULAS) if rng.random() < 0.2 else "{}").format(f"n{axis.dim_value}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m fuzz.seeds", description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -75,6 +84,8 @@ def main() -> None:
             seed = onnx.ModelProto.FromString(model.SerializeToString())
             for _ in range(min(copy, rng.randint(1, 3))):
                 mutate(seed.graph, rng)
+            if copy % 2:
+                open_axes(seed.graph, rng)
             (args.folder / f"{number}-{copy}.onnx").write_bytes(seed.SerializeToString())
 
 

@@ -2,17 +2,33 @@
 
 use castnet::stub::abi::ALIGNMENT;
 use castnet::stub::{Description, ImageParts, Model, RuntimeBundle, SizeRange};
-use castnet::{CompileOptions, Dimension, ImportOptions, ModelFile, Target, compile};
+use castnet::{CompileOptions, Dimension, Extent, ImportOptions, ModelFile, Target, compile};
 
-/// Imports a model with 2 for every size that it leaves open, and compiles it.
+/// Compiles a model with 2 for every size that it leaves open, and again with ranges.
 pub fn model(bytes: &[u8]) {
     let Ok(file) = ModelFile::from_bytes(bytes) else { return };
-    let mut options = ImportOptions::default();
+    let [mut fixed, mut open] = [(); 2].map(|()| ImportOptions::default());
+    open.bound = Some(9);
     for input in file.inputs() {
-        let extent = |axis: &Dimension| if let Dimension::Fixed(extent) = *axis { extent } else { 2 };
-        options.shapes.insert(input.name.clone(), input.shape.iter().flatten().map(extent).collect());
+        let axes = || input.shape.iter().flatten();
+        let number = |axis: &Dimension| if let Dimension::Fixed(extent) = *axis { Some(extent) } else { None };
+        fixed.shapes.insert(input.name.clone(), axes().map(|axis| number(axis).unwrap_or(2)).collect());
+        if axes().any(|axis| *axis == Dimension::Unnamed) {
+            let extent = |axis| number(axis).map_or(Extent::Range(0..=9), Extent::Fixed);
+            open.open_shapes.insert(input.name.clone(), axes().map(extent).collect());
+        }
+        // Any other name has to follow from these, as a formula.
+        open.ranges.extend(axes().filter_map(|axis| match axis {
+            Dimension::Named(name) if name.chars().all(char::is_alphanumeric) => Some((name.clone(), 0..=9)),
+            _ => None,
+        }));
     }
-    let Ok(module) = file.import(&options) else { return };
+    build(&file, &fixed);
+    build(&file, &open);
+}
+
+fn build(file: &ModelFile, options: &ImportOptions) {
+    let Ok(module) = file.import(options) else { return };
     let target = Target::new(Some("x86_64-unknown-linux-gnu"), Some("x86-64-v3")).expect("castnet has this target");
     // After the import, only a limit may stop a model. Anything else is a verifier that has caught the compiler out.
     if let Err(error) = compile(&module, &CompileOptions::new(target)) {

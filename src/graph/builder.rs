@@ -132,6 +132,13 @@ impl Builder {
         if let Some(value) = self.moved_unrounded(&key.0, inputs, ty.element)? {
             return Ok(value);
         }
+        // What is read from an empty tensor has room if its extents are open, but no run goes on with any of it.
+        if matches!((&key.0, inputs), (Op::View(_) | Op::Reshape(_), [_]) | (Op::Gather, _))
+            && !ty.is_empty()
+            && self.graph()[inputs[0]].ty.is_empty()
+        {
+            return self.full(ty, 0);
+        }
         self.require_extents(key.0.extents());
         let mut state = self.state.borrow_mut();
         let value = state.append(key.0.clone(), inputs, ty);

@@ -20,7 +20,7 @@ impl Builder {
     pub fn gather(&self, data: Value, indices: &[Value]) -> Result<Value> {
         let result = self.push(Op::Gather, &[vec![data], self.broadcast_together(indices)?].concat())?;
         self.require_elements(data, result)?;
-        if self.ty(data).is_empty() { self.full(self.ty(result), 0) } else { Ok(result) }
+        Ok(result)
     }
 
     /// Stops a run in which `data` has no element for an index to be clamped to, and `indexed` has some.

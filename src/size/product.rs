@@ -5,7 +5,7 @@
 
 use super::index::{Atom, Index};
 
-/// The most terms in a quotient that is found exactly.
+/// The most terms that a quotient which is found exactly has beyond those of its dividend.
 const MAX_TERMS: usize = 64;
 
 impl Atom {
@@ -50,7 +50,7 @@ impl Index {
         let (unit, scale) = leading(divisor)?;
         let mut quotient = Self::default();
         let mut rest = self.clone();
-        for _ in 0..=MAX_TERMS {
+        for _ in 0..=self.terms().len() + MAX_TERMS {
             let Some((mut atoms, factor)) = leading(&rest) else { return Some(quotient) };
             for atom in &unit {
                 atoms.remove(atoms.binary_search(atom).ok()?);

@@ -122,6 +122,12 @@ fn same_padding_that_is_spelled_out_leaves_a_quotient() {
 }
 
 #[test]
+fn a_long_size_divides_too() {
+    let long: Size = (0..8).map(|id| given(id, 0, 3) + 1).product();
+    assert_eq!((&long * 4).exactly_over(4), Some(long));
+}
+
+#[test]
 fn an_index_reaches_only_what_one_run_can() {
     let n = given(0, 1, 1 << 20);
     let position = Index::from(Var { id: 0, extent: 1 << 24 });

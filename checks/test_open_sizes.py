@@ -53,7 +53,7 @@ def test_one_function_serves_every_size(name: str, tmp_path: Path) -> None:
         compare([value for _, value in read_tensors(outputs, "output")], list(expected.items()), Settings(atol=1e-4))
 
 
-@pytest.mark.parametrize("node", ["y = Add(v, none)", "i = Cast<to = 7>(v) y = Gather(none, i)"])
+@pytest.mark.parametrize("node", ["y = Add(v, none)", "s = Shape(v) r = Reshape(none, s) y = Neg(r)"])
 def test_an_open_size_that_meets_an_empty_tensor_must_be_zero(node: str, tmp_path: Path) -> None:
     model, file, stream = parse(f"none = Slice(w, c0, c0) {node}"), tmp_path / "model.onnx", tmp_path / "model.cnb"
     onnx.save(model, file)

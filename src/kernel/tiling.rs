@@ -113,7 +113,16 @@ impl Tiling {
     /// That for a lone row, which waits for its weights and so must read them in their order. Its panels are narrow
     /// enough for a tile of any level to take whole ones.
     pub fn packing_for_one_row(&self) -> Packing {
-        let narrow = [32, 16].into_iter().find(|&width| self.width().is_multiple_of(width));
+        self.packing_within(&[32, 16])
+    }
+
+    /// The same for open rows. There may be only one, and a lower level then has only the narrow tile for many.
+    pub fn packing_for_open_rows(&self) -> Packing {
+        self.packing_within(&[16])
+    }
+
+    fn packing_within(&self, widths: &[usize]) -> Packing {
+        let narrow = widths.iter().copied().find(|&width| self.width().is_multiple_of(width));
         Packing { width: narrow.unwrap_or(self.width()), ..self.packing() }
     }
 

@@ -196,8 +196,14 @@ impl Lowering<'_, '_> {
         if arithmetic.is_across() {
             return (tiling, Packing::BY_COLUMN);
         }
-        let is_one_row = operands.rows() == 1 && !self.state.shares_weights;
-        (tiling, settled.unwrap_or(if is_one_row { tiling.packing_for_one_row() } else { tiling.packing() }))
+        let own = if sizes.rows.is_open() && self.constant_matrices(&operands.right).is_some() {
+            tiling.packing_for_open_rows()
+        } else if operands.rows() == 1 && !self.state.shares_weights {
+            tiling.packing_for_one_row()
+        } else {
+            tiling.packing()
+        };
+        (tiling, settled.unwrap_or(own))
     }
 
     fn right_side(

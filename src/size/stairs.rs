@@ -15,7 +15,7 @@ impl Index {
         let [variable, _, ..] = &variables[..] else { return None };
         let (low, high) = variable.bounds();
         // Two periods show that the steps of a period continue evenly into the next.
-        let last = self.period().map_or(high, |period| high.min(low + 2 * period));
+        let last = self.period().map_or(high, |(period, _)| high.min(low + 2 * period));
         if last - low > MAX_TRIED || variables.iter().any(|other| other != variable) {
             return None;
         }
@@ -26,15 +26,22 @@ impl Index {
         (low..=last).all(|value| at(&stairs, value) == at(self, value)).then_some(stairs)
     }
 
-    /// A short step of its variable that always changes it by the same amount.
-    fn period(&self) -> Option<i64> {
-        self.terms().iter().try_fold(1, |common: i64, (atom, _)| {
-            let own = match atom {
-                Atom::Size(_) => 1,
-                Atom::Quotient(x, divisor) | Atom::Remainder(x, divisor) => x.period()?.checked_mul(*divisor)?,
+    /// A short step of its variable that always changes it by the same amount, and that amount.
+    fn period(&self) -> Option<(i64, i64)> {
+        self.terms().iter().try_fold((1, 0), |(common, rise): (i64, i64), (atom, factor)| {
+            let (own, own_rise) = match atom {
+                Atom::Size(_) => (1, 1),
+                Atom::Quotient(x, divisor) | Atom::Remainder(x, divisor) => {
+                    let (period, rise) = x.period()?;
+                    let shared = gcd(rise, *divisor);
+                    let is_quotient = matches!(atom, Atom::Quotient(..));
+                    (period.checked_mul(divisor / shared)?, if is_quotient { rise / shared } else { 0 })
+                }
                 _ => return None,
             };
-            (common / gcd(common, own)).checked_mul(own).filter(|&period| period <= MAX_TRIED)
+            let period = (common / gcd(common, own)).checked_mul(own).filter(|&period| period <= MAX_TRIED)?;
+            let added = own_rise.checked_mul(period / own)?.checked_mul(*factor)?;
+            Some((period, rise.checked_mul(period / common)?.checked_add(added)?))
         })
     }
 }

@@ -123,7 +123,7 @@ fn same_padding_that_is_spelled_out_leaves_a_quotient() {
 
 #[test]
 fn a_long_size_divides_too() {
-    let long: Size = (0..8).map(|id| given(id, 0, 3) + 1).product();
+    let long: Size = (0..9).flat_map(|_| [given(0, 0, 3) + 1, given(1, 0, 3) + 1]).product();
     assert_eq!((&long * 4).exactly_over(4), Some(long));
 }
 

@@ -96,7 +96,7 @@ impl Accumulators {
                 let products = self.rows.len() * self.rows[0].len() * self.arithmetic.parts() as usize;
                 self.stride * unrolling(steps.div_ceil(self.stride), b.machine.compact.products_per_pass / products)
             }
-            Arithmetic::Bytes(product) if product.parts() > 1 => 1,
+            Arithmetic::Bytes(product) if product.temporaries() > 0 => 1,
             Arithmetic::Pairs => 2,
             _ if is_usual => 4,
             _ => 2,

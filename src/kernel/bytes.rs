@@ -1,9 +1,9 @@
 //! Products of bytes. A lane holds a *word*: four bytes that are neighbours in depth, whose products one step adds.
 //!
-//! Every form is exact. x86's `pmaddubsw` would be faster than the form with pairs, but it saturates.
+//! Every form is exact. x86's `pmaddubsw` saturates, so it only takes weights with which no input can make it.
 
 use super::builder::{Builder, words};
-use super::ir::{Access, Binary, Reg, Sign, Unary};
+use super::ir::{Access, Binary, Reg, Sign, Type, Unary};
 use crate::size::Index;
 use crate::target::{ByteDot, Emitter, Machine};
 use crate::tensor::ElementType;
@@ -23,11 +23,23 @@ impl ByteProduct {
         Self { form: machine.byte_dot, sign: if element.is_signed() { Sign::Signed } else { Sign::Unsigned } }
     }
 
+    /// A faster form, if the machine has one, for weights in which all neighbours [suit it](Self::fits_half).
+    pub fn by_halves(self, machine: &Machine) -> Option<Self> {
+        (self.form == ByteDot::Pairs && machine.emitter == Emitter::Wide)
+            .then_some(Self { form: ByteDot::Halves, ..self })
+    }
+
+    /// Whether 16 bits hold the sum of the products of half a word of weights with any unsigned bytes. Those of opposite
+    /// signs always fit.
+    pub fn fits_half([first, second]: [i8; 2]) -> bool {
+        (i32::from(first) + i32::from(second)).abs() * i32::from(u8::MAX) <= i32::from(i16::MAX)
+    }
+
     /// What the kernel adds to each byte of the left side, to give it the sign that the instruction takes. The sums
     /// then hold that many times the weights too.
     pub fn offset(self) -> i64 {
         match (self.form, self.sign) {
-            (ByteDot::Unsigned, Sign::Signed) => 128,
+            (ByteDot::Unsigned | ByteDot::Halves, Sign::Signed) => 128,
             (ByteDot::Signed | ByteDot::Across, Sign::Unsigned) => -128,
             _ => 0,
         }
@@ -47,13 +59,13 @@ impl ByteProduct {
 
     /// The registers that a step needs besides its operands and sums.
     pub fn temporaries(self) -> usize {
-        usize::from(self.parts() > 1)
+        usize::from(self.parts() > 1 || self.form == ByteDot::Halves)
     }
 
     /// The parts in which a word is multiplied.
     pub(super) fn parts(self) -> u32 {
         match self.form {
-            ByteDot::Unsigned | ByteDot::Signed | ByteDot::Across => 1,
+            ByteDot::Unsigned | ByteDot::Signed | ByteDot::Halves | ByteDot::Across => 1,
             ByteDot::Pairs | ByteDot::WidePairs { .. } => 2,
             ByteDot::Single => 4,
         }
@@ -104,7 +116,7 @@ impl ByteProduct {
 
     fn part(self, b: &Builder, word: Reg, part: u32, sign: Sign) -> Reg {
         match self.form {
-            ByteDot::Unsigned | ByteDot::Signed | ByteDot::Across => word,
+            ByteDot::Unsigned | ByteDot::Signed | ByteDot::Halves | ByteDot::Across => word,
             ByteDot::Pairs | ByteDot::WidePairs { .. } => {
                 b.unary(if part == 0 { Unary::LowBytes(sign) } else { Unary::HighBytes(sign) }, word)
             }
@@ -121,6 +133,10 @@ impl ByteProduct {
             // A compiler cannot join an addition to an instruction that it is given as assembly.
             ByteDot::Pairs | ByteDot::Single if b.machine.emitter == Emitter::C => b.accumulate_bytes(sum, left, right),
             ByteDot::Pairs | ByteDot::WidePairs { .. } => b.increase(sum, b.binary(Binary::DotPairs, left, right)),
+            ByteDot::Halves => {
+                let ones = b.bits(Type::I32, 0x0001_0001);
+                b.increase(sum, b.binary(Binary::DotPairs, b.binary(Binary::DotHalves, left, right), ones))
+            }
             ByteDot::Single => b.increase(sum, b.mul(left, right)),
         }
     }

@@ -44,6 +44,8 @@ pub(crate) enum ByteDot {
     WidePairs {
         distance: usize,
     },
+    /// Two products of unsigned bytes in each half of a lane, where the weights are too small to overflow it.
+    Halves,
     /// The products of all the signed bytes of a vector, in one sum.
     Across,
     Single,

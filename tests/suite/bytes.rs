@@ -24,11 +24,13 @@ fn centered(f: &FunctionBuilder, x: Value, zero: Value) -> Outcome {
     f.sub(f.cast(x, I32)?, f.cast(zero, I32)?)
 }
 
-/// Constant weights less a zero point, which half of the time differs for each entry of its shape.
+/// Constant weights less a zero point, which half of the time differs for each entry of its shape. Some have only 7 bits.
 fn weights(f: &FunctionBuilder, rng: &mut Rng, shape: &[usize], zeros: &[usize]) -> Outcome {
     let element = pick(rng, &[I8, I8, U8]);
     let zero = if rng.bool() { f.constant(codes(rng, element, zeros))? } else { f.scalar(element, 0)? };
-    centered(f, f.constant(codes(rng, element, shape))?, zero)
+    let whole = f.constant(codes(rng, element, shape))?;
+    let narrow = f.cast(f.div(f.cast(whole, I32)?, 2)?, element)?;
+    centered(f, pick(rng, &[whole, whole, narrow]), zero)
 }
 
 fn kernel_kinds(module: &Module, target: Target) -> Vec<String> {
@@ -129,6 +131,33 @@ pub fn wide_convolutions() -> impl Iterator<Item = Problem> {
             f.conv(x, weights(f, rng, &[columns, depth, 3, 3], &[columns, 1, 1, 1])?, &window, 1)
         })
     })
+}
+
+/// x86 has a fast multiply that adds neighbouring products in 16 bits, which 255 times 129 passes.
+#[test]
+fn one_pair_of_weights_decides_whether_halves_of_words_are_multiplied() {
+    let rng = &mut Rng::with_seed(0);
+    let fitting = [[64, 64], [-64, -64], [127, -128], [-128, 0], [127, 1]].map(|pair| (pair, true));
+    let others = [[64, 65], [-65, -64], [-128, -1], [2, 127]].map(|pair| (pair, false));
+    for (pair, fits) in fitting.into_iter().chain(others) {
+        for (element, highest) in [(U8, 255), (I8, 127)] {
+            let input = Tensor::from_fn(TensorType::new(element, [2, 7, 12]), |_| highest.into()).unwrap();
+            let mut weights = vec![1i8; 2 * 12 * 19];
+            let first = 2 * rng.usize(..12) * 19 + rng.usize(..19);
+            [weights[first], weights[first + 19]] = pair;
+            let module = module(&[input.ty().clone()], |f, x| {
+                let weights = f.constant(Tensor::new([2, 12, 19], &weights)?)?;
+                Ok(vec![f.matmul(f.cast(x[0], I32)?, f.cast(weights, I32)?)?])
+            });
+            assert_agrees(&module, &[input]);
+            for cpu in ["x86-64-v3", "x86-64-v4"] {
+                let mut options =
+                    CompileOptions::new(Target::new(Some("x86_64-unknown-linux-gnu"), Some(cpu)).unwrap());
+                options.dumps = vec!["asm".parse().unwrap()];
+                assert_eq!(compile(&module, &options).unwrap().dumps()[0].1.contains("vpmaddubsw"), fits, "{pair:?}");
+            }
+        }
+    }
 }
 
 fn transforms_bytes(module: &Module, cpu: &str) -> bool {

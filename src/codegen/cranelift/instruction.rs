@@ -294,6 +294,7 @@ impl Scope {
             Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightSigned => return integer::shift(b, op, x, y),
             Binary::MulFixed | Binary::MulFraction => return integer::mul_fixed(b, x, y),
             Binary::DotPairs => return integer::dot_pairs(b, x, y),
+            Binary::DotHalves => unreachable!("only the wide emitter is given it"),
             Binary::AddPairs | Binary::SubPairs | Binary::MulPairs => return integer::by_halves(b, op, x, y),
             Binary::Equal => IntCC::Equal,
             Binary::NotEqual => IntCC::NotEqual,

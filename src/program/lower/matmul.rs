@@ -140,7 +140,9 @@ impl Lowering<'_, '_> {
         if element.is_float() {
             return Ok(Reading { buffer, arithmetic: Arithmetic::Float, fill: None });
         }
-        let bytes = ByteProduct::new(self.state.options.machine, element);
+        let machine = self.state.options.machine;
+        let general = ByteProduct::new(machine, element);
+        let bytes = general.by_halves(machine).filter(|_| self.fits_halves(&operands.right)).unwrap_or(general);
         if bytes.offset() != 0 {
             let axes = [operands.matrices(), std::slice::from_ref(&operands.column)].concat();
             draft.correction = Some(self.column_sums(&operands.right, -bytes.offset(), &axes)?);

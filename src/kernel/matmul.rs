@@ -74,21 +74,52 @@ impl Matmul {
         let item = b.work_grid(&lengths(&self.batch, [blocks.count(), self.column.length.div_ceil(width)]));
         let [.., block, part] = &item[..] else { unreachable!("the grid ends with these") };
         let point = self.formula.hoist(b, &Point::new(&self.batch, &item), &[]);
-        self.packing.in_part(b, part, &self.column.length, width, |columns| {
-            let panel = self.panel(&point, &columns);
-            let point = point.moved(&self.column, columns.first());
-            blocks.for_each_tile(b, block, &|pixels, spot, tiles| {
-                let weights = self.next_panel(b, &point, &columns, &spot.rank, tiles);
-                let mut ahead: Vec<_> = weights.into_iter().chain(self.next_rows(b, &point, pixels, spot)).collect();
-                // A tile of one row may be all that there is, and then it reads its weights best by itself.
-                if self.plane.is_open() && pixels.len() == 1 {
-                    ahead.clear();
-                }
-                b.vectorized(|| {
-                    self.fetch_results(b, &point, pixels, spot, columns.count);
-                    self.finish(b, &point, &self.sums(b, &point, &panel, pixels, spot, &ahead), pixels, spot)
+        let by_tiles = || {
+            self.packing.in_part(b, part, &self.column.length, width, |columns| {
+                let panel = self.panel(&point, &columns);
+                let point = point.moved(&self.column, columns.first());
+                blocks.for_each_tile(b, block, &|pixels, spot, tiles| {
+                    let weights = self.next_panel(b, &point, &columns, &spot.rank, tiles);
+                    let mut ahead: Vec<_> =
+                        weights.into_iter().chain(self.next_rows(b, &point, pixels, spot)).collect();
+                    // A tile of one row may be all that there is, and then it reads its weights best by itself.
+                    if self.plane.is_open() && pixels.len() == 1 {
+                        ahead.clear();
+                    }
+                    self.tile(b, &point, &panel, pixels, spot, &ahead);
                 });
+            })
+        };
+        let Some(lone) = self.lone_tiling() else { return by_tiles() };
+        let rows = &self.plane.0[1].axis.length;
+        b.when_in(&rows.index(), 2, rows.room() - 1, |_| by_tiles());
+        b.when_in(&rows.index(), 1, 1, |_| self.lone_row(b, &point, part, lone));
+    }
+
+    /// The tiling for a run in which open rows are only one, if that needs its own.
+    fn lone_tiling(&self) -> Option<Tiling> {
+        let [height, width] = [0, 1].map(|i| &self.plane.0[i].axis.length);
+        let may_be_lone = *height == 1 && width.is_open() && width.least() <= 1;
+        let lone = self.tiling.of_lone_row(self.packing, self.column.room());
+        lone.filter(|_| may_be_lone && self.panels == Panels::Packed && self.arithmetic == Arithmetic::Float)
+    }
+
+    /// Of the items whose columns a tile of `lone` covers, the first does the work.
+    fn lone_row(&self, b: &Builder, point: &Point, part: &Index, lone: Tiling) {
+        let items = (lone.width() / self.tiling.width()) as i64;
+        b.when_in(&part.remainder(items), 0, 1, |_| {
+            self.packing.in_part(b, &part.quotient(items), &self.column.length, lone.width(), |columns| {
+                let panel = self.panel(point, &columns);
+                let point = point.moved(&self.column, columns.first());
+                self.tile(b, &point, &panel, &self.plane.inner_pixels(1), &Spot::default(), &[]);
             });
+        });
+    }
+
+    fn tile(&self, b: &Builder, point: &Point, panel: &PanelView, pixels: &[Pixel], spot: &Spot, ahead: &[Lookahead]) {
+        b.vectorized(|| {
+            self.fetch_results(b, point, pixels, spot, panel.columns);
+            self.finish(b, point, &self.sums(b, point, panel, pixels, spot, ahead), pixels, spot)
         });
     }
 

@@ -15,6 +15,9 @@ const MANY_ROWS: usize = 840;
 /// these, a tile would wait for its panel whenever there are many.
 const OPEN_ROWS: RangeInclusive<usize> = 4..=6;
 
+/// The multiply-adds that a core has under way at once.
+const SUMS_IN_FLIGHT: usize = 8;
+
 /// The size of a product. Its columns and its steps of depth are the most that it can have.
 pub(crate) struct Extents {
     pub rows: Size,
@@ -93,6 +96,14 @@ impl Tiling {
         candidates
             .min_by(|a, b| is_low(a).cmp(&is_low(b)).then(cost(a).total_cmp(&cost(b))))
             .expect("there are candidates")
+    }
+
+    /// The tiling of a lone row that takes the columns of several of these tiles at once, if one has too few sums to keep
+    /// the multipliers busy.
+    pub(super) fn of_lone_row(&self, packing: Packing, columns: usize) -> Option<Self> {
+        let lone = Self { rows: 1, vectors: SUMS_IN_FLIGHT / self.vectors * self.vectors, ..*self };
+        (2 * self.vectors < SUMS_IN_FLIGHT && columns >= lone.width() && packing.serves(lone.width(), columns))
+            .then_some(lone)
     }
 
     /// The columns in a whole tile.

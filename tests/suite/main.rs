@@ -33,6 +33,7 @@ mod masks;
 mod math;
 mod networks;
 mod object;
+mod open_rows;
 mod optimizer;
 mod outliers;
 mod planner;

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from checks.case import Case, Tensors
 
@@ -49,8 +50,8 @@ class Peer:
     suffix: str
     load: Callable[[Case, Tensors, int], Step]
 
-    def median_ms(self, case: Case, threads: int, seconds: float) -> float:
-        step = self.load(case, {name: value.copy() for name, value in case.inputs(case.data_sets[0])}, threads)
+    def median_ms(self, case: Case, data: Path, threads: int, seconds: float) -> float:
+        step = self.load(case, {name: value.copy() for name, value in case.inputs(data)}, threads)
         for _ in range(3):
             step()
         times: list[float] = []

@@ -2,7 +2,8 @@
 
 The engines take turns, each in a process of its own, and an engine's figure is its lowest median over the rounds. The
 ratio is castnet's time over the fastest peer's, so below 1 is a win. Peers are called from Python, which adds a
-microsecond or two to each of their runs. A model whose outputs castnet gets wrong is not timed.
+microsecond or two to each of their runs. A model whose outputs castnet gets wrong is not timed. One with open
+sizes has a row for each of its data sets.
 """
 
 import argparse
@@ -36,35 +37,43 @@ class Result:
         return self.run_ms / min(self.peers_ms.values()) if self.peers_ms else None
 
 
-def compile_and_check(case: Case, stream: Path) -> None:
+def compile_and_check(case: Case, data: Path, stream: Path) -> None:
     succeed(CASTNET, "compile", case.model, *case.compile_flags(), "-o", stream)
-    data, outputs = case.data_sets[0], stream.with_name("outputs")
+    outputs = stream.with_name("outputs")
     succeed(CASTNET, "run", stream, "--inputs", data, "-o", outputs)
     compare([value for _, value in read_tensors(outputs, "output")], read_tensors(data, "output"), case.settings)
 
 
-def time_peer(peer: Peer, case: Case, args: argparse.Namespace) -> float | None:
+def time_peer(peer: Peer, case: Case, data: Path, args: argparse.Namespace) -> float | None:
     """A process of its own takes the peer's spinning threads with it when it ends."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
         try:
-            return process.submit(peer.median_ms, case, args.threads, args.seconds).result()
+            return process.submit(peer.median_ms, case, data, args.threads, args.seconds).result()
         except Exception as error:  # Each engine has error types of its own.
             print(f"{case.name}: {peer.title}: {' '.join(str(error).split())[:200]}", file=sys.stderr)
             return None
 
 
-def race(case: Case, peers: list[Peer], args: argparse.Namespace) -> Result:
-    flags = ("--inputs", case.data_sets[0], "--threads", args.threads, "--seconds", args.seconds, "--json")
+def race(case: Case, data: Path, peers: list[Peer], args: argparse.Namespace) -> Result:
+    flags = ("--inputs", data, "--threads", args.threads, "--seconds", args.seconds, "--json")
     with TemporaryDirectory() as scratch:
         stream, result = Path(scratch, "model.cnb"), Result()
-        compile_and_check(case, stream)
+        compile_and_check(case, data, stream)
         for _ in range(args.rounds):
             report = json.loads(succeed(CASTNET, "bench", stream, *flags))
             result.run_ms = min(result.run_ms, report["median_us"] / 1e3)
             for peer in peers:
-                if peer.suffix == case.model.suffix and (ms := time_peer(peer, case, args)):
+                if peer.suffix == case.model.suffix and (ms := time_peer(peer, case, data, args)):
                     result.peers_ms[peer] = min(ms, result.peers_ms.get(peer, ms))
     return result
+
+
+def entries(case: Case) -> list[tuple[str, Case, Path]]:
+    """The name of each of a model's rows, with its data set."""
+    if not case.ranges():
+        return [(case.name, case, case.data_sets[0])]
+    shapes = (" by ".join(map(str, case.inputs(data)[0][1].shape)) for data in case.data_sets)
+    return [(f"{case.name}, {shape}", case, data) for shape, data in zip(shapes, case.data_sets, strict=True)]
 
 
 def print_row(cells: Iterable[str]) -> None:
@@ -111,21 +120,22 @@ def main() -> None:
     peers = [PEERS[name] for name in args.peers if PEERS[name].suffix in suffixes]
     ratios = []
     print_header(peers)
-    for case in cases:
+    rows = [entry for case in cases for entry in entries(case)]
+    for name, case, data in rows:
         try:
-            result = race(case, peers, args)
+            result = race(case, data, peers, args)
         except Failure as failure:
-            print(f"{case.name}: castnet: {failure.detail[:200]}", file=sys.stderr)
+            print(f"{name}: castnet: {failure.detail[:200]}", file=sys.stderr)
             continue
-        print_result(case.name, result, peers)
+        print_result(name, result, peers)
         if result.ratio is not None:
             ratios.append(result.ratio)
     if not ratios:
         sys.exit("nothing was compared")
     mean, worst = statistics.geometric_mean(ratios), max(ratios)
-    compared = f"{len(ratios)} of {len(cases)} models compared with --threads {args.threads}"
+    compared = f"{len(ratios)} of {len(rows)} runs compared with --threads {args.threads}"
     print(f"\n{compared}: geometric mean {mean:.2f}, worst {worst:.2f}.")
-    sys.exit(1 if len(ratios) < len(cases) or mean > args.max_ratio or worst > args.max_each else 0)
+    sys.exit(1 if len(ratios) < len(rows) or mean > args.max_ratio or worst > args.max_each else 0)
 
 
 if __name__ == "__main__":

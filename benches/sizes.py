@@ -16,27 +16,22 @@ from benches.race import print_row
 from checks.case import Case, Named, find_cases
 
 
-def ranges(case: Case) -> dict[str, str]:
-    """The flag of each open dimension."""
-    return {flag.split("=")[1]: flag for flag in case.settings.flags if ".." in flag}
-
-
 def sizes_of(case: Case, inputs: list[Named]) -> dict[str, int]:
     """The value of each range, in the order in which the inputs first have them."""
     graph = onnx.load(case.model, load_external_data=False).graph
     axes = {entry.name: entry.type.tensor_type.shape.dim for entry in graph.input}
     named = ((dim.dim_param, size) for name, x in inputs for dim, size in zip(axes[name], x.shape, strict=True))
-    return {name: size for name, size in named if name in ranges(case)}
+    return {name: size for name, size in named if name in case.ranges()}
 
 
 def fixed_flags(case: Case, sizes: dict[str, int]) -> list[str]:
-    others = [flag for flag in case.compile_flags() if flag not in ranges(case).values()]
+    others = [flag for flag in case.compile_flags() if flag not in case.ranges().values()]
     return others + [f"--dim={name}={size}" for name, size in sizes.items()]
 
 
 def costs(case: Case, scratch: Path, args: argparse.Namespace) -> list[float]:
     """The ratios of compiling and of the workspace. It leaves the open object in `scratch`."""
-    largest = {name: int(flag.split("..")[1]) for name, flag in ranges(case).items()}
+    largest = {name: int(flag.split("..")[1]) for name, flag in case.ranges().items()}
     objects = {scratch / "open.o": case.compile_flags(), scratch / "largest.o": fixed_flags(case, largest)}
     times = [
         [compile_seconds(case, path, *flags, *args.flag) for path, flags in objects.items()] for _ in range(args.rounds)
@@ -64,7 +59,7 @@ def main() -> None:
     print_row(["Model", *titles])
     print_row(["---", "---:", "---:", "---"])
     ratios = []
-    for case in (case for folder in args.folders for case in find_cases(folder) if ranges(case)):
+    for case in (case for folder in args.folders for case in find_cases(folder) if case.ranges()):
         with TemporaryDirectory() as scratch:
             cells = [f"{ratio:.2f}" for ratio in costs(case, Path(scratch), args)]
             runs = []

@@ -67,6 +67,10 @@ class Case:
         write_tensors(self.folder / f"test_data_set_{number}", "input", inputs)
         write_tensors(self.folder / f"test_data_set_{number}", "output", outputs)
 
+    def ranges(self) -> dict[str, str]:
+        """The flag of each open dimension."""
+        return {flag.split("=")[1]: flag for flag in self.settings.flags if ".." in flag}
+
     def compile_flags(self) -> list[str]:
         """Flags that fix or bound every open dimension, and fix every input whose value decides a shape."""
         settings = self.settings

@@ -112,7 +112,6 @@ pub(crate) enum Binary {
     /// In each half of a lane, the sum of the two products of the unsigned bytes of `x` and the signed ones of `y`, which
     /// must fit it. Only for the wide emitter.
     DotHalves,
-
     /// These three work on each half of a lane by itself, and wrap. Only for tiles.
     AddPairs,
     SubPairs,

@@ -24,6 +24,8 @@ mod linear;
 mod linear_attention;
 mod loops;
 mod loss;
+mod microsoft;
+mod ml;
 mod normalization;
 mod packing;
 mod padding;
@@ -54,11 +56,25 @@ use row::Operator;
 
 use super::importer::Importer;
 use super::node::Node;
-use super::opsets::Opsets;
+use super::opsets::{NEWEST_OPSET, Opsets};
 use super::proto::{NodeProto, canonical_domain};
 use super::scope::{Binding, Scope};
 use crate::graph::{GraphError, Result};
 use crate::import::error::Lack;
+
+/// A set of operators that has versions of its own.
+struct Domain {
+    name: &'static str,
+    /// The newest version whose changes the functions follow.
+    newest: i64,
+    families: &'static [&'static [Operator]],
+}
+
+const DOMAINS: &[Domain] = &[
+    Domain { name: "", newest: NEWEST_OPSET, families: FAMILIES },
+    Domain { name: "ai.onnx.ml", newest: 5, families: ml::FAMILIES },
+    Domain { name: "com.microsoft", newest: 1, families: microsoft::FAMILIES },
+];
 
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
@@ -108,15 +124,19 @@ const REFUSED: &[(&[&str], &str)] = &[
     (&["ImageDecoder"], "castnet has no image decoders, so decode the image before the model and pass its pixels"),
 ];
 
-fn all() -> impl Iterator<Item = &'static Operator> {
-    FAMILIES.iter().copied().flatten()
+impl Domain {
+    fn operators(&self) -> impl Iterator<Item = &'static Operator> {
+        self.families.iter().copied().flatten()
+    }
 }
 
 /// The row and the opset of `node`.
 pub(super) fn find(node: &NodeProto, opsets: &Opsets) -> Result<(&'static Operator, i64), Lack> {
     let domain = canonical_domain(&node.domain);
     let name = node.op_type.escape_debug();
-    let operator = all().find(|operator| operator.name == node.op_type && domain.is_empty());
+    let known = DOMAINS.iter().find(|known| known.name == domain);
+    let operator = known.and_then(|known| known.operators().find(|operator| operator.name == node.op_type));
+    let newest = known.map_or(0, |known| known.newest);
     Err(match (operator, opsets.of(domain)) {
         (None, _) if domain.is_empty() => match REFUSED.iter().find(|(names, _)| names.contains(&&*node.op_type)) {
             Some((_, reason)) => format!("{name} ({reason})").into(),
@@ -127,6 +147,9 @@ pub(super) fn find(node: &NodeProto, opsets: &Opsets) -> Result<(&'static Operat
         (Some(&Operator { since, .. }), Some(opset)) if opset < since => {
             let description = format!("{name} at opset {opset} (it is supported from opset {since})");
             Lack { description, is_outdated: true }
+        }
+        (Some(_), Some(opset)) if opset > newest && !domain.is_empty() => {
+            format!("{name} at opset {opset} of the domain {domain:?} (it is supported up to opset {newest})").into()
         }
         (Some(operator), Some(opset)) => return Ok((operator, opset)),
     })
@@ -146,20 +169,22 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::import::onnx::opsets::NEWEST_OPSET;
 
     /// With `UPDATE_EXPECT` set, this writes the page instead.
     #[test]
     fn the_manual_lists_each_operator_once() {
-        let rows: BTreeMap<_, _> = all().map(|row| (row.name, row)).collect();
-        assert_eq!(rows.len(), all().count(), "an operator has two rows");
-        let mut page = format!(
-            "# ONNX operators\n\nEach operator is supported from the opset shown to opset {NEWEST_OPSET}. \
-             `UPDATE_EXPECT=1 cargo test --lib manual`\nwrites this page from the importer's table.\n\n\
-             | Operator | From opset | Limits |\n| --- | --- | --- |\n"
-        );
-        for Operator { name, since, limits, .. } in rows.values() {
-            page += &format!("| {name} | {since} | {limits} |\n");
+        let mut page = "# ONNX operators\n\n`UPDATE_EXPECT=1 cargo test --lib manual` writes this page from the importer's table.\n".to_owned();
+        for domain @ Domain { name, newest, .. } in DOMAINS {
+            let rows: BTreeMap<_, _> = domain.operators().map(|row| (row.name, row)).collect();
+            assert_eq!(rows.len(), domain.operators().count(), "an operator has two rows");
+            let title = if name.is_empty() { "The default domain" } else { name };
+            page += &format!(
+                "\n## {title}\n\nEach operator is supported from the opset shown to opset {newest}.\n\n\
+                 | Operator | From opset | Limits |\n| --- | --- | --- |\n"
+            );
+            for Operator { name, since, limits, .. } in rows.values() {
+                page += &format!("| {name} | {since} | {limits} |\n");
+            }
         }
         expect_test::expect_file![concat!(env!("CARGO_MANIFEST_DIR"), "/docs/operators.md")].assert_eq(&page);
     }

@@ -52,6 +52,9 @@ fn symbol(symbol: &Symbol, sizes: &[SizeRange]) -> Value {
     if !symbol.bounds.is_empty() {
         value["bounds"] = symbol.bounds.iter().map(|bound| json!({"axis": bound.axis, "count": bound.count})).collect();
     }
+    if !symbol.classes.is_empty() {
+        value["classes"] = symbol.classes.clone().into();
+    }
     if let Some(quantization) = symbol.quantization {
         value["quantization"] = json!({"scale": quantization.scale, "zero_point": quantization.zero_point});
     }

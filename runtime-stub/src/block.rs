@@ -32,6 +32,7 @@ pub(crate) mod kind {
     pub const LEVEL: u16 = 7;
     pub const LEVEL_FUNCTION: u16 = 8;
     pub const LEVEL_TRACE_NAMES: u16 = 9;
+    pub const CLASSES: u16 = 10;
     pub const END: u16 = 0xffff;
 }
 
@@ -143,7 +144,7 @@ pub(crate) fn write_stream(blocks: &[(u16, impl AsRef<[u8]>)], mut writer: impl 
     for (index, (kind, payload)) in (0..).zip(blocks) {
         let kind = *kind;
         let payload = payload.as_ref();
-        let flags = if matches!(kind, kind::TRACE_NAMES..=kind::LEVEL_TRACE_NAMES) { OPTIONAL } else { 0 };
+        let flags = if matches!(kind, kind::TRACE_NAMES..=kind::CLASSES) { OPTIONAL } else { 0 };
         let header = BlockHeader { kind, flags, index, length: payload.len() as u64, checksum: crc32(payload) };
         let mut header = seal(&record::encode(header));
         header.resize(BLOCK_HEADER_SIZE + padding(offset + BLOCK_HEADER_SIZE), 0);

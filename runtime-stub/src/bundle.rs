@@ -212,10 +212,12 @@ pub struct Symbol {
     pub bounds: Vec<Bound>,
     /// How its integers stand for real numbers, if they do.
     pub quantization: Option<Quantization>,
+    /// The names of the classes whose positions its integers are, or whose scores lie along its last axis, if the model says.
+    pub classes: Vec<String>,
 }
 
 impl Symbol {
-    /// A dense tensor with no open axes, bounds or quantization.
+    /// A dense tensor with no open axes, bounds, quantization or classes.
     pub fn new(
         name: impl Into<String>,
         category: Category,
@@ -234,6 +236,7 @@ impl Symbol {
             size,
             bounds: Vec::new(),
             quantization: None,
+            classes: Vec::new(),
         }
     }
 }

@@ -129,6 +129,16 @@ pub(crate) struct FixedInput<'a> {
     pub checksum: u32,
 }
 
+#[cfg(feature = "std")]
+#[derive(Encode, BorrowDecode)]
+pub(crate) struct Classes<'a> {
+    /// The position of the function among the stream's functions, and of the tensor among its symbols.
+    pub function: u32,
+    pub symbol: u32,
+    /// Of `&str`.
+    pub names: List<'a>,
+}
+
 /// Records end to end, each behind its length.
 #[derive(Clone, Copy, Debug, Encode, BorrowDecode)]
 pub(crate) struct List<'a>(pub &'a [u8]);

@@ -45,7 +45,7 @@ impl<'a> Stream<'a> {
                 kind::TARGET => &mut target,
                 kind::CODE => &mut code,
                 kind::WEIGHTS => &mut weights,
-                kind::FUNCTION | kind::TRACE_NAMES | kind::FIXED_INPUTS => continue,
+                kind::FUNCTION | kind::TRACE_NAMES | kind::FIXED_INPUTS | kind::CLASSES => continue,
                 kind::LEVEL | kind::LEVEL_FUNCTION | kind::LEVEL_TRACE_NAMES => continue,
                 kind::END => break,
                 _ if block.optional => continue,

@@ -150,6 +150,10 @@ fn write_function(Function { name, bundle, kernels, .. }: &Function, out: &mut S
         [symbol.offset.to_string(), symbol.category.to_string(), ty, symbol.size.to_string(), symbol.name.clone()]
     };
     write!(out, "\n{}", text::table([">io", "kind", "type", ">bytes", "name"], bundle.io().iter().map(io)))?;
+    for Symbol { name, classes, .. } in bundle.io().iter().filter(|symbol| !symbol.classes.is_empty()) {
+        let rows = classes.iter().enumerate().map(|(position, class)| [position.to_string(), class.clone()]);
+        write!(out, "\n{}", text::table([">#", &format!("class of {}", text::printable(name))], rows))?;
+    }
 
     let rows = kernels.iter().enumerate().map(|(number, kernel)| {
         [number.to_string(), kernel.name.clone(), kernel.operations.to_string(), text::nodes(&kernel.nodes)]

@@ -50,7 +50,12 @@ impl Arguments {
         subject.stage_trace(&mut files)?;
         match &self.output {
             Some(path) => results::stage(results, path, &mut files)?,
-            None => results.outputs.iter().try_for_each(|(name, y)| summarize(name, y, labels.as_ref(), out))?,
+            None => {
+                for (name, tensor) in &results.outputs {
+                    let symbol = runner.function.bundle().outputs().iter().find(|symbol| symbol.name == *name);
+                    summarize(name, tensor, symbol.map_or(&[], |symbol| &symbol.classes), labels.as_ref(), out)?;
+                }
+            }
         }
         Ok(files.commit()?)
     }
@@ -73,11 +78,26 @@ fn is_scores(tensor: &Tensor) -> bool {
         && tensor.shape().contains(&tensor.len())
 }
 
-fn summarize(name: &str, tensor: &Tensor, labels: Option<&Labels>, out: &mut String) -> fmt::Result {
+fn summarize(
+    name: &str,
+    tensor: &Tensor,
+    classes: &[String],
+    labels: Option<&Labels>,
+    out: &mut String,
+) -> fmt::Result {
     const TOP: usize = 5;
     let show = |value| text::value(value, tensor.element());
     let is_number = |value: &Scalar| !value.to_f64().is_nan();
     writeln!(out, "{}: {} {tensor}", text::printable(name), tensor.ty())?;
+    if tensor.element().is_integer() && !classes.is_empty() {
+        let named = tensor.scalars().take(TOP).filter_map(|position| classes.get(position.to_i64() as usize));
+        let more = (tensor.len() > TOP).then(|| "...".to_owned());
+        return writeln!(
+            out,
+            "  {}",
+            named.map(|class| format!("{class:?}")).chain(more).collect::<Vec<_>>().join(", ")
+        );
+    }
     if tensor.len() <= 1 {
         return Ok(());
     }
@@ -97,7 +117,8 @@ fn summarize(name: &str, tensor: &Tensor, labels: Option<&Labels>, out: &mut Str
     if is_scores(tensor) && count > 0 {
         let mut ranked: Vec<(usize, Scalar)> = tensor.scalars().enumerate().filter(|(_, x)| is_number(x)).collect();
         ranked.sort_by(|a, b| b.1.to_f64().total_cmp(&a.1.to_f64()));
-        let names = labels.and_then(|labels| labels.of(tensor.len()));
+        let names =
+            labels.and_then(|labels| labels.of(tensor.len())).or(Some(classes).filter(|own| own.len() == tensor.len()));
         let label = |class: usize| names.map(|names| names[class].clone()).unwrap_or_default();
         let rows = ranked.into_iter().take(TOP).map(|(class, score)| [class.to_string(), show(score), label(class)]);
         text::table([">class", "score", if names.is_some() { "label" } else { "" }], rows)

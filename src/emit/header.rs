@@ -238,6 +238,12 @@ fn tensor_macros(f: &mut Formatter, bundle: &RuntimeBundle, prefix: &str) -> fmt
             writeln!(f, "#define {stem}_SCALE {:e}f", quantization.scale)?;
             writeln!(f, "#define {stem}_ZERO_POINT ({})", quantization.zero_point)?;
         }
+        if !symbol.classes.is_empty() {
+            writeln!(f, "#define {stem}_CLASS_COUNT {}", symbol.classes.len())?;
+            writeln!(f, "#define {stem}_CLASSES {{ \\")?;
+            symbol.classes.iter().try_for_each(|class| writeln!(f, "    {}, \\", Literal(class)))?;
+            writeln!(f, "}}")?;
+        }
         if !bundle.sizes.is_empty() {
             header_sizes::tensor_functions(f, symbol, &bundle.sizes, prefix, &parameter)?;
         }

@@ -149,6 +149,10 @@ fn tensor_constants(f: &mut Formatter, io: &[Symbol]) -> fmt::Result {
             constant(&format!("Its scale, {:e}.", quantization.scale), "SCALE", "f32", scale)?;
             constant("The code that stands for zero.", "ZERO_POINT", "i32", quantization.zero_point.to_string())?;
         }
+        if !symbol.classes.is_empty() {
+            let ty = format!("[&str; {}]", symbol.classes.len());
+            constant("The names of its classes.", "CLASSES", &ty, format!("{:?}", symbol.classes))?;
+        }
         writeln!(f)?;
     }
     Ok(())

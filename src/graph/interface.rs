@@ -38,6 +38,7 @@ impl Module {
             symbol.lengths = lengths(shape, sizes).expect("a function is finished only if its shapes can be described");
             symbol.bounds = bounds.iter().filter_map(bound).collect();
             symbol.quantization = info.quantization();
+            symbol.classes = info.classes.to_vec();
             symbol
         };
         let array = |position: usize| {

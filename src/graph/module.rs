@@ -68,6 +68,8 @@ pub struct PlaceholderInfo {
     pub is_static: bool,
     /// Whether training changes it.
     pub is_trainable: bool,
+    /// The names of the classes whose positions its integers are, or whose scores lie along its last axis, if the model says.
+    pub classes: Arc<[String]>,
     /// The bits of the scale, and the zero point. As bits, they leave the type `Eq`.
     quantization: Option<(u32, i32)>,
 }
@@ -127,6 +129,7 @@ impl Module {
             bounds: Vec::new(),
             is_static: false,
             is_trainable: false,
+            classes: Arc::default(),
             quantization: None,
         });
         Placeholder(self.placeholders.len() as u32 - 1)
@@ -414,6 +417,10 @@ impl FunctionBuilder<'_> {
         let placeholder = self.module.add_placeholder(name, ty);
         self.set_quantization(placeholder, quantization);
         placeholder
+    }
+
+    pub(crate) fn set_classes(&mut self, placeholder: Placeholder, classes: Arc<[String]>) {
+        self.module.placeholders[placeholder.0 as usize].classes = classes;
     }
 
     pub(crate) fn set_quantization(&mut self, placeholder: Placeholder, quantization: Option<Quantization>) {

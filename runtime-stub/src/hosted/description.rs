@@ -107,7 +107,8 @@ pub(super) fn describe(bytes: &[u8]) -> Result<(Stream<'_>, Description), Stream
     Ok((stream, description))
 }
 
-/// The functions of `level`, whose kernels are in blocks of the kind `names`. Only the `lowest` has the fixed inputs.
+/// The functions of `level`, whose kernels are in blocks of the kind `names`. Only the `lowest` has the fixed inputs
+/// and the classes.
 fn functions(level: &Stream, names: u16, lowest: &Stream) -> Result<Vec<Function>, StreamError> {
     let mut functions: Vec<_> = level.functions().map(function).collect();
     for payload in level.blocks.payloads(names) {
@@ -122,6 +123,13 @@ fn functions(level: &Stream, names: u16, lowest: &Stream) -> Result<Vec<Function
         let owner = owner.ok_or(StreamError::Malformed("it has fixed inputs for a function that it lacks"))?;
         owner.bundle.fixed_inputs =
             fixed.inputs.items().map(|record| fixed_input(record?)).collect::<Result<_, _>>()?;
+    }
+    for payload in lowest.blocks.payloads(kind::CLASSES) {
+        let classes: record::Classes = record::decode(payload)?;
+        let owner = functions.get_mut(classes.function as usize);
+        let symbol = owner.and_then(|owner| owner.bundle.symbols.get_mut(classes.symbol as usize));
+        symbol.ok_or(StreamError::Malformed("it has classes for a tensor that it lacks"))?.classes =
+            texts(classes.names)?;
     }
     Ok(functions)
 }
@@ -157,6 +165,7 @@ fn symbol(view: SymbolView) -> Symbol {
         size: view.size,
         bounds: view.bounds().collect(),
         quantization: view.quantization,
+        classes: Vec::new(),
     }
 }
 
@@ -165,6 +174,9 @@ fn fixed_input(record::FixedInput { name, element, checksum }: record::FixedInpu
 }
 
 fn kernel(record::Kernel { name, operations, nodes }: record::Kernel) -> Result<KernelInfo, StreamError> {
-    let nodes = nodes.items::<&str>().map(|node| node.map(String::from)).collect::<Result<_, _>>()?;
-    Ok(KernelInfo { name: name.into(), nodes, operations })
+    Ok(KernelInfo { name: name.into(), nodes: texts(nodes)?, operations })
+}
+
+fn texts(list: record::List) -> Result<Vec<String>, record::Undecodable> {
+    list.items::<&str>().map(|text| text.map(String::from)).collect()
 }

@@ -34,6 +34,7 @@ impl ImageParts {
         let fixed = (0..).zip(&self.functions).map(|(index, each)| (index, &each.bundle.fixed_inputs));
         let fixed = fixed.filter(|(_, inputs)| !inputs.is_empty());
         blocks.extend(fixed.map(|(index, inputs)| (kind::FIXED_INPUTS, fixed_inputs(index, inputs).into())));
+        blocks.extend((0..).zip(&self.functions).flat_map(classes).map(|names| (kind::CLASSES, names.into())));
         for HigherLevel { features, functions } in &self.higher_levels {
             blocks.push((kind::LEVEL, encode(record::Level { features: features.bits() }).into()));
             blocks.extend(functions.iter().map(|each| (kind::LEVEL_FUNCTION, function(each).into())));
@@ -89,6 +90,13 @@ fn fixed_inputs(function: u32, inputs: &[FixedInput]) -> Vec<u8> {
         encode(record::FixedInput { name, element: *element as u8, checksum: *checksum })
     };
     encode(record::FixedInputs { function, inputs: List(&encode_list(inputs.iter().map(input))) })
+}
+
+fn classes((function, owner): (u32, &Function)) -> impl Iterator<Item = Vec<u8>> {
+    let named = (0..).zip(&owner.bundle.symbols).filter(|(_, each)| !each.classes.is_empty());
+    named.map(move |(symbol, each)| {
+        encode(record::Classes { function, symbol, names: List(&encode_list(each.classes.iter().map(encode))) })
+    })
 }
 
 fn all_trace_names(functions: &[Function]) -> impl Iterator<Item = Vec<u8>> {

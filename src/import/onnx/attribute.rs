@@ -42,7 +42,7 @@ readers! {
     Vec<&'a str>: Strings, |a| a.strings.iter().map(text).collect();
 }
 
-fn text(bytes: &Bytes) -> Result<&str> {
+pub(super) fn text(bytes: &Bytes) -> Result<&str> {
     let Ok(text) = str::from_utf8(bytes) else { bail!("it is not UTF-8") };
     Ok(text)
 }

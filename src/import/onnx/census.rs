@@ -16,17 +16,22 @@ enum Message {
     Graph,
     Node,
     Attribute,
+    Tensor,
 }
 
 impl Message {
-    /// The message that a field holds, if it can lead to nodes, and about the memory that the field takes by itself.
-    fn field(self, tag: u32) -> (Option<Self>, usize) {
+    /// The message that a field of this length holds, if it can lead to nodes or strings, and about the memory that the
+    /// field takes by itself.
+    fn field(self, tag: u32, length: u64) -> (Option<Self>, usize) {
         match (self, tag) {
             (Self::Model, 25) => (Some(Self::Function), size_of::<FunctionProto>()),
             (Self::Model, 7) | (Self::Attribute, 6) => (Some(Self::Graph), size_of::<GraphProto>()),
             (Self::Graph, 1) | (Self::Function, 7) => (Some(Self::Node), size_of::<NodeProto>()),
             (Self::Node, 5) | (Self::Function, 11) => (Some(Self::Attribute), size_of::<AttributeProto>()),
-            (Self::Graph, 5 | 11 | 12 | 15) | (Self::Attribute, 5) => (None, size_of::<TensorProto>()),
+            (Self::Graph, 5) | (Self::Attribute, 5) => (Some(Self::Tensor), size_of::<TensorProto>()),
+            (Self::Graph, 11 | 12 | 15) => (None, size_of::<TensorProto>()),
+            // Trees have a word for each node. Like their numbers, these are weights, and take a few times their bytes.
+            (Self::Attribute, 9) if length >= "LEAF".len() as u64 => (None, 0),
             _ => (None, 2 * size_of::<String>()),
         }
     }
@@ -49,7 +54,7 @@ impl Census {
                 continue;
             }
             let length = decode_varint(&mut bytes).ok()?;
-            let (inner, size) = message.field(tag);
+            let (inner, size) = message.field(tag, length);
             let payload = bytes.split_off(..usize::try_from(length).ok()?)?;
             self.bytes += size;
             if let Some(inner) = inner {

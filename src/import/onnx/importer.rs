@@ -8,6 +8,7 @@ use super::noise::Noise;
 use super::opsets::Opsets;
 use super::proto::GraphProto;
 use super::scope::{Binding, Initializer, Scope};
+use super::strings;
 use super::training::Phase;
 use crate::graph::{Builder, Literal, Result, Value};
 use crate::import::ImportOptions;
@@ -77,11 +78,16 @@ impl<'a> Importer<'a> {
         };
         let literal = |tensor: Result<Tensor>| {
             let value = tensor.and_then(|tensor| self.builder.literal(named(name, tensor)));
-            value.about(|| format!("the initializer {name:?}"))
+            value.map(Binding::from)
         };
+        let stored = |initializer: Initializer| match initializer {
+            Initializer::Dense(proto) if let Some(strings) = strings::constant(self.builder, proto)? => Ok(strings),
+            _ => literal(load(initializer)),
+        };
+        let subject = || format!("the initializer {name:?}");
         match self.job.copies.get(name, self.options, load) {
-            Some(copy) => literal(copy).map(Binding::from),
-            None => scope.resolve(name, |initializer| literal(load(initializer))),
+            Some(copy) => literal(copy).about(subject),
+            None => scope.resolve(name, |initializer| stored(initializer).about(subject)),
         }
     }
 

@@ -14,6 +14,7 @@ use crate::graph::Budget;
 use crate::import::error::About;
 use crate::import::options::suggestion;
 use crate::import::{ImportError, ImportOptions, common};
+use crate::tensor::{ElementType, TensorType};
 
 pub(super) struct Job<'a> {
     pub model: &'a Model,
@@ -29,6 +30,12 @@ pub(super) struct Job<'a> {
 impl<'a> Job<'a> {
     pub fn new(model: &'a Model, options: &'a ImportOptions) -> Self {
         let budget = common::budget(&model.bytes, model.node_count, options);
+        // A classical model has its weights in attributes.
+        let attributes = model.graph.all_nodes().into_iter().flat_map(|node| &node.attribute);
+        budget.earn(&TensorType::new(
+            ElementType::U8,
+            [attributes.map(|list| list.floats.len() + list.ints.len()).sum()],
+        ));
         let mut graph = Cow::Borrowed(&model.graph);
         // Copies that are all equal would only hide that they are.
         let known: HashSet<&str> = model.graph.initializer_names().collect();

@@ -20,6 +20,7 @@ mod opsets;
 mod order;
 mod proto;
 mod scope;
+mod strings;
 mod support;
 mod tensors;
 #[cfg(test)]
@@ -40,6 +41,7 @@ pub(super) use model::{Model, Unreadable};
 use noise::Noise;
 use proto::{TensorTypeProto, ValueInfoProto};
 use scope::{Binding, Scope};
+use strings::Names;
 use training::{Phase, Step};
 
 use super::error::About;
@@ -156,14 +158,17 @@ impl Model {
     fn write_outputs(&self, function: &mut FunctionBuilder, results: Vec<Binding>) -> Result<()> {
         for (output, result) in self.graph.output.iter().zip(results) {
             let name = &output.name;
-            let Binding::Tensor(value) = result else {
-                bail!(UnsupportedType, "the output {name:?} is {}, {ONLY_TENSORS}", result.kind())
+            let (value, classes) = match result {
+                Binding::Tensor(value) => (value, Names::default()),
+                Binding::Strings(value, names) | Binding::Maps(value, names) => (value, names),
+                _ => bail!(UnsupportedType, "the output {name:?} is {}, {ONLY_TENSORS}", result.kind()),
             };
             let found = function.element(value);
             if let Some(declared) = declared(output).element.filter(|&element| element != found) {
                 return Err(GraphError::MisdeclaredOutput { name: name.clone(), declared, found });
             }
-            function.output(name, value)?;
+            let placeholder = function.output(name, value)?;
+            function.set_classes(placeholder, classes);
         }
         Ok(())
     }

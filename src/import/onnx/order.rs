@@ -26,7 +26,7 @@ pub(super) fn nodes_needed_by<'a>(graph: &'a GraphProto, runs: Runs) -> Result<V
     let producer = |name: &str| producers.get(name).copied();
     let sources: Vec<Vec<usize>> =
         graph.node.iter().map(|node| reads(node, runs).into_iter().filter_map(producer).collect()).collect();
-    let sort = |roots: Vec<usize>| match postorder(&sources, roots) {
+    let sort = |roots: Vec<usize>| match postorder(sources.len(), |node| &sources[node], &roots) {
         Ok(order) => Ok(order),
         Err(cycle) => {
             let names: Vec<String> = cycle.iter().map(|&index| format!("{:?}", graph.node[index].label())).collect();
@@ -38,15 +38,19 @@ pub(super) fn nodes_needed_by<'a>(graph: &'a GraphProto, runs: Runs) -> Result<V
     Ok(sort(needed)?.into_iter().map(|index| &graph.node[index]).collect())
 }
 
-/// What `roots` reach, each after its sources, or else a cycle. Models are too deep for recursion.
-fn postorder(sources: &[Vec<usize>], roots: Vec<usize>) -> Result<Vec<usize>, Vec<usize>> {
+/// What `roots` reach of `count` nodes, each after its sources, or else a cycle. Models are too deep for recursion.
+pub(super) fn postorder<'a>(
+    count: usize,
+    sources: impl Fn(usize) -> &'a [usize],
+    roots: &'a [usize],
+) -> Result<Vec<usize>, Vec<usize>> {
     #[derive(Clone, Copy)]
     enum Mark {
         New,
         OnPath { depth: usize },
         Done,
     }
-    let mut marks = vec![Mark::New; sources.len()];
+    let mut marks = vec![Mark::New; count];
     let mut order = Vec::new();
     // `pending` holds the roots that are left, and then for each node of `path` the sources that are left.
     let mut path = Vec::new();
@@ -56,7 +60,7 @@ fn postorder(sources: &[Vec<usize>], roots: Vec<usize>) -> Result<Vec<usize>, Ve
             Some((node, Mark::New)) => {
                 marks[node] = Mark::OnPath { depth: path.len() };
                 path.push(node);
-                pending.push(sources[node].iter());
+                pending.push(sources(node).iter());
             }
             Some((_, Mark::OnPath { depth })) => return Err(path.split_off(depth)),
             Some((_, Mark::Done)) => {}

@@ -248,7 +248,12 @@ fn tensor_footprint(tensor: &TensorProto) -> usize {
     let narrow = tensor.float_data.len() + tensor.int32_data.len();
     let wide = tensor.dims.len() + tensor.int64_data.len() + tensor.double_data.len() + tensor.uint64_data.len();
     let entries = tensor.external_data.iter().flat_map(|entry| [&entry.key, &entry.value]).map(text_footprint);
-    size_of::<TensorProto>() + tensor.name.len() + 4 * narrow + 8 * wide + entries.sum::<usize>()
+    size_of::<TensorProto>()
+        + size_of_val(&tensor.string_data[..])
+        + tensor.name.len()
+        + 4 * narrow
+        + 8 * wide
+        + entries.sum::<usize>()
 }
 
 impl TensorTypeProto {

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use super::numbers::sizes;
 use super::opsets::Opsets;
 use super::proto::{GraphProto, SparseTensorProto, TensorProto};
+use super::strings::Names;
 use crate::graph::{GraphError, Result, Value, bail, ensure};
 use crate::tensor::TensorType;
 
@@ -20,6 +21,10 @@ pub(super) enum Binding {
     OpenSequence(OpenSequence),
     /// An optional. Whether it holds a value is always known at compile time.
     Optional(Option<Box<Binding>>),
+    /// A tensor of [strings](super::strings), as their `i64` positions in a list.
+    Strings(Value, Names),
+    /// A sequence of maps from the same keys to numbers, as a matrix with a column for each key.
+    Maps(Value, Names),
 }
 
 /// A sequence whose length only a run knows.
@@ -56,6 +61,8 @@ impl Binding {
             Self::Sequence(_) => "a sequence",
             Self::OpenSequence(_) => "a sequence whose length only a run knows",
             Self::Optional(_) => "an optional",
+            Self::Strings(..) => "strings",
+            Self::Maps(..) => "a sequence of maps",
         }
     }
 }
@@ -153,14 +160,12 @@ impl<'a> Scope<'a> {
     }
 
     /// What `name` stands for in the innermost scope that has it. An initializer is `load`ed the first time.
-    pub fn resolve(&self, name: &str, load: impl FnOnce(Initializer) -> Result<Value>) -> Result<Binding> {
+    pub fn resolve(&self, name: &str, load: impl FnOnce(Initializer) -> Result<Binding>) -> Result<Binding> {
         self.check(name)?;
         let owner = self.owner(name);
         match (owner.get(name), owner.initializers.get(name)) {
             (Some(binding), _) => Ok(binding),
-            (_, Some(&initializer)) => {
-                load(initializer).map(Binding::from).inspect(|loaded| owner.replace(name, loaded.clone()))
-            }
+            (_, Some(&initializer)) => load(initializer).inspect(|loaded| owner.replace(name, loaded.clone())),
             _ => bail!("no node, input or initializer gives {name:?}"),
         }
     }

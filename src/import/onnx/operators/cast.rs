@@ -1,6 +1,8 @@
 //! Conversions between element types.
 
 use super::prelude::*;
+use crate::import::onnx::proto::TensorTypeProto;
+use crate::import::onnx::scope::Binding;
 use crate::tensor::ElementType::*;
 use crate::tensor::power_of_two;
 
@@ -8,7 +10,7 @@ const LIMITS: &str = "No strings or complex numbers";
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("BitCast", 26, bitcast).limits("No complex numbers"),
-    Operator::new("Cast", 6, |b, n| cast(b, n, n.attribute("to")?)).limits(LIMITS),
+    Operator::general("Cast", 6, cast_any).limits(LIMITS),
     Operator::new("CastLike", 15, |b, n| cast(b, n, b.element(n.input(1)?))).limits(LIMITS),
 ];
 
@@ -17,6 +19,14 @@ enum Rounding {
     Up,
     Down,
     Nearest,
+}
+
+/// Converters cast the names of classes to the type that they have.
+fn cast_any(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
+    Ok(vec![match n.binding(0)? {
+        strings @ Binding::Strings(..) if n.attribute::<i64>("to")? == i64::from(TensorTypeProto::STRING) => strings,
+        _ => cast(b, n, n.attribute("to")?)?.into(),
+    }])
 }
 
 fn cast(b: &Builder, n: &Node, to: ElementType) -> Result<Value> {

@@ -9,7 +9,7 @@ pub(super) fn flatten(bindings: &[Binding]) -> Vec<Value> {
     let mut values = Vec::new();
     for binding in bindings {
         match binding {
-            Binding::Tensor(value) => values.push(*value),
+            Binding::Tensor(value) | Binding::Strings(value, _) | Binding::Maps(value, _) => values.push(*value),
             Binding::Sequence(elements) => values.extend(elements.iter()),
             Binding::Optional(None) => {}
             Binding::Optional(Some(inner)) => values.extend(flatten(std::slice::from_ref(inner))),
@@ -25,6 +25,8 @@ pub(super) fn unflatten(like: &[Binding], values: &[Value]) -> Vec<Binding> {
         let mut take = || *values.next().expect("a region gives as many values as were flattened");
         match like {
             Binding::Tensor(_) => take().into(),
+            Binding::Strings(_, names) => Binding::Strings(take(), names.clone()),
+            Binding::Maps(_, keys) => Binding::Maps(take(), keys.clone()),
             Binding::OpenSequence(open) => {
                 let first = open.first.iter().map(|_| take()).collect();
                 Binding::OpenSequence(OpenSequence { first, rest: take(), joined: open.joined })
@@ -49,6 +51,9 @@ fn describe(binding: &Binding, tensor: &dyn Fn(Value) -> String) -> String {
     let list = |elements: &[Value]| elements.iter().map(|&element| tensor(element)).collect::<Vec<_>>().join(", ");
     match binding {
         Binding::Tensor(value) => tensor(*value),
+        Binding::Strings(value, names) | Binding::Maps(value, names) => {
+            format!("{} over {names:?}, as {}", binding.kind(), tensor(*value))
+        }
         Binding::Sequence(elements) => format!("a sequence of ({})", list(elements)),
         Binding::OpenSequence(OpenSequence { first, rest, joined }) => {
             format!(

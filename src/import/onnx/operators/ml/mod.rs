@@ -1,6 +1,7 @@
 //! The operators of the domain `ai.onnx.ml`: classical models, and what prepares their features.
 //!
-//! The specification leaves much open, above all for two classes. There they do as ONNX Runtime does.
+//! The specification leaves much open, above all for two classes. There they do as ONNX Runtime does, unless that
+//! drops a transform or a base value that the node asks for.
 
 mod encoders;
 mod features;

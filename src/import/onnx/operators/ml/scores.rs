@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
 use crate::import::onnx::operators::prelude::*;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum Transform {
     None,
     Softmax,
@@ -15,7 +15,7 @@ pub(super) enum Transform {
 }
 
 /// What the one score of a classifier with two classes is, and so what the first class gets.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum Single {
     /// The second's probability.
     Probability,
@@ -52,15 +52,22 @@ impl Transform {
         }
     }
 
-    /// The scores of both classes, from a column with the `single` score.
-    pub fn apply_to_pair(self, b: &Builder, score: Value, single: Single) -> Result<Value> {
-        ensure!(self != Self::Probit, UnsupportedForm, "PROBIT does not say what the other of two classes gets");
-        let first = match single {
-            Single::Probability if self != Self::Logistic => b.sub(1, score)?,
-            _ => b.unary(ScalarOp::Neg, score)?,
+    /// What a single score is, if this transform says.
+    pub fn takes(self) -> Option<Single> {
+        match self {
+            Self::None => None,
+            Self::Probit => Some(Single::Probability),
+            Self::Softmax | Self::Logistic | Self::SoftmaxZero => Some(Single::Margin),
+        }
+    }
+
+    /// The scores of both classes, from a column with one. That is `otherwise`, unless the transform says what it is.
+    pub fn apply_to_pair(self, b: &Builder, score: Value, otherwise: Single) -> Result<Value> {
+        let first = match self.takes().unwrap_or(otherwise) {
+            Single::Probability => b.sub(1, score)?,
+            Single::Margin => b.unary(ScalarOp::Neg, score)?,
         };
-        let pair = b.concat(&[first, score], 1)?;
-        if self == Self::Logistic { self.apply(b, pair) } else { Ok(pair) }
+        self.apply(b, b.concat(&[first, score], 1)?)
     }
 }
 

@@ -59,8 +59,7 @@ fn classify(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
         let chances = b.unary(ScalarOp::Sigmoid, b.unary(ScalarOp::Neg, b.add(b.mul(margins, slope?)?, offset?)?)?)?;
         transform.apply(b, coupled(b, against_each(b, b.clamp(chances, 1e-7, 1.0 - 1e-7)?, classes)?)?)?
     } else if classes == 2 {
-        let single = if transform == Transform::None { Single::Margin } else { Single::Probability };
-        transform.apply_to_pair(b, margins, single)?
+        transform.apply_to_pair(b, margins, Single::Margin)?
     } else {
         transform.apply(b, margins)?
     };

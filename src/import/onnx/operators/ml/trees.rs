@@ -79,8 +79,9 @@ fn classify(b: &Builder, n: &Node) -> Result<Vec<Binding>> {
     }
     // Of two classes, the trees score only the second, whichever they name.
     let score = with_base(b, b.slice(totals, 1, scored..scored + 1)?, &base[..base.len().min(1)])?;
-    let is_margin = transform == Transform::Logistic || trees.weights().any(|&(_, weight)| weight < 0.0);
-    let (single, even) = if is_margin { (Single::Margin, 0.0) } else { (Single::Probability, 0.5) };
+    let has_negatives = trees.weights().any(|&(_, weight)| weight < 0.0);
+    let single = transform.takes().unwrap_or(if has_negatives { Single::Margin } else { Single::Probability });
+    let even = if matches!(single, Single::Margin) { 0.0 } else { 0.5 };
     labels.results(b, b.less(even, score)?, b.cast(transform.apply_to_pair(b, score, single)?, F32)?)
 }
 
@@ -89,7 +90,7 @@ fn with_base(b: &Builder, totals: Value, base: &[f64]) -> Result<Value> {
         return Ok(totals);
     }
     let targets = b.extent(totals, 1)?;
-    ensure!(targets == base.len(), "it has {} base values for {targets} targets", base.len());
+    ensure!(targets == base.len() || base.len() == 1, "it has {} base values for {targets} targets", base.len());
     b.add(totals, b.constant(Tensor::vector(base).converted(b.element(totals))?)?)
 }
 

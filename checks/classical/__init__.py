@@ -1,0 +1,1 @@
+"""The operators of `ai.onnx.ml`, and the files that converters write with them."""

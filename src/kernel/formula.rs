@@ -50,8 +50,16 @@ impl Term {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Formula {
     terms: Vec<(ElementType, Term)>,
-    /// Index variables whose values are data: each is an `i64` term, clamped to the axis.
-    lookups: Vec<(Axis, TermId)>,
+    lookups: Vec<Lookup>,
+}
+
+/// An index variable whose value is data: an `i64` term, clamped to the axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Lookup {
+    axis: Axis,
+    value: TermId,
+    may_be_negative: bool,
+    may_be_past: bool,
 }
 
 /// Lookup variables are numbered from here, clear of any axis.
@@ -123,15 +131,17 @@ impl Formula {
         TermId(self.terms.len() - 1)
     }
 
-    /// The `i64` term `value`, clamped to `0..length`, as an index. The formula is over `axes`.
-    pub fn look_up(&mut self, value: TermId, length: &Size, axes: &[Axis]) -> Index {
+    /// The `i64` term `value`, which is from `low` to `high`, clamped to `0..length` as an index. The formula is over `axes`.
+    pub fn look_up(&mut self, value: TermId, [low, high]: [i64; 2], length: &Size, axes: &[Axis]) -> Index {
         if let Term::Position(index) = self.term(value)
             && is_within(index, length, axes)
         {
             return index.clone();
         }
-        self.lookups.push((Axis::new(FIRST_LOOKUP + self.lookups.len(), length), value));
-        self.lookups[self.lookups.len() - 1].0.index()
+        let axis = Axis::new(FIRST_LOOKUP + self.lookups.len(), length);
+        let index = axis.index();
+        self.lookups.push(Lookup { axis, value, may_be_negative: low < 0, may_be_past: high >= length.least() });
+        index
     }
 
     pub fn term(&self, id: TermId) -> &Term {
@@ -188,16 +198,15 @@ impl Formula {
     /// are scalar code, so they must come before a tile.
     pub(super) fn hoist(&self, b: &Builder, point: &Point, varying: &[Var]) -> Point {
         let mut point = point.clone();
-        for &(Axis { var, ref length }, value) in &self.lookups {
+        for &Lookup { axis: Axis { var, ref length }, value, may_be_negative, may_be_past } in &self.lookups {
             let is_open = |var: Var| point.get(var).is_none() || varying.iter().any(|axis| axis.id == var.id);
             let mut needed = self.terms.iter().zip(self.needs(value)).filter(|(_, needed)| *needed);
             let waits = needed.any(|((_, term), _)| term.index().is_some_and(|index| index.mentions(&is_open)));
             if !waits && point.get(var).is_none() {
                 let value = self.evaluate(b, value, &point, Lanes { axis: var, count: 1 }, None);
-                let raised = b.max(value, 0);
-                let last = (length - 1).positive();
+                let raised = if may_be_negative { b.max(value, 0) } else { value };
                 let clamped =
-                    last.number().map_or_else(|| b.min(raised, b.index(&last.index())), |last| b.min(raised, last));
+                    if may_be_past { b.min(raised, b.index(&(length - 1).positive().index())) } else { raised };
                 point = point.moved(var, b.bind(clamped, var.extent));
             }
         }

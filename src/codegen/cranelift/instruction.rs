@@ -16,6 +16,8 @@ pub(super) struct Scope {
     lanes: usize,
     has_fma: bool,
     registers: HashMap<u32, Variable>,
+    /// The comparison behind each scalar mask. Cranelift would test the mask again.
+    comparisons: HashMap<Value, Value>,
     pub variables: HashMap<u32, Value>,
     /// The sizes, and what follows from them alone.
     pub invariants: HashMap<Atom, Value>,
@@ -42,6 +44,7 @@ impl Scope {
             lanes,
             has_fma,
             registers: HashMap::new(),
+            comparisons: HashMap::new(),
             variables: HashMap::new(),
             invariants: HashMap::new(),
             buffers: HashMap::new(),
@@ -59,10 +62,21 @@ impl Scope {
     }
 
     pub fn set(&mut self, b: &mut FunctionBuilder, result: Reg, instruction: &Instruction) {
-        let value = self.compute(b, result.ty, instruction);
+        let mut value = self.compute(b, result.ty, instruction);
+        // A comparison of vectors is a mask already.
+        if self.lanes == 1 && matches!(instruction, Instruction::Binary(op, _) if op.is_comparison()) {
+            let comparison = value;
+            value = b.ins().bmask(I32, comparison);
+            self.comparisons.insert(value, comparison);
+        }
         let ty = self.ty(result.ty);
         let variable = *self.registers.entry(result.id).or_insert_with(|| b.declare_var(ty));
         b.def_var(variable, value);
+    }
+
+    /// A value that is zero unless the scalar `mask` is set.
+    pub fn condition(&self, mask: Value) -> Value {
+        self.comparisons.get(&mask).copied().unwrap_or(mask)
     }
 
     pub fn pointer(&self, b: &mut FunctionBuilder, address: &Address) -> Value {
@@ -273,8 +287,7 @@ impl Scope {
                 return bitcast(b, bits, ty);
             }
         };
-        let holds = b.ins().fcmp(condition, x, y);
-        self.mask(b, holds)
+        b.ins().fcmp(condition, x, y)
     }
 
     fn integer_binary(&self, b: &mut FunctionBuilder, op: Binary, x: Value, y: Value) -> Value {
@@ -288,6 +301,10 @@ impl Scope {
             Binary::RemUnsigned => return b.ins().urem(x, y),
             Binary::Min => return b.ins().smin(x, y),
             Binary::Max => return b.ins().smax(x, y),
+            Binary::And if self.comparisons.contains_key(&x) => {
+                let zero = b.ins().iconst(I32, 0);
+                return self.select(b, x, y, zero);
+            }
             Binary::And => return b.ins().band(x, y),
             Binary::Or => return b.ins().bor(x, y),
             Binary::Xor => return b.ins().bxor(x, y),
@@ -301,18 +318,12 @@ impl Scope {
             Binary::Less => IntCC::SignedLessThan,
             Binary::LessEqual => IntCC::SignedLessThanOrEqual,
         };
-        let holds = b.ins().icmp(condition, x, y);
-        self.mask(b, holds)
-    }
-
-    /// A comparison of vectors is a mask already.
-    fn mask(&self, b: &mut FunctionBuilder, comparison: Value) -> Value {
-        if self.lanes == 1 { b.ins().bmask(I32, comparison) } else { comparison }
+        b.ins().icmp(condition, x, y)
     }
 
     fn select(&self, b: &mut FunctionBuilder, mask: Value, x: Value, y: Value) -> Value {
         if self.lanes == 1 {
-            return b.ins().select(mask, x, y);
+            return b.ins().select(self.condition(mask), x, y);
         }
         let mask = bitcast(b, mask, b.func.dfg.value_type(x));
         b.ins().bitselect(mask, x, y)

@@ -82,7 +82,7 @@ impl Generator<'_> {
                     })?;
                 }
                 Statement::If(mask, inner) => {
-                    let mask = scope.get(&mut body.b, *mask);
+                    let mask = scope.condition(scope.get(&mut body.b, *mask));
                     body.when(mask, |body| self.statements(name, body, scope, inner))?;
                 }
                 Statement::Tile(_, inner) => {

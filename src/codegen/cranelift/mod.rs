@@ -208,7 +208,7 @@ impl Body<'_> {
         self.b.switch_to_block(head);
         let result = body(self, counter);
         let next = self.b.ins().iadd_imm_s(counter, 1);
-        let more = self.b.ins().icmp(IntCC::NotEqual, next, end);
+        let more = self.b.ins().icmp(IntCC::UnsignedLessThan, next, end);
         self.b.ins().brif(more, head, &[next.into()], after, &[]);
         self.b.switch_to_block(after);
         result

@@ -51,11 +51,6 @@ impl Draft {
         self.axes.clone()
     }
 
-    /// The `i64` term `value`, clamped to `0..length`, as an index.
-    pub fn look_up(&mut self, value: TermId, length: &Size) -> Index {
-        self.formula.look_up(value, length, &self.axes)
-    }
-
     pub fn with_host(mut self, host: Value, root: Value) -> Self {
         self.fused = Some((host, root));
         self.crediting(host)
@@ -182,7 +177,7 @@ impl Lowering<'_, '_> {
     pub(super) fn looked_up(&self, draft: &mut Draft, data: Value, indices: &[Value], index: &[Index]) -> Vec<Index> {
         let coordinate = |(&coordinates, extent): (&Value, &Size)| {
             let term = self.element(draft, coordinates, index);
-            draft.look_up(term, extent)
+            draft.formula.look_up(term, self.bounds(coordinates), extent, &draft.axes)
         };
         indices.iter().zip(self.shape(data)).map(coordinate).collect()
     }

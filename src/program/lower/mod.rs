@@ -5,6 +5,7 @@
 //! where they are wanted whenever their kernel can write there.
 
 mod attention;
+mod bounds;
 mod control;
 mod draft;
 mod loops;
@@ -14,6 +15,7 @@ mod product;
 mod stencil;
 mod winograd;
 
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use castnet_runtime_stub::abi::Status;
@@ -181,6 +183,8 @@ struct Lowering<'a, 's> {
     wanted_results: HashMap<(Value, usize), Place>,
     /// The results of each `If` and `Loop`.
     region_results: HashMap<Value, Vec<Place>>,
+    /// The [bounds](bounds) that have been asked for.
+    bounds: RefCell<HashMap<Value, [i128; 2]>>,
 }
 
 fn axes(shape: &[Size]) -> Vec<Axis> {
@@ -203,6 +207,7 @@ impl<'a, 's> Lowering<'a, 's> {
             wanted: vec![None; graph.len()],
             wanted_results: HashMap::new(),
             region_results: HashMap::new(),
+            bounds: RefCell::default(),
         };
         for (parameter, place) in graph.parameters.iter().zip(parameters) {
             this.places[parameter.index()] = Some(place.clone());

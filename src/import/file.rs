@@ -40,7 +40,7 @@ pub(super) fn identify(bytes: &[u8]) -> Option<&'static str> {
         _ if at(0, b"\x89HDF") => "an HDF5 file, such as a Keras model, not an ONNX model: convert it with tf2onnx",
         _ if at(0, b"GGUF") => "a GGUF file, not an ONNX model",
         _ if at(0, b"\x93NUMPY") => "a NumPy array, not an ONNX model",
-        _ if at(4, b"ORTM") => "in ONNX Runtime's own format: use the ONNX model that it was made from",
+        _ if at(4, b"ORTM") => "in ONNX Runtime's own format: use the original ONNX model that it was made from",
         _ if text.starts_with(b"<") => "a web page (HTML or XML), not an ONNX model: download the raw file instead",
         _ if head.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) => "text, not an ONNX model",
         _ => return None,

@@ -27,9 +27,17 @@ pub(super) struct Findings {
 
 /// The inputs of a node that hold what it learns, whatever their size and their values.
 pub(super) fn parameter_inputs(node: &NodeProto) -> impl Iterator<Item = &String> {
+    let domain = canonical_domain(&node.domain);
     let positions: &[usize] = match node.op_type.as_str() {
-        _ if !canonical_domain(&node.domain).is_empty() => &[],
-        "PRelu" | "RMSNormalization" => &[1],
+        name if domain == "com.microsoft" => match name {
+            "FusedConv" | "GroupNorm" | "NhwcConv" | "SkipGroupNorm" => &[1, 2],
+            "SkipLayerNormalization" => &[2, 3],
+            "SkipSimplifiedLayerNormalization" => &[2],
+            "EmbedLayerNormalization" => &[5, 6],
+            _ => &[],
+        },
+        _ if !domain.is_empty() => &[],
+        "PRelu" | "RMSNormalization" | "SimplifiedLayerNormalization" => &[1],
         "BatchNormalization" | "GroupNormalization" | "InstanceNormalization" | "LayerNormalization" => &[1, 2],
         "Conv" | "ConvTranspose" => &[1, 2],
         "GRU" | "RNN" => &[1, 2, 3],

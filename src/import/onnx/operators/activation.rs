@@ -84,7 +84,7 @@ fn shrink(b: &Builder, n: &Node) -> Result<Value> {
     })
 }
 
-fn elu(b: &Builder, x: Value, alpha: f32) -> Result<Value> {
+pub(super) fn elu(b: &Builder, x: Value, alpha: f32) -> Result<Value> {
     b.select(b.less(x, 0)?, b.mul(b.unary(ScalarOp::Expm1, x)?, alpha)?, x)
 }
 
@@ -118,7 +118,7 @@ fn gated(b: &Builder, n: &Node, activate: fn(&Builder, &Node, Value) -> Result<V
 }
 
 /// `log(1 + e^x)`, without overflow.
-fn softplus(b: &Builder, x: Value) -> Result<Value> {
+pub(super) fn softplus(b: &Builder, x: Value) -> Result<Value> {
     let decay = b.unary(ScalarOp::Exp, b.unary(ScalarOp::Neg, b.unary(ScalarOp::Abs, x)?)?)?;
     b.add(b.max(x, 0)?, b.unary(ScalarOp::Log1p, decay)?)
 }
@@ -148,15 +148,17 @@ pub(super) fn log_softmax(b: &Builder, x: Value, axis: usize) -> Result<Value> {
     })
 }
 
+type AlongAxis = fn(&Builder, Value, usize) -> Result<Value>;
+
 /// Before opset 13, the axis and all those after it count as one.
-fn along_softmax_axis(b: &Builder, n: &Node, apply: fn(&Builder, Value, usize) -> Result<Value>) -> Result<Value> {
+fn along_softmax_axis(b: &Builder, n: &Node, apply: AlongAxis) -> Result<Value> {
     let x = n.input(0)?;
-    if n.opset >= 13 {
-        return apply(b, x, n.axis(x, -1)?);
-    }
-    let shape = b.shape(x);
-    let axis = n.axis(x, 1)?;
-    b.reshape(apply(b, merged_from(b, x, axis)?, axis)?, &shape)
+    if n.opset >= 13 { apply(b, x, n.axis(x, -1)?) } else { along_last_axes(b, x, n.axis(x, 1)?, apply) }
+}
+
+/// Applies a function along one axis to `axis` and all those after it.
+pub(super) fn along_last_axes(b: &Builder, x: Value, axis: usize, apply: AlongAxis) -> Result<Value> {
+    b.reshape(apply(b, merged_from(b, x, axis)?, axis)?, b.shape(x))
 }
 
 #[cfg(test)]

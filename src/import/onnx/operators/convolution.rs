@@ -4,11 +4,11 @@ use super::prelude::*;
 use super::window::{check_fit, space, window};
 use crate::import::slide::{windows, zero_padded};
 
-pub(super) const OPERATORS: &[Operator] = &[Operator::new("Conv", 1, conv)];
+pub(super) const OPERATORS: &[Operator] = &[Operator::new("Conv", 1, |b, n| conv(b, n, n.input(0)?, n.input(1)?))];
 
-fn conv(b: &Builder, n: &Node) -> Result<Value> {
-    let y = convolve(b, n, b.widen(n.input(0)?)?, b.widen(n.input(1)?)?)?;
-    b.narrow(add_bias(b, y, n.optional_input(2)?)?, b.element(n.input(0)?))
+/// Conv, with `x` and `filter` for its first inputs.
+pub(super) fn conv(b: &Builder, n: &Node, x: Value, filter: Value) -> Result<Value> {
+    widened(b, x, |x| add_bias(b, convolve(b, n, x, b.widen(filter)?)?, n.optional_input(2)?))
 }
 
 /// Convolves as the node's attributes say.

@@ -14,7 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 /// The most rows that one pass of a grouped product takes. Beyond it, fetching the weights is already a small cost.
 const MAX_BLOCK: usize = 128;
 
-fn gemm(b: &Builder, n: &Node) -> Result<Value> {
+pub(super) fn gemm(b: &Builder, n: &Node) -> Result<Value> {
     let left = b.ty(n.input(0)?);
     let right = b.ty(n.input(1)?);
     let are_matrices = right.rank() == 2 && (left.rank() == 2 || n.opset >= 29);

@@ -15,6 +15,7 @@ mod control;
 mod convolution;
 mod einsum;
 mod elementwise;
+mod experimental;
 mod fourier;
 mod gather;
 mod gguf;
@@ -26,6 +27,7 @@ mod loops;
 mod loss;
 mod microsoft;
 mod ml;
+mod named;
 mod normalization;
 mod packing;
 mod padding;
@@ -43,6 +45,7 @@ mod rotary;
 mod row;
 mod sampling;
 mod scan;
+mod scores;
 mod selection;
 mod sequence;
 mod shape;
@@ -87,6 +90,7 @@ const FAMILIES: &[&[Operator]] = &[
     convolution::OPERATORS,
     einsum::OPERATORS,
     elementwise::OPERATORS,
+    experimental::OPERATORS,
     gather::OPERATORS,
     gguf::OPERATORS,
     indexing::OPERATORS,
@@ -124,6 +128,12 @@ const REFUSED: &[(&[&str], &str)] = &[
     (&["ImageDecoder"], "castnet has no image decoders, so decode the image before the model and pass its pixels"),
 ];
 
+/// The domains in which ONNX Runtime saves layers that it has laid out for the processor that it ran on.
+const PRIVATE_DOMAINS: &[&str] = &["com.microsoft.nchwc", "com.ms.internal.nhwc"];
+
+const USE_THE_ORIGINAL: &str =
+    "ONNX Runtime saved this model in a layout for one machine: use the original model that it was optimized from";
+
 impl Domain {
     fn operators(&self) -> impl Iterator<Item = &'static Operator> {
         self.families.iter().copied().flatten()
@@ -142,6 +152,9 @@ pub(super) fn find(node: &NodeProto, opsets: &Opsets) -> Result<(&'static Operat
             Some((_, reason)) => format!("{name} ({reason})").into(),
             None => name.to_string().into(),
         },
+        (None, _) if PRIVATE_DOMAINS.contains(&domain) => {
+            format!("the operators of the domain {domain:?} ({USE_THE_ORIGINAL})").into()
+        }
         (None, _) => format!("{name} of the domain {domain:?}").into(),
         (Some(_), None) => format!("{name} without an opset").into(),
         (Some(&Operator { since, .. }), Some(opset)) if opset < since => {

@@ -10,11 +10,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::multiple("BatchNormalization", 7, batch_normalization).limits("Training mode from opset 14"),
     Operator::new("GroupNormalization", 18, group_normalization),
     Operator::new("InstanceNormalization", 6, instance_normalization),
-    Operator::multiple("LayerNormalization", 17, layer_normalization),
+    Operator::multiple("LayerNormalization", 1, layer_normalization),
     Operator::new("LpNormalization", 1, lp_normalization),
     Operator::new("LRN", 1, local_response_normalization),
     Operator::new("MeanVarianceNormalization", 9, mean_variance_normalization),
     Operator::new("RMSNormalization", 23, rms_normalization),
+    Operator::multiple("SimplifiedLayerNormalization", 1, simplified_layer_normalization).limits("ONNX Runtime's own"),
 ];
 
 /// `x * scale + shift`, with the arithmetic on the statistics kept apart so that it folds to two vectors.
@@ -98,6 +99,19 @@ fn moments(b: &Builder, x: Value, axes: &[usize]) -> Result<(Value, Value)> {
     Ok((mean, b.mean_keeping(b.mul(centered, centered)?, axes)?))
 }
 
+/// What a normalization over `axis` and the axes after it subtracts, and what it then multiplies by.
+pub(super) fn statistics(b: &Builder, kind: Normalization, x: Value, axis: usize, epsilon: f64) -> Result<[Value; 2]> {
+    let axes: Vec<usize> = (axis..b.rank(x)).collect();
+    let (mean, spread) = match kind {
+        Normalization::Standard => moments(b, x, &axes)?,
+        Normalization::RootMeanSquare => {
+            let squares = b.mean_keeping(b.mul(x, x)?, &axes)?;
+            (b.full(b.ty(squares), 0)?, squares)
+        }
+    };
+    Ok([mean, b.div(1, b.unary(ScalarOp::Sqrt, b.add(spread, epsilon)?)?)?])
+}
+
 /// Normalizes over `axis` and all the axes after it, then applies the scale.
 fn normalize_from(b: &Builder, n: &Node, kind: Normalization, x: Value, axis: usize) -> Result<Value> {
     let y = b.reshape(b.normalize(kind, merged_from(b, x, axis)?, axis, epsilon(n)?)?, b.shape(x))?;
@@ -105,7 +119,7 @@ fn normalize_from(b: &Builder, n: &Node, kind: Normalization, x: Value, axis: us
 }
 
 /// `parameter` with the element type and the shape of `x`.
-fn spread_like(b: &Builder, parameter: Value, x: Value) -> Result<Value> {
+pub(super) fn spread_like(b: &Builder, parameter: Value, x: Value) -> Result<Value> {
     b.broadcast(b.cast(parameter, b.element(x))?, b.shape(x))
 }
 
@@ -116,8 +130,7 @@ fn layer_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let y = n.optional_input(2)?.map_or(Ok(y), |bias| b.add(y, spread_like(b, bias, y)?))?;
     let mut outputs = vec![b.narrow(y, b.element(n.input(0)?))?];
     if n.output_count() > 1 {
-        let (mean, variance) = moments(b, x, &(axis..b.rank(x)).collect::<Vec<_>>())?;
-        let inverse_deviation = b.div(1, b.unary(ScalarOp::Sqrt, b.add(variance, epsilon(n)?)?)?)?;
+        let [mean, inverse_deviation] = statistics(b, Normalization::Standard, x, axis, epsilon(n)?)?;
         let element = n.attribute_or("stash_type", ElementType::F32)?;
         outputs.extend([b.narrow(mean, element)?, b.narrow(inverse_deviation, element)?]);
     }
@@ -128,6 +141,13 @@ fn layer_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
 fn rms_normalization(b: &Builder, n: &Node) -> Result<Value> {
     let x = stashed(b, n, n.input(0)?)?;
     b.narrow(normalize_from(b, n, Normalization::RootMeanSquare, x, n.axis(x, -1)?)?, b.element(n.input(1)?))
+}
+
+/// RMSNormalization, under the name that ONNX Runtime gave it first.
+fn simplified_layer_normalization(b: &Builder, n: &Node) -> Result<Vec<Value>> {
+    let x = stashed(b, n, n.input(0)?)?;
+    let [_, inverse] = statistics(b, Normalization::RootMeanSquare, x, n.axis(x, -1)?, epsilon(n)?)?;
+    Ok(vec![rms_normalization(b, n)?, b.narrow(inverse, n.attribute_or("stash_type", ElementType::F32)?)?])
 }
 
 fn instance_normalization(b: &Builder, n: &Node) -> Result<Value> {
@@ -156,12 +176,12 @@ fn grouped(b: &Builder, x: Value, groups: &Size) -> Result<Value> {
     b.reshape(x, [shape[0].clone(), groups.clone(), each * shape[2..].iter().product::<Size>()])
 }
 
-fn normalize_groups(b: &Builder, n: &Node, x: Value, groups: &Size) -> Result<Value> {
+pub(super) fn normalize_groups(b: &Builder, n: &Node, x: Value, groups: &Size) -> Result<Value> {
     b.reshape(b.normalize(Normalization::Standard, grouped(b, x, groups)?, 2, epsilon(n)?)?, b.shape(x))
 }
 
 /// Applies the scale and the bias of each channel.
-fn scale_and_shift(b: &Builder, n: &Node, x: Value) -> Result<Value> {
+pub(super) fn scale_and_shift(b: &Builder, n: &Node, x: Value) -> Result<Value> {
     let shape = b.shape(x);
     let channels = b.extent(x, 1)?;
     let parameter = |index: usize| {

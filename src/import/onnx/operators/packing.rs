@@ -72,7 +72,7 @@ fn regroup(b: &Builder, x: Value, from: usize, to: usize, count: usize) -> Resul
 }
 
 /// Replaces each number of a row by its `digits` digits, lowest first.
-fn split(b: &Builder, x: Value, radix: u64, digits: usize) -> Result<Value> {
+pub(super) fn split(b: &Builder, x: Value, radix: u64, digits: usize) -> Result<Value> {
     if digits == 1 {
         return Ok(x);
     }
@@ -98,7 +98,7 @@ fn places(b: &Builder, element: ElementType, radix: u64, digits: usize) -> Resul
 }
 
 /// `x` with each row cut to `length`, or filled up with zeros.
-fn resized(b: &Builder, x: Value, length: usize) -> Result<Value> {
+pub(super) fn resized(b: &Builder, x: Value, length: usize) -> Result<Value> {
     let last = b.rank(x) - 1;
     let mut padding = vec![[0, 0]; last + 1];
     padding[last][1] = length as i64 - b.fixed(&b.shape(x)[last])? as i64;

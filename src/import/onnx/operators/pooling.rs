@@ -6,7 +6,7 @@ use crate::graph::WindowAxis;
 use crate::import::slide::{Slide, every_window, padded, windows};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    Operator::new("AveragePool", 1, average_pool),
+    Operator::new("AveragePool", 1, |b, n| average_pool(b, n, n.input(0)?)),
     Operator::new("GlobalAveragePool", 1, |b, n| global(b, n, |x, axes| b.mean_keeping(x, axes))),
     Operator::new("GlobalLpPool", 2, global_lp_pool),
     Operator::new("GlobalMaxPool", 1, |b, n| global(b, n, |x, axes| b.reduce_keeping(ReduceOp::Max, x, axes))),
@@ -57,8 +57,8 @@ fn rounded_up(axis: WindowAxis, extent: &Size) -> WindowAxis {
     WindowAxis { padding: [before, needed.fixed().unwrap_or(after)], ..axis }
 }
 
-fn average_pool(b: &Builder, n: &Node) -> Result<Value> {
-    widened(b, n.input(0)?, |x| {
+pub(super) fn average_pool(b: &Builder, n: &Node, x: Value) -> Result<Value> {
+    widened(b, x, |x| {
         let pool = Pool::new(b, n, x)?;
         // The divisor is the same pool over ones. Stated padding may count, but what `ceil_mode` adds never does.
         let mut space = space(b, x)?;
@@ -77,6 +77,11 @@ fn average_pool(b: &Builder, n: &Node) -> Result<Value> {
         let ones = b.full(ValueType::new(b.element(x), [vec![1.into(); 2], space].concat()), 1)?;
         b.div(sum, Pool { slides: counted, ..pool }.apply(b, ReduceOp::Sum, ones)?)
     })
+}
+
+/// The greatest element of each of the node's windows over `x`.
+pub(super) fn greatest_in_windows(b: &Builder, n: &Node, x: Value) -> Result<Value> {
+    Pool::new(b, n, x)?.apply(b, ReduceOp::Max, x)
 }
 
 fn max_pool(b: &Builder, n: &Node) -> Result<Vec<Value>> {

@@ -9,11 +9,11 @@ use crate::tensor::ElementType::{F32, F64, I32, U8};
 use crate::tensor::proto::element_type;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    Operator::new("ConvInteger", 10, |b, n| centered_conv(b, n, [0, 2], [1, 3])),
+    Operator::new("ConvInteger", 10, |b, n| centered_conv(b, n, n.input(0)?, 2, [1, 3])),
     Operator::new("DequantizeLinear", 10, dequantize_linear),
-    Operator::multiple("DynamicQuantizeLinear", 11, dynamic_quantize_linear),
+    Operator::multiple("DynamicQuantizeLinear", 11, |b, n| Ok(quantize_by_range(b, n.input(0)?)?.into())),
     Operator::new("MatMulInteger", 10, |b, n| centered_matmul(b, n, [0, 2], [1, 3])),
-    Operator::new("QLinearConv", 10, qlinear_conv),
+    Operator::new("QLinearConv", 10, |b, n| qlinear_conv(b, n, n.input(0)?)),
     Operator::new("QLinearMatMul", 10, qlinear_matmul),
     Operator::new("QuantizeLinear", 10, quantize_linear),
 ];
@@ -48,14 +48,14 @@ fn dequantize_linear(b: &Builder, n: &Node) -> Result<Value> {
     b.narrow(b.dequantize(x, spread(b, n, b.widen(scale)?, x)?, zero_point)?, to)
 }
 
-fn dynamic_quantize_linear(b: &Builder, n: &Node) -> Result<Vec<Value>> {
-    let x = n.input(0)?;
+/// `x` as bytes that span its range and 0, with their scale and their zero point.
+pub(super) fn quantize_by_range(b: &Builder, x: Value) -> Result<[Value; 3]> {
     let axes: Vec<usize> = (0..b.rank(x)).collect();
     let low = b.min(b.reduce(ReduceOp::Min, x, &axes)?, 0)?;
     let range = b.sub(b.max(b.reduce(ReduceOp::Max, x, &axes)?, 0)?, low)?;
     let scale = b.select(b.equal(range, 0)?, 1, b.div(range, u8::MAX)?)?;
     let zero_point = b.quantize(b.unary(ScalarOp::Neg, low)?, scale, b.scalar(U8, 0)?)?;
-    Ok(vec![b.quantize(x, scale, zero_point)?, scale, zero_point])
+    Ok([b.quantize(x, scale, zero_point)?, scale, zero_point])
 }
 
 /// An attribute that names an element type, or none as 0.
@@ -64,7 +64,7 @@ fn optional_type(n: &Node, name: &str) -> Result<Option<ElementType>> {
 }
 
 /// The input `index`, or without it a zero of type `element`.
-fn zero_point(b: &Builder, n: &Node, index: usize, element: ElementType) -> Result<Value> {
+pub(super) fn zero_point(b: &Builder, n: &Node, index: usize, element: ElementType) -> Result<Value> {
     n.optional_input(index)?.map_or_else(|| b.scalar(element, 0), Ok)
 }
 
@@ -72,15 +72,21 @@ fn zero_point(b: &Builder, n: &Node, index: usize, element: ElementType) -> Resu
 fn spread(b: &Builder, n: &Node, parameter: Value, x: Value) -> Result<Value> {
     let stated_axis = n.attribute_or("axis", 1)?;
     let block = n.attribute_or("block_size", 0usize)?;
-    let given = b.ty(parameter);
     let shape = b.shape(x);
-    if given.count() == 1 {
+    if b.ty(parameter).count() == 1 {
         return b.reshape(parameter, &[]);
     }
     let axis = axis(stated_axis, shape.len())?;
     if block == 0 {
         return b.broadcast_along(parameter, axis, &shape);
     }
+    per_block(b, parameter, x, axis, block)
+}
+
+/// A scale or a zero point that is one for each `block` entries of `x` along `axis`, with the shape of `x`.
+pub(super) fn per_block(b: &Builder, parameter: Value, x: Value, axis: usize, block: usize) -> Result<Value> {
+    let given = b.ty(parameter);
+    let shape = b.shape(x);
     let mut blocks = shape.clone();
     blocks[axis] = shape[axis].div_ceil(block);
     let why = || format!("{} in blocks of {block} needs parameters of shape {blocks:?}, not {given}", b.ty(x));
@@ -99,7 +105,7 @@ pub(super) fn repeat_each(b: &Builder, x: Value, axis: usize, count: usize) -> R
 }
 
 /// A scale or a zero point that must be one for the whole tensor, as a scalar.
-fn single(b: &Builder, parameter: Value) -> Result<Value> {
+pub(super) fn single(b: &Builder, parameter: Value) -> Result<Value> {
     ensure!(b.ty(parameter).count() == 1, "{} must be one scale or zero point for the whole tensor", b.ty(parameter));
     b.reshape(parameter, &[])
 }
@@ -111,7 +117,7 @@ fn per_channel(b: &Builder, parameter: Value, x: Value, axis: usize) -> Result<V
 
 /// One of the two matrices of a product.
 #[derive(Clone, Copy)]
-enum Side {
+pub(super) enum Side {
     Left,
     Right,
 }
@@ -133,31 +139,37 @@ fn per_line(b: &Builder, parameter: Value, x: Value, side: Side) -> Result<Value
 
 /// The product of two matrices, each given as the positions of its data and its zero point among the inputs.
 fn centered_matmul(b: &Builder, n: &Node, left: [usize; 2], right: [usize; 2]) -> Result<Value> {
-    let factor = |[data, zero]: [usize; 2], side: Side| {
-        let x = n.input(data)?;
-        b.centered(x, per_line(b, zero_point(b, n, zero, b.element(x))?, x, side)?)
-    };
+    let factor =
+        |[data, zero]: [usize; 2], side: Side| centered_factor(b, n.input(data)?, n.optional_input(zero)?, side);
     let left = factor(left, Side::Left)?;
     let right = factor(right, Side::Right)?;
     let element = if b.element(left) == b.element(right) { b.element(left) } else { F32 };
     b.matmul(b.cast(left, element)?, b.cast(right, element)?)
 }
 
-/// The convolution of an image and a filter, which are given as for [`centered_matmul`].
-fn centered_conv(b: &Builder, n: &Node, image: [usize; 2], filter: [usize; 2]) -> Result<Value> {
-    let x = n.input(image[0])?;
+/// The matrix `x` less its zero point, if it has one.
+pub(super) fn centered_factor(b: &Builder, x: Value, zero: Option<Value>, side: Side) -> Result<Value> {
+    b.centered(x, per_line(b, zero.map_or_else(|| b.scalar(b.element(x), 0), Ok)?, x, side)?)
+}
+
+/// The convolution of `x`, whose zero point is the input `zero`. The filter is given as for [`centered_matmul`].
+fn centered_conv(b: &Builder, n: &Node, x: Value, zero: usize, filter: [usize; 2]) -> Result<Value> {
     let w = n.input(filter[0])?;
-    let x_zero = single(b, zero_point(b, n, image[1], b.element(x))?)?;
+    let x_zero = single(b, zero_point(b, n, zero, b.element(x))?)?;
     let w_zero = per_channel(b, zero_point(b, n, filter[1], b.element(w))?, w, 0)?;
     convolve(b, n, b.centered(x, x_zero)?, b.centered(w, w_zero)?)
 }
 
 fn qlinear_matmul(b: &Builder, n: &Node) -> Result<Value> {
-    let left = n.input(0)?;
-    let right = n.input(3)?;
     let sums = centered_matmul(b, n, [0, 2], [3, 5])?;
-    let mut rows = per_line(b, n.input(1)?, left, Side::Left)?;
-    let mut columns = per_line(b, n.input(4)?, right, Side::Right)?;
+    let scale = product_scale(b, [n.input(0)?, n.input(3)?], [n.input(1)?, n.input(4)?])?;
+    requantize(b, n, sums, scale, 6)
+}
+
+/// The scale of the sums in the product of two matrices, from the scales of those.
+pub(super) fn product_scale(b: &Builder, [left, right]: [Value; 2], scales: [Value; 2]) -> Result<Value> {
+    let mut rows = per_line(b, scales[0], left, Side::Left)?;
+    let mut columns = per_line(b, scales[1], right, Side::Right)?;
     // A product with a vector lacks that vector's axis.
     if b.rank(right) == 1 && b.rank(rows) > 0 {
         rows = b.squeeze(rows, b.rank(rows) - 1)?;
@@ -165,25 +177,30 @@ fn qlinear_matmul(b: &Builder, n: &Node) -> Result<Value> {
     if b.rank(left) == 1 && b.rank(columns) > 0 {
         columns = b.squeeze(columns, b.rank(columns) - 2)?;
     }
-    requantize(b, n, sums, [rows, columns])
+    b.mul(b.widen(rows)?, b.widen(columns)?)
 }
 
-fn qlinear_conv(b: &Builder, n: &Node) -> Result<Value> {
-    let mut sums = centered_conv(b, n, [0, 2], [3, 5])?;
+/// QLinearConv, with `x` for its first input.
+pub(super) fn qlinear_conv(b: &Builder, n: &Node, x: Value) -> Result<Value> {
+    let mut sums = centered_conv(b, n, x, 2, [3, 5])?;
     if let Some(bias) = n.optional_input(8)? {
         sums = b.add(sums, b.broadcast_along(bias, 1, b.shape(sums))?)?;
     }
-    requantize(b, n, sums, [single(b, n.input(1)?)?, per_channel(b, n.input(4)?, sums, 1)?])
+    let scale = b.mul(b.widen(single(b, n.input(1)?)?)?, b.widen(per_channel(b, n.input(4)?, sums, 1)?)?)?;
+    requantize(b, n, sums, scale, 6)
 }
 
-/// Quantizes sums of products by the inputs 6 and 7. The three scales become one factor first, as they do in the
-/// reference implementation and in ONNX Runtime, because the order decides how a near tie rounds.
-fn requantize(b: &Builder, n: &Node, sums: Value, [left, right]: [Value; 2]) -> Result<Value> {
-    let scale = single(b, n.input(6)?)?;
-    let zero_point = single(b, n.input(7)?)?;
-    let factor = b.div(b.mul(b.widen(left)?, b.widen(right)?)?, b.widen(scale)?)?;
-    let steps = b.dequantize(sums, factor, b.scalar(b.element(sums), 0)?)?;
-    b.quantize(steps, b.scalar(b.element(steps), 1)?, zero_point)
+/// Quantizes sums of products, which have `scale`, by the input `target` and the next. The scales become one factor
+/// first, as they do in the reference implementation and in ONNX Runtime, because the order decides how a near tie rounds.
+pub(super) fn requantize(b: &Builder, n: &Node, sums: Value, scale: Value, target: usize) -> Result<Value> {
+    let factor = b.div(scale, b.widen(single(b, n.input(target)?)?)?)?;
+    let steps = scaled(b, sums, factor)?;
+    b.quantize(steps, b.scalar(b.element(steps), 1)?, single(b, n.input(target + 1)?)?)
+}
+
+/// The real numbers that sums of products stand for.
+pub(super) fn scaled(b: &Builder, sums: Value, scale: Value) -> Result<Value> {
+    b.dequantize(sums, scale, b.scalar(b.element(sums), 0)?)
 }
 
 #[cfg(test)]

@@ -1,20 +1,24 @@
 //! Recurrent layers. Each operator gives only its cell to [`Layer`], which projects all inputs in one product and then
 //! loops, so the code does not grow with the sequence.
 
+use super::named::{Activation, RECURRENT};
 use super::prelude::*;
 use crate::graph::Iteration;
 
-pub(super) const OPERATORS: &[Operator] =
-    &[Operator::multiple("GRU", 7, gru), Operator::multiple("LSTM", 7, lstm), Operator::multiple("RNN", 7, rnn)];
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::multiple("GRU", 7, gru),
+    Operator::multiple("LSTM", 7, |b, n| lstm(b, n, Weights::floats(b, n)?)),
+    Operator::multiple("RNN", 7, rnn),
+];
 
 fn rnn(b: &Builder, n: &Node) -> Result<Vec<Value>> {
-    Layer::new(b, n, 1, &["Tanh"])?
+    Layer::new(b, n, Weights::floats(b, n)?, 1, &["Tanh"])?
         .run(&[5], |step| Ok(vec![step.gate(0, b.add(step.projected, step.recurrence(step.state[0], 0..1)?)?)?]))
 }
 
 fn gru(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let resets_product = n.attribute_or("linear_before_reset", false)?;
-    Layer::new(b, n, 3, &["Sigmoid", "Tanh"])?.run(&[5], |step| {
+    Layer::new(b, n, Weights::floats(b, n)?, 3, &["Sigmoid", "Tanh"])?.run(&[5], |step| {
         let hidden = step.state[0];
         let recurrent = step.recurrence(hidden, 0..if resets_product { 3 } else { 2 })?;
         let gate = |index| step.gate(0, b.add(step.part(step.projected, index)?, step.part(recurrent, index)?)?);
@@ -29,9 +33,9 @@ fn gru(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     })
 }
 
-fn lstm(b: &Builder, n: &Node) -> Result<Vec<Value>> {
+pub(super) fn lstm(b: &Builder, n: &Node, weights: Weights) -> Result<Vec<Value>> {
     let couples_gates = n.attribute_or("input_forget", false)?;
-    let layer = Layer::new(b, n, 4, &["Sigmoid", "Tanh", "Tanh"])?;
+    let layer = Layer::new(b, n, weights, 4, &["Sigmoid", "Tanh", "Tanh"])?;
     let peepholes = layer.optional_parameter(7, &[(3 * layer.hidden).into()])?;
     layer.run(&[5, 6], |step| {
         let sums = b.add(step.projected, step.recurrence(step.state[0], 0..4)?)?;
@@ -49,12 +53,27 @@ fn lstm(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     })
 }
 
+/// A layer's two matrices, each as `[direction, gates * hidden, depth]`.
+pub(super) struct Weights {
+    pub input: Value,
+    pub recurrent: Value,
+    /// What is done to a tensor before it is multiplied by either.
+    pub prepare: fn(&Builder, Value) -> Result<Value>,
+}
+
+impl Weights {
+    fn floats(b: &Builder, n: &Node) -> Result<Self> {
+        Ok(Self { input: b.widen(n.input(1)?)?, recurrent: b.widen(n.input(2)?)?, prepare: |_, x| Ok(x) })
+    }
+}
+
 /// What the three operators share. Parameters have the direction as their first axis.
 struct Layer<'a> {
     b: &'a Builder,
     n: &'a Node<'a>,
     /// `[time, batch, features]`
     x: Value,
+    weights: Weights,
     gates: usize,
     hidden: usize,
     /// For each direction, whether it runs from the last step to the first.
@@ -81,24 +100,23 @@ fn entry(b: &Builder, x: Value, position: usize) -> Result<Value> {
 }
 
 impl<'a> Layer<'a> {
-    fn new(b: &'a Builder, n: &'a Node<'a>, gates: usize, defaults: &[&'a str]) -> Result<Self> {
+    fn new(b: &'a Builder, n: &'a Node<'a>, weights: Weights, gates: usize, defaults: &[&'a str]) -> Result<Self> {
         let directions = [("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])];
         let reversed = n.choice("direction", &directions)?;
         let is_batch_first = n.opset >= 14 && n.attribute_or("layout", false)?;
         let x = b.widen(n.input(0)?)?;
         ensure!(b.rank(x) == 3, "its input must have three axes, but is {}", b.ty(x));
-        let hidden = b.fixed(&b.extent(n.input(2)?, 2)?)?;
+        let hidden = b.fixed(&b.extent(weights.recurrent, 2)?)?;
         let stated = n.attribute_or("hidden_size", hidden)?;
         ensure!(stated == hidden, "its hidden_size is {stated}, but its weights have {hidden}");
         let x = b.move_axis(x, is_batch_first.into(), 0)?;
         let activations = activations(n, &defaults.repeat(reversed.len()))?;
         let clip = n.optional_attribute("clip")?;
-        Ok(Self { b, n, x, gates, hidden, reversed, is_batch_first, activations, clip })
+        Ok(Self { b, n, x, weights, gates, hidden, reversed, is_batch_first, activations, clip })
     }
 
-    /// An input that has this shape for each direction.
-    fn parameter(&self, index: usize, shape: &[Size]) -> Result<Value> {
-        let value = self.n.input(index)?;
+    /// `value`, which is the input `index`, and must have this shape for each direction.
+    fn parameter(&self, index: usize, value: Value, shape: &[Size]) -> Result<Value> {
         let shape = [&[self.reversed.len().into()], shape].concat();
         self.b
             .conform(value, &shape, || format!("its input {index} is {}, but must be {shape:?}", self.b.ty(value)))?;
@@ -106,7 +124,7 @@ impl<'a> Layer<'a> {
     }
 
     fn optional_parameter(&self, index: usize, shape: &[Size]) -> Result<Option<Value>> {
-        self.n.has_input(index).then(|| self.parameter(index, shape)).transpose()
+        self.n.optional_input(index)?.map(|value| self.parameter(index, value, shape)).transpose()
     }
 
     fn zeros(&self, shape: &[Size]) -> Result<Value> {
@@ -147,13 +165,14 @@ impl<'a> Layer<'a> {
         let b = self.b;
         let width = self.gates * self.hidden;
         let shape = self.b.shape(self.x);
-        let input_weights = self.parameter(1, &[width.into(), shape[2].clone()])?;
-        let weights = self.parameter(2, &[width.into(), self.hidden.into()])?;
+        let input_weights = self.parameter(1, self.weights.input, &[width.into(), shape[2].clone()])?;
+        let weights = self.parameter(2, self.weights.recurrent, &[width.into(), self.hidden.into()])?;
         let biases =
             self.optional_parameter(3, &[(2 * width).into()])?.map_or_else(|| self.zeros(&[(2 * width).into()]), Ok)?;
         let initial = states.iter().map(|&index| self.initial_state(index)).collect::<Result<Vec<_>>>()?;
         let lengths = self.lengths()?;
         let steps = &shape[0];
+        let x = (self.weights.prepare)(b, self.x)?;
 
         let mut outputs = vec![Vec::new(); 1 + states.len()];
         let each = self.activations.chunks(self.activations.len() / self.reversed.len());
@@ -162,8 +181,7 @@ impl<'a> Layer<'a> {
             let transposed = |x: Value| b.transpose(own(x)?, &[1, 0]);
             let weights = transposed(weights)?;
             let bias = b.slice(own(biases)?, 0, width..2 * width)?;
-            let projected =
-                b.add(b.matmul(self.x, transposed(input_weights)?)?, b.slice(own(biases)?, 0, 0..width)?)?;
+            let projected = b.add(b.matmul(x, transposed(input_weights)?)?, b.slice(own(biases)?, 0, 0..width)?)?;
             // A loop needs something to index even if it makes no pass.
             let projected = b.pad(projected, &[[0, i64::from(*steps == 0)], [0, 0], [0, 0]], 0)?;
             let initial = initial.iter().map(|&state| own(state)).collect::<Result<Vec<_>>>()?;
@@ -210,6 +228,7 @@ impl Step<'_> {
     fn recurrence(&self, state: Value, gates: std::ops::Range<usize>) -> Result<Value> {
         let Layer { b, hidden, .. } = *self.layer;
         let columns = gates.start * hidden..gates.end * hidden;
+        let state = (self.layer.weights.prepare)(b, state)?;
         b.add(b.matmul(state, b.slice(self.weights, 1, columns.clone())?)?, b.slice(self.bias, 0, columns)?)
     }
 
@@ -225,35 +244,6 @@ impl Step<'_> {
     }
 }
 
-/// A function, with its `alpha` and `beta`.
-struct Activation(Formula, [f32; 2]);
-
-type Formula = fn(&Builder, Value, [f32; 2]) -> Result<Value>;
-
-/// Each function, with the defaults of the parameters that it has.
-const ACTIVATIONS: &[(&str, &[f32], Formula)] = &[
-    ("Affine", &[1.0, 0.0], |b, x, [alpha, beta]| b.add(b.mul(x, alpha)?, beta)),
-    ("Elu", &[1.0], |b, x, [alpha, _]| b.select(b.less(x, 0)?, b.mul(b.unary(ScalarOp::Expm1, x)?, alpha)?, x)),
-    ("HardSigmoid", &[0.2, 0.5], |b, x, [alpha, beta]| b.clamp(b.add(b.mul(x, alpha)?, beta)?, 0, 1)),
-    ("LeakyRelu", &[0.01], |b, x, [alpha, _]| b.select(b.less(x, 0)?, b.mul(x, alpha)?, x)),
-    ("Relu", &[], |b, x, _| b.max(x, 0)),
-    ("ScaledTanh", &[1.0, 1.0], |b, x, [alpha, beta]| b.mul(b.unary(ScalarOp::Tanh, b.mul(x, beta)?)?, alpha)),
-    ("Sigmoid", &[], |b, x, _| b.unary(ScalarOp::Sigmoid, x)),
-    ("Softplus", &[], |b, x, _| {
-        let tail = b.unary(ScalarOp::Exp, b.unary(ScalarOp::Neg, b.unary(ScalarOp::Abs, x)?)?)?;
-        b.add(b.max(x, 0)?, b.unary(ScalarOp::Log1p, tail)?)
-    }),
-    ("Softsign", &[], |b, x, _| b.div(x, b.add(b.unary(ScalarOp::Abs, x)?, 1)?)),
-    ("Tanh", &[], |b, x, _| b.unary(ScalarOp::Tanh, x)),
-    ("ThresholdedRelu", &[1.0], |b, x, [alpha, _]| b.select(b.less(alpha, x)?, x, 0)),
-];
-
-impl Activation {
-    fn apply(&self, b: &Builder, x: Value) -> Result<Value> {
-        self.0(b, x, self.1)
-    }
-}
-
 /// The node's functions, in all directions. Each takes the next `alpha` and `beta` if it has any use for them.
 fn activations<'a>(n: &Node<'a>, defaults: &[&'a str]) -> Result<Vec<Activation>> {
     let names = n.attribute_or("activations", defaults.to_vec())?;
@@ -262,13 +252,7 @@ fn activations<'a>(n: &Node<'a>, defaults: &[&'a str]) -> Result<Vec<Activation>
     ensure!(fits, "it needs {} activations, but has {names:?}", defaults.len());
     let given = |name: &str| n.attribute_or(name, Vec::<f32>::new()).map(Vec::into_iter);
     let mut given = [given("activation_alpha")?, given("activation_beta")?];
-    let activation = |name: &&str| {
-        let Some(&(_, defaults, formula)) = ACTIVATIONS.iter().find(|row| row.0.eq_ignore_ascii_case(name)) else {
-            bail!(UnsupportedForm, "the activation {name:?} is not supported");
-        };
-        let parameter = |i: usize| defaults.get(i).map_or(0.0, |&default| given[i].next().unwrap_or(default));
-        Ok(Activation(formula, [0, 1].map(parameter)))
-    };
+    let activation = |name: &&str| Activation::named(name, RECURRENT, |parameter| given[parameter].next());
     names[..defaults.len()].iter().map(activation).collect()
 }
 

@@ -1,51 +1,88 @@
 //! Rotary position embeddings.
 
-use super::attention::{heads_first, merge_heads};
+use super::attention::{heads_first, tokens_first};
 use super::checked::extents;
 use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[Operator::new("RotaryEmbedding", 23, rotary_embedding)];
 
 fn rotary_embedding(b: &Builder, n: &Node) -> Result<Value> {
-    let y = widened(b, heads_first(b, n, 0, "num_heads")?, |x| rotate(b, n, x))?;
-    if b.rank(n.input(0)?) == 3 { merge_heads(b, b.move_axis(y, 1, 2)?) } else { Ok(y) }
+    let x = heads_first(b, n, 0, "num_heads")?;
+    let width = stated_width(n)?.map_or_else(|| b.fixed(&b.extent(x, 3)?), Ok)?;
+    let positions = n.optional_input(3)?;
+    let angles = |index: usize| {
+        let table = n.input(index)?;
+        let Some(positions) = positions else { return Ok(table) };
+        let [rows, _] = extents(b, table)?;
+        b.take(table, 0, b.checked_index(positions, rows)?)
+    };
+    let rotation = Rotation { cos: angles(1)?, sin: angles(2)?, width, pairing: Pairing::read(n, "interleaved")? };
+    let y = rotation.apply(b, x)?;
+    if b.rank(n.input(0)?) == 3 { tokens_first(b, y) } else { Ok(y) }
 }
 
-/// Turns the leading pairs of each head by their token's angles.
-fn rotate(b: &Builder, n: &Node, x: Value) -> Result<Value> {
-    let [batch, heads, sequence, depth] = extents(b, x)?;
-    let depth = b.fixed(&depth)?;
-    let of_heads = |rest: &[usize]| {
-        [&batch, &heads, &sequence].into_iter().cloned().chain(rest.iter().map(Size::from)).collect::<Shape>()
-    };
-    let width = Some(n.attribute_or("rotary_embedding_dim", 0usize)?).filter(|&width| width > 0).unwrap_or(depth);
-    ensure!(width <= depth && width % 2 == 0, "it cannot rotate {width} of a head's {depth} elements in pairs");
-    let pairs = width / 2;
-    let (pair_axis, paired) = if n.attribute_or("interleaved", false)? { (4, [pairs, 2]) } else { (3, [2, pairs]) };
-    let factor = |index: usize| {
-        let per_token = b.broadcast(table(b, n, index, pairs)?, [batch.clone(), sequence.clone(), pairs.into()])?;
-        b.unsqueeze(b.unsqueeze(b.widen(per_token)?, 1)?, pair_axis)
-    };
-    let cos = factor(1)?;
-    let sin = factor(2)?;
-
-    let head = b.reshape(b.slice(x, 3, 0..width)?, of_heads(&paired))?;
-    let real = b.slice(head, pair_axis, 0..1)?;
-    let imaginary = b.slice(head, pair_axis, 1..2)?;
-    let turned = [b.sub(b.mul(real, cos)?, b.mul(imaginary, sin)?)?, b.add(b.mul(real, sin)?, b.mul(imaginary, cos)?)?];
-    let turned = b.reshape(b.concat(&turned, pair_axis)?, of_heads(&[width]))?;
-    b.concat(&[turned, b.slice(x, 3, width..depth)?], 3)
+/// How many elements of each head turn, if the node says so.
+pub(super) fn stated_width(n: &Node) -> Result<Option<usize>> {
+    Ok(n.optional_attribute("rotary_embedding_dim")?.filter(|&width| width > 0))
 }
 
-/// The cosines or the sines of each token.
-fn table(b: &Builder, n: &Node, index: usize, pairs: usize) -> Result<Value> {
-    let table = n.input(index)?;
-    let why = || format!("the table {} must have {pairs} angles in a row", b.ty(table));
-    let Some(angles) = b.shape(table).pop() else { bail!("{}", why()) };
-    b.agree(angles, pairs, why)?;
-    let Some(positions) = n.optional_input(3)? else { return Ok(table) };
-    let [rows, _] = extents(b, table)?;
-    b.take(table, 0, b.checked_index(positions, rows)?)
+/// Which elements of a head turn together.
+#[derive(Clone, Copy)]
+pub(super) enum Pairing {
+    Halves,
+    Neighbours,
+}
+
+impl Pairing {
+    pub fn read(n: &Node, interleaved: &str) -> Result<Self> {
+        Ok(if n.attribute_or(interleaved, false)? { Self::Neighbours } else { Self::Halves })
+    }
+}
+
+/// Turns the first `width` elements of each head, in pairs, by their token's angles.
+pub(super) struct Rotation {
+    /// It broadcasts to `[batch, sequence, width / 2]`, and so does `sin`.
+    pub cos: Value,
+    pub sin: Value,
+    pub width: usize,
+    pub pairing: Pairing,
+}
+
+impl Rotation {
+    /// `x` is `[batch, heads, sequence, depth]`.
+    pub fn apply(&self, b: &Builder, x: Value) -> Result<Value> {
+        let [batch, heads, sequence, depth] = extents(b, x)?;
+        let depth = b.fixed(&depth)?;
+        let width = self.width;
+        let fits = width <= depth && width.is_multiple_of(2);
+        ensure!(fits, "it cannot rotate {width} of a head's {depth} elements in pairs");
+        let pairs = width / 2;
+        let (pair_axis, paired) = match self.pairing {
+            Pairing::Halves => (3, [2, pairs]),
+            Pairing::Neighbours => (4, [pairs, 2]),
+        };
+        let factor = |table: Value| {
+            let why = || format!("the table {} must have {pairs} angles in a row", b.ty(table));
+            let Some(angles) = b.shape(table).pop() else { bail!("{}", why()) };
+            b.agree(angles, pairs, why)?;
+            let per_token = b.broadcast(table, [batch.clone(), sequence.clone(), pairs.into()])?;
+            b.unsqueeze(b.unsqueeze(b.widen(per_token)?, 1)?, pair_axis)
+        };
+        let cos = factor(self.cos)?;
+        let sin = factor(self.sin)?;
+        let of_heads = |rest: &[usize]| {
+            [&batch, &heads, &sequence].into_iter().cloned().chain(rest.iter().map(Size::from)).collect::<Shape>()
+        };
+        widened(b, x, |x| {
+            let head = b.reshape(b.slice(x, 3, 0..width)?, of_heads(&paired))?;
+            let real = b.slice(head, pair_axis, 0..1)?;
+            let imaginary = b.slice(head, pair_axis, 1..2)?;
+            let turned =
+                [b.sub(b.mul(real, cos)?, b.mul(imaginary, sin)?)?, b.add(b.mul(real, sin)?, b.mul(imaginary, cos)?)?];
+            let turned = b.reshape(b.concat(&turned, pair_axis)?, of_heads(&[width]))?;
+            b.concat(&[turned, b.slice(x, 3, width..depth)?], 3)
+        })
+    }
 }
 
 #[cfg(test)]

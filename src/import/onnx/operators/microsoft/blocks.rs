@@ -1,0 +1,199 @@
+//! Weights of a few bits, with a scale for each block of them.
+//!
+//! They are unpacked and dequantized by nodes of the graph, so it is the optimizer that decides how they are stored.
+
+use super::super::checked::below;
+use super::super::packing::{resized, split};
+use super::super::prelude::*;
+use super::super::quantization::per_block;
+use super::operands::{last_axis, plus_bias};
+use crate::tensor::ElementType::{I64, U8};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("GatherBlockQuantized", 1, gather),
+    Operator::new("MatMulBnb4", 1, matmul_bnb4),
+    Operator::new("MatMulNBits", 1, matmul_n_bits).limits("2, 4 or 8 bits, and no `weight_prepacked`"),
+];
+
+/// Keeps the products of the numbers that a node states far from overflow.
+const MAX_NUMBER: usize = i32::MAX as usize;
+
+/// An attribute that counts something.
+fn count(n: &Node, name: &str) -> Result<usize> {
+    let count = n.attribute(name)?;
+    ensure!((1..=MAX_NUMBER).contains(&count), "{name} is {count}, but must be from 1 to {MAX_NUMBER}");
+    Ok(count)
+}
+
+fn bits(n: &Node) -> Result<usize> {
+    let bits = n.attribute_or("bits", 4)?;
+    ensure!(matches!(bits, 2 | 4 | 8), UnsupportedForm, "bits is {bits}, but must be 2, 4 or 8");
+    Ok(bits)
+}
+
+/// The input `index` under `shape`. Writers differ in which axes they flatten.
+fn shaped(b: &Builder, n: &Node, index: usize, shape: &[usize]) -> Result<Value> {
+    let x = n.input(index)?;
+    let count = shape.iter().copied().fold(1, usize::saturating_mul);
+    ensure!(b.ty(x).count() == count, "its input {index} is {}, but its attributes call for {shape:?}", b.ty(x));
+    b.reshape(x, shape)
+}
+
+/// Each byte along the last axis as its codes, lowest bits first.
+fn unpacked(b: &Builder, bytes: Value, bits: usize) -> Result<Value> {
+    ensure!(b.element(bytes) == U8 && b.rank(bytes) > 0, "packed codes must be rows of u8, not {}", b.ty(bytes));
+    // One halving at a time, since the constant folder takes only steps that at most double a tensor.
+    [4, 2].into_iter().filter(|&half| half >= bits).try_fold(bytes, |x, half| split(b, x, 1 << half, 2))
+}
+
+/// The zero point that packed codes have unless they are given one.
+fn middle(b: &Builder, bits: usize) -> Result<Value> {
+    b.scalar(U8, 1 << (bits - 1))
+}
+
+fn matmul_n_bits(b: &Builder, n: &Node) -> Result<Value> {
+    ensure!(
+        !n.attribute_or("weight_prepacked", false)?,
+        UnsupportedForm,
+        "its weights are laid out for one kind of GPU"
+    );
+    // It allows less precision, and never asks for more.
+    n.ignore_attributes(&["accuracy_level"]);
+    let weights = b.transpose(n_bit_weights(b, n)?, &[1, 0])?;
+    widened(b, n.input(0)?, |x| plus_bias(b, n, b.matmul(x, weights)?, 5))
+}
+
+/// The weights as `[columns, depth]`.
+fn n_bit_weights(b: &Builder, n: &Node) -> Result<Value> {
+    let bits = bits(n)?;
+    let depth = count(n, "K")?;
+    let columns = count(n, "N")?;
+    let block = count(n, "block_size")?;
+    ensure!((block * bits).is_multiple_of(8), "a block of {block} codes of {bits} bits is no whole number of bytes");
+    let blocks = depth.div_ceil(block);
+    let codes = unpacked(b, shaped(b, n, 1, &[columns, blocks, block * bits / 8])?, bits)?;
+    let scales = b.widen(shaped(b, n, 2, &[columns, blocks])?)?;
+    let zeros = match n.optional_input(3)?.map(|zeros| b.element(zeros)) {
+        None => None,
+        Some(U8) => {
+            Some(resized(b, unpacked(b, shaped(b, n, 3, &[columns, (blocks * bits).div_ceil(8)])?, bits)?, blocks)?)
+        }
+        Some(_) => Some(b.widen(shaped(b, n, 3, &[columns, blocks])?)?),
+    };
+    // GPTQ may name the block whose parameters each row of the depth takes.
+    let owners = n.optional_input(4)?.map(|owners| {
+        let padded = resized(b, below(b, b.reshape(owners, [b.ty(owners).count()])?, blocks)?, blocks * block)?;
+        b.require(depth, b.ty(owners).count(), || format!("g_idx is {}, but K is {depth}", b.ty(owners)))?;
+        b.reshape(padded, &[blocks, block])
+    });
+    let owners = owners.transpose()?;
+    let spread = |x: Value| owners.map_or_else(|| b.unsqueeze(x, 2), |owners| b.take(x, 1, owners));
+    let zeros = zeros.map_or_else(|| middle(b, bits), spread)?;
+    let weights = b.dequantize(b.cast(codes, b.element(zeros))?, spread(scales)?, zeros)?;
+    b.slice(b.reshape(weights, &[columns, blocks * block])?, 1, 0..depth)
+}
+
+/// What the codes of bitsandbytes stand for: a float of one bit of fraction, whose high bit is the sign.
+const FP4: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
+
+/// The same for its "normal float", which has quantiles of the normal distribution.
+const NF4: [f32; 16] = [
+    -1.0,
+    -0.696_192_8,
+    -0.525_073_05,
+    -0.394_917_5,
+    -0.284_441_38,
+    -0.184_773_43,
+    -0.091_050_036,
+    0.0,
+    0.079_580_3,
+    0.160_930_2,
+    0.246_112_3,
+    0.337_915_24,
+    0.440_709_83,
+    0.562_617,
+    0.722_956_84,
+    1.0,
+];
+
+/// Blocks run on from one row of the weights to the next, and a byte's first code is in its high bits.
+fn matmul_bnb4(b: &Builder, n: &Node) -> Result<Value> {
+    n.ignore_attributes(&["training_mode"]);
+    let levels = match n.attribute("quant_type")? {
+        0i64 => [12.0, -12.0].iter().flat_map(|greatest| FP4.map(|level| level / greatest)).collect(),
+        1 => NF4.to_vec(),
+        other => bail!("quant_type is {other}, but must be 0 or 1"),
+    };
+    let shape = [count(n, "N")?, count(n, "K")?];
+    let total = shape[0] * shape[1];
+    let block = count(n, "block_size")?;
+    let pairs = b.reverse(unpacked(b, shaped(b, n, 1, &[total.div_ceil(2), 1])?, 4)?, 1)?;
+    let blocks = total.div_ceil(block);
+    let scales = b.widen(shaped(b, n, 2, &[blocks, 1])?)?;
+    let codes = resized(b, b.reshape(pairs, &[total.next_multiple_of(2)])?, blocks * block.min(total))?;
+    let levels = b.cast(b.constant(Tensor::vector(&levels))?, b.element(scales))?;
+    let weights = b.mul(b.take(levels, 0, b.cast(b.reshape(codes, &[blocks, block.min(total)])?, I64)?)?, scales)?;
+    let weights = b.reshape(resized(b, b.reshape(weights, b.shape(codes))?, total)?, &shape)?;
+    let weights = b.move_axis(weights, n.attribute_or("transB", true)?.into(), 0)?;
+    widened(b, n.input(0)?, |x| b.matmul(x, weights))
+}
+
+/// Only the entries that are looked up are unpacked, unless the blocks lie along the same axis.
+fn gather(b: &Builder, n: &Node) -> Result<Value> {
+    let data = n.input(0)?;
+    let indices = n.input(1)?;
+    let scales = n.input(2)?;
+    let rank = b.rank(data);
+    let gather_axis = axis(n.attribute_or("gather_axis", 0)?, rank)?;
+    let block_axis = axis(n.attribute_or("quantize_axis", 1)?, rank)?;
+    ensure!(b.rank(scales) == rank, "the scales {} must have the rank of the data {}", b.ty(scales), b.ty(data));
+    ensure!(b.element(indices).is_integer(), "indices must be integers, not {}", b.ty(indices));
+    let is_packed = b.element(data) == U8;
+    ensure!(
+        !is_packed || (gather_axis == 0 && rank > 1),
+        "packed codes can only be looked up by their first axis of several"
+    );
+
+    let extent = b.extent(data, gather_axis)?;
+    let listed = b.reshape(b.cast(indices, I64)?, [b.ty(indices).count()])?;
+    let listed = b.select(b.less(listed, 0)?, b.add(listed, &extent)?, listed)?;
+    let pick = |x: Value| b.take(x, gather_axis, listed);
+    let picked = match gather_axis == block_axis {
+        true => pick(dequantized(b, n, block_axis, Ok)?)?,
+        false => dequantized(b, n, block_axis, pick)?,
+    };
+    // An index out of range gives zeros.
+    let is_inside = b.and(b.less_equal(0, listed)?, b.less(listed, extent)?)?;
+    let shape = b.shape(picked);
+    let y = b.select(b.broadcast_along(is_inside, gather_axis, &shape)?, picked, 0)?;
+    let y = b.reshape(y, [&shape[..gather_axis], &b.shape(indices), &shape[gather_axis + 1..]].concat())?;
+    b.narrow(y, b.element(scales))
+}
+
+/// The table of a gather as floats, after `pick` has chosen from its codes and from their parameters.
+fn dequantized(b: &Builder, n: &Node, axis: usize, pick: impl Fn(Value) -> Result<Value>) -> Result<Value> {
+    let data = n.input(0)?;
+    let bits = bits(n)?;
+    let is_packed = b.element(data) == U8;
+    let codes_of = |x: Value| if is_packed { unpacked(b, x, bits) } else { Ok(x) };
+    let mut blocks = b.shape(codes_of(data)?);
+    // A size of 0 stands for the whole axis.
+    let block =
+        Some(n.attribute_or("block_size", 128)?).filter(|&block| block > 0).unwrap_or(blocks[axis].room().max(1));
+    blocks[axis] = blocks[axis].div_ceil(block);
+    let codes = codes_of(pick(data)?)?;
+    let scales = b.widen(pick(b.broadcast(n.input(2)?, &blocks)?)?)?;
+    let zeros = match n.optional_input(3)? {
+        Some(zeros) => {
+            let last = last_axis(b, data)?;
+            let why = || format!("the zero points {} do not fit {blocks:?} blocks", b.ty(zeros));
+            let mut stored = blocks.clone();
+            stored[last] = blocks[last].div_ceil(if is_packed { 8 / bits } else { 1 });
+            let picked = codes_of(pick(b.conform(zeros, stored, why)?)?)?;
+            per_block(b, b.strided_slice(picked, last, 0, 1, b.extent(scales, last)?)?, codes, axis, block)?
+        }
+        None if is_packed => middle(b, bits)?,
+        None => b.scalar(b.element(data), 0)?,
+    };
+    b.dequantize(codes, per_block(b, scales, codes, axis, block)?, zeros)
+}

@@ -1,6 +1,7 @@
 """A test builds a model in `m` and hands it to `check`, or to `refused`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,9 @@ from checks import routes
 from checks.case import Case, Settings
 from checks.failure import Failure, Kind
 from checks.tflite.model import Check, Model
-from checks.tflite.references import Reference, References
+from checks.tflite.references import Reference, References, litert
+
+TOLERANCE = Settings(rtol=1e-4, atol=1e-5)
 
 
 @pytest.fixture(scope="session")
@@ -32,15 +35,27 @@ def chosen_routes(config: pytest.Config) -> list[routes.Route]:
 
 @pytest.fixture
 def check(references: References, pytestconfig: pytest.Config, tmp_path: Path) -> Check:
-    def check(m: Model, reference: Reference | None = None) -> None:
-        references.state_shapes(m)
+    def add_data(m: Model, reference: Reference | None, settings: Settings, number: int) -> None:
         inputs = [*zip(m.names("inputs"), m.feeds, strict=True), *m.initial_state()]
         outputs = zip(m.names("outputs"), references.outputs(m, reference), strict=True)
+        Case(tmp_path).save(settings, inputs, outputs, number)
+
+    def check_open(m: Model, reference: Reference, settings: Settings) -> None:
+        ranges = [f"--shape={m.names('inputs')[n]}={source.pattern()}" for n, source in m.open_inputs.items()]
+        for number, fraction in enumerate([0, 1], 1):
+            for n, source in m.open_inputs.items():
+                m.feeds[n] = source.sample(fraction).astype(m.feeds[n].dtype)
+            add_data(m, reference, replace(settings, flags=[*settings.flags, *ranges]), number)
+        routes.check(Case(tmp_path), chosen_routes(pytestconfig)[-1])
+
+    def check(m: Model, reference: Reference | None = None, settings: Settings = TOLERANCE) -> None:
+        references.state_shapes(m)
         (tmp_path / "model.tflite").write_bytes(m.serialize())
-        case = Case(tmp_path)
-        case.save(Settings(rtol=1e-4, atol=1e-5), inputs, outputs)
+        add_data(m, reference, settings, 0)
         for route in chosen_routes(pytestconfig):
-            routes.check(case, route)
+            routes.check(Case(tmp_path), route)
+        if m.open_inputs:
+            check_open(m, reference or litert, settings)
 
     return check
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 from numpy.typing import DTypeLike
 
 from checks.case import Array
@@ -50,6 +51,20 @@ class Result:
     shape: Shape | None = None
 
 
+@dataclass(frozen=True)
+class OpenInput:
+    extents: Sequence[int | range]
+    values: Callable[[Shape], Array]
+
+    def sample(self, fraction: float) -> Array:
+        """Values whose open extents are so far along their ranges."""
+        ranges = [extent if isinstance(extent, range) else [extent] for extent in self.extents]
+        return self.values([choices[round(fraction * (len(choices) - 1))] for choices in ranges])
+
+    def pattern(self) -> str:
+        return "x".join(f"{e[0]}..{e[-1]}" if isinstance(e, range) else str(e) for e in self.extents)
+
+
 def options(name: str, **fields: object) -> Any:
     """The schema's table `<name>Options`, as in `options("Conv2D", strideW=1, strideH=1)`."""
     return getattr(schema, f"{name}OptionsT")(**fields)
@@ -71,6 +86,7 @@ class Model:
         self.graph = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
         self.file.subgraphs.append(self.graph)
         self.feeds: list[Array] = []
+        self.open_inputs: dict[int, OpenInput] = {}  # By their positions among the inputs.
 
     def random(self, shape: Shape, dtype: DTypeLike = "float32") -> Array:
         """Normal floats, or integers from the whole range of 8 or 16 bits."""
@@ -90,6 +106,20 @@ class Model:
     def input(self, shape: Shape, dtype: DTypeLike = "float32", quantization: Quantization | None = None) -> Tensor:
         """An input that is given random values."""
         return self.feed(self.random(shape, dtype), quantization)
+
+    def open(
+        self,
+        extents: Sequence[int | range],
+        dtype: DTypeLike = "float32",
+        quantization: Quantization | None = None,
+        values: Callable[[Shape], Array] | None = None,
+    ) -> Tensor:
+        """An input with open sizes. `check` tries the model with those fixed, and then at both ends of the ranges."""
+        source = OpenInput(extents, values or (lambda shape: self.random(shape, dtype)))
+        self.open_inputs[len(self.feeds)] = source
+        tensor = self.feed(source.sample(0.5).astype(dtype), quantization)
+        tensor.table.shapeSignature = [-1 if isinstance(extent, range) else extent for extent in extents]
+        return tensor
 
     def feed(self, value: Array, quantization: Quantization | None = None) -> Tensor:
         """An input that is given `value`."""
@@ -115,7 +145,7 @@ class Model:
         return tensor
 
     def op(self, name: str, inputs: Sequence[Tensor | None], table: Any = None, result: Result | None = None) -> Tensor:
-        """The builtin operator `name`, with one output. `table` comes from `options`."""
+        """The operator `name`, with one output. `table` comes from `options`, or for a custom one is a `dict`."""
         return self.op_many(name, inputs, table, [result or Result()])[0]
 
     def op_many(
@@ -127,7 +157,9 @@ class Model:
             inputs=[tensor.index if tensor else -1 for tensor in inputs],
             outputs=[tensor.index for tensor in outputs],
         )
-        if table is not None:
+        if isinstance(table, dict):
+            operator.customOptions = list(flexbuffers.Dumps(table))
+        elif table is not None:
             kind = type(table).__name__.removesuffix("T")
             if hasattr(schema.BuiltinOptions, kind):
                 operator.builtinOptionsType, operator.builtinOptions = getattr(schema.BuiltinOptions, kind), table
@@ -143,10 +175,11 @@ class Model:
         return self.tensor(result.shape, first.dtype, result.quantization or first.quantization)
 
     def opcode(self, name: str) -> int:
-        code, known = getattr(schema.BuiltinOperator, name), self.file.operatorCodes
+        code, known = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM), self.file.operatorCodes
         if all(entry.builtinCode != code for entry in known):
             version = 2 if name == "BROADCAST_TO" else 1  # LiteRT has no first version of it.
             known.append(schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), builtinCode=code, version=version))
+            known[-1].customCode = None if name.isupper() else name
         return [entry.builtinCode for entry in known].index(code)
 
     def output(self, *tensors: Tensor) -> None:

@@ -70,6 +70,7 @@ class References:
             found = self.call(shapes, m.serialize(), m.feeds)
             for n, table in open_shapes.items():
                 table.shape = found[n]
+                table.shapeSignature = [-1] * len(found[n]) if m.open_inputs else None
 
     def outputs(self, m: Model, reference: Reference | None) -> list[Array]:
         if reference:

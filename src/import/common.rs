@@ -6,7 +6,7 @@ use std::sync::Arc;
 use castnet_runtime_stub::abi::Status;
 
 use super::ImportOptions;
-use crate::graph::{Budget, Builder, Resource, Result, ScalarOp, Value, ensure};
+use crate::graph::{Budget, Builder, Resource, Result, ScalarOp, Value, bail, ensure};
 use crate::size::Size;
 use crate::tensor::{ElementType, Scalar, Tensor};
 
@@ -72,4 +72,10 @@ pub(super) fn tile(b: &Builder, x: Value, repeats: &[Size]) -> Result<Value> {
         shape[axis] = &shape[axis] * count;
         b.reshape(copies, shape)
     })
+}
+
+/// The shape of a tensor that must have rank `N`.
+pub(super) fn extents<const N: usize>(b: &Builder, x: Value) -> Result<[Size; N]> {
+    let Ok(extents) = b.shape(x).to_vec().try_into() else { bail!("it needs a tensor of rank {N}, not {}", b.ty(x)) };
+    Ok(extents)
 }

@@ -7,12 +7,14 @@ mod causes;
 mod common;
 mod error;
 mod file;
+mod fourier;
 mod interface;
 mod onnx;
 mod options;
 mod resample;
 mod sizes;
 mod slide;
+mod suppression;
 mod tflite;
 
 use std::fmt;

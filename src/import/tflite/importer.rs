@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use super::node::Node;
+use super::node::{Node, Part};
 use super::resources::Resources;
 use super::schema::{Operation, Subgraph};
 use super::state::State;
@@ -34,16 +34,16 @@ pub(super) struct Importer<'a> {
     calls: Cell<usize>,
 }
 
-/// One run of a subgraph, with the value that each of its tensors has so far.
+/// One run of a subgraph, with the value that each of its tensors has so far: one for each [`Part`].
 pub(super) struct Scope<'a> {
     pub graph: &'a Subgraph,
     index: usize,
-    values: RefCell<Vec<Option<Value>>>,
+    values: RefCell<Vec<[Option<Value>; 2]>>,
 }
 
 impl Scope<'_> {
-    pub fn define(&self, tensor: usize, value: Value) {
-        self.values.borrow_mut()[tensor] = Some(value);
+    fn define(&self, tensor: usize, part: Part, value: Value) {
+        self.values.borrow_mut()[tensor][part as usize] = Some(value);
     }
 }
 
@@ -77,12 +77,12 @@ impl<'a> Importer<'a> {
         let given = inputs.len();
         ensure!(taken == given, "subgraph {index} takes {taken} inputs, but is given {given}");
         self.builder.budget.spend_on_node(graph.tensors.len() / 8 + graph.inputs.len() + graph.outputs.len())?;
-        let scope = Scope { graph, index, values: RefCell::new(vec![None; graph.tensors.len()]) };
+        let scope = Scope { graph, index, values: RefCell::new(vec![[None; 2]; graph.tensors.len()]) };
         for (&tensor, &value) in graph.inputs.iter().zip(inputs) {
             let info = &graph.tensors[tensor];
             let found = self.builder.element(value);
             ensure!(info.element()? == found, "the input {:?} of subgraph {index} is given {found}", info.name);
-            scope.define(tensor, value);
+            scope.define(tensor, Part::Real, value);
         }
         for (position, operation) in graph.operations.iter().enumerate() {
             let label = match graph.label(operation) {
@@ -92,7 +92,11 @@ impl<'a> Importer<'a> {
             self.builder.set_layer(&label);
             self.operation(operation, &scope).about(|| format!("node {label:?} ({})", operation.code))?;
         }
-        graph.outputs.iter().map(|&tensor| self.resolve(tensor, &scope)).collect()
+        let output = |&tensor: &usize| {
+            let value = self.resolve(tensor, Part::Real, &scope)?;
+            graph.tensors[tensor].element().map(|_| value)
+        };
+        graph.outputs.iter().map(output).collect()
     }
 
     /// [`Self::subgraph`] on behalf of an operation.
@@ -112,8 +116,18 @@ impl<'a> Importer<'a> {
         let Ok(operator) = operators::find(operation) else { return Err(GraphError::UnsupportedOperator) };
         let tensors =
             operation.inputs.iter().flatten().chain(&operation.outputs).map(|&index| &scope.graph.tensors[index]);
+        if let Some(info) = tensors.clone().find(|info| info.is_complex() && !operator.takes_complex) {
+            bail!(UnsupportedType, "it does not support the complex numbers of {:?}", info.name);
+        }
         self.builder.budget.spend_on_node(tensors.map(|info| 1 + info.scales.len() + info.name.len() / 8).sum())?;
-        let results = operator.import(self.builder, &Node { importer: self, scope, operation })?;
+        let is_complex = operation.outputs.iter().any(|&tensor| scope.graph.tensors[tensor].is_complex());
+        [Part::Real].into_iter().chain(is_complex.then_some(Part::Imaginary)).try_for_each(|part| {
+            let node = Node { importer: self, scope, operation, part };
+            self.define_outputs(&node, operator.import(self.builder, &node)?)
+        })
+    }
+
+    fn define_outputs(&self, &Node { scope, operation, part, .. }: &Node, results: Vec<Value>) -> Result<()> {
         // A handle is no value: those who use it look up the operation that names its variable.
         let outputs = operation.outputs.iter().filter(|&&tensor| !scope.graph.tensors[tensor].is_handle());
         let named = outputs.clone().count();
@@ -121,18 +135,18 @@ impl<'a> Importer<'a> {
         ensure!(named <= given, "it has {named} outputs, but the operator gives {given}");
         for (&tensor, value) in outputs.zip(results) {
             let info = &scope.graph.tensors[tensor];
-            let declared = info.element()?;
+            let declared = info.part_element()?;
             let found = self.builder.element(value);
             ensure!(declared == found, "its output {:?} holds {declared}, but its inputs give {found}", info.name);
             let value = self.sizes.borrow_mut().settle(self.builder, value)?;
-            if info.is_variable { self.update(tensor, scope, value)? } else { scope.define(tensor, value) }
+            if info.is_variable { self.update(tensor, scope, value)? } else { scope.define(tensor, part, value) }
         }
         Ok(())
     }
 
-    /// The value that a tensor has now.
-    pub fn resolve(&self, tensor: usize, scope: &Scope) -> Result<Value> {
-        if let Some(value) = scope.values.borrow()[tensor] {
+    /// The value that a part of a tensor has now.
+    pub fn resolve(&self, tensor: usize, part: Part, scope: &Scope) -> Result<Value> {
+        if let Some(value) = scope.values.borrow()[tensor][part as usize] {
             return Ok(value);
         }
         let info = &scope.graph.tensors[tensor];
@@ -147,9 +161,13 @@ impl<'a> Importer<'a> {
             bail!("the tensor {name:?} is read before anything writes it")
         };
         let data = self.options.params.get(name).cloned().unwrap_or(stored);
-        let value = self.builder.literal(Literal { tensor: data.clone(), name: Some(name.into()) })?;
+        let b = self.builder;
+        let mut value = b.literal(Literal { tensor: data.clone(), name: Some(name.into()) })?;
+        if info.is_complex() {
+            value = part.of(b, value)?;
+        }
         self.weights.borrow_mut().insert((scope.index, tensor), data);
-        scope.define(tensor, value);
+        scope.define(tensor, part, value);
         Ok(value)
     }
 

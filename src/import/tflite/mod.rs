@@ -7,6 +7,7 @@
 mod builtin;
 mod fixed_math;
 mod fixed_point;
+mod flexbuffer;
 mod importer;
 mod naming;
 mod node;
@@ -192,6 +193,8 @@ impl Model {
 fn with_default_sizes(input: &TensorInfo, options: &ImportOptions) -> DeclaredTensor {
     let mut declared = input.declared();
     if !options.gives_shape(&input.name) {
+        // Older files have no other way to describe a scalar.
+        declared.shape.get_or_insert_default();
         for (axis, (dimension, &extent)) in declared.shape.iter_mut().flatten().zip(&input.shape).enumerate() {
             if axis == 0 || extent != 1 {
                 *dimension = Dimension::Fixed(extent);

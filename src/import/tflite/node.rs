@@ -6,7 +6,7 @@ use super::bail;
 use super::importer::{Importer, Scope};
 use super::schema::{Operation, TensorInfo};
 use super::table::{Field, Reader, Table};
-use crate::graph::{Result, Value, ensure};
+use crate::graph::{Builder, Result, Value, ensure};
 
 use crate::size::Size;
 use crate::tensor::{Element, ElementType, Tensor};
@@ -15,6 +15,23 @@ pub(super) struct Node<'a> {
     pub importer: &'a Importer<'a>,
     pub scope: &'a Scope<'a>,
     pub operation: &'a Operation,
+    /// What is asked of a complex result, and read of complex inputs.
+    pub part: Part,
+}
+
+/// A complex tensor is two real ones. An operation that gives one is imported twice, once for each part.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Part {
+    Real,
+    Imaginary,
+}
+
+impl Part {
+    /// This part of the numbers whose parts are the last axis of `pairs`.
+    pub fn of(self, b: &Builder, pairs: Value) -> Result<Value> {
+        let last = b.rank(pairs) - 1;
+        b.squeeze(b.strided_slice(pairs, last, self as usize, 1, 1)?, last)
+    }
 }
 
 /// Inputs.
@@ -31,7 +48,16 @@ impl Node<'_> {
 
     /// An input as it is stored: integers, if it is quantized.
     pub fn input(&self, index: usize) -> Result<Value> {
-        self.importer.resolve(self.input_tensor(index)?, self.scope)
+        self.input_part(index, if self.input_info(index)?.is_complex() { self.part } else { Part::Real })
+    }
+
+    /// A part of an input. The imaginary one of real numbers is zero.
+    pub fn input_part(&self, index: usize, part: Part) -> Result<Value> {
+        let b = self.importer.builder;
+        if part == Part::Imaginary && !self.input_info(index)?.is_complex() {
+            return b.full(b.ty(self.input(index)?), 0);
+        }
+        self.importer.resolve(self.input_tensor(index)?, part, self.scope)
     }
 
     /// Gives an input that is a variable the elements of `value`.
@@ -138,7 +164,7 @@ impl Node<'_> {
 
     /// The element type of the first output.
     pub fn output_element(&self) -> Result<ElementType> {
-        self.output_info(0)?.element()
+        self.output_info(0)?.part_element()
     }
 
     /// The one scale and zero point of the first output.

@@ -53,6 +53,8 @@ pub(super) struct TensorInfo {
     pub shape: Vec<usize>,
     /// The shape with -1 for each open size, or nothing.
     signature: Vec<i32>,
+    /// If not, an empty shape is either that of a scalar or unknown.
+    has_rank: bool,
     /// Empty unless it is a constant.
     pub data: Bytes,
     /// None, one, or one for each entry along `quantized_axis`.
@@ -156,6 +158,7 @@ fn read_tensor(table: Table, buffers: &[Bytes]) -> Result<TensorInfo> {
         // Some converters mark an open size in the shape itself.
         shape: stored.iter().map(|&extent| usize::try_from(extent).unwrap_or(1)).collect(),
         signature: if signature.len() == stored.len() { signature } else { stored },
+        has_rank: table.number(8, 0u8)? != 0,
         data: buffers.get(buffer).cloned().unwrap_or_default(),
         scales,
         zero_points,
@@ -167,6 +170,7 @@ fn read_tensor(table: Table, buffers: &[Bytes]) -> Result<TensorInfo> {
 }
 
 impl TensorInfo {
+    const COMPLEX64: i8 = 8;
     const RESOURCE: i8 = 13;
     const INT4: i8 = 17;
 
@@ -189,11 +193,23 @@ impl TensorInfo {
             16 => U16,
             18 => BF16,
             5 => return lacking("strings"),
-            8 | 11 => return lacking("complex numbers"),
+            Self::COMPLEX64 => {
+                bail!("the tensor {:?} holds complex numbers, which cannot enter or leave a graph", self.name)
+            }
+            11 => return lacking("complex128"),
             Self::RESOURCE => return lacking("a resource"),
             14 => return lacking("a variant"),
             code => return lacking(&format!("elements of type {code}")),
         })
+    }
+
+    pub fn is_complex(&self) -> bool {
+        self.type_code == Self::COMPLEX64
+    }
+
+    /// The type of its values, or of their parts if they are complex.
+    pub fn part_element(&self) -> Result<ElementType> {
+        if self.is_complex() { Ok(ElementType::F32) } else { self.element() }
     }
 
     /// Whether it stands for a resource variable.
@@ -206,9 +222,10 @@ impl TensorInfo {
         !self.data.is_empty() || self.sparsity.is_some()
     }
 
-    /// The type as stored.
+    /// The type as stored. The parts of complex numbers are one more axis.
     pub fn ty(&self) -> Result<TensorType> {
-        Ok(TensorType::new(self.element()?, &self.shape[..]))
+        let shape: Vec<usize> = self.shape.iter().copied().chain(self.is_complex().then_some(2)).collect();
+        Ok(TensorType::new(self.part_element()?, shape))
     }
 
     /// Its data, if it is a constant.
@@ -235,7 +252,7 @@ impl TensorInfo {
         let ty = self.ty()?;
         let size = self.data.len();
         let bits = if self.type_code == Self::INT4 { 4 } else { 8 * ty.element.size() };
-        let needed = self.shape.iter().try_fold(bits, |bits, &extent| bits.checked_mul(extent));
+        let needed = ty.shape.iter().try_fold(bits, |bits, &extent| bits.checked_mul(extent));
         let Some(needed) = needed.map(|bits| bits.div_ceil(8)).filter(|&needed| needed <= size) else {
             bail!("{} is {ty}, but has only {size} bytes", subject());
         };
@@ -300,8 +317,9 @@ impl TensorInfo {
             ..0 => Dimension::Unnamed,
             _ => Dimension::Fixed(extent),
         };
-        let shape = self.shape.iter().zip(&self.signature).map(dimension).collect();
-        DeclaredTensor { name: self.name.clone(), element: self.element().ok(), shape: Some(shape) }
+        let is_ranked = self.has_rank || !self.shape.is_empty();
+        let shape = is_ranked.then(|| self.shape.iter().zip(&self.signature).map(dimension).collect());
+        DeclaredTensor { name: self.name.clone(), element: self.element().ok(), shape }
     }
 }
 

@@ -1,161 +1,81 @@
-//! The discrete Fourier transform, as products with tables of roots of unity.
-//!
-//! Signals have the axes `[rows, parts, samples]`, where the parts are the real and, unless it is zero, the imaginary.
-//! A short transform is one product. A longer one is factored, so that tables grow with the length and not its square.
-//! One whose length is open is a convolution, which costs what its greatest length does.
-
-use std::f64::consts::{FRAC_PI_2, PI};
+//! Fourier transforms of whole signals, and of their frames.
 
 use super::checked::extents;
 use super::prelude::*;
-use crate::graph::View;
+use super::signal::{optional_size, size};
+use crate::graph::{Affine, View};
+use crate::import::fourier::{Direction, along_axis, checked_length, half_spectrum, resized, transform};
 
-/// Up to this length, one large product is cheaper than two small ones and the transposes between them.
-const MAX_UNFACTORED: usize = 64;
-/// Up to this length, a prime's table is cheaper than a convolution.
-const MAX_PRIME: usize = 256;
-
-#[derive(Clone, Copy)]
-pub(super) enum Direction {
-    Forward,
-    /// Without the division by the length.
-    Inverse,
-}
-
-impl Direction {
-    /// The real and imaginary parts of a `power` of the root of unity that a transform of `length` uses.
-    fn root(self, power: usize, length: usize) -> [f64; 2] {
-        let [cos, sin] = turn(power, length);
-        match self {
-            Self::Forward => [cos, -sin],
-            Self::Inverse => [cos, sin],
-        }
-    }
-}
-
-/// The cosine and the sine of `numerator / denominator` turns, exact at each quarter.
-pub(super) fn turn(numerator: usize, denominator: usize) -> [f64; 2] {
-    let quarters = numerator % denominator * 4;
-    let (sin, cos) = libm::sincos(FRAC_PI_2 * (quarters % denominator) as f64 / denominator as f64);
-    [[cos, sin], [-sin, cos], [-cos, -sin], [sin, -cos]][quarters / denominator]
-}
-
-/// The constant that holds `entry(index)` at each index.
-pub(super) fn table<const N: usize>(
-    b: &Builder,
-    element: ElementType,
-    shape: [usize; N],
-    entry: impl Fn([usize; N]) -> f64,
-) -> Result<Value> {
-    let size = shape.iter().fold(1usize, |size, &extent| size.saturating_mul(extent));
-    crate::import::common::reserve_table(b, size, element.size())?;
-    b.constant(Tensor::from_fn(TensorType::new(element, shape), |mut position| {
-        let mut index = [0; N];
-        for axis in (0..N).rev() {
-            index[axis] = position % shape[axis];
-            position /= shape[axis];
-        }
-        entry(index).into()
-    })?)
-}
-
-/// The spectrum of each row, which has both parts.
-pub(super) fn transform(b: &Builder, x: Value, direction: Direction) -> Result<Value> {
-    let [_, _, length] = extents(b, x)?;
-    let Some(length) = length.fixed() else { return bluestein(b, x, direction) };
-    ensure!(length > 0, "a transform needs at least one sample");
-    match (2..=length.isqrt()).rfind(|factor| length % factor == 0) {
-        Some(factor) if length > MAX_UNFACTORED => cooley_tukey(b, x, factor, direction),
-        None if length > MAX_PRIME => bluestein(b, x, direction),
-        _ => by_definition(b, x, direction),
-    }
-}
-
-/// The extents of signals of which only the number may be open.
-fn fixed_signals(b: &Builder, x: Value) -> Result<(Size, usize, usize)> {
-    let [rows, parts, length] = extents(b, x)?;
-    Ok((rows, b.fixed(&parts)?, b.fixed(&length)?))
-}
-
-/// `x` as so many `rows` of this shape.
-fn in_rows(b: &Builder, x: Value, rows: &Size, shape: &[usize]) -> Result<Value> {
-    b.reshape(x, [rows.clone()].into_iter().chain(Shape::from(shape)).collect::<Shape>())
-}
-
-fn by_definition(b: &Builder, x: Value, direction: Direction) -> Result<Value> {
-    let (rows, parts, length) = fixed_signals(b, x)?;
-    let roots = table(b, b.element(x), [parts, length, 2, length], |[from, sample, to, bin]| {
-        let [real, imaginary] = direction.root(sample * bin, length);
-        [[real, imaginary], [-imaginary, real]][from][to]
-    })?;
-    let y = b.matmul(in_rows(b, x, &rows, &[parts * length])?, b.reshape(roots, &[parts * length, 2 * length])?)?;
-    in_rows(b, y, &rows, &[2, length])
-}
-
-/// Lays each row out as a matrix of `height` lines, and transforms its columns and then its lines.
-fn cooley_tukey(b: &Builder, x: Value, height: usize, direction: Direction) -> Result<Value> {
-    let (rows, parts, length) = fixed_signals(b, x)?;
-    let width = length / height;
-    let twiddles =
-        table(b, b.element(x), [width, 2, height], |[column, part, bin]| direction.root(column * bin, length)[part])?;
-    let columns = b.move_axis(in_rows(b, x, &rows, &[parts, height, width])?, 3, 1)?;
-    let columns = transform(b, in_rows(b, columns, &(&rows * width), &[parts, height])?, direction)?;
-    let columns = multiply(b, in_rows(b, columns, &rows, &[width, 2, height])?, twiddles)?;
-    let lines =
-        transform(b, in_rows(b, b.transpose(columns, &[0, 3, 2, 1])?, &(&rows * height), &[2, width])?, direction)?;
-    in_rows(b, b.move_axis(in_rows(b, lines, &rows, &[height, 2, width])?, 1, 3)?, &rows, &[2, length])
-}
-
-/// Since `2jk = j² + k² - (k - j)²`, a transform is a convolution with a chirp, between two products with it. The
-/// convolution is done by transforms whose length is a power of two.
-fn bluestein(b: &Builder, x: Value, direction: Direction) -> Result<Value> {
-    let [_, parts, length] = extents(b, x)?;
-    let padded = (2 * length.room() - 1).next_power_of_two();
-    let [filter, chirp] = match length.fixed() {
-        Some(length) => fixed_chirps(b, length, padded, direction)?,
-        None => open_chirps(b, &length, padded, direction)?,
+pub(super) fn dft(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let along = match n.opset {
+        ..20 => n.attribute_or("axis", 1)?,
+        _ if n.has_input(2) => n.scalar(2)?.to_i64(),
+        _ => -2,
     };
-    let response = b.cast(transform(b, filter, Direction::Forward)?, b.element(x))?;
-    let chirp = b.cast(chirp, b.element(x))?;
-
-    let chirped = if parts == 1 { b.mul(x, chirp)? } else { multiply(b, x, chirp)? };
-    let spectrum = transform(b, resized(b, chirped, &padded.into())?, Direction::Forward)?;
-    let convolved = transform(b, multiply(b, spectrum, response)?, Direction::Inverse)?;
-    multiply(b, resized(b, convolved, &length)?, chirp)
-}
-
-/// The filter `[1, 2, padded]` of that convolution, and the chirp `[2, length]`, both of `f64`.
-fn fixed_chirps(b: &Builder, length: usize, padded: usize, direction: Direction) -> Result<[Value; 2]> {
-    let chirp_at = |sample: usize| direction.root(sample * sample, 2 * length);
-    let filter = table(b, ElementType::F64, [1, 2, padded], |[_, part, sample]| {
-        let [real, imaginary] = chirp_at(sample.min(padded - sample));
-        [real, -imaginary][part] / padded as f64
-    })?;
-    Ok([filter, table(b, ElementType::F64, [2, length], |[part, sample]| chirp_at(sample)[part])?])
-}
-
-/// The same as a run computes them, with no exact quarter turns.
-fn open_chirps(b: &Builder, length: &Size, padded: usize, direction: Direction) -> Result<[Value; 2]> {
-    let chirp = |samples: Value, sign: f64| {
-        let power = b.map(ScalarOp::Rem, &[b.mul(samples, samples)?.into(), (length * 2).into()])?;
-        let angle = b.div(b.mul(b.cast(power, ElementType::F64)?, sign * PI)?, length)?;
-        b.concat(&[b.unary(ScalarOp::Cos, angle)?, b.unary(ScalarOp::Sin, angle)?], 0)
+    let along = axis(along, b.rank(x))?;
+    ensure!(along + 1 < b.rank(x), "the last axis holds the parts of a number, and cannot be transformed");
+    let is_inverse = n.attribute_or("inverse", false)?;
+    let is_one_sided = n.attribute_or("onesided", false)?;
+    let given = b.extent(x, along)?;
+    let length = match n.optional_sizes(1)?.as_deref() {
+        Some([length]) => length.clone(),
+        Some(listed) => bail!("the length of a transform must be one number, not {listed:?}"),
+        None if is_inverse && is_one_sided => (given - 1) * 2,
+        None => given,
     };
-    let sign = direction.root(1, 4)[1];
-    let samples = b.iota(&[1, padded], 1)?;
-    let filter = b.div(chirp(b.min(samples, b.sub(padded as i64, samples)?)?, -sign)?, padded as f64)?;
-    Ok([b.unsqueeze(filter, 0)?, chirp(b.iota([1.into(), length.clone()], 1)?, sign)?])
+    let length = &checked_length(b, &length)?;
+    widened(b, x, |x| {
+        along_axis(b, x, along, |x| match (is_inverse, is_one_sided) {
+            (false, _) => spectrum(b, resized(b, x, length)?, is_one_sided),
+            (true, false) => inverse(b, x, length),
+            (true, true) => real_inverse(b, x, length),
+        })
+    })
 }
 
-/// The product of complex tensors whose last axis but one holds the two parts.
-fn multiply(b: &Builder, x: Value, y: Value) -> Result<Value> {
-    let part = |z: Value, part: usize| b.slice(z, b.rank(z) - 2, part..part + 1);
-    let times_i = b.concat(&[b.unary(ScalarOp::Neg, part(y, 1)?)?, part(y, 0)?], b.rank(y) - 2)?;
-    b.add(b.mul(part(x, 0)?, y)?, b.mul(part(x, 1)?, times_i)?)
+pub(super) fn stft(b: &Builder, n: &Node) -> Result<Value> {
+    let x = n.input(0)?;
+    // PyTorch leaves out the last axis of a real signal.
+    let x = if b.rank(x) == 2 { b.unsqueeze(x, 2)? } else { x };
+    let [batch, samples, parts] = extents(b, x)?;
+    let step = size(n, 1)?;
+    let window = n.optional_input(2)?;
+    let window_length = window.map(|window| extents(b, window)).transpose()?.map(|[length]| length);
+    let length = optional_size(n, 3)?.map(Size::from).or(window_length.clone()).unwrap_or(samples.clone());
+    let length = checked_length(b, &length)?;
+    if let Some(own) = window_length {
+        b.agree(own, &length, || format!("the window must have the frame's length, {length}"))?;
+    }
+    let why = || format!("{samples} samples have no frames of {length} at a step of {step}");
+    ensure!(step > 0, "{}", why());
+    b.require(&length, &samples, why)?;
+    let sample = Affine { offset: 0.into(), steps: vec![0, step as i64, 1, 0] };
+    let frames = View {
+        shape: [batch, ((samples - &length).quotient(step) + 1).positive(), length, parts].into(),
+        coordinates: vec![Affine::axis(0, 4), sample, Affine::axis(3, 4)],
+    };
+    widened(b, x, |x| {
+        along_axis(b, b.view(x, frames)?, 2, |frames| {
+            let weighted = window.map_or(Ok(frames), |window| b.mul(frames, b.widen(window)?))?;
+            spectrum(b, weighted, n.attribute_or("onesided", true)?)
+        })
+    })
 }
 
-/// A signal that is cut, or padded with zeros, to `length` samples.
-pub(super) fn resized(b: &Builder, x: Value, length: &Size) -> Result<Value> {
-    let [rows, parts, _] = extents(b, x)?;
-    b.view_or(x, View::identity([rows, parts, length.clone()]), 0)
+fn spectrum(b: &Builder, x: Value, is_one_sided: bool) -> Result<Value> {
+    if is_one_sided { half_spectrum(b, x) } else { transform(b, x, Direction::Forward) }
+}
+
+fn inverse(b: &Builder, x: Value, length: &Size) -> Result<Value> {
+    b.div(transform(b, resized(b, x, length)?, Direction::Inverse)?, length)
+}
+
+/// The real signal of which `x` is half the spectrum. A bin and its missing mirror image have the same real part.
+fn real_inverse(b: &Builder, x: Value, length: &Size) -> Result<Value> {
+    let bins = &(length.quotient(2) + 1);
+    let twice = b.mul(b.iota([bins.clone()], 0)?, 2)?;
+    let is_single = b.or(b.equal(twice, 0)?, b.equal(twice, length)?)?;
+    let copies = b.select(is_single, 1, b.scalar(b.element(x), 2)?)?;
+    b.slice(inverse(b, b.mul(resized(b, x, bins)?, copies)?, length)?, 1, 0..1)
 }

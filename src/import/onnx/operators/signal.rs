@@ -1,11 +1,8 @@
 //! Fourier transforms, and their windows and filters.
 
-use super::checked::extents;
-use super::fourier::{Direction, resized, table, transform, turn};
+use super::fourier::{dft, stft};
 use super::prelude::*;
-use crate::graph::{Affine, View};
-
-const LONG_TRANSFORMS: &str = "At most 2^24 samples in a transform";
+use crate::import::fourier::{LONG_TRANSFORMS, table, turn};
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("BlackmanWindow", 17, |b, n| cosine_window(b, n, &[0.42, -0.5, 0.08])),
@@ -15,102 +12,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("MelWeightMatrix", 17, mel_weight_matrix),
     Operator::new("STFT", 17, stft).limits(LONG_TRANSFORMS),
 ];
-
-const MAX_LENGTH: usize = 1 << 24;
-
-fn dft(b: &Builder, n: &Node) -> Result<Value> {
-    let x = n.input(0)?;
-    let along = match n.opset {
-        ..20 => n.attribute_or("axis", 1)?,
-        _ if n.has_input(2) => n.scalar(2)?.to_i64(),
-        _ => -2,
-    };
-    let along = axis(along, b.rank(x))?;
-    ensure!(along + 1 < b.rank(x), "the last axis holds the parts of a number, and cannot be transformed");
-    let is_inverse = n.attribute_or("inverse", false)?;
-    let is_one_sided = n.attribute_or("onesided", false)?;
-    let given = b.extent(x, along)?;
-    let length = match n.optional_sizes(1)?.as_deref() {
-        Some([length]) => length.clone(),
-        Some(listed) => bail!("the length of a transform must be one number, not {listed:?}"),
-        None if is_inverse && is_one_sided => (given - 1) * 2,
-        None => given,
-    };
-    let length = &checked_length(b, &length)?;
-    widened(b, x, |x| {
-        along_axis(b, x, along, |x| match (is_inverse, is_one_sided) {
-            (false, _) => spectrum(b, resized(b, x, length)?, is_one_sided),
-            (true, false) => inverse(b, x, length),
-            (true, true) => real_inverse(b, x, length),
-        })
-    })
-}
-
-fn stft(b: &Builder, n: &Node) -> Result<Value> {
-    let x = n.input(0)?;
-    // PyTorch leaves out the last axis of a real signal.
-    let x = if b.rank(x) == 2 { b.unsqueeze(x, 2)? } else { x };
-    let [batch, samples, parts] = extents(b, x)?;
-    let step = size(n, 1)?;
-    let window = n.optional_input(2)?;
-    let window_length = window.map(|window| extents(b, window)).transpose()?.map(|[length]| length);
-    let length = optional_size(n, 3)?.map(Size::from).or(window_length.clone()).unwrap_or(samples.clone());
-    let length = checked_length(b, &length)?;
-    if let Some(own) = window_length {
-        b.agree(own, &length, || format!("the window must have the frame's length, {length}"))?;
-    }
-    let why = || format!("{samples} samples have no frames of {length} at a step of {step}");
-    ensure!(step > 0, "{}", why());
-    b.require(&length, &samples, why)?;
-    let sample = Affine { offset: 0.into(), steps: vec![0, step as i64, 1, 0] };
-    let frames = View {
-        shape: [batch, ((samples - &length).quotient(step) + 1).positive(), length, parts].into(),
-        coordinates: vec![Affine::axis(0, 4), sample, Affine::axis(3, 4)],
-    };
-    widened(b, x, |x| {
-        along_axis(b, b.view(x, frames)?, 2, |frames| {
-            let weighted = window.map_or(Ok(frames), |window| b.mul(frames, b.widen(window)?))?;
-            spectrum(b, weighted, n.attribute_or("onesided", true)?)
-        })
-    })
-}
-
-/// Applies `compute` to the signals along `axis` of `x`, in the layout that [`transform`] takes.
-fn along_axis(b: &Builder, x: Value, axis: usize, compute: impl FnOnce(Value) -> Result<Value>) -> Result<Value> {
-    let last = b.rank(x) - 1;
-    let is_signal = b.element(x).is_float() && matches!(b.fixed(&b.shape(x)[last])?, 1 | 2);
-    ensure!(is_signal, "a signal holds floats, and its last axis has extent 1 or 2, unlike {}", b.ty(x));
-    let signals = b.move_axis(x, axis, last)?;
-    let shape = b.shape(signals);
-    let (rows, signal) = shape.split_at(last - 1);
-    let y = compute(b.reshape(signals, [&[rows.iter().product()], signal].concat())?)?;
-    b.move_axis(b.reshape(y, [rows, &b.shape(y)[1..]].concat())?, last, axis)
-}
-
-fn spectrum(b: &Builder, x: Value, is_one_sided: bool) -> Result<Value> {
-    let y = transform(b, x, Direction::Forward)?;
-    if is_one_sided { resized(b, y, &(b.shape(y)[2].quotient(2) + 1)) } else { Ok(y) }
-}
-
-fn inverse(b: &Builder, x: Value, length: &Size) -> Result<Value> {
-    b.div(transform(b, resized(b, x, length)?, Direction::Inverse)?, length)
-}
-
-/// The real signal of which `x` is half the spectrum. A bin and its missing mirror image have the same real part.
-fn real_inverse(b: &Builder, x: Value, length: &Size) -> Result<Value> {
-    let bins = &(length.quotient(2) + 1);
-    let twice = b.mul(b.iota([bins.clone()], 0)?, 2)?;
-    let is_single = b.or(b.equal(twice, 0)?, b.equal(twice, length)?)?;
-    let copies = b.select(is_single, 1, b.scalar(b.element(x), 2)?)?;
-    b.slice(inverse(b, b.mul(resized(b, x, bins)?, copies)?, length)?, 1, 0..1)
-}
-
-fn checked_length(b: &Builder, length: &Size) -> Result<Size> {
-    let why = || format!("a transform must have from 1 to {MAX_LENGTH} samples, not {length}");
-    ensure!(length.room() <= MAX_LENGTH, "{}", why());
-    b.require(1, length, why)?;
-    Ok(length.positive())
-}
 
 fn hamming_window(b: &Builder, n: &Node) -> Result<Value> {
     if n.opset < 29 {
@@ -157,11 +58,11 @@ fn mel_weight_matrix(b: &Builder, n: &Node) -> Result<Value> {
     })
 }
 
-fn size(n: &Node, index: usize) -> Result<usize> {
+pub(super) fn size(n: &Node, index: usize) -> Result<usize> {
     Ok(sizes(&[n.scalar(index)?.to_i64()])?[0])
 }
 
-fn optional_size(n: &Node, index: usize) -> Result<Option<usize>> {
+pub(super) fn optional_size(n: &Node, index: usize) -> Result<Option<usize>> {
     n.has_input(index).then(|| size(n, index)).transpose()
 }
 

@@ -35,8 +35,10 @@ pub(super) fn margins(b: &Builder, n: &Node, index: usize, count: usize) -> Resu
     Ok(amounts.as_chunks().0.to_vec())
 }
 
-/// The shape of a batch of images.
-pub(super) fn images(b: &Builder, x: Value) -> Result<[Size; 4]> {
-    let Ok(shape) = b.shape(x).to_vec().try_into() else { bail!("{} must have four axes", b.ty(x)) };
-    Ok(shape)
+/// An input of one element, as a scalar.
+pub(super) fn scalar(b: &Builder, n: &Node, index: usize, element: ElementType) -> Result<Value> {
+    let x = n.input(index)?;
+    let ty = b.ty(x);
+    ensure!(ty.count() == 1 && ty.element == element, "its input {index} must be one {element}, not {ty}");
+    b.reshape(x, &[])
 }

@@ -4,7 +4,7 @@ use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("ADD", 6, |b, n| sum(b, n, ScalarOp::Add)),
-    Operator::new("MUL", 8, mul),
+    Operator::new("MUL", 8, mul).complex(),
     Operator::new("SUB", 5, |b, n| sum(b, n, ScalarOp::Sub)),
 ];
 
@@ -40,6 +40,9 @@ fn sum(b: &Builder, n: &Node, op: ScalarOp) -> Result<Value> {
 }
 
 fn mul(b: &Builder, n: &Node) -> Result<Value> {
+    if n.output_info(0)?.is_complex() {
+        return super::complex::product(b, n);
+    }
     if !is_quantized(n)? {
         return plain(b, n, ScalarOp::Mul);
     }

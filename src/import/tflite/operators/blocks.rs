@@ -1,6 +1,6 @@
 //! Operators that move the entries of each block of an image into its channels or its batch, and back.
 
-use super::arguments::{images, margins};
+use super::arguments::margins;
 use super::padding::pad_with_zero;
 use super::prelude::*;
 
@@ -24,7 +24,7 @@ fn block_size(n: &Node) -> Result<Size> {
 
 fn depth_to_space(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let [batch, height, width, depth] = &images(b, x)?;
+    let [batch, height, width, depth] = &extents::<4>(b, x)?;
     let size = &block_size(n)?;
     let depth = &depth.quotient(size * size);
     let shape = [batch.clone(), height * size, width * size, depth.clone()];
@@ -33,7 +33,7 @@ fn depth_to_space(b: &Builder, n: &Node) -> Result<Value> {
 
 fn space_to_depth(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let [batch, height, width, depth] = &images(b, x)?;
+    let [batch, height, width, depth] = &extents::<4>(b, x)?;
     let size = &block_size(n)?;
     let [height, width] = &[height, width].map(|extent| extent.quotient(size));
     let shape = [batch.clone(), height.clone(), width.clone(), size * size * depth];
@@ -62,7 +62,7 @@ fn with_rank_of_input(b: &Builder, n: &Node, y: Value) -> Result<Value> {
 
 fn batch_to_space(b: &Builder, n: &Node) -> Result<Value> {
     let (x, [rows, columns], crops) = &batches(b, n)?;
-    let [batch, height, width, depth] = &images(b, *x)?;
+    let [batch, height, width, depth] = &extents::<4>(b, *x)?;
     let batch = &batch.quotient(rows * columns);
     let shape = [batch.clone(), height * rows, width * columns, depth.clone()];
     let y = rearrange(b, *x, [&[rows, columns, batch], &[height], &[width], &[depth]], &[2, 3, 0, 4, 1, 5], shape)?;
@@ -73,7 +73,7 @@ fn batch_to_space(b: &Builder, n: &Node) -> Result<Value> {
 fn space_to_batch(b: &Builder, n: &Node) -> Result<Value> {
     let (x, [rows, columns], margins) = &batches(b, n)?;
     let x = pad_with_zero(b, n, *x, margins)?;
-    let [batch, height, width, depth] = &images(b, x)?;
+    let [batch, height, width, depth] = &extents::<4>(b, x)?;
     let height = &height.quotient(rows);
     let width = &width.quotient(columns);
     let shape = [rows * columns * batch, height.clone(), width.clone(), depth.clone()];

@@ -6,7 +6,7 @@ use super::prelude::*;
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("ARG_MAX", 3, |b, n| arg_extreme(b, n, ReduceOp::Max)),
     Operator::new("ARG_MIN", 3, |b, n| arg_extreme(b, n, ReduceOp::Min)),
-    Operator::new("CAST", 10, |b, n| b.cast(n.input(0)?, n.output_element()?)),
+    Operator::new("CAST", 10, |b, n| b.cast(n.input_part(0, n.part)?, n.output_element()?)).complex(),
     Operator::new("EQUAL", 5, equal).limits(BYTES),
     Operator::new("GREATER", 3, |b, n| compare(b, n, ScalarOp::Less, [1, 0])).limits(BYTES),
     Operator::new("GREATER_EQUAL", 3, |b, n| compare(b, n, ScalarOp::LessEqual, [1, 0])).limits(BYTES),

@@ -8,14 +8,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("BROADCAST_ARGS", 1, broadcast_args),
     Operator::new("BROADCAST_TO", 5, |b, n| b.broadcast(n.input(0)?, &sizes(b, n, 1)?)),
     Operator::new("DENSIFY", 1, |_, n| n.input(0)),
-    Operator::new("EXPAND_DIMS", 1, expand_dims),
+    Operator::new("EXPAND_DIMS", 1, expand_dims).complex(),
     Operator::new("FILL", 5, |b, n| b.broadcast(b.reshape(n.input(1)?, &[])?, &sizes(b, n, 0)?)),
     Operator::new("RANGE", 2, range).limits("The step is a constant"),
     Operator::new("REVERSE_V2", 4, reverse),
-    Operator::new("SHAPE", 1, shape),
-    Operator::new("SQUEEZE", 2, squeeze),
+    Operator::new("SHAPE", 1, shape).complex(),
+    Operator::new("SQUEEZE", 2, squeeze).complex(),
     Operator::new("TILE", 3, tile),
-    Operator::new("TRANSPOSE", 9, transpose),
+    Operator::new("TRANSPOSE", 9, transpose).complex(),
     Operator::new("ZEROS_LIKE", 1, |b, n| b.full(b.ty(n.input(0)?), 0)),
 ];
 

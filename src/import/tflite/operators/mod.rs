@@ -10,7 +10,9 @@ mod batch_matmul;
 mod binary;
 mod blocks;
 mod comparison;
+mod complex;
 mod control;
+mod detection;
 mod fused;
 mod gather;
 mod joining;
@@ -29,6 +31,7 @@ mod sigmoid;
 mod slicing;
 mod softmax;
 mod spread;
+mod suppression;
 mod unary;
 mod window;
 
@@ -43,7 +46,9 @@ const FAMILIES: &[&[Operator]] = &[
     binary::OPERATORS,
     blocks::OPERATORS,
     comparison::OPERATORS,
+    complex::OPERATORS,
     control::OPERATORS,
+    detection::OPERATORS,
     gather::OPERATORS,
     joining::OPERATORS,
     layers::OPERATORS,
@@ -60,6 +65,7 @@ const FAMILIES: &[&[Operator]] = &[
     slicing::OPERATORS,
     softmax::OPERATORS,
     spread::OPERATORS,
+    suppression::OPERATORS,
     unary::OPERATORS,
     // Families are in alphabetical order.
 ];
@@ -70,6 +76,7 @@ pub(super) struct Operator {
     /// The newest version that LiteRT runs.
     version: i32,
     is_custom: bool,
+    pub takes_complex: bool,
     function: Function,
     #[cfg_attr(not(test), expect(dead_code, reason = "a test writes it into the manual"))]
     limits: &'static str,
@@ -85,12 +92,21 @@ enum Function {
 impl Operator {
     /// An operator that gives one tensor.
     const fn new(name: &'static str, version: i32, function: Import<Value>) -> Self {
-        Self { name, version, is_custom: false, function: Function::Tensor(function), limits: "" }
+        Self::row(name, version, Function::Tensor(function))
     }
 
     /// An operator that gives any number of tensors.
     const fn multiple(name: &'static str, version: i32, function: Import<Vec<Value>>) -> Self {
-        Self { name, version, is_custom: false, function: Function::Tensors(function), limits: "" }
+        Self::row(name, version, Function::Tensors(function))
+    }
+
+    const fn row(name: &'static str, version: i32, function: Function) -> Self {
+        Self { name, version, is_custom: false, takes_complex: false, function, limits: "" }
+    }
+
+    /// Lets its tensors be complex. A function that treats both [parts](super::node::Part) alike needs no change.
+    const fn complex(self) -> Self {
+        Self { takes_complex: true, ..self }
     }
 
     /// Makes the name that of a custom operator.
@@ -139,7 +155,8 @@ mod prelude {
 
     pub(super) use super::Operator;
     pub(super) use super::fused::Activation;
-    pub(super) use crate::graph::{Builder, ReduceOp, Result, ScalarOp, Value, bail, ensure};
+    pub(super) use crate::graph::{Builder, ReduceOp, Result, ScalarOp, Value, ValueType, bail, ensure};
+    pub(super) use crate::import::common::extents;
     pub(super) use crate::import::tflite::fixed_point::{self, Codes, Multiplier, rescale};
     pub(super) use crate::import::tflite::node::Node;
     pub(super) use crate::size::{Shape, Size};
@@ -160,7 +177,9 @@ mod tests {
         assert_eq!(rows.len(), all().count(), "an operator has two rows");
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/tflite.md");
         let mut page = std::fs::read_to_string(path).unwrap().split_once(HEAD).unwrap().0.to_owned() + HEAD;
-        for Operator { name, version, is_custom, limits, .. } in rows.values() {
+        for Operator { name, version, is_custom, takes_complex, limits, .. } in rows.values() {
+            let notes = [*limits, if *takes_complex { "Also complex64" } else { "" }];
+            let limits = notes.into_iter().filter(|note| !note.is_empty()).collect::<Vec<_>>().join(". ");
             page += &format!("| {name}{} | {version} | {limits} |\n", if *is_custom { " (custom)" } else { "" });
         }
         expect_test::expect_file![path].assert_eq(&page);

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-pub(super) const OPERATORS: &[Operator] = &[Operator::new("RESHAPE", 1, reshape)];
+pub(super) const OPERATORS: &[Operator] = &[Operator::new("RESHAPE", 1, reshape).complex()];
 
 fn reshape(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;

@@ -5,8 +5,8 @@ use crate::Status;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("DYNAMIC_UPDATE_SLICE", 6, dynamic_update_slice),
-    Operator::new("SLICE", 8, slice),
-    Operator::new("STRIDED_SLICE", 8, strided_slice),
+    Operator::new("SLICE", 8, slice).complex(),
+    Operator::new("STRIDED_SLICE", 8, strided_slice).complex(),
 ];
 
 /// One entry of an input that is a vector of integers, as an `i64` scalar.

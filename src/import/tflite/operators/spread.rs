@@ -1,6 +1,6 @@
 //! Transposed convolution.
 
-use super::arguments::{images, sizes};
+use super::arguments::sizes;
 use super::operands::operand_type;
 use super::prelude::*;
 use crate::graph::{Border, Spread, WindowAxis};
@@ -14,7 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// The windows down and across of the filters `[m, height, width, c]`.
 fn windows(b: &Builder, filter: Value, strides: [usize; 2]) -> Result<[WindowAxis; 2]> {
-    let [_, height, width, _] = images(b, filter)?;
+    let [_, height, width, _] = extents(b, filter)?;
     let taps = [b.fixed(&height)?, b.fixed(&width)?];
     Ok([0, 1].map(|i| WindowAxis { stride: strides[i], ..WindowAxis::new(taps[i]) }))
 }
@@ -27,7 +27,7 @@ fn spread(b: &Builder, x: Value, filter: Value, spreads: &[Spread; 2]) -> Result
 fn transpose_conv(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(2)?;
     let filter = n.input(1)?;
-    images(b, x)?;
+    extents::<4>(b, x)?;
     let shape = sizes(b, n, 0)?;
     ensure!(shape.len() == 4, "its first input must be the shape of a batch of images");
     let strides = [n.size_option(2, "stride", 0)?, n.size_option(1, "stride", 0)?];
@@ -66,7 +66,7 @@ fn mediapipe(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
     let filter = n.real_input(1)?;
     let strides = [down as usize, across as usize];
-    let input = images(b, x)?;
+    let input = extents::<4>(b, x)?;
     let windows = windows(b, filter, strides)?;
     let is_same = padding == 1;
     let spreads = [0, 1].map(|i| {

@@ -7,9 +7,8 @@ use crate::import::slide::{Odd, Slide, padded, windows};
 
 /// The height and the width of a batch of images.
 pub(super) fn space(b: &Builder, x: Value) -> Result<[Size; 2]> {
-    let shape = b.shape(x);
-    let [_, height, width, _] = &shape[..] else { bail!("it needs a tensor of rank 4, not {}", b.ty(x)) };
-    Ok([height.clone(), width.clone()])
+    let [_, height, width, _] = extents(b, x)?;
+    Ok([height, width])
 }
 
 /// The window of an operator whose options start with the padding and the strides across and down.

@@ -2,17 +2,18 @@
 
 A mutation of bytes seldom does that, because a longer number changes the length of every message around it.
 
-python -m fuzz.seeds FOLDER [COPIES]
+python -m fuzz.seeds FOLDER [COPIES] [--also FOLDER]
 """
 
 import argparse
 import random
 from collections.abc import Iterator, MutableSequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from checks.operators.cases import collect, named, shape_deciding
 
@@ -34,6 +35,28 @@ def models() -> Iterator[onnx.ModelProto]:
             )
             if test.model.ByteSize() < LARGEST:
                 yield test.model
+
+
+def found(folder: Path) -> Iterator[onnx.ModelProto]:
+    """Each output of the models there, in a model of its own with what it needs."""
+    for path in sorted(folder.rglob("*.onnx")):
+        whole = onnx.load(path)
+        for output in whole.graph.output:
+            model = needed_for(output, whole)
+            if model.ByteSize() < LARGEST:
+                yield model
+
+
+def needed_for(output: onnx.ValueInfoProto, whole: onnx.ModelProto) -> onnx.ModelProto:
+    names, nodes = {output.name}, []
+    for node in reversed(whole.graph.node):
+        if names.intersection(node.output):
+            names.update(node.input)
+            nodes.append(node)
+    inputs = [value for value in whole.graph.input if value.name in names]
+    constants = [tensor for tensor in whole.graph.initializer if tensor.name in names]
+    graph = helper.make_graph(nodes[::-1], "seed", inputs, [output], constants)
+    return helper.make_model(graph, opset_imports=whole.opset_import)
 
 
 def mutate(graph: onnx.GraphProto, rng: random.Random) -> None:
@@ -77,9 +100,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m fuzz.seeds", description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("copies", type=int, nargs="?", default=10)
+    parser.add_argument("--also", type=Path, help="a folder of further models, such as those that pytest leaves")
     args, rng = parser.parse_args(), random.Random(0)
     args.folder.mkdir(parents=True, exist_ok=True)
-    for number, model in enumerate(models()):
+    for number, model in enumerate(chain(models(), found(args.also) if args.also else ())):
         for copy in range(args.copies):
             seed = onnx.ModelProto.FromString(model.SerializeToString())
             for _ in range(min(copy, rng.randint(1, 3))):

@@ -12,11 +12,15 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import onnx
 import timm
 import torch
 import torchvision
 from huggingface_hub import hf_hub_download
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_dynamic, quantize_static
+from onnxruntime.transformers.optimizer import optimize_model
+from skl2onnx import to_onnx
+from sklearn import datasets, ensemble
 from transformers import AutoFeatureExtractor, AutoModel, AutoModelForCausalLM, AutoModelForImageClassification
 
 from benches.zoo.export import export, export_transformer
@@ -94,6 +98,26 @@ def minilm(file: str, folder: Path, rms: float | None = None) -> Sample:
     return Sample(f"{repo} {file}, pretrained; as downloaded", feeds, rms)
 
 
+def fused_minilm(folder: Path) -> Sample:
+    sample, path = minilm("onnx/model.onnx", folder), str(folder / "model.onnx")
+    optimize_model(path, "bert", num_heads=12, hidden_size=384).save_model_to_file(path)
+    return Sample(f"{sample.source}; onnxruntime's optimizer for transformers", sample.feeds)
+
+
+def fused_minilm_int8(folder: Path) -> Sample:
+    sample, path = fused_minilm(folder), folder / "model.onnx"
+    quantize_dynamic(onnx.load(path), path, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
+    return Sample(f"{sample.source}; its dynamic quantizer", sample.feeds, rms=0.2)
+
+
+def forest(folder: Path) -> Sample:
+    features, classes = datasets.load_wine(return_X_y=True)
+    features = features.astype(np.float32)
+    trees = ensemble.RandomForestClassifier(100, random_state=0).fit(features[::2], classes[::2])
+    onnx.save(to_onnx(trees, features[:1], options={"zipmap": False}), folder / "model.onnx")
+    return Sample("scikit-learn's random forest of 100 trees, on the UCI wine data; skl2onnx", {"X": features})
+
+
 def distilbert(folder: Path) -> Sample:
     repo = "distilbert/distilbert-base-uncased"
     net, feeds = AutoModel.from_pretrained(repo), tokens(repo, 128)
@@ -158,4 +182,7 @@ RECIPES: dict[str, Recipe] = {
     "resnet18-int8": partial(static_int8, "resnet18"),
     "mobilenetv2-int8": partial(static_int8, "mobilenetv2"),
     "minilm-int8": partial(minilm, "onnx/model_quantized.onnx", rms=0.2),
+    "minilm-fused": fused_minilm,
+    "minilm-fused-int8": fused_minilm_int8,
+    "forest": forest,
 }

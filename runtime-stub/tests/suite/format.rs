@@ -53,6 +53,20 @@ fn read(blocks: &[Block]) -> Result<ImageParts, StreamError> {
 }
 
 #[test]
+fn classes_have_an_optional_block() {
+    let named = changed(sample(), |image| image.functions[0].bundle.symbols[1].classes = vec!["a".into(), "é".into()]);
+    let with_classes = |symbol: &str| {
+        let names = sized([sized(sized("a")), sized(sized("é"))].concat());
+        let mut blocks = golden(&[]);
+        blocks.insert(5, Block { kind: 10, flags: 1, payload: [hex("00000000"), hex(symbol), names].concat() });
+        blocks
+    };
+    assert_eq!(stream(&named), frame(1, &with_classes("01000000")));
+    assert_eq!(read(&with_classes("01000000")), Ok(named));
+    assert!(matches!(read(&with_classes("05000000")), Err(StreamError::Malformed(_))));
+}
+
+#[test]
 fn version_1_has_these_bytes() {
     assert_eq!(stream(&sample()), frame(1, &golden(&[])));
     assert_eq!(read(&golden(&[])), Ok(sample()));

@@ -27,6 +27,8 @@ class Tensor:
     """The scale and the zero point, if its integers stand for real numbers."""
     lengths: tuple[int | str, ...] = ()
     """If it has an open axis, its real shape: a number for a fixed axis, and else an expression of the sizes."""
+    classes: tuple[str, ...] = ()
+    """The names of the classes whose positions its integers are, or whose scores lie along its last axis."""
 
     def __str__(self) -> str:
         return f"{self.name!r}: {self.dtype}[{', '.join(map(str, self.lengths or self.shape))}]"
@@ -82,4 +84,5 @@ def _read_tensor(description: dict[str, Any]) -> Tensor:
         bounded_axes=tuple(bound["axis"] for bound in description.get("bounds", [])),
         quantization=codes and (codes["scale"], codes["zero_point"]),
         lengths=tuple(description.get("lengths", ())),
+        classes=tuple(description.get("classes", ())),
     )

@@ -310,6 +310,14 @@ impl Generator<'_> {
         let source = self.exact(self.any());
         let shift = b.reduce(ReduceOp::Max, source.value, &(0..b.rank(source.value)).collect::<Vec<_>>())?;
         let listed = self.constant(I64, shape, 1.0)?.value;
-        Ok(if self.below(3) == 0 { listed } else { b.add(listed, b.clamp(b.cast(shift, I64)?, -1, 2)?)? })
+        let moved = if self.below(3) == 0 { listed } else { b.add(listed, b.clamp(b.cast(shift, I64)?, -1, 2)?)? };
+        // What a type or a limit shows of an index decides whether it is clamped.
+        let number = self.below(5) as i64;
+        Ok(match self.below(6) {
+            0 => b.cast(b.cast(moved, self.pick(&[Bool, U8, I8, U2]))?, I64)?,
+            1 => b.sub(b.clamp(moved, 0, number)?, b.cast(b.less(moved, 1)?, I64)?)?,
+            2 => b.add(b.clamp(moved, 0, number)?, b.cast(b.less(1, moved)?, I64)?)?,
+            _ => moved,
+        })
     }
 }

@@ -73,24 +73,26 @@ fn n_bit_weights(b: &Builder, n: &Node) -> Result<Value> {
     let blocks = depth.div_ceil(block);
     let codes = unpacked(b, shaped(b, n, 1, &[columns, blocks, block * bits / 8])?, bits)?;
     let scales = b.widen(shaped(b, n, 2, &[columns, blocks])?)?;
-    let zeros = match n.optional_input(3)?.map(|zeros| b.element(zeros)) {
-        None => None,
-        Some(U8) => {
-            Some(resized(b, unpacked(b, shaped(b, n, 3, &[columns, (blocks * bits).div_ceil(8)])?, bits)?, blocks)?)
-        }
-        Some(_) => Some(b.widen(shaped(b, n, 3, &[columns, blocks])?)?),
-    };
-    // GPTQ may name the block whose parameters each row of the depth takes.
-    let owners = n.optional_input(4)?.map(|owners| {
-        let padded = resized(b, below(b, b.reshape(owners, [b.ty(owners).count()])?, blocks)?, blocks * block)?;
-        b.require(depth, b.ty(owners).count(), || format!("g_idx is {}, but K is {depth}", b.ty(owners)))?;
-        b.reshape(padded, &[blocks, block])
-    });
-    let owners = owners.transpose()?;
+    let owners = n.optional_input(4)?.map(|owners| block_owners(b, owners, depth, [blocks, block])).transpose()?;
     let spread = |x: Value| owners.map_or_else(|| b.unsqueeze(x, 2), |owners| b.take(x, 1, owners));
-    let zeros = zeros.map_or_else(|| middle(b, bits), spread)?;
-    let weights = b.dequantize(b.cast(codes, b.element(zeros))?, spread(scales)?, zeros)?;
+    let zeros = match n.optional_input(3)?.map(|zeros| b.element(zeros)) {
+        None => middle(b, bits)?,
+        Some(U8) => {
+            let bytes = shaped(b, n, 3, &[columns, (blocks * bits).div_ceil(8)])?;
+            spread(resized(b, unpacked(b, bytes, bits)?, blocks)?)?
+        }
+        Some(_) => spread(shaped(b, n, 3, &[columns, blocks])?)?,
+    };
+    let real = |x: Value| b.cast(x, b.element(scales));
+    let weights = b.dequantize(real(codes)?, spread(scales)?, real(zeros)?)?;
     b.slice(b.reshape(weights, &[columns, blocks * block])?, 1, 0..depth)
+}
+
+/// For each code of a column, the block whose parameters it takes. GPTQ lists those if it has reordered the depth.
+fn block_owners(b: &Builder, listed: Value, depth: usize, shape @ [blocks, block]: [usize; 2]) -> Result<Value> {
+    let count = b.ty(listed).count();
+    b.require(depth, &count, || format!("g_idx is {}, but K is {depth}", b.ty(listed)))?;
+    b.reshape(resized(b, below(b, b.reshape(listed, [count])?, blocks)?, blocks * block)?, &shape)
 }
 
 /// What the codes of bitsandbytes stand for: a float of one bit of fraction, whose high bit is the sign.

@@ -112,17 +112,18 @@ fn mask(b: &Builder, n: &Node, heads: &Heads, cache: &Cache) -> Result<Mask> {
         window == -1 || (window >= 0 && is_causal),
         "local_window_size is {window}, but must be -1 or a causal size"
     );
-    let position = b.add(heads.per_sequence(cache.starts)?, heads.rows()?)?;
     let last = b.sub(heads.per_sequence(cache.lengths)?, 1)?;
+    // The padding after a prompt sees what its last token does.
+    let position = b.min(b.add(heads.per_sequence(cache.starts)?, heads.rows()?)?, last)?;
     let conditions = [
-        Some(heads.up_to(if is_causal { b.min(position, last)? } else { last })),
+        Some(heads.up_to(if is_causal { position } else { last })),
         // The window includes the query's own token.
         heads.is_cut_by(window).then(|| heads.starting_at(b.sub(position, window - 1)?)),
     ];
     Ok(Mask {
         bias: n.optional_input(10)?.map(|bias| heads.grouped(bias)).transpose()?,
         visible: all_of(b, conditions)?,
-        may_blind: heads.is_cut_by(window),
+        may_blind: window == 0,
     })
 }
 

@@ -48,7 +48,8 @@ def check(references: References, pytestconfig: pytest.Config, tmp_path: Path) -
             add_data(m, reference, replace(settings, flags=[*settings.flags, *ranges]), number)
         routes.check(Case(tmp_path), chosen_routes(pytestconfig)[-1])
 
-    def check(m: Model, reference: Reference | None = None, settings: Settings = TOLERANCE) -> None:
+    def check(m: Model, reference: Reference | None = None, settings: Settings | None = None) -> None:
+        settings = settings or TOLERANCE
         references.state_shapes(m)
         (tmp_path / "model.tflite").write_bytes(m.serialize())
         add_data(m, reference, settings, 0)

@@ -23,14 +23,19 @@ def micro(file: bytes, feeds: list[Array], outputs: int) -> list[Array]:
     return [interpreter.get_output(n).copy() for n in range(outputs)]
 
 
-def litert(file: bytes, feeds: list[Array], outputs: int) -> list[Array]:
+def litert(file: bytes, feeds: list[Array], outputs: int, kernels: Any = OpResolverType.BUILTIN_REF) -> list[Array]:
     """LiteRT's reference kernels, for the operators and types that TensorFlow Lite Micro lacks."""
-    interpreter = run_litert(file, feeds)
+    interpreter = run_litert(file, feeds, kernels)
     return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()[:outputs]]
 
 
-def run_litert(file: bytes, feeds: list[Array]) -> Any:
-    interpreter = Interpreter(model_content=file, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+def optimized(file: bytes, feeds: list[Array], outputs: int) -> list[Array]:
+    """LiteRT's usual kernels, for what has no reference kernel."""
+    return litert(file, feeds, outputs, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+
+
+def run_litert(file: bytes, feeds: list[Array], kernels: Any = OpResolverType.BUILTIN_REF) -> Any:
+    interpreter = Interpreter(model_content=file, experimental_op_resolver_type=kernels)
     for details, value in zip(interpreter.get_input_details(), feeds, strict=True):
         if -1 in details["shape_signature"]:
             interpreter.resize_tensor_input(details["index"], value.shape)

@@ -99,6 +99,12 @@ def test_float_functions(m, check, name):
     check(m)
 
 
+def test_sign(m, check):
+    for values in (np.float32([np.nan, -np.inf, -2, 0, 1e-30]), np.float64([-3, 0, 2]), np.int32([-7, 0, 9])):
+        m.output(m.op("SIGN", [m.feed(values)]))
+    check(m, litert)
+
+
 def test_int8_exp(m, check):
     m.output(m.op("EXP", [sweep(m, "int8", 7, 30)], None, Result("int8", spanning("int8", 12, -128))))
     check(m)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 from tflite_micro.python.tflite_micro import runtime
 
 from checks.case import Settings
@@ -11,6 +13,7 @@ from checks.command import castnet, succeed
 from checks.compare import mismatch
 from checks.tflite.elements import QUANTIZATION, data, each
 from checks.tflite.model import Model, Result, Tensor, options
+from checks.tflite.references import litert
 
 SHAPE = (2, 3)
 LIKE, SCALAR, CONDITION = Result(shape=SHAPE), Result(shape=(1,)), Result("bool", shape=(1,))
@@ -171,3 +174,13 @@ def test_every_command_starts_variables_at_zero(m, tmp_path):
     succeed(castnet(), "run", model, "--inputs", inputs, "-o", outputs)
     np.savez(inputs, **feeds, **{name: np.load(outputs)[name] for name in m.names("outputs")}, started=False)
     succeed(castnet(), "verify", stream, inputs)
+
+
+def test_a_composite_runs_its_decomposition(m, check):
+    body = Model(m)
+    x, y = body.input((1, 3)), body.input((3,))
+    x.table.shapeSignature = [-1, 3]
+    body.output(body.op("MUL", [x, y], options("Mul")), body.op("NEG", [x]))
+    table = schema.StableHLOCompositeOptionsT("odml.example", body.index, list(flexbuffers.Dumps({})))
+    m.output(*m.op_many("STABLEHLO_COMPOSITE", [m.open((range(1, 5), 3)), m.input((3,))], table, [Result()] * 2))
+    check(m, litert)

@@ -1,5 +1,6 @@
 """A model whose signature has open sizes, compiled once, gives LiteRT's answers at each of them."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -154,6 +155,14 @@ def test_one_function_serves_every_size(m, references, tmp_path, build, dtype):
         succeed(castnet(), "run", stream, "--inputs", inputs, "-o", outputs)
         expected = zip(m.names("outputs"), references.outputs(m, litert), strict=True)
         compare([value for _, value in read_tensors(outputs, "output")], list(expected), Settings(rtol=1e-4, atol=1e-4))
+
+
+def test_a_loop_writes_one_item_of_its_list_in_a_pass(m, tmp_path):
+    m.output(*loop(m, images(m, "float32")))
+    (tmp_path / "model.tflite").write_bytes(m.serialize())
+    graph = execute(castnet(), "inspect", tmp_path / "model.tflite", "--shape=t0=1x1..12x5x4", "--dump=import").stderr
+    assert "scatter" in graph
+    assert not re.search(r"concat .*: f32", graph)
 
 
 def test_a_constant_shape_does_not_stand_for_other_sizes(m, tmp_path):

@@ -79,3 +79,8 @@ pub(super) fn extents<const N: usize>(b: &Builder, x: Value) -> Result<[Size; N]
     let Ok(extents) = b.shape(x).to_vec().try_into() else { bail!("it needs a tensor of rank {N}, not {}", b.ty(x)) };
     Ok(extents)
 }
+
+/// 1 or -1. Zeros and NaN stay as they are.
+pub(super) fn sign(b: &Builder, x: Value) -> Result<Value> {
+    b.select(b.less(0, x)?, 1, b.select(b.less(x, 0)?, -1, x)?)
+}

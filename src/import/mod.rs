@@ -8,6 +8,7 @@ mod common;
 mod error;
 mod file;
 mod fourier;
+mod indexing;
 mod interface;
 mod onnx;
 mod options;

@@ -7,13 +7,16 @@ use super::fixed_point::limits;
 use crate::graph::{Builder, Operand, Result, ScalarOp, Value};
 use crate::tensor::ElementType::{I32, I64};
 
-/// `function(x - zero_point)` for the bytes `x`, as a table: the steps of `function` are folded at compile time.
+/// `function(x - zero_point)`. For bytes it is a table: the steps of `function` are folded at compile time.
 pub(super) fn tabulate(
     b: &Builder,
     x: Value,
     zero_point: i32,
     function: impl FnOnce(Value) -> Result<Value>,
 ) -> Result<Value> {
+    if b.element(x).size() > 1 {
+        return function(b.sub(b.cast(x, I32)?, zero_point)?);
+    }
     let first = *limits(b.element(x)).start();
     let table = function(b.cast(b.add(b.iota(&[256], 0)?, first - i64::from(zero_point))?, I32)?)?;
     b.gather(table, &[b.cast(b.sub(b.cast(x, I32)?, first)?, I64)?])

@@ -5,6 +5,7 @@
 //! tensor is a value of plain integers, whose scale stays in the file's description of it.
 
 mod builtin;
+mod curve;
 mod fixed_math;
 mod fixed_point;
 mod flexbuffer;
@@ -19,6 +20,7 @@ mod state;
 mod table;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 use std::collections::{BTreeMap, HashMap};
 

@@ -85,6 +85,9 @@ impl Node<'_> {
         if b.element(x).is_float() {
             return b.cast(x, ElementType::F32);
         }
+        if self.input_info(index)?.blocks.is_some() {
+            return self.real_rows(index, Ok);
+        }
         let scales = self.per_channel(index, |channel| channel.scale)?;
         b.mul(b.cast(self.centered_input(index)?, ElementType::F32)?, scales)
     }

@@ -7,6 +7,7 @@ use castnet_runtime_stub::Quantization;
 
 use super::sparse::Sparsity;
 use super::table::{PAST_THE_END, Reader, Table};
+use super::weights::Blocks;
 use super::{About, bail, builtin};
 use crate::graph::{Budget, Resource, Result, ensure};
 use crate::import::{DeclaredTensor, Dimension};
@@ -61,6 +62,8 @@ pub(super) struct TensorInfo {
     pub scales: Vec<f32>,
     pub zero_points: Vec<i64>,
     quantized_axis: i32,
+    /// What it has in place of those, if it is quantized blockwise.
+    pub blocks: Option<Box<Blocks>>,
     pub is_variable: bool,
     sparsity: Option<Box<Sparsity>>,
     /// How its data is stored, if castnet cannot read that.
@@ -140,16 +143,19 @@ fn read_operation(file: &Bytes, table: Table, codes: &[(Code, i32)], tensors: us
 }
 
 fn read_tensor(table: Table, buffers: &[Bytes]) -> Result<TensorInfo> {
+    const BLOCKWISE: u8 = 2;
     let name = table.text(3)?;
     let stored = table.numbers::<i32>(0)?;
     let buffer = table.number(2, 0u32)? as usize;
     ensure!(buffer == 0 || buffer < buffers.len(), "it refers to buffer {buffer} of {}", buffers.len());
-    let (scales, zero_points, quantized_axis, details) = match table.table(4)? {
+    let quantization = table.table(4)?;
+    let (scales, zero_points, quantized_axis, details) = match quantization {
         Some(table) => (table.numbers(2)?, table.numbers(3)?, table.number(6, 0)?, table.number(4, 0u8)?),
         None => Default::default(),
     };
-    let storages =
-        [(table.number(10, 0u32)? != 0, "in another file"), (details != 0, "with blockwise or custom quantization")];
+    let blocks = quantization.filter(|_| details == BLOCKWISE).map_or(Ok(None), |table| table.table(5))?;
+    let is_custom = details != 0 && blocks.is_none();
+    let storages = [(table.number(10, 0u32)? != 0, "in another file"), (is_custom, "with custom quantization")];
     let signature = table.numbers(7)?;
     Ok(TensorInfo {
         stated_name: name.clone(),
@@ -163,6 +169,7 @@ fn read_tensor(table: Table, buffers: &[Bytes]) -> Result<TensorInfo> {
         scales,
         zero_points,
         quantized_axis,
+        blocks: blocks.map(Blocks::read).transpose()?.map(Box::new),
         is_variable: table.number(5, 0u8)? != 0,
         sparsity: table.table(6)?.map(Sparsity::read).transpose()?.map(Box::new),
         foreign_storage: storages.into_iter().find_map(|(applies, storage)| applies.then_some(storage)),
@@ -173,8 +180,9 @@ impl TensorInfo {
     const COMPLEX64: i8 = 8;
     const RESOURCE: i8 = 13;
     const INT4: i8 = 17;
+    const INT2: i8 = 19;
 
-    /// The type of its values. Integers of 4 bits are unpacked to `i8`.
+    /// The type of its values. Integers of 2 or 4 bits are unpacked to `i8`.
     pub fn element(&self) -> Result<ElementType> {
         use ElementType::*;
         let lacking = |what: &str| bail!("the tensor {:?} holds {what}, which castnet does not support", self.name);
@@ -186,7 +194,7 @@ impl TensorInfo {
             4 => I64,
             6 => Bool,
             7 => I16,
-            9 | Self::INT4 => I8,
+            9 | Self::INT4 | Self::INT2 => I8,
             10 => F64,
             12 => U64,
             15 => U32,
@@ -201,6 +209,15 @@ impl TensorInfo {
             14 => return lacking("a variant"),
             code => return lacking(&format!("elements of type {code}")),
         })
+    }
+
+    /// The type in which its integers are stored, if several share a byte.
+    fn packed_element(&self) -> Option<ElementType> {
+        match self.type_code {
+            Self::INT4 => Some(ElementType::I4),
+            Self::INT2 => Some(ElementType::I2),
+            _ => None,
+        }
     }
 
     pub fn is_complex(&self) -> bool {
@@ -236,9 +253,9 @@ impl TensorInfo {
         }
         if let Some(sparsity) = &self.sparsity {
             ensure!(
-                self.type_code != Self::INT4,
+                self.packed_element().is_none(),
                 UnsupportedForm,
-                "{} is sparse and of 4 bits, which is not supported",
+                "{} is sparse and of under 8 bits, which is not supported",
                 subject()
             );
             let ty = self.ty()?;
@@ -251,27 +268,27 @@ impl TensorInfo {
         }
         let ty = self.ty()?;
         let size = self.data.len();
-        let bits = if self.type_code == Self::INT4 { 4 } else { 8 * ty.element.size() };
+        let packed = self.packed_element();
+        let bits = packed.map_or(8 * ty.element.size(), |packed| packed.bits() as usize);
         let needed = ty.shape.iter().try_fold(bits, |bits, &extent| bits.checked_mul(extent));
         let Some(needed) = needed.map(|bits| bits.div_ceil(8)).filter(|&needed| needed <= size) else {
             bail!("{} is {ty}, but has only {size} bytes", subject());
         };
-        budget.earn(&if self.type_code == Self::INT4 {
-            TensorType::new(ElementType::I4, &ty.shape[..])
-        } else {
-            ty.clone()
-        });
-        let nibble = |index: usize| i64::from((self.data[index / 2] << (4 - index % 2 * 4)) as i8 >> 4).into();
-        let tensor = match self.type_code {
-            Self::INT4 => Tensor::from_fn(ty, nibble),
-            _ => Tensor::from_shared(ty, self.data.slice(..needed)),
+        budget.earn(&TensorType::new(packed.unwrap_or(ty.element), &ty.shape[..]));
+        let unpacked = |index: usize| {
+            let at_top = self.data[index * bits / 8] << (8 - bits - index * bits % 8);
+            i64::from(at_top as i8 >> (8 - bits)).into()
+        };
+        let tensor = match packed {
+            Some(_) => Tensor::from_fn(ty, unpacked),
+            None => Tensor::from_shared(ty, self.data.slice(..needed)),
         };
         tensor.map(Some).about(subject)
     }
 
     /// Whether it holds integers that stand for real numbers.
     pub fn is_quantized(&self) -> bool {
-        !self.scales.is_empty() && self.element().is_ok_and(ElementType::is_integer)
+        !self.scales.is_empty() && self.blocks.is_none() && self.element().is_ok_and(ElementType::is_integer)
     }
 
     /// Its one scale and zero point.

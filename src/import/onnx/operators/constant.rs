@@ -4,6 +4,7 @@ use super::normalization::stashed;
 use super::prelude::*;
 use super::shape::diagonals;
 use crate::Status;
+use crate::import::indexing;
 use crate::tensor::Scalar;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -52,11 +53,8 @@ fn one_hot(b: &Builder, n: &Node) -> Result<Value> {
     if b.element(n.input(0)?).is_signed() || b.element(n.input(0)?).is_float() {
         indices = b.select(b.less(indices, 0)?, b.add(indices, &depth)?, indices)?;
     }
-    let mut shape = b.shape(indices);
-    let axis = axis(n.attribute_or("axis", -1)?, shape.len() + 1)?;
-    shape.insert(axis, depth);
-    let is_hot = b.equal(b.unsqueeze(indices, axis)?, b.iota(&shape, axis)?)?;
-    b.select(is_hot, b.slice(values, 0, 1..2)?, b.slice(values, 0, 0..1)?)
+    let axis = axis(n.attribute_or("axis", -1)?, b.rank(indices) + 1)?;
+    b.select(indexing::one_hot(b, indices, axis, depth)?, b.slice(values, 0, 1..2)?, b.slice(values, 0, 0..1)?)
 }
 
 fn depth(b: &Builder, n: &Node) -> Result<Size> {

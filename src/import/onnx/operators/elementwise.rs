@@ -1,6 +1,7 @@
 //! Arithmetic on single elements.
 
 use super::prelude::*;
+use crate::import::common;
 use crate::import::onnx::training::Phase;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -71,7 +72,7 @@ fn modulo(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn sign(b: &Builder, n: &Node) -> Result<Value> {
-    widened(b, n.input(0)?, |x| b.select(b.less(0, x)?, 1, b.select(b.less(x, 0)?, -1, x)?))
+    widened(b, n.input(0)?, |x| common::sign(b, x))
 }
 
 /// The exponent may be of another type than the base, which is the type of the result.

@@ -1,8 +1,8 @@
 //! Gathers and scatters whose indices are data.
 
 use super::prelude::*;
-use crate::Status;
 use crate::graph::Order;
+use crate::import::indexing::{self, checked_length, per_batch};
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("GatherElements", 11, gather_elements),
@@ -153,32 +153,11 @@ fn tensor_scatter(b: &Builder, n: &Node) -> Result<Value> {
 
 fn reverse_sequence(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let shape = b.shape(x);
     let batch = n.attribute_or("batch_axis", 1usize)?;
     let time = n.attribute_or("time_axis", 0usize)?;
     ensure!(matches!((batch, time), (0, 1) | (1, 0)), "its batch axis and its time axis must be 0 and 1, in any order");
-    ensure!(shape.len() >= 2, "{} has no batch axis and time axis", b.ty(x));
-    let lengths = checked_length(b, per_batch(b, n.input(1)?, batch, &shape)?, shape[time].clone())?;
-    let step = b.iota(&shape, time)?;
-    let source = b.select(b.less(step, lengths)?, b.sub(b.sub(lengths, 1)?, step)?, step)?;
-    b.gather(x, &b.indices_along(time, source)?)
-}
-
-/// One integer for each entry along `axis`, as `i64` that broadcast to `shape`.
-fn per_batch(b: &Builder, numbers: Value, axis: usize, shape: &[Size]) -> Result<Value> {
-    let ty = b.ty(numbers);
-    let batches = &shape[axis];
-    let why = || format!("it needs {batches} integers, one a batch, not {ty}");
-    ensure!(ty.element.is_integer(), "{}", why());
-    let numbers = b.conform(numbers, [batches.clone()], why)?;
-    let mut column = vec![Size::from(1); shape.len()];
-    column[axis] = batches.clone();
-    b.reshape(b.cast(numbers, ElementType::I64)?, &column)
-}
-
-/// `lengths`, in a run where each is from 0 to `most`.
-fn checked_length(b: &Builder, lengths: Value, most: Size) -> Result<Value> {
-    b.check(b.equal(b.clamp(lengths, 0, most)?, lengths)?, Status::IndexOutOfRange, lengths)
+    ensure!(b.rank(x) >= 2, "{} has no batch axis and time axis", b.ty(x));
+    indexing::reverse_sequence(b, x, n.input(1)?, batch, time)
 }
 
 fn top_k(b: &Builder, n: &Node) -> Result<Vec<Value>> {
@@ -187,12 +166,10 @@ fn top_k(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let extent = b.extent(x, axis)?;
     let asked = if n.opset < 10 { vec![sizes(&[n.attribute("k")?])?[0].into()] } else { n.sizes_up_to(1, &extent)? };
     let [k] = &asked[..] else { bail!("k must be one number, not {asked:?}") };
-    b.require(k, extent, || format!("k is {k}, which is more than axis {axis} of {} holds", b.ty(x)))?;
     // A sorted result is also a valid unsorted one.
     n.ignore_attributes(&["sorted"]);
     let order = if n.attribute_or("largest", true)? { Order::Descending } else { Order::Ascending };
-    let indices = b.argsort_first(x, axis, order, k)?;
-    Ok(vec![b.gather(x, &b.indices_along(axis, indices)?)?, indices])
+    indexing::top_k(b, x, axis, order, k).map(Vec::from)
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
 //! Rectifiers and their smooth relatives.
 
-use super::operands::{FLOAT_OR_BYTES, operand_type, real_function, rescaled};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
+use super::operands::{FLOAT_OR_BYTES, operand_type, real_function, rescaled, smooth_function};
 use super::prelude::*;
 use crate::import::common;
 use crate::import::tflite::fixed_point::{look_up, shift_right_rounded};
@@ -8,7 +10,7 @@ use ElementType::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("ELU", 1, elu).limits(FLOAT_OR_BYTES),
-    Operator::new("GELU", 3, gelu).limits(FLOAT_OR_BYTES),
+    Operator::new("GELU", 3, gelu),
     Operator::new("HARD_SWISH", 1, hard_swish).limits(FLOAT_OR_BYTES),
     Operator::new("LEAKY_RELU", 2, leaky_relu),
     Operator::new("PRELU", 1, prelu),
@@ -59,7 +61,21 @@ fn elu(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn gelu(b: &Builder, n: &Node) -> Result<Value> {
-    real_function(b, n, |x| common::gelu(b, x, n.flag(0)?))
+    let is_approximate = n.flag(0)?;
+    let number = |x: f32| match is_approximate {
+        true => 0.5 * x * (1.0 + tanh(FRAC_2_PI.sqrt() as f32 * (x + 0.044715 * x * x * x))),
+        false => 0.5 * x * libm::erfcf(x * -FRAC_1_SQRT_2 as f32),
+    };
+    smooth_function(b, n, |x| common::gelu(b, x, is_approximate), number)
+}
+
+/// With the roundings of the C library that LiteRT calls, whose last bit can move a knot of a curve.
+fn tanh(x: f32) -> f32 {
+    let magnitude = match x.abs() {
+        small @ ..1.0 => -libm::expm1f(-2.0 * small) / (libm::expm1f(-2.0 * small) + 2.0),
+        large => 1.0 - 2.0 / (libm::expm1f(2.0 * large) + 2.0),
+    };
+    magnitude.copysign(x)
 }
 
 fn hard_swish(b: &Builder, n: &Node) -> Result<Value> {

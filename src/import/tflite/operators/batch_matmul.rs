@@ -4,17 +4,16 @@ use super::operands::operand_type;
 use super::prelude::*;
 use ElementType::*;
 
-pub(super) const OPERATORS: &[Operator] =
-    &[Operator::new("BATCH_MATMUL", 5, batch_matmul).limits("Not hybrid or uint8")];
+pub(super) const OPERATORS: &[Operator] = &[Operator::new("BATCH_MATMUL", 5, batch_matmul).limits("Not uint8")];
 
 fn batch_matmul(b: &Builder, n: &Node) -> Result<Value> {
     let element = operand_type(n, &[F32, I8, I16])?;
     let operand = |index: usize| {
         let x = n.input(index)?;
-        ensure!(b.element(x).is_float() == (element == F32), "it cannot multiply {element} by {}", b.ty(x));
+        ensure!(element == F32 || b.element(x).is_integer(), "it cannot multiply {element} by {}", b.ty(x));
         ensure!(b.rank(x) >= 2, "{} is not a batch of matrices", b.ty(x));
         let x = match element {
-            F32 => x,
+            F32 => n.real_input(index)?,
             I8 => n.centered_input(index)?,
             _ => b.cast(n.centered_input(index)?, I64)?,
         };

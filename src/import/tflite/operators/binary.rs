@@ -2,17 +2,16 @@
 
 use castnet_runtime_stub::abi::Status;
 
-use super::operands::{NOT_QUANTIZED, operand_type, plain_input};
+use super::operands::{NOT_QUANTIZED, UNSCALED, operand_type, plain_input, unscaled_input};
 use super::prelude::*;
 use crate::import::tflite::fixed_math::{headroom, reciprocal, rescale_by, shl, tabulate, times};
 use ElementType::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("ADD_N", 1, add_n).limits("Not uint8 or int16"),
-    Operator::new("DIV", 2, div)
-        .limits("Not int16. A quotient so small that the reference shifts it by over 31 bits is 0"),
-    Operator::new("FLOOR_DIV", 3, floor_div).limits(NOT_QUANTIZED),
-    Operator::new("FLOOR_MOD", 2, floor_mod).limits(NOT_QUANTIZED),
+    Operator::new("DIV", 2, div).limits("A quotient so small that the reference shifts it by over 31 bits is 0"),
+    Operator::new("FLOOR_DIV", 3, floor_div).limits(UNSCALED),
+    Operator::new("FLOOR_MOD", 2, floor_mod).limits(UNSCALED),
     Operator::new("POW", 1, |b, n| b.pow(plain_input(n, 0)?, n.input(1)?)).limits(NOT_QUANTIZED),
     Operator::new("SQUARED_DIFFERENCE", 2, squared_difference).limits("Not uint8"),
 ];
@@ -65,7 +64,7 @@ fn unless_by_zero(b: &Builder, divisor: Value, result: Value) -> Result<Value> {
 }
 
 fn div(b: &Builder, n: &Node) -> Result<Value> {
-    let element = operand_type(n, &[F32, I8, U8, I32])?;
+    let element = operand_type(n, &[F32, I8, U8, I16, I32])?;
     let activation = Activation::of(n, 0)?;
     let x = n.input(0)?;
     let y = n.input(1)?;
@@ -84,10 +83,10 @@ fn div(b: &Builder, n: &Node) -> Result<Value> {
     let room = headroom(b, x)?;
     let codes = activation.codes(n)?;
     let quotient = times(b, shl(b, x, room)?, fraction)?;
-    // A quotient that would be shifted left is far beyond a byte already.
+    // A quotient that would be shifted left is far beyond 16 bits already.
     let exponent = b.min(b.sub(exponent, room)?, 0)?;
     let steps = rescale_by(b, quotient, b.scalar(I32, multiplier.fraction)?, exponent)?;
-    unless_by_zero(b, y, codes.saturate(b, b.add(b.clamp(steps, -256, 256)?, codes.zero_point)?)?)
+    unless_by_zero(b, y, codes.saturate(b, b.add(b.clamp(steps, -1 << 16, 1 << 16)?, codes.zero_point)?)?)
 }
 
 /// The remainder of a division toward zero, and where it shows that rounding down gives another quotient.
@@ -97,7 +96,7 @@ fn remainder(b: &Builder, x: Value, y: Value) -> Result<(Value, Value)> {
 }
 
 fn floor_div(b: &Builder, n: &Node) -> Result<Value> {
-    let x = plain_input(n, 0)?;
+    let x = unscaled_input(n, 0)?;
     let y = n.input(1)?;
     if b.element(x) == F32 {
         // In `f32` a quotient just below an integer could be rounded up to it.
@@ -107,7 +106,7 @@ fn floor_div(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn floor_mod(b: &Builder, n: &Node) -> Result<Value> {
-    let x = plain_input(n, 0)?;
+    let x = unscaled_input(n, 0)?;
     let y = n.input(1)?;
     let (rest, is_across) = remainder(b, x, y)?;
     unless_by_zero(b, y, b.select(is_across, b.add(rest, y)?, rest)?)

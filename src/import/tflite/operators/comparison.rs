@@ -7,25 +7,33 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("ARG_MAX", 3, |b, n| arg_extreme(b, n, ReduceOp::Max)),
     Operator::new("ARG_MIN", 3, |b, n| arg_extreme(b, n, ReduceOp::Min)),
     Operator::new("CAST", 10, |b, n| b.cast(n.input_part(0, n.part)?, n.output_element()?)).complex(),
-    Operator::new("EQUAL", 5, equal).limits(BYTES),
-    Operator::new("GREATER", 3, |b, n| compare(b, n, ScalarOp::Less, [1, 0])).limits(BYTES),
-    Operator::new("GREATER_EQUAL", 3, |b, n| compare(b, n, ScalarOp::LessEqual, [1, 0])).limits(BYTES),
-    Operator::new("LESS", 3, |b, n| compare(b, n, ScalarOp::Less, [0, 1])).limits(BYTES),
-    Operator::new("LESS_EQUAL", 2, |b, n| compare(b, n, ScalarOp::LessEqual, [0, 1])).limits(BYTES),
+    Operator::new("EQUAL", 5, equal),
+    Operator::new("GREATER", 3, |b, n| in_order(b, n, ScalarOp::Less, [1, 0])).limits(UNSCALED_WORDS),
+    Operator::new("GREATER_EQUAL", 3, |b, n| in_order(b, n, ScalarOp::LessEqual, [1, 0])).limits(UNSCALED_WORDS),
+    Operator::new("LESS", 3, |b, n| in_order(b, n, ScalarOp::Less, [0, 1])).limits(UNSCALED_WORDS),
+    Operator::new("LESS_EQUAL", 2, |b, n| in_order(b, n, ScalarOp::LessEqual, [0, 1])).limits(UNSCALED_WORDS),
     Operator::new("LOGICAL_AND", 1, |b, n| b.and(n.input(0)?, n.input(1)?)),
     Operator::new("LOGICAL_NOT", 1, |b, n| b.unary(ScalarOp::Not, n.input(0)?)),
     Operator::new("LOGICAL_OR", 1, |b, n| b.or(n.input(0)?, n.input(1)?)),
     Operator::new("MAXIMUM", 4, |b, n| extreme(b, n, ReduceOp::Max)),
     Operator::new("MINIMUM", 4, |b, n| extreme(b, n, ReduceOp::Min)),
-    Operator::new("NOT_EQUAL", 4, |b, n| b.unary(ScalarOp::Not, equal(b, n)?)).limits(BYTES),
+    Operator::new("NOT_EQUAL", 4, |b, n| b.unary(ScalarOp::Not, equal(b, n)?)),
     Operator::new("SELECT", 4, select),
     Operator::new("SELECT_V2", 2, |b, n| b.select(n.input(0)?, n.input(1)?, n.input(2)?)),
 ];
 
-const BYTES: &str = "No quantized int16";
+const UNSCALED_WORDS: &str = "The scale of int16 takes no part, as in LiteRT";
 
 fn equal(b: &Builder, n: &Node) -> Result<Value> {
     compare(b, n, ScalarOp::Equal, [0, 1])
+}
+
+/// LiteRT orders the integers of `i16` as they are. TensorFlow Lite Micro takes them only for GREATER, and always says no.
+fn in_order(b: &Builder, n: &Node, op: ScalarOp, order: [usize; 2]) -> Result<Value> {
+    if b.element(n.input(0)?) != ElementType::I16 {
+        return compare(b, n, op, order);
+    }
+    b.map(op, &[n.input(order[0])?.into(), n.input(order[1])?.into()])
 }
 
 /// Quantized operands are compared as real numbers, rounded to multiples of 1/256.
@@ -37,7 +45,8 @@ fn compare(b: &Builder, n: &Node, op: ScalarOp, order: [usize; 2]) -> Result<Val
             return Ok(x);
         }
         let scale = n.input_quantization(index)?.scale;
-        ensure!(b.element(x).size() == 1 && scale < 16384.0, "it does not support {} with the scale {scale}", b.ty(x));
+        let overflows = scale * (1 << b.element(x).bits()) as f32 >= (1 << 22) as f32;
+        ensure!(!overflows, "it does not support {} with the scale {scale}", b.ty(x));
         rescale(b, b.mul(n.centered_input(index)?, 256)?, &[Multiplier::new(scale.into())?])
     };
     b.map(op, &[operand(order[0])?.into(), operand(order[1])?.into()])

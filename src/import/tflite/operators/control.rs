@@ -2,7 +2,7 @@
 //! every branch and loop.
 
 use super::prelude::*;
-use crate::graph::Iteration;
+use crate::graph::{Iteration, Op, View};
 use crate::import::tflite::resources::{self, Key, Resources};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -10,6 +10,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::multiple("CALL_ONCE", 1, call_once).limits("Not inside IF or WHILE"),
     Operator::multiple("IF", 1, branch).limits("Both sides give the same ranks"),
     Operator::new("READ_VARIABLE", 1, |_, n| variables(n).get(&key(n)?)),
+    Operator::multiple("STABLEHLO_COMPOSITE", 1, |_, n| call(n, 1, &inputs(n)?)).limits("Its decomposition runs"),
     Operator::multiple("VAR_HANDLE", 1, |_, _| Ok(Vec::new())).limits("A handle is not passed to another subgraph"),
     Operator::multiple("WHILE", 1, repeat).limits("Every tensor keeps its shape from one pass to the next"),
 ];
@@ -73,7 +74,7 @@ fn branch(b: &Builder, n: &Node) -> Result<Vec<Value>> {
 fn repeat(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let variables = variables(n);
     let initial = inputs(n)?;
-    let changing = changing(b, n, &initial)?;
+    let changing = changing(n, initial.len())?;
     let test = |values: Vec<Value>| -> Result<Iteration> {
         let proceed = condition(b, &call(n, 0, &values)?)?;
         let carried = variables.values().into_iter().chain(changing.iter().map(|&position| values[position])).collect();
@@ -92,20 +93,39 @@ fn repeat(b: &Builder, n: &Node) -> Result<Vec<Value>> {
         let like = |(before, after): (Value, Value)| {
             let why = || format!("a tensor changes from {} to {} in a pass", b.ty(before), b.ty(after));
             ensure!(b.element(before) == b.element(after), "{}", why());
-            b.conform(after, b.shape(before), why)
+            let conformed = b.conform(after, b.shape(before), why)?;
+            Ok(in_place(b, before, after)?.unwrap_or(conformed))
         };
         test(before.into_iter().zip(after).map(like).collect::<Result<_>>()?)
     };
     Ok(restore(&b.repeat(i64::MAX, first.proceed, &first.carried, pass)?))
 }
 
-/// The positions of the tensors that a loop must carry. A body is given all that it uses, open sizes included, and those
-/// would be mere data if they were carried. So integers that it only hands on are not.
-fn changing(b: &Builder, n: &Node, initial: &[Value]) -> Result<Vec<usize>> {
-    let body = n.importer.model.subgraphs.get(n.option(1, 0u32)? as usize).filter(|_| b.has_variables());
-    let stays = |position: usize| {
-        b.element(initial[position]).is_integer()
-            && body.is_some_and(|body| body.inputs.get(position) == body.outputs.get(position))
+/// The positions of the tensors that a loop must carry. A body is given all that it uses, and weights and open sizes would
+/// be mere data if they were carried. So what it only hands on is not.
+fn changing(n: &Node, count: usize) -> Result<Vec<usize>> {
+    let body = n.importer.model.subgraphs.get(n.option(1, 0u32)? as usize);
+    let stays = |position: usize| body.is_some_and(|body| body.inputs.get(position) == body.outputs.get(position));
+    Ok((0..count).filter(|&position| !stays(position)).collect())
+}
+
+/// Converters keep a list in one tensor, and replace an item by joining it with the start and the end of the list, which
+/// copies them in every pass. If `after` is such a join and has the shape of `list`, this writes only the item.
+fn in_place(b: &Builder, list: Value, after: Value) -> Result<Option<Value>> {
+    let node = b.node(after);
+    let (&Op::Concat { axis: 0, .. }, &[head, item, tail]) = (&node.op, &node.inputs[..]) else { return Ok(None) };
+    let start = |part: Value| {
+        let graph = b.graph();
+        let (view, source) = graph.as_view(part)?;
+        let first = view.coordinates.first()?.offset.clone();
+        let mut slice = View::identity(&view.shape);
+        slice.coordinates[0].offset = first.clone();
+        (source == list && *view == slice.canonical()).then_some(first)
     };
-    Ok((0..initial.len()).filter(|&position| !stays(position)).collect())
+    let [length, rest] = [b.extent(list, 0)?, b.extent(tail, 0)?];
+    if start(head) != Some(0.into()) || !start(tail).is_some_and(|first| length.is_at_most(first + rest)) {
+        return Ok(None);
+    }
+    let places = b.add(b.iota(b.shape(item), 0)?, b.extent(head, 0)?)?;
+    b.scatter(None, list, item, &b.indices_along(0, places)?).map(Some)
 }

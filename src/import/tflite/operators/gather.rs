@@ -1,25 +1,27 @@
-//! Operators that read at indices which are data.
+//! Operators that read or write at indices which are data.
 
-use super::arguments::axis;
+use super::arguments::{axis, sizes};
 use super::prelude::*;
 use crate::import::common::below;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    Operator::new("EMBEDDING_LOOKUP", 6, embedding_lookup).limits("A quantized table has one scale"),
+    Operator::new("EMBEDDING_LOOKUP", 6, embedding_lookup),
     Operator::new("GATHER", 8, gather),
     Operator::new("GATHER_ND", 6, gather_nd),
+    Operator::new("SCATTER_ND", 1, scatter_nd),
 ];
 
+/// Only the rows that are read become floats.
 fn embedding_lookup(b: &Builder, n: &Node) -> Result<Value> {
     let table = n.input(1)?;
-    let rows = b.take(table, 0, below(b, n.input(0)?, b.extent(table, 0)?)?)?;
-    if b.element(table) == n.output_element()? {
-        return Ok(rows);
+    let numbers = below(b, n.input(0)?, b.extent(table, 0)?)?;
+    let rows = |table: Value| b.take(table, 0, numbers);
+    let element = n.output_element()?;
+    if b.element(table) == element {
+        return rows(table);
     }
-    let Quantization { scale, zero_point } = n.input_quantization(1)?;
-    ensure!(b.element(table).size() == 1 && zero_point == 0, "a quantized table must hold bytes with the zero point 0");
-    // Old converters stored signed bytes under the type uint8.
-    b.mul(b.cast(b.cast(rows, ElementType::I8)?, ElementType::F32)?, scale)
+    ensure!(b.element(table).size() == 1 && element.is_float(), "it cannot read {element} from {}", b.ty(table));
+    b.cast(n.real_rows(1, rows)?, element)
 }
 
 fn gather(b: &Builder, n: &Node) -> Result<Value> {
@@ -47,7 +49,22 @@ fn gather(b: &Builder, n: &Node) -> Result<Value> {
 
 fn gather_nd(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let tuples = n.input(1)?;
+    b.gather(x, &coordinates(b, x, n.input(1)?)?)
+}
+
+/// Updates of one place add up.
+fn scatter_nd(b: &Builder, n: &Node) -> Result<Value> {
+    let updates = n.input(1)?;
+    let element = b.element(updates);
+    let zeros = b.full(ValueType::new(element, sizes(b, n, 2)?), 0)?;
+    let places = b.broadcast_together(&coordinates(b, zeros, n.input(0)?)?)?;
+    let shape = b.shape(places[0]);
+    let updates = b.conform(updates, &shape, || format!("its updates {} must be {shape:?}", b.ty(updates)))?;
+    b.scatter(Some(if element == ElementType::Bool { ReduceOp::Max } else { ReduceOp::Sum }), zeros, updates, &places)
+}
+
+/// The places in `x` of the slices that the rows of `tuples` name.
+fn coordinates(b: &Builder, x: Value, tuples: Value) -> Result<Vec<Value>> {
     let source = b.shape(x);
     let listed = b.shape(tuples);
     let width = listed.last().map_or(Ok(0), |width| b.fixed(width))?;
@@ -59,5 +76,5 @@ fn gather_nd(b: &Builder, n: &Node) -> Result<Value> {
         None => b.reshape(below(b, b.slice(tuples, rows.len(), axis..axis + 1)?, &source[axis])?, &spread),
         Some(inner) => b.iota(&shape, rows.len() + inner),
     };
-    b.gather(x, &(0..source.len()).map(coordinate).collect::<Result<Vec<_>>>()?)
+    (0..source.len()).map(coordinate).collect()
 }

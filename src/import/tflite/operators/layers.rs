@@ -3,7 +3,7 @@
 use super::prelude::*;
 use super::window::{space, window};
 use crate::import::slide::{windows, zero_padded};
-use crate::tensor::ElementType::{F32, F64, I8, I16, I32, I64, U8};
+use crate::tensor::ElementType::{F64, I8, I16, I32, I64, U8};
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("CONV_2D", 8, conv),
@@ -85,7 +85,7 @@ impl Layer {
         let element = b.element(n.input(0)?);
         let bias = n.optional_input(2)?;
         if element.is_float() {
-            let sums = product(n.real_input(0)?, real_weights(b, n)?)?;
+            let sums = product(n.real_input(0)?, n.real_weights(1)?)?;
             let sums = with_bias(b, sums, bias.map(|_| n.real_input(2)).transpose()?)?;
             return b.cast(activation.apply(b, sums)?, element);
         }
@@ -127,17 +127,8 @@ fn accumulator(x: ElementType, weights: ElementType, bias: Option<ElementType>) 
     }
 }
 
-fn real_weights(b: &Builder, n: &Node) -> Result<Value> {
-    let weights = n.input(1)?;
-    if b.element(weights) != U8 {
-        return n.real_input(1);
-    }
-    // The first hybrid models are older than the type INT8, and keep signed weights under the type UINT8.
-    let signed = b.unary(ScalarOp::Bitcast(I8), weights)?;
-    b.mul(b.cast(signed, F32)?, n.input_quantization(1)?.scale)
-}
-
-fn with_bias(b: &Builder, sums: Value, bias: Option<Value>) -> Result<Value> {
+/// The channels are axis 1.
+pub(super) fn with_bias(b: &Builder, sums: Value, bias: Option<Value>) -> Result<Value> {
     let Some(bias) = bias else { return Ok(sums) };
     let channels = b.extent(sums, 1)?;
     b.agree(b.ty(bias).count(), &channels, || format!("its bias {} does not fit {channels} channels", b.ty(bias)))?;

@@ -10,7 +10,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("DENSIFY", 1, |_, n| n.input(0)),
     Operator::new("EXPAND_DIMS", 1, expand_dims).complex(),
     Operator::new("FILL", 5, |b, n| b.broadcast(b.reshape(n.input(1)?, &[])?, &sizes(b, n, 0)?)),
-    Operator::new("RANGE", 2, range).limits("The step is a constant"),
+    Operator::new("RANGE", 2, range),
     Operator::new("REVERSE_V2", 4, reverse),
     Operator::new("SHAPE", 1, shape).complex(),
     Operator::new("SQUEEZE", 2, squeeze).complex(),
@@ -42,14 +42,21 @@ fn known_shapes(b: &Builder, n: &Node, vectors: [Value; 2]) -> Result<Option<Vec
 fn range(b: &Builder, n: &Node) -> Result<Value> {
     let scalar = |index: usize| b.reshape(n.input(index)?, &[]);
     let [start, limit, step] = [scalar(0)?, scalar(1)?, scalar(2)?];
-    let stride = n.constant(2)?.reader()(0).to_f64();
-    ensure!(stride != 0.0, "its step must not be 0");
-    let distance = b.mul(b.sub(limit, start)?, stride.signum())?;
-    let count = match b.element(start).is_float() {
-        true => b.cast(b.unary(ScalarOp::Ceil, b.div(distance, stride.abs())?)?, ElementType::I64)?,
-        false => b.div(b.add(b.cast(distance, ElementType::I64)?, stride.abs() - 1.0)?, stride.abs())?,
+    let step = match n.importer.fold(step)? {
+        Some(known) if known.reader()(0).to_f64() == 0.0 => bail!("its step must not be 0"),
+        Some(known) => b.constant(known)?,
+        None => b.check(b.unary(ScalarOp::Not, b.equal(step, 0)?)?, crate::Status::InvalidValue, step)?,
     };
-    let count = n.lengths(count, usize::from(b.is_known(start)))?.remove(0);
+    let sign = common::sign(b, step)?;
+    let distance = b.mul(b.sub(limit, start)?, sign)?;
+    let stride = b.mul(step, sign)?;
+    let wide = |x: Value| b.cast(x, ElementType::I64);
+    let count = match b.element(start).is_float() {
+        true => wide(b.unary(ScalarOp::Ceil, b.div(distance, stride)?)?)?,
+        false => b.div(b.add(wide(distance)?, b.sub(wide(stride)?, 1)?)?, wide(stride)?)?,
+    };
+    let cause = [start, limit].into_iter().position(|x| !b.is_known(x)).unwrap_or(2);
+    let count = n.lengths(count, cause)?.remove(0);
     b.require(0, &count, || "its step leads away from its limit".to_owned())?;
     b.add(start, b.mul(b.cast(b.iota([count.positive()], 0)?, b.element(start))?, step)?)
 }

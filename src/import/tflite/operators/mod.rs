@@ -15,9 +15,12 @@ mod control;
 mod detection;
 mod fused;
 mod gather;
+mod indexing;
+mod integer_lstm;
 mod joining;
 mod layers;
 mod layout;
+mod lstm;
 mod normalization;
 mod operands;
 mod padding;
@@ -33,6 +36,7 @@ mod softmax;
 mod spread;
 mod suppression;
 mod unary;
+mod volumes;
 mod window;
 
 use super::node::Node;
@@ -50,9 +54,11 @@ const FAMILIES: &[&[Operator]] = &[
     control::OPERATORS,
     detection::OPERATORS,
     gather::OPERATORS,
+    indexing::OPERATORS,
     joining::OPERATORS,
     layers::OPERATORS,
     layout::OPERATORS,
+    lstm::OPERATORS,
     normalization::OPERATORS,
     padding::OPERATORS,
     pooling::OPERATORS,
@@ -67,6 +73,7 @@ const FAMILIES: &[&[Operator]] = &[
     spread::OPERATORS,
     suppression::OPERATORS,
     unary::OPERATORS,
+    volumes::OPERATORS,
     // Families are in alphabetical order.
 ];
 

@@ -1,10 +1,12 @@
 //! What many operators ask of their operands, and do with quantized ones.
 
 use super::prelude::*;
+use crate::import::tflite::curve::Curve;
 use crate::import::tflite::fixed_math::tabulate;
 use ElementType::*;
 
 pub(super) const FLOAT_OR_BYTES: &str = "Not int16";
+pub(super) const UNSCALED: &str = "Not int8 or uint8. The scale of int16 takes no part, as in LiteRT";
 pub(super) const NOT_QUANTIZED: &str = "Not quantized";
 
 /// The element type of the first input, which must be one of `supported`.
@@ -19,6 +21,11 @@ pub(super) fn plain_input(n: &Node, index: usize) -> Result<Value> {
     let element = n.input_info(index)?.element()?;
     ensure!(matches!(element, F32 | I32 | I64), "it does not support {element}");
     n.input(index)
+}
+
+/// The same, or `i16`, whose scale the reference does not read.
+pub(super) fn unscaled_input(n: &Node, index: usize) -> Result<Value> {
+    if n.input_info(index)?.element()? == I16 { n.input(index) } else { plain_input(n, index) }
 }
 
 /// The `i32` values `x` times `factor`, as `codes`.
@@ -42,4 +49,19 @@ pub(super) fn real_function(b: &Builder, n: &Node, function: impl Fn(Value) -> R
         let rounded = b.add(steps, b.select(b.less(steps, 0)?, b.scalar(F64, -0.5)?, 0.5)?)?;
         codes.saturate(b, b.add(b.cast(b.cast(rounded, I16)?, I32)?, codes.zero_point)?)
     })
+}
+
+/// The same, but its reference on `i16` is a [`Curve`] of `number`.
+pub(super) fn smooth_function(
+    b: &Builder,
+    n: &Node,
+    function: impl Fn(Value) -> Result<Value>,
+    number: impl Fn(f32) -> f32,
+) -> Result<Value> {
+    if n.input_info(0)?.element()? != I16 {
+        return real_function(b, n, function);
+    }
+    let [from, to] = [n.input_quantization(0)?, n.output_quantization()?];
+    ensure!(from.zero_point == 0 && to.zero_point == 0, "its input and its output must have the zero point 0");
+    b.cast(Curve::between(from, to).at(b, number, b.cast(n.input(0)?, I32)?)?, I16)
 }

@@ -2,8 +2,9 @@
 
 use super::arguments;
 use super::binary::requantize_sum;
-use super::operands::{NOT_QUANTIZED, operand_type, plain_input};
+use super::operands::{operand_type, plain_input};
 use super::prelude::*;
+use crate::graph::Iteration;
 use crate::import::tflite::fixed_math::{headroom, rescale_by};
 use ElementType::*;
 
@@ -16,7 +17,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("REDUCE_ANY", 1, |b, n| logical(b, n, ReduceOp::Max)),
     Operator::new("REDUCE_MAX", 3, |b, n| extreme(b, n, ReduceOp::Max)).limits(SAME_SCALE),
     Operator::new("REDUCE_MIN", 3, |b, n| extreme(b, n, ReduceOp::Min)).limits(SAME_SCALE),
-    Operator::new("REDUCE_PROD", 2, |b, n| reduce(b, n, ReduceOp::Product, plain_input(n, 0)?)).limits(NOT_QUANTIZED),
+    Operator::new("REDUCE_PROD", 2, product).limits("Not uint8. If quantized, along axes that are fixed"),
     Operator::new("SUM", 2, sum),
 ];
 
@@ -48,6 +49,34 @@ fn sum(b: &Builder, n: &Node) -> Result<Value> {
         Ok(x) => reduce(b, n, ReduceOp::Sum, x),
         Err(_) => quantized_sum(b, n, 1.into()),
     }
+}
+
+fn product(b: &Builder, n: &Node) -> Result<Value> {
+    match plain_input(n, 0) {
+        Ok(x) => reduce(b, n, ReduceOp::Product, x),
+        Err(_) => quantized_product(b, n),
+    }
+}
+
+/// Each factor brings an equal share of the rescaling with it, which keeps the running product within 32 bits.
+fn quantized_product(b: &Builder, n: &Node) -> Result<Value> {
+    operand_type(n, &[I8, I16])?;
+    let x = n.centered_input(0)?;
+    let axes = axes(b, n)?;
+    let shape = b.shape(reduce(b, n, ReduceOp::Sum, x)?);
+    let count = b.fixed(&axes.iter().map(|&axis| b.shape(x)[axis].clone()).product())?;
+    ensure!(count > 0, "a quantized product needs a factor");
+    let order: Vec<usize> = axes.iter().copied().chain((0..b.rank(x)).filter(|axis| !axes.contains(axis))).collect();
+    let factors = b.reshape(b.transpose(x, &order)?, [&[count.into()], &shape[..]].concat())?;
+    let factor = |index: Value| b.cast(b.take(factors, 0, index)?, I64);
+    let [from, to] = [n.input_quantization(0)?, n.output_quantization()?].map(|q| f64::from(q.scale));
+    let share = [Multiplier::new(from / libm::pow(to, 1.0 / count as f64))?];
+    let always = b.scalar(Bool, true)?;
+    let total = b.repeat(count - 1, always, &[factor(b.scalar(I64, 0)?)?], |pass, total| -> Result<_> {
+        let total = rescale(b, b.mul(total[0], factor(b.add(pass, 1)?)?)?, &share)?;
+        Ok(Iteration { proceed: always, carried: vec![b.cast(total, I64)?], stacked: Vec::new() })
+    })?;
+    Activation::None.codes(n)?.requantize(b, total[0], &share)
 }
 
 fn mean(b: &Builder, n: &Node) -> Result<Value> {

@@ -3,6 +3,7 @@
 //! `Qm` is a fixed-point number in an `i32`, with `m` bits before the point.
 
 use super::prelude::*;
+use crate::import::tflite::curve::Curve;
 use crate::import::tflite::fixed_math::headroom;
 use crate::import::tflite::fixed_point::{mul_fixed, shift_right_rounded};
 use crate::tensor::Element;
@@ -85,34 +86,14 @@ fn reciprocal(b: &Builder, x: Value) -> Result<Value> {
 /// The probabilities in units of `2^-15`, from how far each `i16` is below the greatest of its row.
 fn of_words(b: &Builder, gaps: Value, factor: f64) -> Result<Value> {
     let multiplier = Multiplier::new(factor / (10.0 / 65535.0))?;
+    let curve = |domain| Curve { domain, steps_per_unit: 32768.0 };
     let exponents = b.add(rescale(b, b.unary(ScalarOp::Neg, gaps)?, &[multiplier])?, i16::MAX)?;
-    let powers = interpolate(b, exponents, libm::expf, [-10.0, 0.0])?;
+    let powers = curve([-10.0, 0.0]).at(b, libm::expf, exponents)?;
     let sum = row_sums(b, powers, 1 << 15)?;
     let top = top_bit(b, sum)?;
     let leading = shift_rounded(b, shift(b, ScalarOp::Shl, sum, b.sub(30, top)?)?, b.scalar(I32, 14)?)?;
-    let inverse = interpolate(b, b.sub(leading, 3 << 15)?, |x| 1.0 / (1.0 + x), [0.0, 1.0])?;
+    let inverse = curve([0.0, 1.0]).at(b, |x| 1.0 / (1.0 + x), b.sub(leading, 3 << 15)?)?;
     shift_rounded(b, b.mul(powers, inverse)?, top)
-}
-
-/// `function` in units of `2^-15`, along 512 straight segments. The range of `i16` in `x` stands for `domain`.
-fn interpolate(b: &Builder, x: Value, function: fn(f32) -> f32, [start, end]: [f32; 2]) -> Result<Value> {
-    let step = (end - start) / 512.0;
-    let at = |position: f32| function(start + position * step) * 32768.0;
-    // Each knot moves by half of the error in the middle of its segment.
-    let knot = |index: i16| {
-        let position = f32::from(index);
-        let value = at(index.into()).round();
-        let error = ((at(position + 1.0) + value) / 2.0).round() - at(position + 0.5).round();
-        (if index < 512 { value - (error / 2.0).round() } else { value }) as i16
-    };
-    let knots: Vec<i16> = (0..=512).map(knot).collect();
-    let position = b.add(b.clamp(x, i16::MIN, i16::MAX)?, 1 << 15)?;
-    let segment = b.map(ScalarOp::Shr, &[position.into(), 7.into()])?;
-    let seven = b.scalar(I32, 7)?;
-    let base = b.cast(pick(b, &knots, segment)?, I32)?;
-    let next = b.cast(pick(b, &knots[1..], segment)?, I32)?;
-    let offset = b.map(ScalarOp::And, &[position.into(), 127.into()])?;
-    b.add(base, shift_rounded(b, b.mul(b.sub(next, base)?, offset)?, seven)?)
 }
 
 fn pick<T: Element>(b: &Builder, table: &[T], indices: Value) -> Result<Value> {

@@ -2,8 +2,9 @@
 
 use castnet_runtime_stub::abi::Status;
 
-use super::operands::{FLOAT_OR_BYTES, NOT_QUANTIZED, operand_type, plain_input, real_function, rescaled};
+use super::operands::{NOT_QUANTIZED, UNSCALED, operand_type, plain_input, rescaled, smooth_function, unscaled_input};
 use super::prelude::*;
+use crate::import::common;
 use crate::import::tflite::fixed_math::{inverse_sqrt, rescale_by, tabulate};
 use ElementType::*;
 
@@ -11,14 +12,15 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("ABS", 5, abs),
     Operator::new("CEIL", 1, |b, n| of_floats(b, n, ScalarOp::Ceil)).limits(NOT_QUANTIZED),
     Operator::new("COS", 2, |b, n| of_floats(b, n, ScalarOp::Cos)).limits(NOT_QUANTIZED),
-    Operator::new("EXP", 2, |b, n| real_function(b, n, |x| b.unary(ScalarOp::Exp, x))).limits(FLOAT_OR_BYTES),
+    Operator::new("EXP", 2, exp),
     Operator::new("FLOOR", 1, |b, n| of_floats(b, n, ScalarOp::Floor)).limits(NOT_QUANTIZED),
-    Operator::new("LOG", 2, |b, n| real_function(b, n, |x| b.unary(ScalarOp::Log, x))).limits(FLOAT_OR_BYTES),
-    Operator::new("NEG", 1, |b, n| b.unary(ScalarOp::Neg, plain_input(n, 0)?)).limits(NOT_QUANTIZED),
+    Operator::new("LOG", 2, log),
+    Operator::new("NEG", 1, |b, n| b.unary(ScalarOp::Neg, unscaled_input(n, 0)?)).limits(UNSCALED),
     Operator::new("ROUND", 1, |b, n| of_floats(b, n, ScalarOp::Round)).limits(NOT_QUANTIZED),
-    Operator::new("RSQRT", 3, rsqrt).limits("Not uint8 or int16"),
+    Operator::new("RSQRT", 3, rsqrt).limits("Not uint8"),
+    Operator::new("SIGN", 2, sign).limits(NOT_QUANTIZED),
     Operator::new("SIN", 2, |b, n| of_floats(b, n, ScalarOp::Sin)).limits(NOT_QUANTIZED),
-    Operator::new("SQRT", 2, sqrt).limits("Not uint8 or int16"),
+    Operator::new("SQRT", 2, sqrt).limits("Not uint8"),
     Operator::new("SQUARE", 1, |b, n| b.mul(plain_input(n, 0)?, n.input(0)?)).limits(NOT_QUANTIZED),
 ];
 
@@ -35,8 +37,22 @@ fn abs(b: &Builder, n: &Node) -> Result<Value> {
     rescaled(b, b.unary(ScalarOp::Abs, n.centered_input(0)?)?, factor, &Activation::None.codes(n)?)
 }
 
+fn exp(b: &Builder, n: &Node) -> Result<Value> {
+    smooth_function(b, n, |x| b.unary(ScalarOp::Exp, x), |x| libm::exp(x.into()) as f32)
+}
+
+fn log(b: &Builder, n: &Node) -> Result<Value> {
+    let least = n.output_quantization().map_or(0.0, |to| to.scale * f32::from(i16::MIN));
+    smooth_function(b, n, |x| b.unary(ScalarOp::Log, x), |x| if x > 0.0 { libm::log(x.into()) as f32 } else { least })
+}
+
+fn sign(b: &Builder, n: &Node) -> Result<Value> {
+    operand_type(n, &[F32, F64, I32])?;
+    common::sign(b, n.input(0)?)
+}
+
 fn sqrt(b: &Builder, n: &Node) -> Result<Value> {
-    if operand_type(n, &[F32, I8])? == F32 {
+    if operand_type(n, &[F32, I8, I16])? == F32 {
         return b.unary(ScalarOp::Sqrt, n.input(0)?);
     }
     let from = n.input_quantization(0)?;
@@ -53,7 +69,7 @@ fn sqrt(b: &Builder, n: &Node) -> Result<Value> {
 fn rsqrt(b: &Builder, n: &Node) -> Result<Value> {
     /// The fractional bits that the root has before it is brought to the output's scale.
     const BITS: i32 = 20;
-    if operand_type(n, &[F32, I8])? == F32 {
+    if operand_type(n, &[F32, I8, I16])? == F32 {
         return b.div(1, b.unary(ScalarOp::Sqrt, n.input(0)?)?);
     }
     let from = n.input_quantization(0)?;
@@ -70,7 +86,7 @@ fn rsqrt(b: &Builder, n: &Node) -> Result<Value> {
 
 /// No integer stands for the root of a negative number, so the reference stops the run at one.
 fn unless_negative(b: &Builder, n: &Node, roots: Value) -> Result<Value> {
-    if n.input_quantization(0)?.zero_point == i32::from(i8::MIN) {
+    if i64::from(n.input_quantization(0)?.zero_point) == *fixed_point::limits(b.element(n.input(0)?)).start() {
         return Ok(roots);
     }
     b.check(b.less_equal(0, n.centered_input(0)?)?, Status::InvalidValue, roots)

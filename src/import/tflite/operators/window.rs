@@ -19,24 +19,24 @@ pub(super) fn window(
     taps: [usize; 2],
     dilations: [usize; 2],
 ) -> Result<[Slide; 2]> {
+    let strides = [n.size_option(2, "stride", 0)?, n.size_option(1, "stride", 0)?];
+    let axis = |i: usize| WindowAxis { size: taps[i], stride: strides[i], dilation: dilations[i], padding: [0, 0] };
+    Ok([slide(b, n, axis(0), &space[0])?, slide(b, n, axis(1), &space[1])?])
+}
+
+/// `axis` over so many entries, with the padding that the first option names.
+pub(super) fn slide(b: &Builder, n: &Node, axis: WindowAxis, extent: &Size) -> Result<Slide> {
     const SAME: i8 = 0;
     const VALID: i8 = 1;
-    let strides = [n.size_option(2, "stride", 0)?, n.size_option(1, "stride", 0)?];
-    let axis = |index: usize| {
-        let extent = &space[index];
-        let stride = strides[index];
-        let axis = WindowAxis { size: taps[index], stride, dilation: dilations[index], padding: [0, 0] };
-        let span = axis.span();
-        ensure!(axis.size > 0 && span <= i32::MAX as usize, "a window of {taps:?} taps is out of range");
-        let slide = match n.option(0, SAME)? {
-            SAME => Slide::same(axis, extent, Odd::Last),
-            VALID => axis.into(),
-            code => bail!(UnsupportedForm, "the padding with the code {code} is not supported"),
-        };
-        let why = || format!("an input of extents {space:?} is too small for a window that spans {span}");
-        b.require(slide.lack(extent), 0, why).map(|()| slide)
+    let span = axis.span();
+    ensure!(axis.size > 0 && span <= i32::MAX as usize, "a window of {} taps is out of range", axis.size);
+    let slide = match n.option(0, SAME)? {
+        SAME => Slide::same(axis, extent, Odd::Last),
+        VALID => axis.into(),
+        code => bail!(UnsupportedForm, "the padding with the code {code} is not supported"),
     };
-    Ok([axis(0)?, axis(1)?])
+    let why = || format!("an input of extent {extent} is too small for a window that spans {span}");
+    b.require(slide.lack(extent), 0, why).map(|()| slide)
 }
 
 /// Combines each window of the images `x`.

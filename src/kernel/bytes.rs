@@ -1,6 +1,6 @@
 //! Products of bytes. A lane holds a *word*: four bytes that are neighbours in depth, whose products one step adds.
 //!
-//! Every form is exact. x86's `pmaddubsw` saturates, so it only takes weights with which no input can make it.
+//! Every form is exact. x86's `pmaddubsw` saturates, so it only takes operands that cannot make it.
 
 use super::builder::{Builder, words};
 use super::ir::{Access, Binary, Reg, Sign, Type, Unary};
@@ -23,16 +23,17 @@ impl ByteProduct {
         Self { form: machine.byte_dot, sign: if element.is_signed() { Sign::Signed } else { Sign::Unsigned } }
     }
 
-    /// A faster form, if the machine has one, for weights in which all neighbours [suit it](Self::fits_half).
+    /// A faster form, if the machine has one, for inputs that are [small enough](Self::greatest_input).
     pub fn by_halves(self, machine: &Machine) -> Option<Self> {
         (self.form == ByteDot::Pairs && machine.emitter == Emitter::Wide)
             .then_some(Self { form: ByteDot::Halves, ..self })
     }
 
-    /// Whether 16 bits hold the sum of the products of half a word of weights with any unsigned bytes. Those of opposite
-    /// signs always fit.
-    pub fn fits_half([first, second]: [i8; 2]) -> bool {
-        (i32::from(first) + i32::from(second)).abs() * i32::from(u8::MAX) <= i32::from(i16::MAX)
+    /// The greatest unsigned byte up to which 16 bits hold the sum of the products with each of these halves of words of
+    /// weights. Those of opposite signs take any.
+    pub fn greatest_input(halves: impl Iterator<Item = [i8; 2]>) -> u8 {
+        let most = halves.map(|[first, second]| (i32::from(first) + i32::from(second)).abs()).fold(1, i32::max);
+        (i32::from(i16::MAX) / most).try_into().unwrap_or(u8::MAX)
     }
 
     /// What the kernel adds to each byte of the left side, to give it the sign that the instruction takes. The sums

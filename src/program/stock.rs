@@ -43,8 +43,8 @@ pub(super) struct Forms {
     pub gains: Option<Option<Tensor>>,
     /// What it needs to know of bytes: the sums of each column's positive weights, and of its negative ones.
     pub signed_sums: Option<[Vec<i64>; 2]>,
-    /// Whether bytes are small enough to be multiplied by halves of words.
-    pub fit_halves: Option<bool>,
+    /// For each depth of bytes, the greatest input with which they can be multiplied by halves of words.
+    pub input_limits: Option<Vec<u8>>,
 }
 
 impl Stock {

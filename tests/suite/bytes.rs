@@ -160,6 +160,27 @@ fn one_pair_of_weights_decides_whether_halves_of_words_are_multiplied() {
     }
 }
 
+/// 150 times 218 fits 16 bits, and 150 times 219 does not.
+#[test]
+fn a_run_multiplies_halves_unless_its_input_could_saturate_a_few_large_weights() {
+    let rng = &mut Rng::with_seed(0);
+    for (element, lowest, pair) in [(U8, 0, [127, 23]), (I8, -128, [-75, -75])] {
+        let ty = TensorType::new(element, [2, 5, 24]);
+        let (depth, column) = (2 * rng.usize(..12), rng.usize(..130));
+        let mut weights = vec![1i8; 24 * 130];
+        [weights[depth * 130 + column], weights[(depth + 1) * 130 + column]] = pair;
+        let module = module(std::slice::from_ref(&ty), |f, x| {
+            Ok(vec![f.matmul(f.cast(x[0], I32)?, f.cast(f.constant(Tensor::new([24, 130], &weights)?)?, I32)?)?])
+        });
+        let kinds = kernel_kinds(&module, Target::new(Some("x86_64-unknown-linux-gnu"), Some("x86-64-v3")).unwrap());
+        assert_eq!(kinds.iter().filter(|kind| *kind == "matmul_int8").count(), 2, "{kinds:?}");
+        for (row, greatest) in [(0, 218), (0, 219), (9, 219), (4, 255)] {
+            let code = |at: usize| if at / 2 == (row * 24 + depth) / 2 { greatest } else { 200 };
+            assert_agrees(&module, &[Tensor::from_fn(ty.clone(), |at| (lowest + code(at)).into()).unwrap()]);
+        }
+    }
+}
+
 fn transforms_bytes(module: &Module, cpu: &str) -> bool {
     let target = Target::new(Some("x86_64-unknown-linux-gnu"), Some(cpu)).unwrap();
     kernel_kinds(module, target).contains(&"winograd_int8".to_owned())

@@ -89,7 +89,7 @@ impl Lowering<'_, '_> {
     }
 
     /// The steps that `lower` adds.
-    fn nested(&mut self, lower: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Step>> {
+    pub(super) fn nested(&mut self, lower: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Step>> {
         let outer = std::mem::take(&mut self.state.program.steps);
         lower(self)?;
         Ok(std::mem::replace(&mut self.state.program.steps, outer))

@@ -14,6 +14,7 @@ use crate::target::Goal;
 use crate::tensor::ElementType;
 
 /// A launch that is being put together.
+#[derive(Clone)]
 pub(super) struct Draft {
     pub formula: Formula,
     /// An element to add to the heavy kernel's own result: its buffer and its position.

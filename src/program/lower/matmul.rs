@@ -19,6 +19,7 @@ const FLIPS_PER_COPY: usize = 2;
 const WIDENINGS_PER_COPY: usize = 4;
 
 /// A `Dot` or a `Conv` in the terms of the kernel.
+#[derive(Clone)]
 pub(super) struct Operands {
     /// The axes along which the right side may change, and then those of `slices`.
     pub batch: Vec<Axis>,
@@ -32,6 +33,7 @@ pub(super) struct Operands {
 }
 
 /// The left operand, as [`Matrix`] describes it.
+#[derive(Clone)]
 pub(super) struct Left {
     pub buffer: BufferId,
     pub start: Index,
@@ -82,9 +84,20 @@ impl Operands {
 }
 
 impl Lowering<'_, '_> {
-    /// Returns false, having launched no kernel, if the kernel cannot run the draft's epilogue.
-    pub(super) fn launch_matmul(&mut self, mut draft: Draft, operands: Operands) -> Result<bool> {
-        let reading = self.plain_reading(&mut draft, &operands)?;
+    /// Whether the kernel can run the draft's epilogue.
+    pub(super) fn can_launch_matmul(&self, mut draft: Draft, operands: &Operands) -> bool {
+        let output = self.epilogue(&mut draft, &operands.index);
+        self.takes_epilogue(&draft, &output, operands.column.var)
+    }
+
+    /// Multiplies as `bytes` says, or else floats. Returns false, having launched no kernel, if the kernel cannot run the draft's epilogue.
+    pub(super) fn launch_matmul(
+        &mut self,
+        mut draft: Draft,
+        operands: Operands,
+        bytes: Option<ByteProduct>,
+    ) -> Result<bool> {
+        let reading = self.plain_reading(&mut draft, &operands, bytes)?;
         let output = self.epilogue(&mut draft, &operands.index);
         if !self.takes_epilogue(&draft, &output, operands.column.var) {
             return Ok(false);
@@ -134,15 +147,9 @@ impl Lowering<'_, '_> {
     }
 
     /// Reads the left side where it is. If the kernel adds an offset to its bytes, the draft gets the correction.
-    fn plain_reading(&mut self, draft: &mut Draft, operands: &Operands) -> Result<Reading> {
+    fn plain_reading(&mut self, draft: &mut Draft, operands: &Operands, bytes: Option<ByteProduct>) -> Result<Reading> {
         let buffer = operands.left.buffer;
-        let element = self.left_element(draft);
-        if element.is_float() {
-            return Ok(Reading { buffer, arithmetic: Arithmetic::Float, fill: None });
-        }
-        let machine = self.state.options.machine;
-        let general = ByteProduct::new(machine, element);
-        let bytes = general.by_halves(machine).filter(|_| self.fits_halves(&operands.right)).unwrap_or(general);
+        let Some(bytes) = bytes else { return Ok(Reading { buffer, arithmetic: Arithmetic::Float, fill: None }) };
         if bytes.offset() != 0 {
             let axes = [operands.matrices(), std::slice::from_ref(&operands.column)].concat();
             draft.correction = Some(self.column_sums(&operands.right, -bytes.offset(), &axes)?);

@@ -8,6 +8,7 @@ mod attention;
 mod bounds;
 mod control;
 mod draft;
+mod halves;
 mod loops;
 mod matmul;
 mod panels;

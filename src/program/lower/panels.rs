@@ -2,7 +2,7 @@
 
 use super::Lowering;
 use crate::graph::{Affine, Resource, Result, Value, ValueType, View};
-use crate::kernel::{Arithmetic, Axis, ByteProduct, Index, Packing, Panels, Tiling, WORD};
+use crate::kernel::{Arithmetic, Axis, Index, Packing, Panels, Tiling, WORD};
 use crate::program::layout::{Place, axis_order};
 use crate::program::stock::{Identical, Matrices};
 use crate::program::{BufferId, Storage};
@@ -10,6 +10,7 @@ use crate::size::{Shape, Size, strides};
 use crate::tensor::{Tensor, for_each_offset};
 
 /// The right operand of a product.
+#[derive(Clone)]
 pub(super) struct Right {
     pub value: Value,
     /// It as `[batch.., depth.., column]`.
@@ -119,17 +120,6 @@ impl Lowering<'_, '_> {
         (place.buffer, distinct, sums)
     }
 
-    /// Whether the constant bytes `right` can be multiplied [by halves](ByteProduct::by_halves).
-    pub(super) fn fits_halves(&mut self, right: &Right) -> bool {
-        let matrices = self.constant_matrices(right).expect("a legal product of bytes has constant weights");
-        let stock = &mut *self.state.stock;
-        let known = stock.forms(&matrices).fit_halves;
-        let count = matrices.shape.iter().product();
-        let fit =
-            known.unwrap_or_else(|| stock.weights.budget.count(Resource::Packing, count) && all_fit_halves(&matrices));
-        *stock.forms(&matrices).fit_halves.insert(fit)
-    }
-
     /// The place of `matrices`, a view of `value`, with columns side by side and rows evenly spaced.
     fn in_rows(&mut self, value: Value, matrices: &View, batch: usize) -> Place {
         let shape = &matrices.shape;
@@ -209,17 +199,6 @@ fn pack(
             );
         }
     });
-}
-
-fn all_fit_halves(&Matrices { ref source, offset, ref steps, ref shape, .. }: &Matrices) -> bool {
-    let last = shape.len() - 1;
-    let bytes = source.0.bytes();
-    let mut rows = Vec::new();
-    for_each_offset(&shape[..last], &steps[..last], offset, &mut |row| rows.push(row));
-    rows.as_chunks().0.iter().all(|pair: &[i64; 2]| {
-        let half = |column: i64| pair.map(|row| bytes[(row + column * steps[last]) as usize] as i8);
-        (0..shape[last] as i64).map(half).all(ByteProduct::fits_half)
-    })
 }
 
 /// The extents of the batch of the matrices at `place`, in which a matrix that repeats counts once.

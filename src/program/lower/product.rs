@@ -33,7 +33,7 @@ impl Lowering<'_, '_> {
         let batch = batch.to_vec();
         let index = indices(&axes);
         let left = Left { buffer: left.buffer, start, depth_step };
-        self.launch_matmul(draft, Operands { batch, slices: Slices::default(), plane, column, index, left, right })
+        self.launch_product(draft, Operands { batch, slices: Slices::default(), plane, column, index, left, right })
     }
 
     pub(super) fn lower_conv(&mut self, draft: Draft, window: &[WindowAxis], groups: usize) -> Result<bool> {
@@ -89,7 +89,7 @@ impl Lowering<'_, '_> {
         let right = Right::filter(filter, &taps, &image.length, groups);
         let batch = [image, group].into_iter().chain(slices.axes()).collect();
         let left = Left { buffer: left.buffer, start, depth_step };
-        self.launch_matmul(draft, Operands { batch, slices, plane, column, index, left, right })
+        self.launch_product(draft, Operands { batch, slices, plane, column, index, left, right })
     }
 
     /// A place of the input `x` of a window that passes `suits`, or else one with its channels innermost.

@@ -49,7 +49,8 @@ class Checker:
 
     def write(self, g: Model, runs: list[Sizes]) -> Case:
         case = self.case(g)
-        settings = Settings(flags=dim_flags(g, runs), atol=1e-4)
+        # These tests are of the importer, so one processor level will do.
+        settings = Settings(flags=["--cpu=native", *dim_flags(g, runs)], atol=1e-4)
         for number, sizes in enumerate(runs):
             feeds = g.draw(sizes)
             case.save(settings, feeds.items(), narrowed(g, g.expected(feeds)).items(), number)

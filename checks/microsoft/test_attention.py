@@ -1,6 +1,7 @@
 """Attention with a key head for each query head, and rotary embeddings."""
 
 import numpy as np
+import pytest
 
 from checks.faults.graph import FLOAT
 from checks.microsoft.model import with_halves
@@ -121,4 +122,51 @@ def test_rotary_embedding(g, check):
     g.test("RotaryEmbedding", heads, first, *whole)
     g.test("RotaryEmbedding", tokens, each, *half, num_heads=2, rotary_embedding_dim=4)
     g.test("RotaryEmbedding", heads, each, *half, num_heads=2, rotary_embedding_dim=4, interleaved=1)
+    check(g)
+
+
+def test_multimodal_rotary_embedding(g, check):
+    positions, tables = g.whole(0, 29, 3, "b", "s", dtype=np.int64), (g.stored(30, 8), g.stored(30, 8))
+    tokens, heads = g.floats("b", "s", 32), g.floats("b", 2, "s", 20)
+    g.test("MRotaryEmbedding", tokens, positions, *tables, mrope_section=[2, 3, 3], num_heads=2, interleaved=1)
+    attributes = {"mrope_section": [5, 2, 1], "mrope_layout": 1, "num_heads": 2, "rotary_embedding_dim": 16}
+    g.test("MRotaryEmbedding", heads, positions, *tables, **attributes, scale=1.5)
+    check(g)
+
+
+@pytest.mark.parametrize(
+    ("bidirectional", "starts"),
+    [
+        (1, [*range(9), 12, 16, 23, 32, 46, 64, 91]),
+        (0, [*range(17), 19, 21, 24, 27, 31, 35, 40, 46, 52, 59, 67, 77, 87, 99, 113]),
+    ],
+)
+def test_relative_position_bias(g, check, bidirectional, starts):
+    """`starts` are the least distances of T5's buckets."""
+    table = g.normal(3, 32)
+    offsets = np.arange(140) - np.arange(140)[:, None]
+    distances = np.abs(offsets) if bidirectional else np.maximum(-offsets, 0)
+    buckets = np.searchsorted(starts, distances, "right") - 1 + 16 * bidirectional * (offsets > 0)
+    length = g.op("Shape", g.floats("s"))
+    expected = g.op(
+        "Slice", g.const(table[None, :, buckets]), g.ints(0, 0), g.op("Concat", length, length, axis=0), g.ints(2, 3)
+    )
+    inputs = g.const(table.reshape(32, 3)), length, length
+    g.test_against([expected], "RelativePositionBias", *inputs, max_distance=128, is_bidirectional=bidirectional)
+    check(g, {"s": 20}, {"s": 1}, {"s": 140})
+
+
+@with_halves
+def test_layers_with_a_state_of_fixed_size(g, check):
+    attributes = {"activation": "silu", "ndim": 1, "state_window": 0}
+    inputs = g.floats("b", 4, "s"), g.stored(4, 1, 3), g.stored(4), g.floats("b", 4, 2)
+    g.test("CausalConvWithState", *inputs, **attributes, outputs=2)
+    projections, decay_scale = (g.floats("b", "s", 2), g.floats("b", "s", 2)), g.const([-0.5, -1.0], g.real)
+    gates = g.node("LinearAttentionGate", projections[0], g.stored(2), decay_scale, projections[1], outputs=2)
+    query, key, value = g.floats("b", "s", 16), g.op("Mul", g.floats("b", "s", 8), g.scales(0.3)), g.floats("b", "s", 6)
+    state = g.floats("b", 2, 4, 3)
+    g.test("LinearAttention", query, key, value, state, *gates, q_num_heads=4, kv_num_heads=2, outputs=2)
+    g.test("GatedRMSNorm", value, g.stored(3), g.floats("b", "s", 6))
+    g.test("GatedRMSNorm", value, g.stored(6), value, activation="sigmoid", epsilon=0.1)
+    g.test("GatedAdd", value, g.floats("b", "s", 6), g.floats("b", "s", 1))
     check(g)

@@ -63,10 +63,12 @@ def test_one_function_takes_every_step(g, check):
     check.open(g, *STEPS.values())
 
 
-@pytest.mark.parametrize("name", ["prompt", "token", "token_into_a_buffer"])
-def test_a_step_of_fixed_sizes(g, check, name):
+@pytest.mark.parametrize(
+    ("name", "route"), [("prompt", "interpreter"), ("token", "stream"), ("token_into_a_buffer", "object")]
+)
+def test_a_step_of_fixed_sizes(g, check, name, route):
     add_forms(g)
-    check.fixed(g, STEPS[name])
+    routes.check(check.write(g, [STEPS[name]]), routes.ROUTES[route])
 
 
 def test_scores_and_weights_as_outputs(g, check):
@@ -99,6 +101,20 @@ def test_a_layer_that_reads_the_cache_of_another(g, check):
     inputs = d.new[0], nothing, nothing, *d.past, *d.lengths, *tables
     g.test("GroupQueryAttention", *inputs, **HEADS, do_rotary=1, outputs=3)
     check(g, step([6], new=2, past=6, total=6), step([4, 4], new=1, past=4, total=4))
+
+
+def test_a_sliding_cache(g, check):
+    """A window of 3 tokens in 5 rows. After each of these steps, the first 3 are in use and others may not be."""
+    d = Decoder(g)
+    attributes = {**HEADS, "local_window_size": 3, "sliding_window_cache": 1, "do_rotary": 1}
+    for bias in ("", g.floats(1, 4, "s", "t")):
+        y, *present = g.node(
+            "GroupQueryAttention", *d.inputs, g.stored(20, 8), g.stored(20, 8), "", bias, **attributes, outputs=3
+        )
+        g.output(y, *(g.slice(x, 2, 0, 3) for x in present))
+    tokens = [step(lengths, new=1, past=5, total=max(lengths)) for lengths in ([6, 4], [5, 7, 12])]
+    chunks = [step([total], new=new, past=5, total=total) for new, total in [(3, 3), (8, 8), (3, 7), (7, 11)]]
+    check(g, *tokens, *chunks, step([9], new=1, past=3, total=9))
 
 
 def test_padded_chunks(g, check):

@@ -10,7 +10,7 @@ use super::super::prelude::*;
 use super::super::sampling::entry;
 use super::super::scores::{Heads, KEY_AXIS, Mask};
 use super::integer::{Factor, float_product};
-use super::operands::plus_bias;
+use super::operands::{plus_bias, require_defaults};
 
 const NO_ROTARY: &str = "No `do_rotary` or `past_present_share_buffer`";
 
@@ -34,15 +34,13 @@ fn attention(b: &Builder, n: &Node) -> Result<Vec<Value>> {
 
 fn quantized_attention(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     let product = float_product(b, Factor::read(n, [0, 3, 6])?, Factor::read(n, [1, 4, 7])?)?;
-    let projected = b.narrow(plus_bias(b, n, product, 2)?, b.element(n.input(2)?))?;
+    let projected = b.narrow(plus_bias(b, n, product, 2)?, b.element(n.input(3)?))?;
     self_attention(b, n, projected, n.optional_input(8)?, Masks { padding: n.optional_input(5)?, bias: None })
 }
 
 /// `projected` holds each token's query, key and value. The past and the present are keys and values, stacked.
 fn self_attention(b: &Builder, n: &Node, projected: Value, past: Option<Value>, masks: Masks) -> Result<Vec<Value>> {
-    for name in ["do_rotary", "past_present_share_buffer"] {
-        ensure!(!n.attribute_or(name, false)?, UnsupportedForm, "{name} is not supported");
-    }
+    require_defaults(n, &[("do_rotary", 0), ("past_present_share_buffer", 0)])?;
     n.ignore_attributes(&["rotary_embedding_dim"]);
     let [_, _, width] = extents(b, projected)?;
     let widths = match n.attribute_or("qkv_hidden_sizes", Vec::<usize>::new())?[..] {

@@ -6,7 +6,7 @@ use super::super::checked::below;
 use super::super::packing::{resized, split};
 use super::super::prelude::*;
 use super::super::quantization::per_block;
-use super::operands::{last_axis, plus_bias};
+use super::operands::{last_axis, plus_bias, require_defaults};
 use crate::tensor::ElementType::{I64, U8};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -52,11 +52,7 @@ fn middle(b: &Builder, bits: usize) -> Result<Value> {
 }
 
 fn matmul_n_bits(b: &Builder, n: &Node) -> Result<Value> {
-    ensure!(
-        !n.attribute_or("weight_prepacked", false)?,
-        UnsupportedForm,
-        "its weights are laid out for one kind of GPU"
-    );
+    require_defaults(n, &[("weight_prepacked", 0)])?;
     // It allows less precision, and never asks for more.
     n.ignore_attributes(&["accuracy_level"]);
     let weights = b.transpose(n_bit_weights(b, n)?, &[1, 0])?;

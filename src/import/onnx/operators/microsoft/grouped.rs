@@ -7,45 +7,50 @@ use super::super::prelude::*;
 use super::super::rotary::Pairing;
 use super::super::scores::{Heads, KEY_AXIS, Mask, all_of, capped};
 use super::attention::stated_scale;
-use super::cache::Cache;
+use super::cache::{Cache, total_value};
 use super::operands::per_feature;
 use super::rotary::{counting_from, rotation};
 use crate::graph::Normalization;
 
-pub(super) const OPERATORS: &[Operator] = &[Operator::multiple("GroupQueryAttention", 1, group_query_attention)
-    .limits("No quantized cache, and no `sliding_window_cache`")];
+pub(super) const OPERATORS: &[Operator] =
+    &[Operator::multiple("GroupQueryAttention", 1, group_query_attention).limits("No quantized cache")];
 
 fn group_query_attention(b: &Builder, n: &Node) -> Result<Vec<Value>> {
-    refuse_other_caches(n)?;
+    refuse_quantized_cache(n)?;
     let [query, key, value] = projections(b, n)?;
     let past = optional_pair(n, 3, "past keys and past values")?;
     let held = past.map_or(Ok(0.into()), |[keys, _]| b.extent(keys, 2))?;
     let cache = Cache::read(b, n, query, &held, &b.extent(key, 2)?)?;
     let [query, key] = rotated(b, n, &cache, normalized(b, n, [query, key])?)?;
-    let key = cache.present(past.map(|past| past[0]), key)?;
-    let value = cache.present(past.map(|past| past[1]), value)?;
+    let key = cache.update(past.map(|past| past[0]), key)?;
+    let value = cache.update(past.map(|past| past[1]), value)?;
 
-    let heads = Heads::new(b, query, cache.in_use(key)?, cache.in_use(value)?)?;
+    let heads = Heads::new(b, query, key.in_use, value.in_use)?;
     let mask = mask(b, n, &heads, &cache)?;
     let (y, weights) = match sinks(b, n, &heads)? {
         Some(sinks) => attend_with_sinks(b, n, query, &heads, &mask, sinks)?,
         None => attend(b, n, &heads, &mask)?,
     };
-    let mut outputs = vec![tokens_first(b, heads.ungrouped(y)?)?, key, value];
-    match n.attribute_or("qk_output", 0i64)? {
-        0 => {}
-        1 => {
-            let scores = Mask { visible: None, ..mask }.apply(b, scores(b, n, &heads)?)?;
-            outputs.push(heads.ungrouped(mask.visible.map_or(Ok(scores), |visible| b.select(visible, scores, 0))?)?);
-        }
-        2 => outputs.push(heads.ungrouped(weights)?),
-        mode => bail!("qk_output is {mode}, but must be from 0 to 2"),
-    }
-    Ok(outputs)
+    let y = tokens_first(b, heads.ungrouped(y)?)?;
+    Ok([y, key.present, value.present].into_iter().chain(exposed(b, n, &heads, &mask, weights)?).collect())
 }
 
-fn refuse_other_caches(n: &Node) -> Result<()> {
-    ensure!(!n.attribute_or("sliding_window_cache", false)?, UnsupportedForm, "sliding_window_cache is not supported");
+/// The scores or the weights, if the node gives them. Both are 0 for a hidden key.
+fn exposed(b: &Builder, n: &Node, heads: &Heads, mask: &Mask, weights: Value) -> Result<Option<Value>> {
+    let exposed = match n.attribute_or("qk_output", 0i64)? {
+        0 => return Ok(None),
+        1 => {
+            let scores = Mask { visible: None, ..*mask }.apply(b, scores(b, n, heads)?)?;
+            mask.visible.map_or(Ok(scores), |visible| b.select(visible, scores, 0))?
+        }
+        2 => weights,
+        mode => bail!("qk_output is {mode}, but must be from 0 to 2"),
+    };
+    ensure!(!n.attribute_or("sliding_window_cache", false)?, UnsupportedForm, "a sliding cache gives no scores");
+    heads.ungrouped(exposed).map(Some)
+}
+
+fn refuse_quantized_cache(n: &Node) -> Result<()> {
     n.ignore_attributes(&["kv_cache_bit_width"]);
     ["k_quant_type", "v_quant_type"].iter().try_for_each(|name| n.choice(name, &[("NONE", ())]))
 }
@@ -94,7 +99,7 @@ fn rotated(b: &Builder, n: &Node, cache: &Cache, [query, key]: [Value; 2]) -> Re
 
 /// The position of each new token. Of those that the node is given, a prompt uses only the first, and counts from there.
 fn positions(b: &Builder, n: &Node, cache: &Cache, queries: &Size) -> Result<Value> {
-    let Some(given) = n.optional_input(9)? else { return counting_from(b, cache.starts, queries) };
+    let Some(given) = n.optional_input(9)? else { return counting_from(b, cache.positions, queries) };
     extents::<2>(b, given)?;
     let given = b.strided_slice(b.cast(given, ElementType::I64)?, 1, 0, 1, queries)?;
     if n.has_input(16) {
@@ -102,7 +107,7 @@ fn positions(b: &Builder, n: &Node, cache: &Cache, queries: &Size) -> Result<Val
     }
     let origin = b.full(b.ty(given), 0)?;
     let counted = b.add(b.gather(given, &[origin, origin])?, b.iota([queries.clone()], 0)?)?;
-    b.select(b.equal(b.size_value(&cache.total)?, queries)?, counted, given)
+    b.select(b.equal(total_value(b, n)?, queries)?, counted, given)
 }
 
 fn mask(b: &Builder, n: &Node, heads: &Heads, cache: &Cache) -> Result<Mask> {
@@ -112,7 +117,7 @@ fn mask(b: &Builder, n: &Node, heads: &Heads, cache: &Cache) -> Result<Mask> {
         window == -1 || (window >= 0 && is_causal),
         "local_window_size is {window}, but must be -1 or a causal size"
     );
-    let last = b.sub(heads.per_sequence(cache.lengths)?, 1)?;
+    let last = b.sub(heads.per_sequence(cache.ends)?, 1)?;
     // The padding after a prompt sees what its last token does.
     let position = b.min(b.add(heads.per_sequence(cache.starts)?, heads.rows()?)?, last)?;
     let conditions = [
@@ -120,11 +125,8 @@ fn mask(b: &Builder, n: &Node, heads: &Heads, cache: &Cache) -> Result<Mask> {
         // The window includes the query's own token.
         heads.is_cut_by(window).then(|| heads.starting_at(b.sub(position, window - 1)?)),
     ];
-    Ok(Mask {
-        bias: n.optional_input(10)?.map(|bias| heads.grouped(bias)).transpose()?,
-        visible: all_of(b, conditions)?,
-        may_blind: window == 0,
-    })
+    let bias = n.optional_input(10)?.map(|bias| heads.grouped(cache.by_row(bias, heads.shape[KEY_AXIS].clone())?));
+    Ok(Mask { bias: bias.transpose()?, visible: all_of(b, conditions)?, may_blind: window == 0 })
 }
 
 fn scores(b: &Builder, n: &Node, heads: &Heads) -> Result<Value> {

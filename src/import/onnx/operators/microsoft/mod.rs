@@ -9,11 +9,13 @@ mod attention;
 mod blocks;
 mod cache;
 mod embedding;
+mod gates;
 mod grouped;
 mod integer;
 mod layers;
 mod normalization;
 mod operands;
+mod positions;
 mod qlinear;
 mod rotary;
 
@@ -25,10 +27,12 @@ pub(super) const FAMILIES: &[&[Operator]] = &[
     attention::OPERATORS,
     blocks::OPERATORS,
     embedding::OPERATORS,
+    gates::OPERATORS,
     grouped::OPERATORS,
     integer::OPERATORS,
     layers::OPERATORS,
     normalization::OPERATORS,
+    positions::OPERATORS,
     qlinear::OPERATORS,
     rotary::OPERATORS,
 ];

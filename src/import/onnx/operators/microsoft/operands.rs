@@ -1,4 +1,4 @@
-//! Operands as several families read them: biases, quantized tensors, and images whose channels come last.
+//! What several families read of a node: biases, quantized tensors, attributes, and images whose channels come last.
 
 use super::super::prelude::*;
 use super::super::quantization::{single, zero_point};
@@ -24,6 +24,15 @@ pub(super) fn plus_bias(b: &Builder, n: &Node, x: Value, index: usize) -> Result
 /// The real numbers that `codes` stand for. The inputs at these positions are their one scale and zero point.
 pub(super) fn dequantized(b: &Builder, n: &Node, codes: Value, [scale, zero]: [usize; 2]) -> Result<Value> {
     b.dequantize(codes, b.widen(single(b, n.input(scale)?)?)?, single(b, zero_point(b, n, zero, b.element(codes))?)?)
+}
+
+/// Refuses a node that gives one of these attributes another value than its default.
+pub(super) fn require_defaults(n: &Node, defaults: &[(&str, i64)]) -> Result<()> {
+    defaults.iter().try_for_each(|&(name, default)| {
+        let given = n.attribute_or(name, default)?;
+        ensure!(given == default, UnsupportedForm, "{name} is {given}, but only {default} is supported");
+        Ok(())
+    })
 }
 
 /// Where an image has its channels.

@@ -6,6 +6,7 @@ use super::super::checked::below;
 use super::super::packing::{resized, split};
 use super::super::prelude::*;
 use super::super::quantization::per_block;
+use super::super::shape::merged_from;
 use super::operands::{last_axis, plus_bias, require_defaults};
 use crate::tensor::ElementType::{I64, U8};
 
@@ -91,10 +92,10 @@ fn block_owners(b: &Builder, listed: Value, depth: usize, shape @ [blocks, block
     b.reshape(resized(b, below(b, b.reshape(listed, [count])?, blocks)?, blocks * block)?, &shape)
 }
 
-/// What the codes of bitsandbytes stand for: a float of one bit of fraction, whose high bit is the sign.
+/// The magnitudes of the float of 4 bits that bitsandbytes defines. A code's high bit is its sign.
 const FP4: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
 
-/// The same for its "normal float", which has quantiles of the normal distribution.
+/// The values of its "normal float", which are quantiles of the normal distribution.
 const NF4: [f32; 16] = [
     -1.0,
     -0.696_192_8,
@@ -114,26 +115,33 @@ const NF4: [f32; 16] = [
     1.0,
 ];
 
-/// Blocks run on from one row of the weights to the next, and a byte's first code is in its high bits.
 fn matmul_bnb4(b: &Builder, n: &Node) -> Result<Value> {
     n.ignore_attributes(&["training_mode"]);
-    let levels = match n.attribute("quant_type")? {
-        0i64 => [12.0, -12.0].iter().flat_map(|greatest| FP4.map(|level| level / greatest)).collect(),
-        1 => NF4.to_vec(),
-        other => bail!("quant_type is {other}, but must be 0 or 1"),
-    };
+    let weights = b.move_axis(bnb4_weights(b, n)?, n.attribute_or("transB", true)?.into(), 0)?;
+    widened(b, n.input(0)?, |x| b.matmul(x, weights))
+}
+
+/// The weights as `[N, K]`. Blocks run on from one row to the next, and a byte's first code is in its high bits.
+fn bnb4_weights(b: &Builder, n: &Node) -> Result<Value> {
     let shape = [count(n, "N")?, count(n, "K")?];
     let total = shape[0] * shape[1];
-    let block = count(n, "block_size")?;
-    let pairs = b.reverse(unpacked(b, shaped(b, n, 1, &[total.div_ceil(2), 1])?, 4)?, 1)?;
+    let block = count(n, "block_size")?.min(total);
     let blocks = total.div_ceil(block);
+    let pairs = b.reverse(unpacked(b, shaped(b, n, 1, &[total.div_ceil(2), 1])?, 4)?, 1)?;
+    let codes = b.reshape(resized(b, merged_from(b, pairs, 0)?, blocks * block)?, &[blocks, block])?;
     let scales = b.widen(shaped(b, n, 2, &[blocks, 1])?)?;
-    let codes = resized(b, b.reshape(pairs, &[total.next_multiple_of(2)])?, blocks * block.min(total))?;
-    let levels = b.cast(b.constant(Tensor::vector(&levels))?, b.element(scales))?;
-    let weights = b.mul(b.take(levels, 0, b.cast(b.reshape(codes, &[blocks, block.min(total)])?, I64)?)?, scales)?;
-    let weights = b.reshape(resized(b, b.reshape(weights, b.shape(codes))?, total)?, &shape)?;
-    let weights = b.move_axis(weights, n.attribute_or("transB", true)?.into(), 0)?;
-    widened(b, n.input(0)?, |x| b.matmul(x, weights))
+    let levels = b.cast(b.constant(Tensor::vector(&bnb4_levels(n)?))?, b.element(scales))?;
+    let weights = b.mul(b.take(levels, 0, b.cast(codes, I64)?)?, scales)?;
+    b.reshape(resized(b, merged_from(b, weights, 0)?, total)?, &shape)
+}
+
+/// What each code stands for, from -1 to 1.
+fn bnb4_levels(n: &Node) -> Result<Vec<f32>> {
+    match n.attribute("quant_type")? {
+        0i64 => Ok([12.0, -12.0].iter().flat_map(|greatest| FP4.map(|level| level / greatest)).collect()),
+        1 => Ok(NF4.to_vec()),
+        other => bail!("quant_type is {other}, but must be 0 or 1"),
+    }
 }
 
 /// Only the entries that are looked up are unpacked, unless the blocks lie along the same axis.

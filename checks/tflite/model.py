@@ -4,7 +4,7 @@ x = m.input((1, 4, 4, 2), "int8", Quantization(0.5, -3))
 m.output(m.op("MAXIMUM", [x, m.constant(m.random((2,), "int8"), x.quantization)]))
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -184,6 +184,12 @@ class Model:
 
     def output(self, *tensors: Tensor) -> None:
         self.graph.outputs.extend(tensor.index for tensor in tensors)
+
+    def sign(self, name: str, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> None:
+        """Gives the subgraph these outputs, and offers it as a signature."""
+        self.output(*outputs.values())
+        maps = [[schema.TensorMapT(key, tensor.index) for key, tensor in named.items()] for named in (inputs, outputs)]
+        self.file.signatureDefs = [*(self.file.signatureDefs or []), schema.SignatureDefT(*maps, name, self.index)]
 
     def names(self, role: Literal["inputs", "outputs"]) -> list[str]:
         return [self.graph.tensors[index].name for index in getattr(self.graph, role)]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
-from checks.command import castnet, succeed
+from checks.command import castnet, execute, succeed
 from checks.tflite.model import Check, Model, Result, options
 
 
@@ -52,6 +52,16 @@ def test_variables_with_one_name_stay_apart(m, tmp_path, name):
     function = description["functions"][0]
     names = list({tensor["index"]: tensor["name"] for tensor in function["inputs"] + function["outputs"]}.values())
     assert len(set(names)) == len(names) == 8 and "" not in names
+
+
+def test_an_input_of_unknown_rank_is_a_scalar_unless_it_is_given_a_shape(m, tmp_path):
+    m.output(m.op("NEG", [m.input(())]))
+    model = saved(m, "x", tmp_path)
+    for flags, shape in ([], []), (["--shape=x=2x3"], [2, 3]):
+        function = json.loads(succeed(castnet(), "inspect", model, "--json", *flags))["functions"][0]
+        assert function["outputs"][0]["shape"] == shape
+    m.graph.tensors[0].hasRank = True
+    assert "does not fit" in execute(castnet(), "inspect", saved(m, "x", tmp_path), "--shape=x=2x3").stderr
 
 
 def test_a_newer_version_is_refused(m: Model, refused: Check) -> None:

@@ -41,6 +41,7 @@ impl Arguments {
         ensure!(extension(&self.output) == "json", Usage("the output must end in .json"));
         ensure!(!self.inputs.is_empty(), Usage("calibration needs samples: pass --inputs SET"));
         ensure!(!self.model.quantizes(), Usage("calibrate measures the float model: leave out --quantize"));
+        self.model.check_one_signature()?;
 
         let mut source = Source::open(&self.path, &self.model, Audience::ThisMachine)?;
         let names = source.names();

@@ -38,6 +38,8 @@ struct Report {
     level: Level,
     /// For each function of a model that has a quantized layer. A stream does not record them.
     products: Vec<Vec<Product>>,
+    /// All that a TFLite file has.
+    signatures: Vec<String>,
 }
 
 impl Arguments {
@@ -46,7 +48,7 @@ impl Arguments {
         self.pictures.check(is_stream)?;
         let report = if is_stream {
             let image = Description::open(&self.path).with_context(|| self.path.display().to_string())?;
-            Report { level: self.level(&image)?, image, products: Vec::new() }
+            Report { level: self.level(&image)?, image, products: Vec::new(), signatures: Vec::new() }
         } else {
             let source = Source::open(&self.path, &self.model, Audience::AnyMachine)?;
             let (module, quantizer) = source.import_with_quantizer(&Named::new())?;
@@ -55,7 +57,7 @@ impl Arguments {
             let image = compiled.image().description();
             let level = self.level(&image)?;
             self.pictures.write(&source, &module, &compiled, level)?;
-            Report { image, level, products }
+            Report { image, level, products, signatures: source.file.signatures() }
         };
         if self.json {
             *out += &text::json(&report.to_json());
@@ -101,6 +103,9 @@ impl Report {
         writeln!(out, "levels     {}{shown}", level_names(&self.image).join(", "))?;
         writeln!(out, "code       {}", text::bytes(*code_size))?;
         writeln!(out, "weights    {}", text::bytes(*weights_size))?;
+        if !self.signatures.is_empty() {
+            writeln!(out, "signatures {}", text::printable(&self.signatures.join(", ")))?;
+        }
         for (position, function) in self.functions().iter().enumerate() {
             write_function(function, out)?;
             self.products.get(position).map_or(Ok(()), |products| write_products(products, out))?;
@@ -127,6 +132,7 @@ impl Report {
             "thread_workspace_bytes": most(|bundle| bundle.thread_workspace_size),
             "peak_live_bytes": most(|bundle| bundle.peak_live_size),
             "stack_bytes": most(|bundle| bundle.stack_size),
+            "signatures": self.signatures,
             "functions": functions,
         })
     }

@@ -39,6 +39,10 @@ pub struct ModelFlags {
     /// Replace initializers by name
     #[arg(long, value_name = "FILE.safetensors")]
     params: Option<PathBuf>,
+    /// Compile this signature of a TFLite file, with its names for the tensors. Each becomes a function [default: the
+    /// first subgraph]
+    #[arg(long = "signature", value_name = "NAME")]
+    signatures: Vec<String>,
     /// The machine to compile for [default: this one]
     #[arg(long, value_name = "TRIPLE")]
     target: Option<String>,
@@ -104,10 +108,17 @@ impl ModelFlags {
         let is_range = |extent: &Extent| matches!(extent, Extent::Range(_));
         let has_range = self.dims.iter().any(|(_, dim)| matches!(dim, Dim::Range(_)))
             || self.shapes.iter().any(|(_, shape)| shape.iter().any(is_range));
+        self.check_one_signature()?;
         ensure!(
             !has_range,
             Usage("training needs fixed sizes: give --dim and --shape numbers, not ranges. The weights serve any size")
         );
+        Ok(())
+    }
+
+    /// For the commands that work on the first function alone.
+    pub fn check_one_signature(&self) -> Result<()> {
+        ensure!(self.signatures.len() <= 1, Usage("this command takes one --signature"));
         Ok(())
     }
 
@@ -162,6 +173,10 @@ impl<'a> Source<'a> {
 
     /// `path` is only what messages call the model.
     pub fn new(path: &'a Path, file: ModelFile, flags: &'a ModelFlags, audience: Audience) -> Result<Self> {
+        let file = match &flags.signatures[..] {
+            [] => file,
+            names => file.with_signatures(names).with_context(|| path.display().to_string())?,
+        };
         let target = flags.target(audience)?;
         let quantization = flags.quantization.read()?;
         let sources = Sources::default();
@@ -184,6 +199,22 @@ impl<'a> Source<'a> {
         };
         sizes::set(&mut options, &flags.dims, &flags.shapes, &flags.bounds)?;
         Ok(Self { path, flags, file, options, sources, is_quiet: false, target, quantization })
+    }
+
+    /// Keeps one of the signatures that the flags name, to run it: `function`, or else the first.
+    pub fn keep_signature(&mut self, function: Option<&String>) -> Result<()> {
+        let named = &self.flags.signatures;
+        ensure!(
+            function.is_none_or(|function| named.contains(function)),
+            Usage(
+                "--function chooses among a stream's functions or the names of --signature: choose a size with --dim"
+            )
+        );
+        if let Some(name) = function.or(named.first()).filter(|_| named.len() > 1) {
+            self.options = self.file.options_for(name, &self.options);
+            self.file = self.file.with_signatures(std::slice::from_ref(name))?;
+        }
+        Ok(())
     }
 
     pub fn names(&self) -> Names {

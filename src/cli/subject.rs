@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use castnet::Module;
-use castnet::runtime::{Backend as _, CpuBackend, InterpreterBackend, TraceContext, TraceLevel};
+use castnet::runtime::{Backend as _, CompiledFunction, CpuBackend, InterpreterBackend, TraceContext, TraceLevel};
 use castnet::stub::{Level, Model, ThreadPool};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
@@ -23,7 +23,7 @@ pub struct SubjectFlags {
     /// A model, which is compiled in memory, or a .cnb stream
     #[arg(value_name = "SUBJECT")]
     pub path: PathBuf,
-    /// Which of a stream's functions to run [default: the first that fits the inputs]
+    /// Which of a stream's functions, or of the signatures named, to run [default: the first that fits the inputs]
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
     /// Use none of a stream's code above this level [default: the best that this processor has]
@@ -114,9 +114,10 @@ impl SubjectFlags {
             let limited = self.level.map_or(Ok(model.clone()), |level| model.limited_to(level));
             Content::Stream(limited.with_context(|| self.path.display().to_string())?)
         } else {
-            ensure!(self.function.is_none(), Usage("--function is for a stream: choose a model's size with --dim"));
             ensure!(self.level.is_none(), Usage("--level is for a stream: compile a model for one level with --cpu"));
-            Content::Model(Box::new(Source::open(&self.path, &self.model, Audience::ThisMachine)?))
+            let mut source = Source::open(&self.path, &self.model, Audience::ThisMachine)?;
+            source.keep_signature(self.function.as_ref())?;
+            Content::Model(Box::new(source))
         };
         let sources = match &content {
             Content::Model(source) => source.sources.clone(),
@@ -198,6 +199,10 @@ impl Subject<'_> {
         let pool = ThreadPool::new(threads).with_context(|| format!("cannot start {threads} threads"))?;
         let mut functions = CpuBackend::host()?.with_pool(Arc::new(pool)).load(model)?;
         functions.retain(|function| self.flags.allows(function.name()));
+        // The inputs were read by the names of the first. Another signature would "fit" them by taking none.
+        let names = |function: &Arc<dyn CompiledFunction>| runner::names(function.bundle()).inputs;
+        let first = functions.first().map(names);
+        functions.retain(|function| Some(names(function)) == first);
         Runner::choose(functions, inputs)
     }
 }

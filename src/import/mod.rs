@@ -13,6 +13,7 @@ mod interface;
 mod onnx;
 mod options;
 mod resample;
+mod signatures;
 mod sizes;
 mod slide;
 mod suppression;
@@ -223,6 +224,10 @@ impl ModelFile {
     /// A module with the model as its function `main`, or as one function for each of several
     /// [sizes](ImportOptions::dims).
     pub fn import(&self, options: &ImportOptions) -> Result<Module, ImportError> {
+        if !options.signatures.is_empty() {
+            let rest = ImportOptions { signatures: Vec::new(), ..options.clone() };
+            return self.with_signatures(&options.signatures)?.import(&rest);
+        }
         let mut module = match &self.model {
             Model::Onnx(model) => model.import(options),
             Model::Tflite(model) => model.import(options),

@@ -42,6 +42,9 @@ pub struct ImportOptions {
     pub constants: BTreeMap<String, Tensor>,
     /// Replacements for the model's weights, of the same type and shape.
     pub params: BTreeMap<String, Tensor>,
+    /// The [signatures](super::ModelFile::signatures) of a TFLite file to import, each as a function of that name. With
+    /// none, the file's first subgraph is imported.
+    pub signatures: Vec<String>,
     /// Whether to keep, for [training](crate::train), how the model runs while it is trained: with dropout, and with
     /// batch normalization on the batch's own statistics. Its functions then run for inference, whatever the file says.
     pub training: bool,

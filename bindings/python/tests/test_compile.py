@@ -143,3 +143,9 @@ def test_saving_spares_what_was_read_and_what_castnet_did_not_write(digits, tmp_
         with pytest.raises(castnet.Error, match="would replace"):
             model.save(tmp_path / output)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("signatures", ["encode", ("encode", "decode")])
+def test_signatures_reach_the_importer(affine, signatures):
+    with pytest.raises(castnet.CompileError, match="only a TFLite file has signatures"):
+        castnet.compile(affine, signatures=signatures)

@@ -3,11 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
+use super::entry::Entry;
 use super::node::{Node, Part};
 use super::resources::Resources;
 use super::schema::{Operation, Subgraph};
 use super::state::State;
-use super::{About, Model, bail, operators};
+use super::{About, bail, operators};
 use crate::graph::{Builder, GraphError, Literal, Result, Value, ensure};
 use crate::import::ImportOptions;
 use crate::import::causes::Causes;
@@ -21,7 +22,7 @@ const MAX_CALLS: usize = 1 << 14;
 /// Imports one model into one function.
 pub(super) struct Importer<'a> {
     pub builder: &'a Builder,
-    pub model: &'a Model,
+    pub entry: &'a Entry,
     pub resources: &'a Resources,
     pub options: &'a ImportOptions,
     /// The values of the model's inputs.
@@ -50,7 +51,7 @@ impl Scope<'_> {
 impl<'a> Importer<'a> {
     pub fn new(
         builder: &'a Builder,
-        model: &'a Model,
+        entry: &'a Entry,
         options: &'a ImportOptions,
         inputs: &'a [Value],
         resources: &'a Resources,
@@ -60,7 +61,7 @@ impl<'a> Importer<'a> {
             builder,
             resources,
             state,
-            model,
+            entry,
             options,
             inputs,
             sizes: RefCell::default(),
@@ -72,7 +73,7 @@ impl<'a> Importer<'a> {
 
     /// The outputs of a subgraph for these inputs.
     pub fn subgraph(&self, index: usize, inputs: &[Value]) -> Result<Vec<Value>> {
-        let Some(graph) = self.model.subgraphs.get(index) else { bail!("the model has no subgraph {index}") };
+        let Some(graph) = self.entry.subgraphs.get(index) else { bail!("the model has no subgraph {index}") };
         let taken = graph.inputs.len();
         let given = inputs.len();
         ensure!(taken == given, "subgraph {index} takes {taken} inputs, but is given {given}");
@@ -153,7 +154,7 @@ impl<'a> Importer<'a> {
         let name = info.name.as_str();
         ensure!(!info.is_handle(), "the handle {name:?} can only be read from or assigned to, not passed on");
         if info.is_variable {
-            let variable = self.state.get(tensor).filter(|_| scope.index == 0);
+            let variable = self.state.get(tensor).filter(|_| scope.index == self.entry.root);
             let Some(value) = variable else { bail!("the variable {name:?} must be in the main subgraph") };
             return Ok(value);
         }
@@ -173,7 +174,7 @@ impl<'a> Importer<'a> {
 
     /// Gives a variable tensor a new value.
     pub fn update(&self, tensor: usize, scope: &Scope, value: Value) -> Result<()> {
-        ensure!(scope.index == 0, "state must be in the main subgraph");
+        ensure!(scope.index == self.entry.root, "state must be in the main subgraph");
         self.state.set(self.builder, tensor, value)
     }
 
@@ -184,7 +185,7 @@ impl<'a> Importer<'a> {
 
     /// Why `value` is not known at compile time.
     pub fn causes(&self, value: Value) -> Causes {
-        let names = self.model.tensors(&self.model.main().inputs).map(|info| info.name.as_str());
+        let names = self.entry.tensors(&self.entry.main().inputs).map(|info| info.name.as_str());
         Causes::of(self.builder, value, &names.zip(self.inputs.iter().copied()).collect::<Vec<_>>())
     }
 
@@ -193,7 +194,7 @@ impl<'a> Importer<'a> {
     pub fn into_weights(self) -> Vec<(String, Tensor)> {
         let mut weights = Vec::new();
         for ((graph, index), tensor) in self.weights.take() {
-            let info = &self.model.subgraphs[graph].tensors[index];
+            let info = &self.entry.subgraphs[graph].tensors[index];
             weights.extend((info.stated_name != info.name).then(|| (info.stated_name.clone(), tensor.clone())));
             weights.push((info.name.clone(), tensor));
         }

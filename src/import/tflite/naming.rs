@@ -6,7 +6,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::schema::Subgraph;
+use super::schema::{Subgraph, TensorInfo};
+use super::signature::Signature;
 use crate::graph::Names;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,11 +29,46 @@ pub(super) struct Naming {
 impl Naming {
     /// Renames the tensors of `subgraphs`, and also returns the name of each output.
     pub fn new(subgraphs: &mut [Subgraph]) -> (Self, Vec<String>) {
-        let names = Names::new(subgraphs.iter().flat_map(|graph| &graph.tensors).map(|info| info.name.as_str()));
-        let mut naming = Self { names, claimed: HashSet::new(), firsts: HashMap::new() };
+        let mut naming = Self::avoiding(tensor_names(subgraphs));
         let outputs = naming.name_interface(&mut subgraphs[0]);
-        naming.name_constants(subgraphs);
+        let interface: HashSet<usize> = subgraphs[0].inputs.iter().chain(&subgraphs[0].outputs).copied().collect();
+        naming.name_constants(subgraphs, |graph, index, info| {
+            graph == 0 && (info.is_variable || interface.contains(&index))
+        });
         (naming, outputs)
+    }
+
+    /// The same for one of `all` the signatures. What they share, the constants and the variables, keeps clear of the
+    /// names in any of them, and so is called alike in each.
+    pub fn of_signature(subgraphs: &mut [Subgraph], signature: &Signature, all: &[Signature]) -> (Self, Vec<String>) {
+        let mut shared = Self::avoiding(tensor_names(subgraphs));
+        for each in all {
+            let names = Self::signed(each).concat();
+            shared.claimed.extend(names.iter().map(|name| shared.names.reserve(name)));
+        }
+        shared.name_constants(subgraphs, |_, _, _| false);
+        let [inputs, outputs] = Self::signed(signature);
+        let main = &mut subgraphs[signature.subgraph];
+        let mut own = shared.clone();
+        for info in main.tensors.iter_mut().filter(|info| info.is_variable) {
+            info.name = own.claim(Role::State, &format!("{}/{}", signature.name, info.stated_name));
+        }
+        for (&index, name) in main.inputs.iter().zip(inputs) {
+            main.tensors[index].name = name;
+        }
+        (shared, outputs)
+    }
+
+    fn avoiding<'a>(names: impl Iterator<Item = &'a str>) -> Self {
+        Self { names: Names::new(names), claimed: HashSet::new(), firsts: HashMap::new() }
+    }
+
+    /// The names of a signature's inputs, and of its outputs.
+    fn signed(signature: &Signature) -> [Vec<String>; 2] {
+        let mut naming =
+            Self::avoiding(signature.inputs.iter().chain(&signature.outputs).map(|(name, _)| name.as_str()));
+        [(Role::Input, &signature.inputs), (Role::Output, &signature.outputs)]
+            .map(|(role, tensors)| tensors.iter().map(|(name, _)| naming.claim(role, name)).collect())
     }
 
     /// The name of one more tensor of the interface, which the file calls `stated`.
@@ -71,9 +107,8 @@ impl Naming {
         main.outputs.iter().map(output).collect()
     }
 
-    /// A constant without a name of its own is called after its position.
-    fn name_constants(&mut self, subgraphs: &mut [Subgraph]) {
-        let interface: HashSet<usize> = subgraphs[0].inputs.iter().chain(&subgraphs[0].outputs).copied().collect();
+    /// A constant without a name of its own is called after its position, unless it `is_named` already.
+    fn name_constants(&mut self, subgraphs: &mut [Subgraph], is_named: impl Fn(usize, usize, &TensorInfo) -> bool) {
         let mut counts: HashMap<String, usize> = HashMap::new();
         for info in subgraphs.iter().flat_map(|graph| &graph.tensors).filter(|info| info.is_stored()) {
             *counts.entry(info.stated_name.clone()).or_default() += 1;
@@ -81,8 +116,9 @@ impl Naming {
         for (number, graph) in subgraphs.iter_mut().enumerate() {
             for (index, info) in graph.tensors.iter_mut().enumerate().filter(|(_, info)| info.is_stored()) {
                 let stated = &info.stated_name;
-                let is_named = number == 0 && (info.is_variable || interface.contains(&index));
-                if !is_named && (stated.is_empty() || counts[stated] > 1 || self.claimed.contains(stated)) {
+                if !is_named(number, index, info)
+                    && (stated.is_empty() || counts[stated] > 1 || self.claimed.contains(stated))
+                {
                     let stem = if stated.is_empty() { "tensor" } else { stated };
                     let subgraph = if number == 0 { String::new() } else { format!("_{number}") };
                     info.name = self.names.fresh(&format!("{stem}{subgraph}_{index}"));
@@ -90,4 +126,8 @@ impl Naming {
             }
         }
     }
+}
+
+fn tensor_names(subgraphs: &[Subgraph]) -> impl Iterator<Item = &str> {
+    subgraphs.iter().flat_map(|graph| &graph.tensors).map(|info| info.name.as_str())
 }

@@ -205,7 +205,7 @@ impl Node<'_> {
 
     /// Reads anything from the table of options, if there is one.
     pub fn options<T>(&self, read: impl FnOnce(Table) -> Result<T>) -> Result<Option<T>> {
-        let reader = Reader::new(&self.importer.model.bytes);
+        let reader = Reader::new(&self.importer.entry.bytes);
         self.operation.options.map(|position| read(reader.table(position))).transpose()
     }
 }

@@ -4,12 +4,13 @@
 //! the others, so that it can give the variables their first values.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::entry::Entry;
 use super::naming::Role;
 use super::schema::{Code, Operation, Subgraph, TensorInfo};
 use super::table::Reader;
-use super::{Model, bail};
+use super::{bail, operators};
 use crate::graph::{Builder, FunctionBuilder, Module, Placeholder, PlaceholderInfo, Result, Value, ensure};
 use crate::import::{DeclaredTensor, Dimension, STARTED};
 use crate::tensor::{ElementType, TensorType};
@@ -21,17 +22,20 @@ pub(super) struct Resources {
     variables: BTreeMap<Key, (Placeholder, Cell<Value>)>,
     /// Whether there has been a run. Only a model with variables has it.
     started: Option<(Placeholder, Value)>,
+    /// Whether a run counts as a start. That of a signature does not, if only others have the CALL_ONCE.
+    starts: bool,
 }
 
 impl Resources {
     /// Adds and reads a placeholder for each variable.
-    pub fn read(function: &mut FunctionBuilder, model: &Model) -> Result<Self> {
-        let uses = uses(model)?;
+    pub fn read(function: &mut FunctionBuilder, entry: &Entry) -> Result<Self> {
+        let uses = uses(entry)?;
         let mut variables = BTreeMap::new();
         if uses.is_empty() {
-            return Ok(Self { variables, started: None });
+            return Ok(Self { variables, started: None, starts: false });
         }
-        let mut naming = model.naming.clone();
+        let starts = starts(entry)?;
+        let mut naming = entry.naming.clone();
         let name = naming.claim(Role::State, STARTED);
         let flag = function.add_placeholder(&name, TensorType::new(ElementType::Bool, []), None);
         let started = function.read(flag)?;
@@ -39,12 +43,12 @@ impl Resources {
             let quantization = info.quantization().ok();
             let placeholder = function.add_placeholder(&naming.claim(Role::State, &key.1), info.ty()?, quantization);
             let value = match (function.read(placeholder)?, quantization.map_or(0, |q| q.zero_point)) {
-                (stored, 0) => stored,
-                (stored, zero_point) => function.select(started, stored, zero_point)?,
+                (stored, zero_point) if starts && zero_point != 0 => function.select(started, stored, zero_point)?,
+                (stored, _) => stored,
             };
             variables.insert(key, (placeholder, value.into()));
         }
-        Ok(Self { variables, started: Some((flag, started)) })
+        Ok(Self { variables, started: Some((flag, started)), starts })
     }
 
     pub fn started(&self) -> Option<Value> {
@@ -82,16 +86,16 @@ impl Resources {
 
     /// Leaves each variable's last value for the next run.
     pub fn write(self, function: &mut FunctionBuilder) -> Result<()> {
-        let Some((flag, _)) = self.started else { return Ok(()) };
-        function.write(flag, function.scalar(ElementType::Bool, 1)?)?;
+        let Some((flag, started)) = self.started else { return Ok(()) };
+        function.write(flag, if self.starts { function.scalar(ElementType::Bool, 1)? } else { started })?;
         self.variables.into_values().try_for_each(|(placeholder, cell)| function.write(placeholder, cell.get()))
     }
 }
 
 /// The state that [`Resources::read`] adds, in its order.
-pub(super) fn declared(model: &Model) -> Result<Vec<DeclaredTensor>> {
+pub(super) fn declared(entry: &Entry) -> Result<Vec<DeclaredTensor>> {
     let mut module = Module::new();
-    Resources::read(&mut module.function("state"), model)?;
+    Resources::read(&mut module.function("state"), entry)?;
     let declared = |(_, info): (_, &PlaceholderInfo)| DeclaredTensor {
         name: info.name.clone(),
         element: Some(info.ty.element),
@@ -101,19 +105,40 @@ pub(super) fn declared(model: &Model) -> Result<Vec<DeclaredTensor>> {
 }
 
 /// The variable that the first input of `operation` stands for.
-pub(super) fn key(model: &Model, graph: &Subgraph, operation: &Operation) -> Result<Key> {
+pub(super) fn key(entry: &Entry, graph: &Subgraph, operation: &Operation) -> Result<Key> {
     let handle = operation.inputs.first().copied().flatten();
     let Some(&position) = handle.and_then(|handle| graph.handles.get(&handle)) else {
         bail!("a variable's handle must come from a VAR_HANDLE in the subgraph that uses it");
     };
-    let reader = Reader::new(&model.bytes);
+    let reader = Reader::new(&entry.bytes);
     Ok((reader.table(position).text(0)?, reader.table(position).text(1)?))
 }
 
+/// The subgraphs whose variables are the state of `entry`. All signatures that have such state have the same.
+fn sharers(entry: &Entry) -> Vec<&Subgraph> {
+    match entry.signature {
+        None => entry.reachable().collect(),
+        Some(_) if entry.reachable().all(|graph| graph.handles.is_empty()) => Vec::new(),
+        Some(_) => entry.subgraphs.iter().collect(),
+    }
+}
+
+/// Whether a run of `entry` gives the variables all the first values that they get.
+fn starts(entry: &Entry) -> Result<bool> {
+    let initializers = |graph: &Subgraph| -> BTreeSet<usize> {
+        let calls = graph.operations.iter().filter(|operation| operation.code == Code::Builtin("CALL_ONCE"));
+        calls.flat_map(|call| operators::callees(&entry.bytes, call)).collect()
+    };
+    let own: BTreeSet<usize> = entry.reachable().flat_map(initializers).collect();
+    let is_all = sharers(entry).into_iter().all(|graph| initializers(graph).is_subset(&own));
+    ensure!(is_all || own.is_empty(), UnsupportedForm, "the signatures give the variables different first values");
+    Ok(is_all)
+}
+
 /// For each variable, the first tensor that is read from it or assigned to it. Only those give its type.
-fn uses(model: &Model) -> Result<BTreeMap<Key, &TensorInfo>> {
+fn uses(entry: &Entry) -> Result<BTreeMap<Key, &TensorInfo>> {
     let mut uses = BTreeMap::new();
-    for graph in model.reachable() {
+    for graph in sharers(entry) {
         for operation in &graph.operations {
             let ((Code::Builtin("READ_VARIABLE"), _, &[tensor])
             | (Code::Builtin("ASSIGN_VARIABLE"), &[_, Some(tensor)], _)) =
@@ -121,7 +146,7 @@ fn uses(model: &Model) -> Result<BTreeMap<Key, &TensorInfo>> {
             else {
                 continue;
             };
-            uses.entry(key(model, graph, operation)?).or_insert(&graph.tensors[tensor]);
+            uses.entry(key(entry, graph, operation)?).or_insert(&graph.tensors[tensor]);
         }
     }
     Ok(uses)

@@ -70,8 +70,10 @@ fn model(codes: &[Fields], buffer: Fields) -> Vec<u8> {
     };
     let operations = Tables((0..codes.len()).map(operation).collect());
     let graph = vec![(0, Tables(tensors)), (1, Ints(vec![0])), (2, Ints(vec![2])), (3, operations)];
-    let root =
-        vec![(0, Int(3)), (1, Tables(codes.to_vec())), (2, Tables(vec![graph])), (4, Tables(vec![vec![], buffer]))];
+    let named = |name, tensor| Tables(vec![vec![(0, Text(name)), (1, Int(tensor))]]);
+    let signatures = Tables(vec![vec![(0, named("rows", 0)), (1, named("sums", 2)), (2, Text("project"))]]);
+    let buffers = Tables(vec![vec![], buffer]);
+    let root = vec![(0, Int(3)), (1, Tables(codes.to_vec())), (2, Tables(vec![graph])), (4, buffers), (7, signatures)];
     let mut out = FlatBufferBuilder::new();
     let root = write(&mut out, &root);
     out.finish(root, Some("TFL3"));
@@ -118,6 +120,16 @@ fn options_set_sizes_inputs_and_weights() {
 }
 
 #[test]
+fn a_signature_names_the_function_and_its_tensors() {
+    let options = ImportOptions { signatures: vec!["project".into()], ..ImportOptions::default() };
+    let module = import(&plain(), &options).unwrap();
+    let function = &module.functions()[0];
+    let names: Vec<_> = function.symbols(&module).into_iter().map(|symbol| symbol.name).collect();
+    assert_eq!((function.name(), names), ("project", vec!["rows".to_owned(), "sums".to_owned()]));
+    assert_eq!(run(&plain(), &options, &[rows(&[2, 3])]), rows(&[2, 8]));
+}
+
+#[test]
 fn weights_can_follow_the_flatbuffer() {
     let mut file = model(&[vec![(3, Int(9))]], vec![(1, Long(1024)), (2, Long(4))]);
     file.resize(1024, 0);
@@ -153,13 +165,15 @@ fn a_cut_file_is_refused() {
 #[test]
 fn no_damaged_byte_causes_a_panic() {
     let file = plain();
+    let signed = ImportOptions { signatures: vec!["project".into()], ..ImportOptions::default() };
     let mut refused = 0;
     for (position, byte) in
         (0..file.len()).flat_map(|position| [0, 1, 4, 0x7f, 0x80, 0xff].map(|byte| (position, byte)))
     {
         let mut damaged = file.clone();
         damaged[position] = byte;
-        refused += usize::from(import(&damaged, &ImportOptions::default()).is_err());
+        refused +=
+            [&ImportOptions::default(), &signed].iter().filter(|options| import(&damaged, options).is_err()).count();
     }
-    assert!(refused > file.len(), "only {refused} were refused");
+    assert!(refused > 2 * file.len(), "only {refused} were refused");
 }

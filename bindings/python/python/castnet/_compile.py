@@ -36,6 +36,7 @@ def compile(
     bound: int | Mapping[str, int] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
     params: Path | Mapping[str, ArrayLike] | None = None,
+    signatures: str | Iterable[str] = (),
     quantize: Path | None = None,
     scheme: Literal["asymmetric", "symmetric", "power-of-two"] | None = None,
     ranges: Literal["min-max", "percentile", "kl"] | None = None,
@@ -59,6 +60,7 @@ def compile(
         bound: The room for a length that the data decides, where nothing else limits it: for all nodes, or by name.
         constants: The values of inputs, which then stop being inputs. It also replaces the default of one that has one.
         params: Replacements for the model's weights, by name or as a `.safetensors` or `.npz` file.
+        signatures: The signatures of a TFLite file to compile, each as a function. By default its first subgraph is.
         quantize: A profile from `castnet calibrate`, to compile to int8 with. `scheme`, `ranges`, `percentile` and
             `keep_float` say how.
         target: The triple of the machine to compile for, by default this one.
@@ -77,6 +79,7 @@ def compile(
         shape=[f"{name}={_shape(name, shape)}" for name, shape in (shapes or {}).items()],
         bound=[f"{node}={room}" for node, room in bound.items()] if isinstance(bound, Mapping) else bound,
         params=file,
+        signature=signatures if isinstance(signatures, str) else list(signatures),
         quantize=quantize,
         scheme=scheme,
         ranges=ranges,

@@ -20,7 +20,7 @@ fn variables<'a>(n: &Node<'a>) -> &'a Resources {
 }
 
 fn key(n: &Node) -> Result<Key> {
-    resources::key(n.importer.model, n.scope.graph, n.operation)
+    resources::key(n.importer.entry, n.scope.graph, n.operation)
 }
 
 fn inputs(n: &Node) -> Result<Vec<Value>> {
@@ -104,7 +104,7 @@ fn repeat(b: &Builder, n: &Node) -> Result<Vec<Value>> {
 /// The positions of the tensors that a loop must carry. A body is given all that it uses, and weights and open sizes would
 /// be mere data if they were carried. So what it only hands on is not.
 fn changing(n: &Node, count: usize) -> Result<Vec<usize>> {
-    let body = n.importer.model.subgraphs.get(n.option(1, 0u32)? as usize);
+    let body = n.importer.entry.subgraphs.get(n.option(1, 0u32)? as usize);
     let stays = |position: usize| body.is_some_and(|body| body.inputs.get(position) == body.outputs.get(position));
     Ok((0..count).filter(|&position| !stays(position)).collect())
 }

@@ -41,6 +41,7 @@ mod window;
 
 use super::node::Node;
 use super::schema::{Code, Operation};
+use super::table::Reader;
 use crate::graph::{Builder, Result, Value};
 
 const FAMILIES: &[&[Operator]] = &[
@@ -152,8 +153,18 @@ pub(super) fn find(Operation { code, version, .. }: &Operation) -> Result<&'stat
     }
 }
 
-pub(super) fn calls_subgraphs(code: &Code) -> bool {
-    matches!(code, Code::Builtin("CALL_ONCE" | "IF" | "WHILE" | "STABLEHLO_COMPOSITE"))
+/// The subgraphs that an operation may run. Options that cannot be read are an error when it is imported.
+pub(super) fn callees(file: &[u8], operation: &Operation) -> Vec<usize> {
+    let slots: &[u16] = match operation.code {
+        Code::Builtin("CALL_ONCE") => &[0],
+        Code::Builtin("IF" | "WHILE") => &[0, 1],
+        Code::Builtin("STABLEHLO_COMPOSITE") => &[1],
+        _ => &[],
+    };
+    let reader = Reader::new(file);
+    let callee =
+        |&slot: &u16| operation.options.map_or(Ok(0u32), |position| reader.table(position).number(slot, 0)).ok();
+    slots.iter().filter_map(callee).map(|index| index as usize).collect()
 }
 
 /// What nearly every family uses.

@@ -55,3 +55,43 @@ def test_a_range_whose_step_is_data(m, check):
     for numbers in (np.int32([11, 2, -4]), np.float32([0.5, 3, 0.75])):
         m.output(m.op("RANGE", [m.feed(np.array(number)) for number in numbers]))
     check(m, litert, Settings(flags=["--bound=8"]))
+
+
+def test_segments(m, check):
+    rows = range(1, 9)
+    for dtype, shape, rank in [("float32", (rows, 3), 1), ("int32", (rows, 2, 3), 2)]:
+        x = m.open(shape, dtype, values=lambda shape: m.rng.integers(-4, 5, shape))
+        numbers = m.open(shape[:rank], "int32", values=lambda shape: m.rng.integers(-1, 4, shape))
+        for name in ("UNSORTED_SEGMENT_SUM", "UNSORTED_SEGMENT_PROD", "UNSORTED_SEGMENT_MAX", "UNSORTED_SEGMENT_MIN"):
+            m.output(m.op(name, [x, numbers, m.ints(5)]))
+    check(m, litert)
+
+
+def test_a_product_of_segments_merges_open_axes(m, check):
+    x = m.open((range(1, 4), range(1, 6), 2, 3))
+    shape = m.op("SHAPE", [x], options("Shape", outType=2), INDEX)
+    m.output(m.op("RESHAPE", [x, m.op("UNSORTED_SEGMENT_PROD", [shape, m.ints([0, 2, 2, 3]), m.ints(4)])]))
+    m.output(m.op("RANK", [x], None, INDEX))
+    check(m, litert)
+
+
+def test_where(m, check):
+    for dtype, shape in [("bool", (range(1, 9), 3)), ("float32", (range(1, 30),))]:
+        x = m.open(shape, dtype, values=lambda shape: m.random(shape, "bool"))
+        m.output(m.op("WHERE", [x], None, Result("int64")))
+    check(m, litert)
+
+
+def test_bucketize(m, check):
+    for dtype in ("float32", "float64", "int32", "int64"):
+        x = m.open((range(1, 9), 5), dtype, values=lambda shape: m.rng.integers(-8, 8, shape) / 2)
+        m.output(m.op("BUCKETIZE", [x], options("Bucketize", boundaries=[-2, 0, 0, 1.5]), INDEX))
+    check(m, litert)
+
+
+def test_diagonals(m, check):
+    for dtype, shape in [("float32", (4, 3)), ("int32", (3, 5))]:
+        diagonals = m.open((range(1, 4), 3), dtype)
+        m.output(m.op("MATRIX_SET_DIAG", [m.open((range(1, 4), *shape), dtype), diagonals]))
+        m.output(m.op("MATRIX_DIAG", [m.open((2, range(1, 5)), dtype)]))
+    check(m, litert)

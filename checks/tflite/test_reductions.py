@@ -5,6 +5,7 @@ import pytest
 
 from checks.tflite.elements import data, each
 from checks.tflite.model import Quantization, Result, options
+from checks.tflite.references import optimized
 
 AXES = ([1, 2], [-1], [0, 3, 0], [0, 1, 2, 3])
 OTHER = {"int8": Quantization(0.11, 5), "uint8": Quantization(0.11, 131), "int16": Quantization(0.007)}
@@ -79,3 +80,11 @@ def test_an_axis_out_of_range_is_refused(m, refused):
 def test_a_mean_of_large_integers_does_not_wrap(m, check):
     m.output(m.op("MEAN", [m.feed(np.full((2, 4), 1 << 30, np.int32)), m.ints([1])], options("Reducer")))
     check(m)
+
+
+def test_local_response_normalization(m, check):
+    x = m.open((range(1, 3), 2, range(1, 5), 7))
+    for radius, beta in [(0, 0.5), (2, 0.75), (40, 1)]:
+        table = options("LocalResponseNormalization", radius=radius, bias=1.5, alpha=0.3, beta=beta)
+        m.output(m.op("LOCAL_RESPONSE_NORMALIZATION", [x], table))
+    check(m, optimized)

@@ -1,9 +1,9 @@
 //! Operators on positions along an axis that mean the same in every format.
 
 use crate::Status;
-use crate::graph::{Builder, Order, Result, Value, ensure};
+use crate::graph::{Builder, Order, ReduceOp, Result, ScalarOp, Value, ValueType, ensure};
 use crate::size::Size;
-use crate::tensor::ElementType;
+use crate::tensor::ElementType::I64;
 
 /// The first `k` entries of `x` along `axis` in this order, and their `i64` positions.
 pub(super) fn top_k(b: &Builder, x: Value, axis: usize, order: Order, k: &Size) -> Result<[Value; 2]> {
@@ -37,10 +37,48 @@ pub(super) fn per_batch(b: &Builder, numbers: Value, axis: usize, shape: &[Size]
     let numbers = b.conform(numbers, [batches.clone()], why)?;
     let mut column = vec![Size::from(1); shape.len()];
     column[axis] = batches.clone();
-    b.reshape(b.cast(numbers, ElementType::I64)?, &column)
+    b.reshape(b.cast(numbers, I64)?, &column)
 }
 
 /// `lengths`, in a run where each is from 0 to `most`.
 pub(super) fn checked_length(b: &Builder, lengths: Value, most: Size) -> Result<Value> {
     b.check(b.equal(b.clamp(lengths, 0, most)?, lengths)?, Status::IndexOutOfRange, lengths)
+}
+
+/// Some positions along an axis.
+pub(super) struct Selection {
+    /// An `i64` vector, which is zero from `count` on.
+    pub positions: Value,
+    pub count: Value,
+}
+
+impl Selection {
+    /// The positions, in row-major order, where `mask` is true.
+    pub fn of(b: &Builder, mask: Value) -> Result<Self> {
+        let mask = flattened(b, mask)?;
+        let ones = b.cast(mask, I64)?;
+        let length = b.extent(mask, 0)?;
+        // What is not selected goes to a spare last slot.
+        let slots = b.select(mask, b.sub(b.cumulate(ReduceOp::Sum, ones, 0)?, 1)?, &length)?;
+        let empty = b.full(ValueType::new(I64, [&length + 1]), 0)?;
+        let positions = b.scatter(None, empty, b.iota([length.clone()], 0)?, &[slots])?;
+        let positions = b.slice(positions, 0, 0.into()..length)?;
+        Ok(Self { positions, count: b.reduce(ReduceOp::Sum, ones, &[0])? })
+    }
+}
+
+pub(super) fn flattened(b: &Builder, x: Value) -> Result<Value> {
+    b.reshape(x, [b.ty(x).count()])
+}
+
+/// The coordinates of row-major `positions` in a tensor of this shape, with a row for each axis.
+pub(super) fn coordinates(b: &Builder, positions: Value, shape: &[Size]) -> Result<Value> {
+    let coordinate = |axis: usize| {
+        let stride: Size = shape[axis + 1..].iter().product();
+        b.unsqueeze(b.map(ScalarOp::Rem, &[b.div(positions, stride)?.into(), (&shape[axis]).into()])?, 0)
+    };
+    match shape.len() {
+        0 => b.full(ValueType::new(I64, [0.into(), b.extent(positions, 0)?]), 0),
+        rank => b.concat(&(0..rank).map(coordinate).collect::<Result<Vec<_>>>()?, 0),
+    }
 }

@@ -3,10 +3,10 @@
 //! Each finds its entries in room for the worst case, and their count becomes a size.
 
 use super::prelude::*;
-use super::region::{precomputed, stack};
+use super::region::precomputed;
 use crate::Status;
 use crate::graph::{Iteration, Order};
-
+use crate::import::indexing::{Selection, coordinates, flattened};
 use crate::tensor::ElementType::{Bool, I64};
 
 pub(super) const COUNTED: &str = "The data decides the [size](sizes.md) of the result";
@@ -17,40 +17,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::multiple("Unique", 11, unique).limits(COUNTED),
 ];
 
-/// Some positions along an axis.
-pub(super) struct Selection {
-    /// An `i64` vector, which is zero from `count` on.
-    pub positions: Value,
-    pub count: Value,
+/// The entries of a vector that has one for each position of `selection`, up to its count.
+fn counted(b: &Builder, n: &Node, selection: &Selection, vector: Value) -> Result<Value> {
+    b.slice(vector, 0, 0.into()..n.count(selection.count, b.extent(vector, 0)?.room())?)
 }
 
-impl Selection {
-    /// The positions, in row-major order, where `mask` is true.
-    pub fn of(b: &Builder, mask: Value) -> Result<Self> {
-        let mask = flattened(b, mask)?;
-        let ones = b.cast(mask, I64)?;
-        let length = b.extent(mask, 0)?;
-        // What is not selected goes to a spare last slot.
-        let slots = b.select(mask, b.sub(b.cumulate(ReduceOp::Sum, ones, 0)?, 1)?, &length)?;
-        let empty = b.full(ValueType::new(I64, [&length + 1]), 0)?;
-        let positions = b.scatter(None, empty, b.iota([length.clone()], 0)?, &[slots])?;
-        let positions = b.slice(positions, 0, 0.into()..length)?;
-        Ok(Self { positions, count: b.reduce(ReduceOp::Sum, ones, &[0])? })
-    }
-
-    /// The entries of a vector that has one for each position, up to the count.
-    fn counted(&self, b: &Builder, n: &Node, vector: Value) -> Result<Value> {
-        b.slice(vector, 0, 0.into()..n.count(self.count, b.extent(vector, 0)?.room())?)
-    }
-
-    /// The positions that have a meaning.
-    fn found(&self, b: &Builder, n: &Node) -> Result<Value> {
-        self.counted(b, n, self.positions)
-    }
-}
-
-fn flattened(b: &Builder, x: Value) -> Result<Value> {
-    b.reshape(x, [b.ty(x).count()])
+/// The positions that have a meaning.
+fn found(b: &Builder, n: &Node, selection: &Selection) -> Result<Value> {
+    counted(b, n, selection, selection.positions)
 }
 
 /// The first input with the axis to select along. Without the attribute, that is all its elements in one row.
@@ -64,16 +38,7 @@ fn input_and_axis(b: &Builder, n: &Node) -> Result<(Value, usize)> {
 
 fn non_zero(b: &Builder, n: &Node) -> Result<Value> {
     let x = n.input(0)?;
-    let shape = b.shape(x);
-    let positions = Selection::of(b, b.cast(x, Bool)?)?.found(b, n)?;
-    let coordinate = |axis: usize| {
-        let stride: Size = shape[axis + 1..].iter().product();
-        b.map(ScalarOp::Rem, &[b.div(positions, stride)?.into(), (&shape[axis]).into()])
-    };
-    match shape.len() {
-        0 => b.full(ValueType::new(I64, [0.into(), b.extent(positions, 0)?]), 0),
-        rank => stack(b, &(0..rank).map(coordinate).collect::<Result<Vec<_>>>()?, 0),
-    }
+    coordinates(b, found(b, n, &Selection::of(b, b.cast(x, Bool)?)?)?, &b.shape(x))
 }
 
 fn compress(b: &Builder, n: &Node) -> Result<Value> {
@@ -88,7 +53,7 @@ fn compress(b: &Builder, n: &Node) -> Result<Value> {
         let excess = b.slice(condition, 0, shared..length)?;
         mask = b.check(b.unary(ScalarOp::Not, excess)?, Status::IndexOutOfRange, mask)?;
     }
-    b.take(x, axis, Selection::of(b, mask)?.found(b, n)?)
+    b.take(x, axis, found(b, n, &Selection::of(b, mask)?)?)
 }
 
 fn unique(b: &Builder, n: &Node) -> Result<Vec<Value>> {
@@ -116,8 +81,8 @@ fn unique(b: &Builder, n: &Node) -> Result<Vec<Value>> {
         firsts = Selection::of(b, is_first)?;
     }
     let counts = b.scatter(Some(ReduceOp::Sum), zeros, b.full(b.ty(zeros), 1)?, &[inverse])?;
-    let found = firsts.found(b, n)?;
-    Ok(vec![b.take(x, axis, found)?, found, inverse, firsts.counted(b, n, counts)?])
+    let places = found(b, n, &firsts)?;
+    Ok(vec![b.take(x, axis, places)?, places, inverse, counted(b, n, &firsts, counts)?])
 }
 
 /// The positions that sort the rows of a matrix: one stable sort for each column, from the last.

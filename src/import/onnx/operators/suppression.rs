@@ -2,8 +2,9 @@
 
 use super::prelude::*;
 use super::region::{precomputed, stack};
-use super::selection::{COUNTED, Selection};
+use super::selection::COUNTED;
 use crate::graph::Iteration;
+use crate::import::indexing::Selection;
 use crate::import::suppression::{Boxes, Layout, Suppression, Threshold};
 use crate::tensor::ElementType::{F32, I64};
 

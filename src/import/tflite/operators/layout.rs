@@ -11,6 +11,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("EXPAND_DIMS", 1, expand_dims).complex(),
     Operator::new("FILL", 5, |b, n| b.broadcast(b.reshape(n.input(1)?, &[])?, &sizes(b, n, 0)?)),
     Operator::new("RANGE", 2, range),
+    Operator::new("RANK", 1, |b, n| b.scalar(ElementType::I32, b.rank(n.input(0)?) as i64)),
     Operator::new("REVERSE_V2", 4, reverse),
     Operator::new("SHAPE", 1, shape).complex(),
     Operator::new("SQUEEZE", 2, squeeze).complex(),

@@ -30,6 +30,7 @@ mod recurrent;
 mod reduction;
 mod reshape;
 mod resize;
+mod segments;
 mod sigmoid;
 mod slicing;
 mod softmax;
@@ -68,6 +69,7 @@ const FAMILIES: &[&[Operator]] = &[
     reduction::OPERATORS,
     reshape::OPERATORS,
     resize::OPERATORS,
+    segments::OPERATORS,
     sigmoid::OPERATORS,
     slicing::OPERATORS,
     softmax::OPERATORS,

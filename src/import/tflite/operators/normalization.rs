@@ -2,11 +2,14 @@
 
 use super::operands::{FLOAT_OR_BYTES, operand_type};
 use super::prelude::*;
+use crate::graph::WindowAxis;
 use crate::import::tflite::fixed_math::{exp, inverse_sqrt, log, rescale_by, shl, shr_rounded, tabulate};
 use ElementType::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("L2_NORMALIZATION", 2, l2_normalization).limits(FLOAT_OR_BYTES),
+    Operator::new("LOCAL_RESPONSE_NORMALIZATION", 1, local_response)
+        .limits("Not quantized. As LiteRT's usual kernel: its reference leaves out the last channel of a window"),
     Operator::new("LOG_SOFTMAX", 2, log_softmax).limits("Not uint8 or int16"),
 ];
 
@@ -39,6 +42,21 @@ fn l2_normalization(b: &Builder, n: &Node) -> Result<Value> {
         _ => rescale_by(b, x, fraction, b.add(exponent, 7)?)?,
     };
     codes.saturate(b, b.add(steps, codes.zero_point)?)
+}
+
+/// Each channel is scaled by the squares of those within a radius of it.
+fn local_response(b: &Builder, n: &Node) -> Result<Value> {
+    operand_type(n, &[F32])?;
+    let x = n.input(0)?;
+    let [batch, height, width, channels] = extents(b, x)?;
+    let radius = n.option(0, 0i32)?;
+    ensure!(radius >= 0, "its radius must not be negative, but is {radius}");
+    let radius = channels.room().min(radius as usize);
+    let window = WindowAxis { padding: [radius; 2], ..WindowAxis::new(2 * radius + 1) };
+    let squares = b.reshape(b.mul(x, x)?, [batch * height * width, 1.into(), channels])?;
+    let sums = b.reshape(b.pool(ReduceOp::Sum, squares, &[window])?, b.shape(x))?;
+    let [bias, alpha, beta] = [n.option(1, 0f32)?, n.option(2, 0f32)?, n.option(3, 0f32)?];
+    b.mul(x, b.pow(b.add(b.mul(sums, alpha)?, bias)?, -beta)?)
 }
 
 fn log_softmax(b: &Builder, n: &Node) -> Result<Value> {

@@ -7,7 +7,8 @@ use crate::graph::{Iteration, Order, View};
 use crate::import::suppression::{Boxes, Layout, Suppression, Threshold, overlap};
 use ElementType::*;
 
-const LIMITS: &str = "float32. No box is picked twice, as one without an area is in LiteRT";
+const LIMITS: &str =
+    "float32. Equal scores go in the order of their boxes, and no box is picked twice, unlike in LiteRT";
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::multiple("NON_MAX_SUPPRESSION_V4", 1, |b, n| suppress(b, n).map(|[picks, _, count]| vec![picks, count]))

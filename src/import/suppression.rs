@@ -1,7 +1,7 @@
 //! Non-maximum suppression, as loops whose passes follow the number of candidates and not that of the boxes.
 //!
-//! A class takes its candidates a *heat* at a time, best first. The boxes picked so far knock out those of the heat that
-//! they overlap, and then the first that is left is picked, again and again. Only the search for a heat reads all
+//! A class takes its candidates a *heat* at a time, best first. The boxes picked so far knock out those of the heat
+//! that they overlap, and then the first that is left is picked, again and again. Only the search for a heat reads all
 //! the scores of a class. Of equal scores, the first is picked first.
 
 use crate::graph::{Builder, Iteration, Order, ReduceOp, Result, ScalarOp, Value, ValueType, ensure};

@@ -1,8 +1,9 @@
 //! The TFLite importer.
 //!
-//! This file chooses what to import, and [`entry`] handles the interface of each choice. [`importer`] walks a subgraph, and for each operation calls the function
-//! that the table in [`operators`] gives, which reads it through a [`node::Node`] and calls the builder. A quantized
-//! tensor is a value of plain integers, whose scale stays in the file's description of it.
+//! This file chooses what to import, and [`entry`] handles the interface of each choice. [`importer`] walks a
+//! subgraph, and for each operation calls the function that the table in [`operators`] gives, which reads it through a
+//! [`node::Node`] and calls the builder. A quantized tensor is a value of plain integers, whose scale stays in the
+//! file's description of it.
 
 mod builtin;
 mod curve;
@@ -20,6 +21,7 @@ mod signature;
 mod sparse;
 mod state;
 mod table;
+mod tensor_info;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -124,8 +126,8 @@ impl Model {
         Ok(module)
     }
 
-    /// `options`, without what they say only of other signatures' inputs. A shape is for the inputs of its name that have
-    /// an open size, if any has.
+    /// `options`, without what they say only of other signatures' inputs. A shape is for the inputs of its name that
+    /// have an open size, if any has.
     pub fn options_for(&self, signature: &str, options: &ImportOptions) -> ImportOptions {
         let foreign = |test: fn(&DeclaredTensor) -> bool| {
             let names = |entry: &Entry| entry.inputs().into_iter().filter(test).map(|input| input.name).collect();

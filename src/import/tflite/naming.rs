@@ -6,8 +6,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::schema::{Subgraph, TensorInfo};
+use super::schema::Subgraph;
 use super::signature::Signature;
+use super::tensor_info::TensorInfo;
 use crate::graph::Names;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -4,8 +4,9 @@ use castnet_runtime_stub::Quantization;
 
 use super::bail;
 use super::importer::{Importer, Scope};
-use super::schema::{Operation, TensorInfo};
+use super::schema::Operation;
 use super::table::{Field, Reader, Table};
+use super::tensor_info::TensorInfo;
 use crate::graph::{Builder, Result, Value, ensure};
 
 use crate::size::Size;

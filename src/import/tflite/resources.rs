@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::entry::Entry;
 use super::naming::Role;
-use super::schema::{Code, Operation, Subgraph, TensorInfo};
+use super::schema::{Code, Operation, Subgraph};
 use super::table::Reader;
+use super::tensor_info::TensorInfo;
 use super::{bail, operators};
 use crate::graph::{Builder, FunctionBuilder, Module, Placeholder, PlaceholderInfo, Result, Value, ensure};
 use crate::import::{DeclaredTensor, Dimension, STARTED};

@@ -28,7 +28,8 @@ fn equal(b: &Builder, n: &Node) -> Result<Value> {
     compare(b, n, ScalarOp::Equal, [0, 1])
 }
 
-/// LiteRT orders the integers of `i16` as they are. TensorFlow Lite Micro takes them only for GREATER, and always says no.
+/// LiteRT orders the integers of `i16` as they are. TensorFlow Lite Micro takes them only for GREATER, and always says
+/// no.
 fn in_order(b: &Builder, n: &Node, op: ScalarOp, order: [usize; 2]) -> Result<Value> {
     if b.element(n.input(0)?) != ElementType::I16 {
         return compare(b, n, op, order);
@@ -45,8 +46,8 @@ fn compare(b: &Builder, n: &Node, op: ScalarOp, order: [usize; 2]) -> Result<Val
             return Ok(x);
         }
         let scale = n.input_quantization(index)?.scale;
-        let overflows = scale * (1 << b.element(x).bits()) as f32 >= (1 << 22) as f32;
-        ensure!(!overflows, "it does not support {} with the scale {scale}", b.ty(x));
+        let span = libm::ldexpf(scale, b.element(x).bits() as i32);
+        ensure!(span < (1 << 22) as f32, "it does not support {} with the scale {scale}", b.ty(x));
         rescale(b, b.mul(n.centered_input(index)?, 256)?, &[Multiplier::new(scale.into())?])
     };
     b.map(op, &[operand(order[0])?.into(), operand(order[1])?.into()])

@@ -101,16 +101,16 @@ fn repeat(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     Ok(restore(&b.repeat(i64::MAX, first.proceed, &first.carried, pass)?))
 }
 
-/// The positions of the tensors that a loop must carry. A body is given all that it uses, and weights and open sizes would
-/// be mere data if they were carried. So what it only hands on is not.
+/// The positions of the tensors that a loop must carry. A body is given all that it uses, and weights and open sizes
+/// would be mere data if they were carried. So what it only hands on is not.
 fn changing(n: &Node, count: usize) -> Result<Vec<usize>> {
     let body = n.importer.entry.subgraphs.get(n.option(1, 0u32)? as usize);
     let stays = |position: usize| body.is_some_and(|body| body.inputs.get(position) == body.outputs.get(position));
     Ok((0..count).filter(|&position| !stays(position)).collect())
 }
 
-/// Converters keep a list in one tensor, and replace an item by joining it with the start and the end of the list, which
-/// copies them in every pass. If `after` is such a join and has the shape of `list`, this writes only the item.
+/// Converters keep a list in one tensor, and replace an item by joining it with the start and the end of the list,
+/// which copies them in every pass. If `after` is such a join and has the shape of `list`, this writes only the item.
 fn in_place(b: &Builder, list: Value, after: Value) -> Result<Option<Value>> {
     let node = b.node(after);
     let (&Op::Concat { axis: 0, .. }, &[head, item, tail]) = (&node.op, &node.inputs[..]) else { return Ok(None) };

@@ -10,8 +10,9 @@ use ElementType::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::multiple("BIDIRECTIONAL_SEQUENCE_LSTM", 3, bidirectional).limits("float32 and hybrid"),
-    Operator::new("UNIDIRECTIONAL_SEQUENCE_LSTM", 4, unidirectional)
-        .limits("Not int16. int8 has all four gates and tanh, and no peepholes, projection or normalization"),
+    Operator::new("UNIDIRECTIONAL_SEQUENCE_LSTM", 4, unidirectional).limits(
+        "float32, hybrid and int8. int8 has all four gates and tanh, and no peepholes, projection or normalization",
+    ),
 ];
 
 /// The positions of the inputs of the first direction. Weights and biases come one for each gate, in this order.
@@ -80,8 +81,8 @@ pub(super) fn stacked(b: &Builder, n: &Node, inputs: std::ops::Range<usize>, sha
     b.concat(&inputs.map(|index| operand(b, n, index, shape)).collect::<Result<Vec<_>>>()?, 0)
 }
 
-/// Takes a `step` for each entry of `sums`, and gives every hidden state. The hidden state is the variable `state`, and the
-/// cell state the next one. They have these `widths`.
+/// Takes a `step` for each entry of `sums`, and gives every hidden state. The hidden state is the variable `state`, and
+/// the cell state the next one. They have these `widths`.
 pub(super) fn scan(
     b: &Builder,
     n: &Node,

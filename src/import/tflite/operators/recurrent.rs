@@ -4,7 +4,7 @@ use super::operands::operand_type;
 use super::prelude::*;
 use ElementType::*;
 
-pub(super) const OPERATORS: &[Operator] = &[Operator::new("SVDF", 4, svdf).limits("Not int16 inputs")];
+pub(super) const OPERATORS: &[Operator] = &[Operator::new("SVDF", 4, svdf).limits("float32, hybrid and int8")];
 
 /// An input of this shape to compute with: floats, or integers less their zero point.
 pub(super) fn operand(b: &Builder, n: &Node, index: usize, shape: impl Into<Shape>) -> Result<Value> {

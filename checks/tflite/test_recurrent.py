@@ -5,7 +5,7 @@ import pytest
 from checks.case import Settings
 from checks.tflite.elements import each
 from checks.tflite.model import Model, Quantization, Result, Shape, Tensor, options
-from checks.tflite.references import litert
+from checks.tflite.references import litert, micro
 
 TANH = 4
 
@@ -56,6 +56,17 @@ def test_lstm(m, check, dtype, time_major, clip, power):
         result = Result(dtype, None if real else Quantization(0.0071, 5), (3, 6, 7))
         m.output(m.op("UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *inputs], table, result))
     check(m)
+
+
+def test_int16_lstm(m, check):
+    inputs, codes = lstm_inputs(m, "int8", 3, 2**-11), Quantization(2**-15)
+    inputs[11:15] = [m.constant(m.random((7,), "int32").astype("int64") * 16, Quantization(1e-6)) for _ in range(4)]
+    inputs[17] = m.variable((3, 7), "int16", codes)
+    table = options("UnidirectionalSequenceLSTM", fusedActivationFunction=TANH, cellClip=10)
+    for _ in range(2):
+        x = m.input((3, 6, 5), "int16", Quantization(1e-4))
+        m.output(m.op("UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *inputs], table, Result("int16", codes, (3, 6, 7))))
+    check(m, micro)
 
 
 def test_an_int8_lstm_with_peepholes_is_refused(m, refused):

@@ -4,7 +4,7 @@ use castnet::stub::abi::ALIGNMENT;
 use castnet::stub::{Description, ImageParts, Model, RuntimeBundle, SizeRange};
 use castnet::{CompileOptions, Dimension, Extent, ImportOptions, ModelFile, Target, compile};
 
-/// Compiles a model with 2 for every size that it leaves open, and again with ranges.
+/// Compiles a model with 2 for every size that it leaves open, again with ranges, and with all its signatures.
 pub fn model(bytes: &[u8]) {
     let Ok(file) = ModelFile::from_bytes(bytes) else { return };
     let [mut fixed, mut open] = [(); 2].map(|()| ImportOptions::default());
@@ -25,6 +25,11 @@ pub fn model(bytes: &[u8]) {
     }
     build(&file, &fixed);
     build(&file, &open);
+    let mut signed = ImportOptions::default();
+    signed.signatures = file.signatures();
+    if !signed.signatures.is_empty() {
+        build(&file, &signed);
+    }
 }
 
 fn build(file: &ModelFile, options: &ImportOptions) {

@@ -199,10 +199,13 @@ impl Subject<'_> {
         let pool = ThreadPool::new(threads).with_context(|| format!("cannot start {threads} threads"))?;
         let mut functions = CpuBackend::host()?.with_pool(Arc::new(pool)).load(model)?;
         functions.retain(|function| self.flags.allows(function.name()));
-        // The inputs were read by the names of the first. Another signature would "fit" them by taking none.
-        let names = |function: &Arc<dyn CompiledFunction>| runner::names(function.bundle()).inputs;
-        let first = functions.first().map(names);
-        functions.retain(|function| Some(names(function)) == first);
+        // Another signature would fit any inputs by taking none of them.
+        let takes = |function: &Arc<dyn CompiledFunction>, name: &String| {
+            function.bundle().inputs().iter().any(|input| input.name == *name)
+        };
+        let given: Vec<&String> =
+            inputs.keys().filter(|name| functions.first().is_some_and(|first| takes(first, name))).collect();
+        functions.retain(|function| given.iter().all(|name| takes(function, name)));
         Runner::choose(functions, inputs)
     }
 }

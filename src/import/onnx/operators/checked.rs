@@ -1,13 +1,7 @@
 //! Operands that must have a certain rank, or lie in a certain range.
 
 use super::prelude::*;
-pub(super) use crate::import::common::below;
-
-/// The shape of a tensor that must have rank `N`.
-pub(super) fn extents<const N: usize>(b: &Builder, x: Value) -> Result<[Size; N]> {
-    let Ok(extents) = b.shape(x).to_vec().try_into() else { bail!("it needs a tensor of rank {N}, not {}", b.ty(x)) };
-    Ok(extents)
-}
+pub(super) use crate::import::common::{below, extents};
 
 /// `size`, which is from 0 to `most` in any run that goes on, in a form whose bounds show that.
 pub(super) fn as_extent(b: &Builder, size: &Size, most: i64) -> Result<Size> {

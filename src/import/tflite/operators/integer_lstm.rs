@@ -1,4 +1,4 @@
-//! The LSTM of bytes, whose gates and cell state are 16-bit integers.
+//! The LSTM with weights of bytes, whose gates and cell state are 16-bit integers.
 
 use super::lstm::{
     BIASES, HIDDEN, INPUT_WEIGHTS, NORMS, PEEPHOLES, PROJECTION, RECURRENT_WEIGHTS, TANH, scan, stacked,
@@ -25,20 +25,23 @@ pub(super) fn run(b: &Builder, n: &Node, x: Value) -> Result<Value> {
         ensure!(
             !inputs.any(|index| n.has_input(index)),
             UnsupportedForm,
-            "an int8 LSTM with {feature} is not supported"
+            "a quantized LSTM with {feature} is not supported"
         );
     }
-    ensure!(n.has_input(INPUT_WEIGHTS), UnsupportedForm, "an int8 LSTM without an input gate is not supported");
+    ensure!(n.has_input(INPUT_WEIGHTS), UnsupportedForm, "a quantized LSTM without an input gate is not supported");
     ensure!(n.option(0, 0i8)? == TANH, "its activation must be TANH");
     let features = b.fixed(&b.extent(x, 2)?)?;
     let cells = b.fixed(&b.extent(n.input(INPUT_WEIGHTS)?, 0)?)?;
     let layer = Lstm { b, n, cells };
     let of_gates = |first: usize, shape: &[usize]| stacked(b, n, first..first + 4, shape);
-    let sums = b.add(project(b, x, of_gates(INPUT_WEIGHTS, &[cells, features])?)?, of_gates(BIASES, &[cells])?)?;
-    let weights = of_gates(RECURRENT_WEIGHTS, &[cells, cells])?;
-    let zero_point = b.scalar(I8, n.input_quantization(HIDDEN)?.zero_point)?;
+    let element = b.element(n.input(0)?);
+    let wide = |x: Value| b.cast(x, if element == I16 { I64 } else { I32 });
+    let sums = project(b, wide(x)?, wide(of_gates(INPUT_WEIGHTS, &[cells, features])?)?)?;
+    let sums = b.add(sums, of_gates(BIASES, &[cells])?)?;
+    let weights = wide(of_gates(RECURRENT_WEIGHTS, &[cells, cells])?)?;
+    let zero_point = b.scalar(element, n.input_quantization(HIDDEN)?.zero_point)?;
     scan(b, n, layer.gate_inputs(sums, 0, INPUT_WEIGHTS)?, (HIDDEN, [cells; 2]), |from_input, [hidden, cell]| {
-        let sums = project(b, b.centered(hidden, zero_point)?, weights)?;
+        let sums = project(b, wide(b.centered(hidden, zero_point)?)?, weights)?;
         layer.step(b.add(from_input, layer.gate_inputs(sums, HIDDEN, RECURRENT_WEIGHTS)?)?, cell)
     })
 }

@@ -11,7 +11,7 @@ use ElementType::*;
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::multiple("BIDIRECTIONAL_SEQUENCE_LSTM", 3, bidirectional).limits("float32 and hybrid"),
     Operator::new("UNIDIRECTIONAL_SEQUENCE_LSTM", 4, unidirectional).limits(
-        "float32, hybrid and int8. int8 has all four gates and tanh, and no peepholes, projection or normalization",
+        "float32, hybrid, int8 and int16. A quantized one has all four gates and tanh, and no peepholes, projection or normalization",
     ),
 ];
 
@@ -36,7 +36,7 @@ pub(super) const TANH: i8 = 4;
 fn unidirectional(b: &Builder, n: &Node) -> Result<Value> {
     let time_axis = usize::from(!n.flag(3)?);
     let x = sequence(b, n, 0, time_axis)?;
-    let y = match operand_type(n, &[F32, I8])? {
+    let y = match operand_type(n, &[F32, I8, I16])? {
         F32 => {
             let lstm = Lstm::new(b, n, 0, HIDDEN, n.has_input(NORMS + FORGET))?;
             lstm.run(lstm.weighed(x, INPUT_WEIGHTS)?)?

@@ -9,7 +9,7 @@ pub(super) const OPERATORS: &[Operator] = &[Operator::new("SVDF", 4, svdf).limit
 /// An input of this shape to compute with: floats, or integers less their zero point.
 pub(super) fn operand(b: &Builder, n: &Node, index: usize, shape: impl Into<Shape>) -> Result<Value> {
     let x = n.input(index)?;
-    let is_real = operand_type(n, &[F32, I8])? == F32;
+    let is_real = b.element(n.input(0)?) == F32;
     ensure!(is_real || b.element(x).is_integer(), "its input {index} is {}, but must hold integers", b.ty(x));
     let x = match b.element(x) {
         _ if is_real => n.real_weights(index)?,

@@ -11,6 +11,8 @@ import pytest
 import castnet
 
 COMMAND = Path(sysconfig.get_path("scripts"), "castnet")
+# A choice of NumPy's kernels for the real processor does not hold for the emulated one.
+OLDER_PYTHON = ["qemu-x86_64", "-cpu", "Westmere", "-U", "OPENBLAS_CORETYPE", sys.executable, "-c"]
 FEEDS = {"pixels": [[1, 1, 1]], "shift": [0]}
 
 
@@ -104,7 +106,7 @@ def test_by_default_a_pickle_runs_on_an_older_processor(affine):
     model = castnet.compile(affine, dims={"batch": 1})
     assert model.levels == ("x86-64-v2", "x86-64-v3", "x86-64-v4")
     code = f"import pickle, sys; m = pickle.load(sys.stdin.buffer); print(m.level, m.run({FEEDS})['y'])"
-    worker = ["qemu-x86_64", "-cpu", "Westmere", sys.executable, "-c", code]
+    worker = [*OLDER_PYTHON, code]
     assert subprocess.check_output(worker, input=pickle.dumps(model)) == b"x86-64-v2 [[1. 2. 3.]]\n"
 
 
@@ -121,9 +123,9 @@ def test_a_limit_on_the_level_travels_with_a_pickle(affine):
 
 def test_an_older_processor_names_the_feature_that_it_lacks(affine):
     model = castnet.compile(affine, dims={"batch": 1}, cpu="x86-64-v3")
-    worker = ["qemu-x86_64", "-cpu", "Westmere", sys.executable, "-c"]
     code = f"import pickle, sys; pickle.load(sys.stdin.buffer).run({FEEDS})"
-    last = subprocess.run([*worker, code], input=pickle.dumps(model), capture_output=True).stderr.splitlines()[-1]
+    done = subprocess.run([*OLDER_PYTHON, code], input=pickle.dumps(model), capture_output=True)
+    last = done.stderr.splitlines()[-1]
     assert b"ProcessorError" in last and b"avx2" in last and b"cpu" in last
 
 

@@ -1,4 +1,5 @@
 //! The options of a custom operator, which are a FlexBuffer: a map from names to values. Only numbers are read.
+//! The `flexbuffers` crate panics on a damaged one.
 //!
 //! The buffer ends with its root, the root's type and the root's width. An offset counts backward from where it is
 //! stored. A map's values are preceded by the offset of its keys, their width and their count, and followed by their

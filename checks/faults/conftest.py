@@ -42,6 +42,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("route", names, indirect=True)
 
 
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Function]) -> None:
+    """A test that takes no route would do the same for any target."""
+    if config.getoption("target"):
+        here = Path(__file__).parent
+        items[:] = [item for item in items if item.path.parent != here or "route" in item.fixturenames]
+
+
 @pytest.fixture
 def g(request: pytest.FixtureRequest) -> Graph:
     return Graph(request.node.originalname.removeprefix("test_"))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from checks.operators.cases import collect, named, shape_deciding
@@ -40,7 +41,10 @@ def models() -> Iterator[onnx.ModelProto]:
 def found(folder: Path) -> Iterator[onnx.ModelProto]:
     """Each output of the models there, in a model of its own with what it needs."""
     for path in sorted(folder.rglob("*.onnx")):
-        whole = onnx.load(path)
+        try:
+            whole = onnx.load(path)
+        except DecodeError:  # A test of a refusal left it.
+            continue
         for output in whole.graph.output:
             model = needed_for(output, whole)
             if model.ByteSize() < LARGEST:
@@ -68,7 +72,8 @@ def mutate(graph: onnx.GraphProto, rng: random.Random) -> None:
 
     axes = [axis for value in graph.input for axis in value.type.tensor_type.shape.dim]
     attributes = [attribute for node in graph.node for attribute in node.attribute]
-    part = rng.choice([*axes, *attributes * 2, *list(graph.initializer) * 3, *graph.input, None])
+    numbers = [tensor for tensor in graph.initializer if tensor.data_type != tensor.STRING]
+    part = rng.choice([*axes, *attributes * 2, *numbers * 3, *graph.input, None])
     if isinstance(part, onnx.TensorShapeProto.Dimension):
         old, new = part.dim_value, abs(rng.choice(EXTREMES[:-1]))
         for axis in axes if rng.random() < 0.5 else [part]:
@@ -76,6 +81,8 @@ def mutate(graph: onnx.GraphProto, rng: random.Random) -> None:
     elif isinstance(part, onnx.AttributeProto):
         part.i, part.f = rng.choice(EXTREMES), rng.choice(FLOATS)
         change(part.ints)
+        if part.floats:
+            part.floats[-1:] = rng.choices(FLOATS, k=rng.randrange(3))
     elif isinstance(part, onnx.TensorProto) and (array := numpy_helper.to_array(part).copy()).size:
         with np.errstate(all="ignore"):
             array.flat[rng.randrange(array.size)] = np.array(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::attribute::text;
 use super::numbers::sizes;
-use super::proto::{NodeProto, TensorProto, TensorTypeProto};
+use super::proto::{TensorProto, TensorTypeProto};
 use super::scope::Binding;
 use crate::graph::{Builder, Result};
 use crate::tensor::Tensor;
@@ -22,21 +22,4 @@ pub(super) fn constant(b: &Builder, tensor: &TensorProto) -> Result<Option<Bindi
     let Some(names) = of_tensor(tensor)? else { return Ok(None) };
     let positions = Tensor::new(sizes(&tensor.dims)?, &(0..names.len() as i64).collect::<Vec<_>>())?;
     Ok(Some(Binding::Strings(b.constant(positions)?, names.into_iter().map(str::to_owned).collect())))
-}
-
-/// Whether the results of `node` only hold elements of its first input, which may therefore be strings.
-pub(super) fn only_moves(node: &NodeProto) -> bool {
-    const MOVERS: [&str; 10] = [
-        "ArrayFeatureExtractor",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "GatherElements",
-        "Reshape",
-        "Slice",
-        "Squeeze",
-        "Transpose",
-        "Unsqueeze",
-    ];
-    MOVERS.contains(&node.op_type.as_str())
 }

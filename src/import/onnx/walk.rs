@@ -6,7 +6,7 @@ use super::importer::Importer;
 use super::proto::{GraphProto, NodeProto};
 use super::scope::{Binding, Scope};
 use super::training::{Carrier, Phase, initializer, parameter_inputs};
-use super::{operators, order, strings};
+use super::{operators, order};
 use crate::graph::{Op, Result, bail, ensure};
 use crate::import::error::About;
 
@@ -57,19 +57,6 @@ impl Importer<'_> {
         results
     }
 
-    /// The results of a node's operator. One that moves strings is given their positions.
-    fn apply(&self, proto: &NodeProto, scope: &Scope) -> Result<Vec<Binding>> {
-        let moved = proto.input.first().filter(|_| strings::only_moves(proto));
-        let Some((name, Ok(Binding::Strings(positions, names)))) = moved.map(|name| (name, self.resolve(name, scope)))
-        else {
-            return operators::apply(self, proto, scope);
-        };
-        let inner = Scope::inside(scope);
-        inner.replace(name, positions.into());
-        let results = operators::apply(self, proto, &inner)?;
-        results.into_iter().map(|result| Ok(Binding::Strings(result.tensor()?, names.clone()))).collect()
-    }
-
     fn node(&self, proto: &NodeProto, scope: &Scope) -> Result<()> {
         self.builder.set_layer(proto.label());
         if let Some((body, opsets)) = self.model.functions.callee(proto) {
@@ -78,7 +65,7 @@ impl Importer<'_> {
             let names = proto.output.iter().filter(|name| !name.is_empty());
             return names.zip(results).try_for_each(|(name, result)| scope.define(name, result));
         }
-        let results = self.apply(proto, scope)?;
+        let results = operators::apply(self, proto, scope)?;
         let entries = |result: &Binding| if let Binding::Sequence(elements) = result { elements.len() } else { 1 };
         self.builder.budget.spend_on_node(results.iter().map(entries).sum())?;
         if let Phase::Inference(findings) = self.phase {

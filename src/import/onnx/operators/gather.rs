@@ -5,7 +5,7 @@ use crate::graph::Order;
 use crate::import::indexing::{self, checked_length, per_batch};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    Operator::new("GatherElements", 11, gather_elements),
+    Operator::new("GatherElements", 11, gather_elements).strings(),
     Operator::new("GatherND", 11, gather_nd),
     Operator::new("ReverseSequence", 10, reverse_sequence),
     Operator::new("Scatter", 9, scatter_elements),

@@ -5,8 +5,11 @@ use super::prelude::*;
 use crate::Status;
 use crate::tensor::Scalar;
 
-pub(super) const OPERATORS: &[Operator] =
-    &[Operator::new("Gather", 1, gather), Operator::new("Slice", 1, slice), Operator::multiple("Split", 2, split)];
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::new("Gather", 1, gather).strings(),
+    Operator::new("Slice", 1, slice).strings(),
+    Operator::multiple("Split", 2, split),
+];
 
 /// The most constant indices that are worth looking at during import.
 const MAX_INSPECTED_INDICES: usize = 1 << 16;

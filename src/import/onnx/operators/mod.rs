@@ -168,13 +168,22 @@ pub(super) fn find(node: &NodeProto, opsets: &Opsets) -> Result<(&'static Operat
     })
 }
 
-/// The results of a node's operator.
+/// The results of a node's operator. One that moves strings is given their positions.
 pub(super) fn apply(importer: &Importer, proto: &NodeProto, scope: &Scope) -> Result<Vec<Binding>> {
     let (operator, opset) = find(proto, importer.opsets(scope)).or(Err(GraphError::UnsupportedOperator))?;
-    let node = Node::new(importer, scope, proto, opset);
-    let results = operator.import(importer.builder, &node)?;
-    node.check_all_read()?;
-    Ok(results)
+    let import = |scope: &Scope| {
+        let node = Node::new(importer, scope, proto, opset);
+        let results = operator.import(importer.builder, &node)?;
+        node.check_all_read().map(|()| results)
+    };
+    let moved = proto.input.first().filter(|_| operator.takes_strings);
+    let Some((name, Ok(Binding::Strings(positions, names)))) = moved.map(|name| (name, importer.resolve(name, scope)))
+    else {
+        return import(scope);
+    };
+    let inner = Scope::inside(scope);
+    inner.replace(name, positions.into());
+    import(&inner)?.into_iter().map(|result| Ok(Binding::Strings(result.tensor()?, names.clone()))).collect()
 }
 
 #[cfg(test)]

@@ -9,6 +9,8 @@ pub(in crate::import::onnx) struct Operator {
     /// The first opset that is supported.
     pub since: i64,
     function: Function,
+    /// Whether its results only hold elements of its first input, which may then be strings.
+    pub takes_strings: bool,
     #[cfg_attr(not(test), expect(dead_code, reason = "a test writes it into the manual"))]
     pub limits: &'static str,
 }
@@ -38,7 +40,12 @@ impl Operator {
     }
 
     const fn row(name: &'static str, since: i64, function: Function) -> Self {
-        Self { name, since, function, limits: "" }
+        Self { name, since, function, takes_strings: false, limits: "" }
+    }
+
+    /// Says that it only moves the elements of its first input, and so also [strings](crate::import::onnx::strings).
+    pub const fn strings(self) -> Self {
+        Self { takes_strings: true, ..self }
     }
 
     /// Says, for the manual, what is refused.

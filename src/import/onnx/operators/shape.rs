@@ -6,15 +6,16 @@ use crate::import::common;
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("Concat", 4, concat),
-    Operator::new("Expand", 8, expand),
-    Operator::new("Flatten", 1, flatten),
+    Operator::new("Expand", 8, expand).strings(),
+    Operator::new("Flatten", 1, flatten).strings(),
     Operator::new("Reshape", 5, reshape)
+        .strings()
         .limits("Only a 0 or a -1 that is known at compile time has its special meaning"),
-    Operator::new("Squeeze", 1, squeeze).limits("Without axes, a run in which an open extent is 1 stops"),
+    Operator::new("Squeeze", 1, squeeze).strings().limits("Without axes, a run in which an open extent is 1 stops"),
     Operator::new("Tile", 6, tile),
-    Operator::new("Transpose", 1, transpose),
+    Operator::new("Transpose", 1, transpose).strings(),
     Operator::new("Trilu", 14, triangle),
-    Operator::new("Unsqueeze", 1, unsqueeze),
+    Operator::new("Unsqueeze", 1, unsqueeze).strings(),
 ];
 
 fn concat(b: &Builder, n: &Node) -> Result<Value> {

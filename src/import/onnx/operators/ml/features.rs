@@ -8,7 +8,7 @@ use crate::tensor::ElementType::{F32, F64};
 use crate::tensor::Scalar;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    Operator::new("ArrayFeatureExtractor", 1, extract),
+    Operator::new("ArrayFeatureExtractor", 1, extract).strings(),
     Operator::new("Binarizer", 1, binarize),
     Operator::new("FeatureVectorizer", 1, join),
     Operator::new("Imputer", 1, impute),

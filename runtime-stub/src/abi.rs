@@ -69,6 +69,8 @@ pub enum Status {
     SizesDisagree = 7,
     /// A length that the data decides is more than its room.
     BoundExceeded = 8,
+    /// A run would make state longer than its room. Nothing has been written.
+    StateFull = 9,
 }
 
 impl Status {
@@ -82,6 +84,7 @@ impl Status {
         Self::SizeOutOfRange,
         Self::SizesDisagree,
         Self::BoundExceeded,
+        Self::StateFull,
     ];
 }
 
@@ -96,6 +99,7 @@ impl core::fmt::Display for Status {
             Self::SizeOutOfRange => "a size is out of range",
             Self::SizesDisagree => "the sizes do not fit together",
             Self::BoundExceeded => "a length that the data decides exceeds its bound",
+            Self::StateFull => "the state is full",
         })
     }
 }

@@ -204,6 +204,12 @@ pub struct Symbol {
     pub shape: Vec<u64>,
     /// The real length of each axis, if it is in `io` and has an open one. It is dense at those lengths.
     pub lengths: Vec<Length>,
+    /// For state whose shape a run changes, the length of each axis after the run. Such state is not dense: at any
+    /// lengths its elements lie where they would in a row-major tensor of the whole [`shape`](Self::shape).
+    pub next_lengths: Vec<Length>,
+    /// Whether it is state that only a first run fills and later ones at most append to, so that an earlier length gives
+    /// back an earlier state.
+    pub keeps_past: bool,
     /// Its position in `io`, or its byte offset in the weights or the workspace.
     pub offset: u64,
     /// Its size in bytes: the room, if it has an open axis.
@@ -232,6 +238,8 @@ impl Symbol {
             element,
             shape,
             lengths: Vec::new(),
+            next_lengths: Vec::new(),
+            keeps_past: false,
             offset,
             size,
             bounds: Vec::new(),

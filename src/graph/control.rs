@@ -2,7 +2,7 @@
 //!
 //! A region is built in the same builder as the code around it, so it can simply use outer values. Closing it
 //! copies its nodes into a graph of their own, in which each outer value that it used has become a parameter.
-//! Narrow floats leave a region, and pass from one iteration to the next, as `f32`.
+//! Narrow floats leave a branch unrounded if they were so, and pass from one iteration to the next as `f32`.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -40,16 +40,37 @@ impl Builder {
         then: impl FnOnce() -> Result<Vec<Value>, E>,
         otherwise: impl FnOnce() -> Result<Vec<Value>, E>,
     ) -> Result<Vec<Value>, E> {
+        self.fitted_branch(condition, then, otherwise, |own, _| Ok(own.to_vec()))
+    }
+
+    /// The same, where each side ends with `fit`, which has its results and those of the other side.
+    pub(crate) fn fitted_branch<E: From<GraphError>>(
+        &self,
+        condition: Value,
+        then: impl FnOnce() -> Result<Vec<Value>, E>,
+        otherwise: impl FnOnce() -> Result<Vec<Value>, E>,
+        fit: impl Fn(&[Value], &[Value]) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>, E> {
         let start = self.graph().len();
-        let (then, first_needs) = self.in_region(then);
-        let then = then?;
-        let (otherwise, second_needs) = self.in_region(otherwise);
-        let otherwise = otherwise?;
+        let (first, first_needs) = self.in_region(then);
+        let first = first?;
+        let (second, second_needs) = self.in_region(otherwise);
+        let second = second?;
+        let fitted = |own: &[Value], other: &[Value], needs: Vec<Requirement>| {
+            let (results, more) = self.in_region(|| fit(own, other));
+            results.map(|results| (results, [needs, more].concat()))
+        };
+        let (then, first_needs) = fitted(&first, &second, first_needs)?;
+        let (otherwise, second_needs) = fitted(&second, &first, second_needs)?;
         let varying = self.varying_axes(&then, &otherwise, start);
         let side = |results: &[Value]| self.in_region(|| self.in_rooms(results, &varying)).0;
         let sides = [side(&then)?, side(&otherwise)?];
         self.check_alike("the second branch's results", &sides[1], &sides[0])?;
-        let wide = |results: &[Value]| self.in_region(|| self.with_wide_floats(results)).0;
+        let is_unrounded = |position: usize| sides.iter().any(|side| self.unrounded(side[position]).is_some());
+        let widened = |(position, &x): (usize, &Value)| if is_unrounded(position) { self.widen(x) } else { Ok(x) };
+        let wide = |results: &[Value]| {
+            self.in_region(|| results.iter().enumerate().map(widened).collect::<Result<Vec<_>>>()).0
+        };
         let wide = [wide(&sides[0])?, wide(&sides[1])?];
         let captured = self.captured(start, &wide.concat(), &[&first_needs[..], &second_needs].concat());
         let op = Op::If {

@@ -35,7 +35,11 @@ impl Module {
                 (false, _) => Category::Output,
             };
             let mut symbol = ty.symbol(name, category, position);
-            symbol.lengths = lengths(shape, sizes).expect("a function is finished only if its shapes can be described");
+            let described =
+                |shape| lengths(shape, sizes).expect("a function is finished only if its shapes can be described");
+            symbol.lengths = described(shape);
+            symbol.next_lengths = info.next_shape.as_ref().map_or(Vec::new(), described);
+            symbol.keeps_past = info.keeps_past;
             symbol.bounds = bounds.iter().filter_map(bound).collect();
             symbol.quantization = info.quantization();
             symbol.classes = info.classes.to_vec();

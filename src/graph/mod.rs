@@ -31,6 +31,7 @@ mod text;
 mod transposed;
 mod ty;
 mod typing;
+mod update;
 mod verify;
 mod view;
 
@@ -53,6 +54,7 @@ pub(crate) use rewrite::{Rewrite, inline, rewrite, rewrite_within};
 pub(crate) use transposed::Spread;
 pub use ty::ValueType;
 pub(crate) use typing::MAX_RANK;
+pub(crate) use update::Update;
 pub use view::{Affine, View};
 
 use crate::tensor::Tensor;

@@ -1,5 +1,7 @@
 //! Modules: named functions, and the constants and placeholders that they share.
 
+mod state;
+
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -7,6 +9,7 @@ use std::sync::Arc;
 
 use castnet_runtime_stub::{FixedInput, Quantization};
 
+use super::interface::lengths;
 use super::open::checked_range;
 use super::typing::check_axis;
 use super::{
@@ -62,6 +65,10 @@ pub struct PlaceholderInfo {
     pub ty: TensorType,
     /// Its shape in a run, which may follow from the [sizes](Function::sizes) that the caller gives.
     pub shape: Shape,
+    /// If it is state whose shape a run [changes](FunctionBuilder::carry), that after the run. `ty` has room for both.
+    pub next_shape: Option<Shape>,
+    /// Whether it is state that only a first run fills, and later ones at most append to.
+    pub keeps_past: bool,
     /// Each axis whose length depends on the data, with the `i64` scalar output that counts its meaningful entries.
     pub bounds: Vec<(usize, Placeholder)>,
     /// Whether it is a weight that a host manager fills once, after the code is loaded.
@@ -126,6 +133,8 @@ impl Module {
             name: name.to_owned(),
             ty: ty.room(),
             shape: ty.shape,
+            next_shape: None,
+            keeps_past: false,
             bounds: Vec::new(),
             is_static: false,
             is_trainable: false,
@@ -184,7 +193,8 @@ impl Module {
         let mut module = Self { holdings: None, ..self.with_functions(Vec::new()) };
         let mut probe = module.function(&function.name);
         probe.sizes = function.sizes.clone();
-        let inputs = function.inputs.iter().map(|&input| probe.read(input)).collect::<Result<Vec<_>>>()?;
+        let inputs = function.inputs.iter().map(|&input| self.placeholder(input));
+        let inputs = inputs.map(|info| probe.input(&info.name, info.value_type())).collect::<Result<Vec<_>>>()?;
         for value in
             inline(&probe, &Graph { results: values.to_vec(), ..function.graph.clone() }, &inputs, &|_| Ok(None))?
         {
@@ -384,7 +394,11 @@ impl FunctionBuilder<'_> {
         let why = || format!("cannot write {} to {name:?}, which is {}", self.builder.ty(value), info.value_type());
         ensure!(info.ty.element == self.builder.element(value), "{}", why());
         let value = self.builder.conform(value, shape, why)?;
-        ensure!(self.written.insert(placeholder), "{name:?} is written twice");
+        self.record(placeholder, value)
+    }
+
+    fn record(&mut self, placeholder: Placeholder, value: Value) -> Result<()> {
+        ensure!(self.written.insert(placeholder), "{:?} is written twice", self.placeholder(placeholder).name);
         self.writes.push((placeholder, value));
         Ok(())
     }
@@ -468,7 +482,8 @@ impl FunctionBuilder<'_> {
             "a size is from another function, or from inside a region"
         );
         for info in io(&inputs, &outputs).into_iter().map(|placeholder| module.placeholder(placeholder)) {
-            let is_described = super::interface::lengths(&info.shape, &sizes).is_some();
+            let is_described =
+                info.next_shape.iter().chain([&info.shape]).all(|shape| lengths(shape, &sizes).is_some());
             ensure!(
                 is_described,
                 "the shape of {:?} does not follow from the sizes within the limit on depth",

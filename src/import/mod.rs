@@ -228,6 +228,7 @@ impl ModelFile {
             let rest = ImportOptions { signatures: Vec::new(), ..options.clone() };
             return self.with_signatures(&options.signatures)?.import(&rest);
         }
+        let options = &options.with_state_named(&self.inputs, &self.outputs)?;
         let mut module = match &self.model {
             Model::Onnx(model) => model.import(options),
             Model::Tflite(model) => model.import(options),

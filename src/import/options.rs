@@ -2,6 +2,7 @@
 
 mod advice;
 mod formula;
+mod state;
 #[cfg(test)]
 mod tests;
 mod variant;
@@ -12,6 +13,7 @@ use std::ops::RangeInclusive;
 
 pub(crate) use advice::{suggestion, usual_size};
 use formula::Formula;
+pub(super) use state::Carried;
 pub(super) use variant::Variant;
 
 use super::{DeclaredTensor, Dimension, ImportError};
@@ -37,6 +39,9 @@ pub struct ImportOptions {
     pub bound: Option<usize>,
     /// The same, by the name of the node that makes the length.
     pub bounds: BTreeMap<String, usize>,
+    /// Inputs that become [state](crate::FunctionBuilder::carry), each with the output that is its next value. A `*` in both
+    /// names stands for any text, as in `past_key_values.*` and `present.*`.
+    pub state: BTreeMap<String, String>,
     /// The values of inputs, which then stop being inputs. One for an [optional](super::ModelFile::optional_inputs)
     /// input replaces its default.
     pub constants: BTreeMap<String, Tensor>,

@@ -166,6 +166,8 @@ fn symbol(view: SymbolView) -> Symbol {
         bounds: view.bounds().collect(),
         quantization: view.quantization,
         classes: Vec::new(),
+        next_lengths: Vec::new(),
+        keeps_past: false,
     }
 }
 

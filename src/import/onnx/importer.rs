@@ -14,6 +14,7 @@ use crate::graph::{Builder, Literal, Result, Value};
 use crate::import::ImportOptions;
 use crate::import::causes::Causes;
 use crate::import::error::About;
+use crate::import::options::Carried;
 use crate::import::sizes::Sizes;
 use crate::tensor::Tensor;
 
@@ -32,6 +33,7 @@ pub(super) struct Importer<'a> {
     job: &'a Job<'a>,
     /// The function's inputs, by name.
     inputs: &'a [(&'a str, Value)],
+    pub carried: &'a Carried,
     pub sizes: RefCell<Sizes>,
     /// How often the data has decided a size that a node takes as an input.
     pub decided: Cell<usize>,
@@ -47,6 +49,7 @@ impl<'a> Importer<'a> {
         phase: &'a Phase<'a>,
         noise: &'a Noise,
         inputs: &'a [(&'a str, Value)],
+        carried: &'a Carried,
         walk: Walk,
     ) -> Self {
         let Job { model, branches, options, .. } = job;
@@ -59,6 +62,7 @@ impl<'a> Importer<'a> {
             options,
             job,
             inputs,
+            carried,
             sizes: RefCell::default(),
             decided: Cell::new(0),
             nodes: Cell::new(0),

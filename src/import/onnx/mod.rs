@@ -46,7 +46,7 @@ use training::{Phase, Step};
 
 use super::error::About;
 
-use super::options::Variant;
+use super::options::{Carried, Variant};
 use super::{ImportError, ImportOptions};
 use crate::graph::{Builder, FunctionBuilder, GraphError, Module, Provenance, Result, ValueType, bail, ensure};
 use crate::tensor::proto::element_type;
@@ -116,6 +116,7 @@ impl Model {
             };
             given.push((name, value.about(|| format!("the input {name:?}"))?));
         }
+        let carried = Carried::new(&function, options);
         let noise = Noise::new(&function, graph)?;
         let import = |builder: &Builder, phase: &Phase| -> Result<_> {
             let scope = Scope::new(graph, None)?;
@@ -130,7 +131,7 @@ impl Model {
                 }
             }
             let walk: Walk = |importer, graph, outer, inputs| importer.subgraph(graph, outer, inputs);
-            Ok((Importer::new(builder, job, phase, &noise, &inputs, walk).graph(graph, &scope)?, scope))
+            Ok((Importer::new(builder, job, phase, &noise, &inputs, &carried, walk).graph(graph, &scope)?, scope))
         };
 
         let phase = if options.training { Phase::Inference(findings) } else { Phase::AsStored };
@@ -142,7 +143,7 @@ impl Model {
             let output = import(&function, &Phase::Training(&step))?.0.remove(0).tensor()?;
             function.set_training_form(seed, output, step.updates(&function)?)?;
         }
-        self.write_outputs(&mut function, results)?;
+        self.write_outputs(&mut function, results, &carried)?;
         state.map_or(Ok(()), |state| noise::advance(&mut function, state))?;
         let used = self.graph.initializer.iter().enumerate().filter_map(|(position, initializer)| {
             let name = &initializer.name;
@@ -155,7 +156,7 @@ impl Model {
     }
 
     /// Writes the model's own outputs.
-    fn write_outputs(&self, function: &mut FunctionBuilder, results: Vec<Binding>) -> Result<()> {
+    fn write_outputs(&self, function: &mut FunctionBuilder, results: Vec<Binding>, carried: &Carried) -> Result<()> {
         for (output, result) in self.graph.output.iter().zip(results) {
             let name = &output.name;
             let (value, classes) = match result {
@@ -167,8 +168,9 @@ impl Model {
             if let Some(declared) = declared(output).element.filter(|&element| element != found) {
                 return Err(GraphError::MisdeclaredOutput { name: name.clone(), declared, found });
             }
-            let placeholder = function.output(name, value)?;
-            function.set_classes(placeholder, classes);
+            if let Some(placeholder) = carried.write(function, name, value)? {
+                function.set_classes(placeholder, classes);
+            }
         }
         Ok(())
     }

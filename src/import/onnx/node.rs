@@ -101,6 +101,17 @@ impl Node<'_> {
         self.importer.resolve(&self.proto.input[index], self.scope)
     }
 
+    /// Whether `value` is state that the caller keeps.
+    pub fn is_state(&self, value: Value) -> bool {
+        self.importer.carried.contains(value)
+    }
+
+    /// The state whose next value each output is.
+    pub fn replaced_states(&self) -> Vec<Option<Value>> {
+        let is_outermost = self.scope.is_outermost();
+        self.proto.output.iter().map(|name| self.importer.carried.old(name).filter(|_| is_outermost)).collect()
+    }
+
     pub fn input_count(&self) -> usize {
         self.proto.input.len()
     }

@@ -140,6 +140,10 @@ impl<'a> Scope<'a> {
     }
 
     /// Binds a name, whatever it stood for.
+    pub fn is_outermost(&self) -> bool {
+        self.outer.is_none() && self.opsets.is_none()
+    }
+
     pub fn replace(&self, name: &str, binding: Binding) {
         self.bindings.borrow_mut().insert(name.to_owned(), binding);
     }

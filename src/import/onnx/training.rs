@@ -147,6 +147,7 @@ impl<'a> Carrier<'a> {
         condition: Value,
         then: impl FnOnce() -> Result<Vec<Value>>,
         otherwise: impl FnOnce() -> Result<Vec<Value>>,
+        fit: impl Fn(&[Value], &[Value]) -> Result<Vec<Value>>,
     ) -> Result<Vec<Value>> {
         let before = self.values();
         let finish = |results: Vec<Value>| {
@@ -154,7 +155,7 @@ impl<'a> Carrier<'a> {
             self.restore(&before);
             [after, results].concat()
         };
-        let results = b.branch(condition, || then().map(finish), || otherwise().map(finish))?;
+        let results = b.fitted_branch(condition, || then().map(finish), || otherwise().map(finish), fit)?;
         Ok(self.restore(&results).to_vec())
     }
 

@@ -14,7 +14,7 @@ use super::state::State;
 use super::tensor_info::TensorInfo;
 use super::{About, operators};
 use crate::graph::{Budget, FunctionBuilder, Module, Result, ValueType, ensure};
-use crate::import::options::Variant;
+use crate::import::options::{Carried, Variant};
 use crate::import::{DeclaredTensor, Dimension, ImportError, ImportOptions, Need};
 use crate::tensor::Tensor;
 
@@ -110,19 +110,36 @@ impl Entry {
             };
             inputs.push(value.about(|| format!("the input {:?}", info.name))?);
         }
+        let carried = Carried::new(&function, options);
         let state = State::read(&mut function, self.main(), state_shapes, options)?;
         let resources = Resources::read(&mut function, self)?;
         let importer = Importer::new(&function, self, options, &inputs, &resources, &state);
         let results = importer.subgraph(self.root, &inputs)?;
         let weights = importer.into_weights();
         for ((info, name), value) in self.tensors(&self.main().outputs).zip(&self.output_names).zip(results) {
-            let output = function.output(name, value)?;
-            function.set_quantization(output, info.quantization().ok());
+            match carried.write(&mut function, name, value)? {
+                Some(output) => function.set_quantization(output, info.quantization().ok()),
+                None => self.check_same_scale(name, info, options)?,
+            }
         }
         state.write(&mut function)?;
         resources.write(&mut function)?;
         function.finish()?;
         Ok(weights)
+    }
+
+    /// The integers of the output `name` are read as those of its state, and so must stand for the same numbers.
+    fn check_same_scale(&self, name: &str, output: &TensorInfo, options: &ImportOptions) -> Result<()> {
+        let is_state = |input: &&TensorInfo| options.state.get(&input.name).is_some_and(|next| next == name);
+        for input in self.tensors(&self.main().inputs).filter(is_state) {
+            let is_alike = input.quantization().ok() == output.quantization().ok();
+            ensure!(
+                is_alike,
+                "the state {:?} and its next value {name:?} differ in their scales or zero points",
+                input.name
+            );
+        }
+        Ok(())
     }
 
     pub fn main(&self) -> &Subgraph {

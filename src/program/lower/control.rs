@@ -20,7 +20,11 @@ impl Lowering<'_, '_> {
         let inputs = &self.graph[value].inputs;
         let condition = self.cell(inputs[0]);
         let captured: Vec<Place> = inputs[1..].iter().map(|&input| self.stored(input)).collect();
-        let results: Vec<Place> = then.results.iter().map(|&result| self.temporary(value, &then[result].ty)).collect();
+        let place = |(position, &result): (usize, &Value)| {
+            let wanted = self.wanted_results.get(&(value, position)).cloned();
+            wanted.unwrap_or_else(|| self.temporary(value, &then[result].ty))
+        };
+        let results: Vec<Place> = then.results.iter().enumerate().map(place).collect();
         let then = self.nested(|this| Lowering::run(this.state, then, &captured, &results))?;
         let otherwise = self.nested(|this| Lowering::run(this.state, otherwise, &captured, &results))?;
         self.state.push(Step::If { condition, then, otherwise });

@@ -25,7 +25,7 @@ use draft::Draft;
 use super::fusion::{Fusion, Role};
 use super::layout::{Place, axis_order, preferred_axes, required_axis};
 use super::{Buffer, BufferId, Cell, Cells, Library, Program, Step, Stock, Storage};
-use crate::graph::{Function, Graph, Module, Op, Result, Value, ValueType, View};
+use crate::graph::{Function, Graph, Module, Op, Result, Update, Value, ValueType, View};
 use crate::kernel::{Axis, Index, WORD};
 use crate::size::{Size, Variable};
 use crate::target::{Goal, Machine};
@@ -71,8 +71,10 @@ pub(crate) fn lower(
             state.take_sizes(function.sizes());
         }
         let info = module.placeholder(placeholder);
-        let buffer = state.buffer(&info.name, info.value_type(), Storage::Io(state.program.buffers.len()));
-        places.insert(placeholder, Place::row_major(buffer, &info.shape));
+        // State that grows lies at the strides of its room, so that its old elements stay where they are.
+        let ty = if info.next_shape.is_some() { info.ty.clone().into() } else { info.value_type() };
+        let buffer = state.buffer(&info.name, &ty, Storage::Io(state.program.buffers.len()));
+        places.insert(placeholder, Place::row_major(buffer, &ty.shape));
     }
     if places.len() == function.inputs().len() {
         state.take_sizes(function.sizes());
@@ -175,6 +177,7 @@ struct Lowering<'a, 's> {
     state: &'a mut State<'s>,
     graph: &'a Graph,
     fusion: Fusion,
+    use_counts: Vec<usize>,
     preferred: Vec<Option<usize>>,
     /// Where each value is, once it has been stored.
     places: Vec<Option<Place>>,
@@ -203,6 +206,7 @@ impl<'a, 's> Lowering<'a, 's> {
             state,
             graph,
             fusion: Fusion::new(graph),
+            use_counts: graph.use_counts(),
             preferred: preferred_axes(graph),
             places: vec![None; graph.len()],
             wanted: vec![None; graph.len()],
@@ -213,15 +217,7 @@ impl<'a, 's> Lowering<'a, 's> {
         for (parameter, place) in graph.parameters.iter().zip(parameters) {
             this.places[parameter.index()] = Some(place.clone());
         }
-        // A result that replaces a parameter waits in a buffer of its own until the old value has no more readers.
-        let mut staged = Vec::new();
-        let read: HashSet<_> = parameters.iter().collect();
-        for (&result, place) in graph.results.iter().zip(results) {
-            let replaces = read.contains(place) && this.places[result.index()].as_ref() != Some(place);
-            let replaces = replaces && !this.scatters_in_place(result, place);
-            staged.push(if replaces { this.allocate(result, None) } else { place.clone() });
-            this.state.staged.extend(staged.last().filter(|_| replaces).map(|place| place.buffer));
-        }
+        let staged = this.stage(parameters, results);
         this.propagate_wishes(&staged);
         this.require_after(None);
         for (value, node) in graph.nodes() {
@@ -232,20 +228,32 @@ impl<'a, 's> Lowering<'a, 's> {
             this.deliver(result, place);
         }
         for ((&result, from), to) in graph.results.iter().zip(&staged).zip(results) {
-            if from == to || !this.state.program.coalesce(from.buffer, to.buffer) {
+            if from == to || from.steps != to.steps || !this.state.program.coalesce(from.buffer, to.buffer) {
                 this.copy(result, from, to);
             }
         }
         Ok(())
     }
 
-    /// Whether `result` is a scatter into the carried value at `place`, which nothing else reads.
-    fn scatters_in_place(&self, result: Value, place: &Place) -> bool {
-        let node = &self.graph[result];
-        matches!(node.op, Op::Scatter(_))
-            && self.state.program[place.buffer].storage == Storage::Unplaced
-            && self.places[node.inputs[0].index()].as_ref() == Some(place)
-            && self.graph.use_counts()[node.inputs[0].index()] == 1
+    /// Where each result is computed. One that replaces a parameter, and cannot [update](Update) it in place, waits in a
+    /// buffer of its own until the old value has no more readers.
+    fn stage(&mut self, parameters: &[Place], results: &[Place]) -> Vec<Place> {
+        let graph = self.graph;
+        let old: HashMap<&Place, Value> = parameters.iter().zip(graph.parameters.iter().copied()).collect();
+        let last_stop = graph.last_stop();
+        let mut staged = Vec::new();
+        for (&result, place) in graph.results.iter().zip(results) {
+            let is_callers = matches!(self.state.program[place.buffer].storage, Storage::Io(_));
+            let is_direct = old.get(place).is_none_or(|&old| match graph.update(result, old, &self.use_counts) {
+                Some(Update::Appends) => true,
+                // A run that stops leaves the caller's state as it was.
+                Some(Update::Overwrites(first)) => !is_callers || last_stop <= Some(first),
+                None => false,
+            });
+            staged.push(if is_direct { place.clone() } else { self.allocate(result, None) });
+            self.state.staged.extend(staged.last().filter(|_| !is_direct).map(|place| place.buffer));
+        }
+        staged
     }
 
     /// Passes the place of each result back to the node that computes it, and gives each concatenation a place.
@@ -264,6 +272,9 @@ impl<'a, 's> Lowering<'a, 's> {
                 // A product can write its rows in any order, such as the one in which this reshape is no copy.
                 (Op::Reshape(_), None) if self.transposes_product(node.inputs[0]) => {
                     vec![Some(self.allocate(node.inputs[0], None))]
+                }
+                (Op::Scatter(_), Some(place)) if self.use_counts[node.inputs[0].index()] == 1 => {
+                    vec![Some(place.clone())]
                 }
                 (Op::Reshape(shape), Some(place)) => vec![place.reshaped(shape, source())],
                 (Op::View(view), Some(place)) => vec![view.inverse(source()).map(|inverse| place.viewed(inverse))],

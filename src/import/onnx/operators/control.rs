@@ -9,6 +9,7 @@ use crate::graph::GraphError;
 use crate::import::error::About;
 use crate::import::onnx::proto::GraphProto;
 use crate::import::onnx::scope::Binding;
+use crate::import::options::Carried;
 
 pub(super) const OPERATORS: &[Operator] = &[Operator::general("If", 1, branch)
     .limits("Unless the condition is known at compile time, both branches must give the same types and ranks")];
@@ -82,8 +83,36 @@ fn in_order(b: &Builder, n: &Node, condition: Value, then: Side, otherwise: Side
             }
             Ok(flatten(&second))
         },
+        |own, other| with_state_alike(b, n, own, other),
     )?;
     Ok(unflatten(&first.into_inner()?, &values))
+}
+
+/// The results `own` of one side, in which the next value of any state has the shape that it has on the `other`.
+///
+/// A merged decoder has a side for its first step. That makes the cache of self-attention from nothing, and that of
+/// cross-attention, which the other side leaves as it is.
+fn with_state_alike(b: &Builder, n: &Node, own: &[Value], other: &[Value]) -> Result<Vec<Value>> {
+    let states = n.replaced_states();
+    if states.len() != own.len() {
+        return Ok(own.to_vec());
+    }
+    let alike = |((&own, &other), state): ((&Value, &Value), Option<Value>)| {
+        let Some(old) = state else { return Ok(own) };
+        let [own, other] = [own, other].map(|next| Carried::or_unchanged(b, next, old));
+        let why = || format!("its branches give {} and {} for the state {}", b.ty(own), b.ty(other), b.ty(old));
+        let appending = b.graph().appending_axis(other, old);
+        match appending {
+            _ if b.shape(own) == b.shape(other) => Ok(own),
+            _ if own == old => b.conform(own, b.shape(other), why),
+            Some(axis) if !b.graph().extends(own, old) => {
+                b.require(b.extent(old, axis)?, 0, why)?;
+                b.concat(&[old, own], axis)
+            }
+            _ => Ok(own),
+        }
+    };
+    own.iter().zip(other).zip(states).map(alike).collect()
 }
 
 /// Zeros of the type of `x`, without the lengths that are defined from the node `start` on.

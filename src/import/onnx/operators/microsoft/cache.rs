@@ -17,6 +17,8 @@ const QUERY_COUNTS: usize = 16;
 pub(super) struct Cache<'a> {
     b: &'a Builder,
     layout: Layout,
+    /// Whether the past is state. Only earlier steps have written that, so its spare rows need no clearing.
+    is_state: bool,
     /// The position of the first query.
     pub positions: Value,
     /// Its row among the keys.
@@ -28,6 +30,8 @@ pub(super) struct Cache<'a> {
 enum Layout {
     /// Each sequence fills both the past and the present.
     Full,
+    /// The same for the longest sequence of state that grows.
+    Ragged,
     /// Row 0 is position 0, and no sequence is longer than `total`. The present has that many rows, or else those of the
     /// past: only sizes tell a cache that grows from a buffer with room to spare.
     Whole { total: Size },
@@ -43,8 +47,10 @@ pub(super) struct Updated {
 }
 
 impl<'a> Cache<'a> {
-    /// `past` is the extent of the past, and `new` that of the new keys.
-    pub fn read(b: &'a Builder, n: &Node, query: Value, past: &Size, new: &Size) -> Result<Self> {
+    /// `keys` are those of the past, and `new` is the extent of the new ones.
+    pub fn read(b: &'a Builder, n: &Node, query: Value, keys: Option<Value>, new: &Size) -> Result<Self> {
+        let past = &keys.map_or(Ok(0.into()), |keys| b.extent(keys, 2))?;
+        let is_state = keys.is_some_and(|keys| n.is_state(keys));
         let [batch, _, queries, _] = extents(b, query)?;
         let per_sequence = |index: usize| b.reshape(integers(b, n, index)?, [batch.clone()]);
         let lengths = b.add(per_sequence(LAST_POSITIONS)?, 1)?;
@@ -58,6 +64,14 @@ impl<'a> Cache<'a> {
         let layout = if n.attribute_or("sliding_window_cache", false)? {
             let origin = |lengths: Value| first_resident(b, n, past, lengths);
             Layout::Sliding { origins: origin(positions)?, dropped: b.sub(origin(lengths)?, origin(positions)?)? }
+        } else if is_state && past.is_open() {
+            let total = total(b, n, &(past + new))?;
+            b.agree(total, past + new, || "total_sequence_length must count the state and the new keys".to_owned())?;
+            fits = b.and(
+                fits,
+                within(b.sub(past, positions)?, 0, b.size_value(if batch == 1 { 0.into() } else { past.clone() })?)?,
+            )?;
+            if batch == 1 { Layout::Full } else { Layout::Ragged }
         } else {
             let total = total(b, n, &(past + new))?;
             fits = b.and(fits, b.less_equal(positions, past.min(total.max(past) - new))?)?;
@@ -67,7 +81,7 @@ impl<'a> Cache<'a> {
         };
         let positions = b.check(fits, Status::InvalidValue, positions)?;
         let starts = if let Layout::Sliding { origins, .. } = layout { b.sub(positions, origins)? } else { positions };
-        Ok(Self { b, layout, positions, starts, ends: b.add(starts, counts)? })
+        Ok(Self { b, layout, is_state, positions, starts, ends: b.add(starts, counts)? })
     }
 
     pub fn update(&self, past: Option<Value>, new: Value) -> Result<Updated> {
@@ -78,6 +92,11 @@ impl<'a> Cache<'a> {
         let joined = b.concat(&[past, new], 2)?;
         Ok(match &self.layout {
             Layout::Full => Updated { in_use: joined, present: joined },
+            Layout::Ragged => {
+                let present =
+                    self.written(b.concat(&[past, b.cast(b.full(b.ty(new), 0)?, b.element(past))?], 2)?, new)?;
+                Updated { in_use: present, present }
+            }
             Layout::Whole { total } => {
                 let rows = if total.is_at_most(&held) { past } else { first(joined, &total.max(held))? };
                 let present = self.written(rows, new)?;
@@ -107,7 +126,8 @@ impl<'a> Cache<'a> {
             return Ok(rows);
         }
         let is_old = b.less(b.iota([b.extent(rows, 2)?, 1.into()], 0)?, self.per_sequence(self.starts)?)?;
-        b.scatter(None, b.select(is_old, rows, 0)?, new, &self.indices_from(self.starts, 2, &b.shape(new))?)
+        let rows = if self.is_state { rows } else { b.select(is_old, rows, 0)? };
+        b.scatter(None, rows, new, &self.indices_from(self.starts, 2, &b.shape(new))?)
     }
 
     /// The indices of a part of this shape, which along `axis` begins at each sequence's entry of `firsts`.

@@ -19,8 +19,8 @@ fn group_query_attention(b: &Builder, n: &Node) -> Result<Vec<Value>> {
     refuse_quantized_cache(n)?;
     let [query, key, value] = projections(b, n)?;
     let past = optional_pair(n, 3, "past keys and past values")?;
-    let held = past.map_or(Ok(0.into()), |[keys, _]| b.extent(keys, 2))?;
-    let cache = Cache::read(b, n, query, &held, &b.extent(key, 2)?)?;
+
+    let cache = Cache::read(b, n, query, past.map(|[keys, _]| keys), &b.extent(key, 2)?)?;
     let [query, key] = rotated(b, n, &cache, normalized(b, n, [query, key])?)?;
     let key = cache.update(past.map(|past| past[0]), key)?;
     let value = cache.update(past.map(|past| past[1]), value)?;

@@ -1,0 +1,50 @@
+//! State whose next value may have another shape, as a cache's does.
+
+use castnet_runtime_stub::abi::Status;
+
+use super::{FunctionBuilder, Placeholder};
+use crate::graph::{Result, Value, ensure};
+use crate::size::Size;
+
+impl FunctionBuilder<'_> {
+    /// Makes `value` what the next run reads from `state`. Unlike [`write`](Self::write), it may have another length along
+    /// an axis whose extent is one of the function's [sizes](Self::size).
+    ///
+    /// Such an axis has room for the least step from the end of that size's range. A run that needs more stops with
+    /// [`Status::StateFull`]. If `value` is a concatenation that begins with the state, a run writes only the rest.
+    pub fn carry(&mut self, state: Placeholder, value: Value) -> Result<()> {
+        let old = self.read(state)?;
+        let (from, to) = (self.ty(old), self.ty(value));
+        let name = self.placeholder(state).name.clone();
+        let change = || format!("the state {name:?} is {from}, but its next value is {to}");
+        ensure!(from.element == to.element && from.rank() == to.rank(), "{}", change());
+        let mut next_shape = from.shape.clone();
+        let mut rooms = from.shape.room();
+        for (axis, (extent, next)) in from.shape.iter().zip(&to.shape).enumerate() {
+            if extent.as_variable().is_some() && next.is_given() {
+                rooms[axis] = room(extent, next);
+                self.require_with(Status::StateFull, next, rooms[axis], change)?;
+                next_shape[axis] = next.clone();
+            }
+        }
+        let why = || format!("{}: only an axis that has a range of its own can change its length", change());
+        let value = self.conform(value, &next_shape, why)?;
+        let keeps_past = self.graph().keeps_past(value, old, &self.sizes);
+        let info = &mut self.module.placeholders[state.0 as usize];
+        info.ty.shape = rooms.into();
+        info.next_shape = (next_shape != from.shape).then_some(next_shape);
+        info.keeps_past = keeps_past;
+        self.record(state, value)
+    }
+
+    /// The name of each input so far, with its placeholder and its value.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = (&str, Placeholder, Value)> {
+        self.reads.iter().map(|&(input, value)| (&*self.placeholder(input).name, input, value))
+    }
+}
+
+/// The room of an axis whose length goes from `extent` to `next`.
+fn room(extent: &Size, next: &Size) -> usize {
+    let least_step = (next - extent).least().max(1) as usize;
+    next.room().clamp(extent.room(), extent.room() + least_step)
+}

@@ -58,7 +58,9 @@ impl Builder {
                 self.div(x, self.unary(ScalarOp::Sqrt, self.add(variance, f64::from_bits(epsilon))?)?)?
             }
             Op::Attention(Attention { scale, cap, nan_weights }) => {
-                let &[queries, keys, values, bias, kept, fill] = inputs else { unreachable!("it has six operands") };
+                let &[queries, keys, values, bias, kept, fill, _] = inputs else {
+                    unreachable!("it has seven operands")
+                };
                 let mut scores = self.mul(self.push(Op::Dot, &[queries, keys])?, f64::from_bits(scale))?;
                 if let Some(cap) = cap {
                     scores = self.mul(self.unary(ScalarOp::Tanh, scores)?, f64::from_bits(cap))?;

@@ -138,10 +138,11 @@ pub(crate) struct Loop {
     pub limit: Size,
 }
 
-/// `(queries, keys, values, bias, kept, fill)` gives `softmax(select(kept, scale * queries·keys + bias, fill))·values`.
+/// `(queries, keys, values, bias, kept, fill, reach)` gives `softmax(select(kept, scale * queries·keys + bias, fill))·values`.
 ///
-/// The products are `Dot`s, so the keys are columns. The softmax is along the last axis, and the last three operands
-/// have its shape.
+/// The products are `Dot`s, so the keys are columns. The softmax is along the last axis, and the next three operands
+/// have its shape. `reach` has an `i32` for each query, and is only a promise: from that key on, the mask leaves no weight. A
+/// kernel need not read those keys and their values, so a NaN among them may not show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Attention {
     /// The bits of an `f64`.

@@ -135,8 +135,10 @@ pub(super) fn infer(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<ValueTyp
             check_axis(*axis, x)?;
             (*x).clone()
         }
-        (Op::Attention(_), [queries, keys, values, bias, kept, fill]) => {
+        (Op::Attention(_), [queries, keys, values, bias, kept, fill, reach]) => {
             let scores = dot(queries, keys)?;
+            let rows = ValueType::new(ElementType::I32, &scores.shape[..scores.rank() - 1]);
+            ensure!(**reach == rows, "the reach of attention must be {rows}, not {reach}");
             map(ScalarOp::Select, &[kept, &map(ScalarOp::Add, &[&scores, bias])?, fill])?;
             dot(&map(ScalarOp::Exp, &[&scores])?, values)?
         }

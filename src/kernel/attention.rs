@@ -1,183 +1,280 @@
 //! Attention, a block of queries at a time. A block's scores stay in scratch memory, and so in the cache, from the
 //! first product through the softmax to the second.
+//!
+//! Keys and values are read where they are, in [panels](panels). So a cache is never copied whole, heads that share it
+//! read it once, and the panels past a block's last key are left out.
+
+mod panels;
 
 use super::accumulators::Arithmetic;
 use super::builder::Builder;
 use super::domain::{Axis, lengths};
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::gemm::Gemm;
-use super::ir::{SCRATCH, Type};
-use super::lookahead;
+use super::ir::{Reg, SCRATCH, Type};
+use super::lookahead::Lookahead;
 use super::matrix::Matrix;
 use super::rows::Row;
-use super::tiling::{Extents, Tiling};
 use crate::graph::NanWeights;
 use crate::size::{Index, Size};
-use crate::target::Machine;
+use crate::target::Goal;
 use crate::tensor::ElementType::F32;
 
-/// The most queries in a block. Each panel of keys is used for all of them while it is in the first cache.
-const MAX_BLOCK: usize = 32;
+/// The rows of a block, which are whole tiles of any usual height. Each panel is made once for all of them.
+const BLOCK: usize = 48;
 
-/// At each point of `batch`, `query` and `feature`, the values weighted by the softmax of `score` along `key` are the
-/// subject of `output`. The subject of `score` is the product of a query and a key.
+/// At each point of `batch`, `member`, `query` and `feature`, `values` weighted by the softmax of `score` along `key` are the
+/// subject of `output`. The subject of `score` is the sum along `depth` of `queries` times `keys`.
 ///
-/// All are `f32`. The queries may lie in any way. `output` is contiguous along `feature`, and its formula
-/// [suits a tile](Formula::suits_tile). A work item is a block of queries, with a row of scratch memory for each.
+/// All are `f32`, and may lie in any way. Keys and values do not change along `member`. `output` is contiguous along
+/// `feature`, and its formula [suits a tile](Formula::suits_tile). A work item is a block of queries, with a row of scratch
+/// memory for each member of each.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Attention {
     pub batch: Vec<Axis>,
+    /// Its length is fixed.
+    pub member: Axis,
     pub query: Axis,
     pub key: Axis,
+    pub depth: Axis,
     pub feature: Axis,
-    pub depth: Size,
-    pub queries: Matrix,
-    /// The distance between neighbouring queries.
-    pub query_step: Size,
-    /// The keys, side by side in each of `depth` rows. So many [columns](Self::key_columns) of those are read.
-    pub keys: Matrix,
-    /// A row of features side by side for each key.
-    pub values: Matrix,
     pub nan_weights: NanWeights,
     pub formula: Formula,
+    pub queries: TermId,
+    pub keys: TermId,
+    pub values: TermId,
     pub score: TermId,
+    /// For each row, an `i32` from which on no key has any weight.
+    pub reach: Option<TermId>,
     pub output: Output,
 }
 
-/// Some queries, and their place in scratch memory.
-struct Block {
-    /// At the first of them.
-    point: Point,
-    first: Index,
-    rows: Index,
-    most_rows: Size,
-    weights: i64,
-    row_step: i64,
-    /// What each row of weights must still be multiplied by.
-    factors: i64,
+/// Rows of floats in scratch memory.
+#[derive(Clone, Copy)]
+struct Table {
+    start: i64,
+    step: usize,
 }
 
-impl Block {
-    fn row(&self, row: &Index) -> Index {
-        row * self.row_step + self.weights
+impl Table {
+    fn new(b: &Builder, rows: usize, step: usize) -> Self {
+        Self { start: b.scratch(F32, rows * step), step }
     }
+
+    fn at(self, row: &Index, column: &Index) -> Index {
+        row * self.step as i64 + column.clone() + self.start
+    }
+
+    fn load(self, b: &Builder, row: &Index, column: &Index, count: usize) -> Reg {
+        b.load(SCRATCH, F32, &self.at(row, column), count, 1)
+    }
+
+    fn store(self, b: &Builder, row: &Index, column: &Index, count: usize, value: Reg) {
+        b.store(SCRATCH, F32, &self.at(row, column), count, value);
+    }
+}
+
+/// The work of one item.
+struct Block<'a> {
+    b: &'a Builder<'a>,
+    kernel: &'a Attention,
+    /// At its first query.
+    point: Point,
+    first: Index,
+    count: Index,
+    most_rows: Size,
+    /// The keys that it looks at: whole panels, or else all.
+    seen: Index,
+    weights: Table,
+    /// What each row of weights must still be multiplied by.
+    factors: Table,
 }
 
 impl Attention {
-    /// The columns that are multiplied for so many keys. Open ones are rounded up to whole vectors, which spares the product a ladder.
-    pub fn key_columns(keys: &Size, machine: &Machine) -> Size {
-        if keys.is_open() { keys.div_ceil(machine.float_lanes) * machine.float_lanes } else { keys.clone() }
-    }
-
     pub(super) fn emit(self, b: &Builder) {
         // An odd number of cache lines, so that the rows of a tile do not compete for one set of the cache.
         let row_step = (self.key.room().div_ceil(16) | 1) * 16;
-        let whole = Extents { rows: self.query.length.clone(), columns: self.feature.room(), depth: self.key.room() };
-        let tile = Tiling::choose(b.machine, &whole, 0).rows;
-        let size = ((b.machine.cache_size / 8 / (4 * row_step)).min(MAX_BLOCK) / tile).max(1) * tile;
-        let size = size.min(self.query.room());
-        let weights = b.scratch(F32, size * row_step);
-        let factors = b.scratch(F32, size);
+        let size = self.block_size(b);
+        let rows = size * self.member.room();
+        let (weights, factors) = (Table::new(b, rows, row_step), Table::new(b, rows, 1));
         let item = b.work_grid(&lengths(&self.batch, [self.query.length.div_ceil(size)]));
-        b.in_stretch(&item[self.batch.len()], &self.query.length, size, |first, rows| {
-            let point = Point::new(&self.batch, &item).moved(&self.query, first.clone());
-            let block = Block {
-                point,
+        b.in_stretch(&item[self.batch.len()], &self.query.length, size, |first, count| {
+            let mut block = Block {
+                b,
+                kernel: &self,
+                point: Point::new(&self.batch, &item).moved(&self.query, first.clone()),
                 first,
-                rows,
-                most_rows: self.query.length.min(size),
+                count,
+                most_rows: self.query.length.min(size) * &self.member.length,
+                seen: self.key.length.index(),
                 weights,
-                row_step: row_step as i64,
                 factors,
             };
-            self.multiply_keys(b, &block);
-            b.for_each(&block.rows, |row| self.exponentiate(b, &block, &row));
-            self.multiply_values(b, &block);
+            if let Some(reach) = self.reach {
+                block.seen = block.keys_within(reach);
+            }
+            b.freeing_scratch(|| block.multiply_keys());
+            block.for_each_row(|row, point| block.exponentiate(&row, &point));
+            b.freeing_scratch(|| block.multiply_values());
         });
     }
 
-    fn multiply_keys(&self, b: &Builder, block: &Block) {
-        let start = block.point.locate(&self.queries.start) + &block.first * &self.query_step;
-        let gemm = Gemm {
-            arithmetic: Arithmetic::Float,
-            left: self.queries.starting_at(start),
-            row_step: self.query_step.clone(),
-            right: self.keys.starting_at(block.point.locate(&self.keys.start)),
-            rows: block.rows.clone(),
-            most_rows: block.most_rows.clone(),
-            columns: Self::key_columns(&self.key.length, b.machine),
-            depth: self.depth.clone(),
-            ahead: None,
-        };
-        gemm.emit(b, gemm.tiling(b), |row, column, count, sum| {
-            b.store(SCRATCH, F32, &(block.row(&row) + column), count, sum)
+    /// The queries in a block. A machine without room gets few rows, since each is as long as the keys.
+    fn block_size(&self, b: &Builder) -> usize {
+        let rows = if b.goal == Goal::Size { 4 } else { BLOCK };
+        let most = (rows / self.member.room()).max(1);
+        // A short last block would make all the panels for little.
+        let even = |queries: usize| queries.div_ceil(queries.div_ceil(2 * most)).next_multiple_of(6);
+        self.query
+            .length
+            .fixed()
+            .filter(|_| rows == BLOCK && self.member.room() == 1)
+            .map_or(most, even)
+            .min(self.query.room())
+    }
+}
+
+impl Block<'_> {
+    fn for_each_row(&self, body: impl Fn(Index, Point)) {
+        let Self { b, kernel: Attention { member, query, .. }, .. } = self;
+        b.for_each(&self.count, |i| {
+            b.for_each(member.room(), |j| {
+                body(&i * member.room() as i64 + j.clone(), self.point.moved(query, i.clone()).moved(member, j))
+            });
         });
     }
 
-    fn exponentiate(&self, b: &Builder, block: &Block, row: &Index) {
-        let line = Row { element: F32, start: block.row(row), length: self.key.length.clone() };
-        let point = self.formula.hoist(b, &block.point.moved(&self.query, row.clone()), &[self.key.var]);
-        let factor = row.clone() + block.factors;
+    /// The keys of the panels that any row reaches.
+    fn keys_within(&self, reach: TermId) -> Index {
+        let Self { b, kernel: Attention { key, formula, .. }, .. } = self;
+        let greatest = b.variable(b.value(Type::I32, 0));
+        self.for_each_row(|_, point| {
+            b.set(greatest, b.max(greatest, formula.emit(b, reach, &point, Lanes { axis: key.var, count: 1 }, None)));
+        });
+        let within = b.min(b.convert(greatest, Type::I64), b.index(&key.length.index()));
+        let whole = &b.bind(within, key.room() + 1).div_ceil(panels::KEYS) * panels::KEYS as i64;
+        match key.length.exactly_over(panels::KEYS) {
+            Some(_) => whole,
+            None => b.bind(b.min(b.index(&whole), b.index(&key.length.index())), key.room() + 1),
+        }
+    }
+
+    fn multiply_keys(&self) {
+        let Self { b, kernel, .. } = self;
+        let Attention { depth, formula, .. } = kernel;
+        let queries = Table::new(b, self.most_rows.room(), depth.room());
+        self.for_each_row(|row, point| {
+            b.vectorized(|| {
+                b.for_each_piece(&depth.length, b.lanes(), |at, count| {
+                    let point = point.moved(depth, at.clone());
+                    queries.store(
+                        b,
+                        &row,
+                        &at,
+                        count,
+                        formula.emit(b, kernel.queries, &point, Lanes { axis: depth.var, count }, None),
+                    );
+                });
+            });
+        });
+        self.for_each_key_panel(|first, panel| {
+            self.multiply(queries, 0.into(), panel, |row, column, count, sum| {
+                self.weights.store(b, &row, &(first.clone() + column), count, sum)
+            });
+        });
+    }
+
+    fn exponentiate(&self, row: &Index, point: &Point) {
+        let Self { b, kernel, .. } = self;
+        let Attention { key, formula, .. } = kernel;
+        let origin = Index::default();
+        let line = Row { element: F32, start: self.weights.at(row, &origin), length: self.seen.clone() };
+        let point = formula.hoist(b, point, &[key.var]);
+        let set_factor = |factor: Reg| self.factors.store(b, row, &origin, 1, factor);
         b.vectorized(|| {
-            self.fetch(b, block, row);
+            self.fetch_next_head(row, &point);
             let score = |at: Index, count| {
                 let product = line.load(b, &at, count);
-                let lanes = Lanes { axis: self.key.var, count };
-                self.formula.emit(b, self.score, &point.moved(&self.key, at), lanes, Some(product))
+                formula.emit(b, kernel.score, &point.moved(key, at), Lanes { axis: key.var, count }, Some(product))
             };
-            b.store(SCRATCH, F32, &factor, 1, line.exponentiate(b, score));
+            set_factor(line.exponentiate(b, score));
         });
         // With no keys, the product with the values is 0 and the factor infinite.
-        b.when_positive(&(-&line.length + 1).index(), || b.store(SCRATCH, F32, &factor, 1, b.value(Type::F32, 0.0)));
+        b.when_positive(&(-&key.length + 1).index(), || set_factor(b.value(Type::F32, 0.0)));
         // If one weight is NaN then so is the sum, and with it every weight of the row.
-        if self.nan_weights == NanWeights::Zeroed {
-            let stored = b.load(SCRATCH, F32, &factor, 1, 0);
-            b.when(b.not_equal(stored, stored), || {
-                let clear = |at: &Index| b.store(SCRATCH, F32, at, 1, b.value(Type::F32, 0.0));
-                clear(&factor);
-                b.for_each(&line.length, |at| clear(&(line.start.clone() + at)));
+        if kernel.nan_weights == NanWeights::Zeroed {
+            let factor = self.factors.load(b, row, &origin, 1);
+            b.when(b.not_equal(factor, factor), || {
+                set_factor(b.value(Type::F32, 0.0));
+                b.for_each(&self.seen, |at| self.weights.store(b, row, &at, 1, b.value(Type::F32, 0.0)));
             });
         }
     }
 
     /// A head is a few cache lines of each row of its tensors, which the hardware does not foresee. So in
     /// self-attention each query fetches the place of its result, and its share of the next head.
-    fn fetch(&self, b: &Builder, block: &Block, row: &Index) {
-        let (Some(depth), Some(features)) = (self.depth.fixed(), self.feature.length.fixed()) else { return };
-        let is_dense =
-            self.queries.depth_step == 1 && self.keys.depth_step == Self::key_columns(&self.key.length, b.machine);
-        let fits = 4 * self.key.room() * (2 * depth + features) <= b.machine.cache_size / 2;
-        let head = self.batch.iter().rfind(|axis| axis.room() > 1);
-        let Some(head) = head.filter(|_| self.query.length == self.key.length && is_dense && fits) else { return };
-        let next = block.point.moved(head, 1.into());
-        let share = block.first.clone() + row.clone();
-        for (matrix, step, count) in [
-            (&self.queries, &self.query_step, depth),
-            (&self.keys, &self.depth, depth),
-            (&self.values, &self.values.depth_step, features),
-        ] {
-            lookahead::fetch(b, matrix.buffer, F32, &(next.locate(&matrix.start) + &share * step), count);
+    fn fetch_next_head(&self, row: &Index, point: &Point) {
+        let Self { b, kernel, .. } = self;
+        let Attention { batch, member, query, key, depth, feature, formula, .. } = kernel;
+        let is_fixed = !depth.length.is_open() && !feature.length.is_open();
+        let fits = 4 * key.room() * (2 * depth.room() + feature.room()) <= b.machine.cache_size / 2;
+        let head = batch.iter().rfind(|axis| axis.room() > 1);
+        let Some(head) = head.filter(|_| query.length == key.length && member.room() == 1 && is_fixed && fits) else {
+            return;
+        };
+        let next = point.moved(head, 1.into()).moved(key, self.first.clone() + row.clone());
+        let whole = |axis: &Axis| Lanes { axis: axis.var, count: axis.room() };
+        for (operand, axis) in [(kernel.queries, depth), (kernel.keys, depth), (kernel.values, feature)] {
+            formula.fetch_operands(b, operand, &next.moved(axis, 0.into()), whole(axis));
         }
-        let result = block.point.moved(&self.query, row.clone()).moved(&self.feature, 0.into());
-        self.formula.fetch(b, &self.output, &result, Lanes { axis: self.feature.var, count: features });
+        formula.fetch(b, &kernel.output, &point.moved(feature, 0.into()), whole(feature));
     }
 
-    fn multiply_values(&self, b: &Builder, block: &Block) {
-        let gemm = Gemm {
-            arithmetic: Arithmetic::Float,
-            left: Matrix { buffer: SCRATCH, start: block.weights.into(), depth_step: 1.into() },
-            row_step: block.row_step.into(),
-            right: self.values.starting_at(block.point.locate(&self.values.start)),
-            rows: block.rows.clone(),
-            most_rows: block.most_rows.clone(),
-            columns: self.feature.length.clone(),
-            depth: self.key.length.clone(),
-            ahead: None,
+    fn multiply_values(&self) {
+        let Self { b, kernel: Attention { feature, formula, output, .. }, .. } = self;
+        let sums = Table::new(b, self.most_rows.room(), feature.room());
+        let for_each_vector = |body: &dyn Fn(&Index, &Point, Index, usize)| {
+            self.for_each_row(|row, point| {
+                b.vectorized(|| {
+                    b.for_each_piece(&feature.length, b.lanes(), |at, count| body(&row, &point, at, count))
+                });
+            });
         };
-        gemm.emit(b, gemm.tiling(b), |row, column, count, sum| {
-            let value = b.mul(sum, b.load(SCRATCH, F32, &(row.clone() + block.factors), 1, 0));
-            let point = block.point.moved(&self.query, row).moved(&self.feature, column);
-            self.formula.write(b, &self.output, &point, Lanes { axis: self.feature.var, count }, Some(value));
+        for_each_vector(&|row, _, at, count| sums.store(b, row, &at, count, b.value(Type::F32, 0.0)));
+        self.for_each_value_panel(|first, panel| {
+            self.multiply(self.weights, first, panel, |row, column, count, sum| {
+                sums.store(b, &row, &column, count, b.add(sums.load(b, &row, &column, count), sum))
+            });
+        });
+        for_each_vector(&|row, point, at, count| {
+            let value = b.mul(sums.load(b, row, &at, count), self.factors.load(b, row, &Index::default(), 1));
+            formula.write(b, output, &point.moved(feature, at), Lanes { axis: feature.var, count }, Some(value));
         });
     }
+
+    /// Multiplies the block's rows of `left`, from the column `first` on, by `panel`.
+    fn multiply(&self, left: Table, first: Index, panel: Panel, finish: impl Fn(Index, Index, usize, Reg)) {
+        let Panel { table, rows, columns, ahead } = panel;
+        let gemm = Gemm {
+            arithmetic: Arithmetic::Float,
+            left: Matrix { buffer: SCRATCH, start: left.at(&Index::default(), &first), depth_step: 1.into() },
+            row_step: left.step.into(),
+            right: Matrix { buffer: SCRATCH, start: table.start.into(), depth_step: table.step.into() },
+            rows: &self.count * self.kernel.member.room() as i64,
+            most_rows: self.most_rows.clone(),
+            columns,
+            depth: rows,
+            ahead,
+        };
+        gemm.emit(self.b, gemm.tiling(self.b), finish);
+    }
+}
+
+/// The right side of one of a block's products.
+struct Panel {
+    table: Table,
+    rows: Size,
+    columns: Size,
+    /// What the next one is made from.
+    ahead: Option<Lookahead>,
 }

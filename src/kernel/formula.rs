@@ -125,6 +125,10 @@ fn is_within(index: &Index, length: &Size, axes: &[Axis]) -> bool {
         && (high < length.least() || end(1).is_some_and(|last| last.is_at_most(length - 1)))
 }
 
+fn as_load((element, term): &(ElementType, Term)) -> Option<(usize, ElementType, &Index)> {
+    if let Term::Load(buffer, index) = term { Some((*buffer, *element, index)) } else { None }
+}
+
 impl Formula {
     pub fn add(&mut self, element: ElementType, term: Term) -> TermId {
         self.terms.push((element, term));
@@ -154,10 +158,22 @@ impl Formula {
 
     /// The buffer, element type and index of every load.
     pub fn loads(&self) -> impl Iterator<Item = (usize, ElementType, &Index)> {
-        self.terms.iter().filter_map(|(element, term)| match term {
-            Term::Load(buffer, index) => Some((*buffer, *element, index)),
-            _ => None,
-        })
+        self.terms.iter().filter_map(as_load)
+    }
+
+    /// Those that `value` is computed from.
+    pub fn loads_of(&self, value: TermId) -> impl Iterator<Item = (usize, ElementType, &Index)> {
+        self.terms_of(value).filter_map(as_load)
+    }
+
+    /// Whether all that `value` reads lies side by side along `axis`.
+    pub fn is_contiguous(&self, value: TermId, axis: &Axis) -> bool {
+        self.loads_of(value).all(|(.., index)| matches!(index.stride(axis.var), Some(0 | 1)))
+    }
+
+    /// Whether `value` may change along `axis`.
+    pub fn varies(&self, value: TermId, axis: &Axis) -> bool {
+        self.mentions(value, &|var| var == axis.var)
     }
 
     /// The scalar operations for one element.
@@ -200,9 +216,7 @@ impl Formula {
         let mut point = point.clone();
         for &Lookup { axis: Axis { var, ref length }, value, may_be_negative, may_be_past } in &self.lookups {
             let is_open = |var: Var| point.get(var).is_none() || varying.iter().any(|axis| axis.id == var.id);
-            let mut needed = self.terms.iter().zip(self.needs(value)).filter(|(_, needed)| *needed);
-            let waits = needed.any(|((_, term), _)| term.index().is_some_and(|index| index.mentions(&is_open)));
-            if !waits && point.get(var).is_none() {
+            if !self.mentions(value, &is_open) && point.get(var).is_none() {
                 let value = self.evaluate(b, value, &point, Lanes { axis: var, count: 1 }, None);
                 let raised = if may_be_negative { b.max(value, 0) } else { value };
                 let clamped =
@@ -249,6 +263,22 @@ impl Formula {
                 lookahead::fetch(b, buffer, element, &point.locate(index), lanes.count);
             }
         }
+    }
+
+    /// Prefetches what these lanes of `value` read side by side.
+    pub(super) fn fetch_operands(&self, b: &Builder, value: TermId, point: &Point, lanes: Lanes) {
+        for (buffer, element, index) in self.loads_of(value).filter(|(.., index)| index.stride(lanes.axis) == Some(1)) {
+            lookahead::fetch(b, buffer, element, &point.locate(index), lanes.count);
+        }
+    }
+
+    fn mentions(&self, value: TermId, test: &impl Fn(Var) -> bool) -> bool {
+        self.terms_of(value).any(|(_, term)| term.index().is_some_and(|index| index.mentions(test)))
+    }
+
+    /// The terms that `value` is computed from.
+    fn terms_of(&self, value: TermId) -> impl Iterator<Item = &(ElementType, Term)> {
+        self.terms.iter().zip(self.needs(value)).filter_map(|(term, needed)| needed.then_some(term))
     }
 
     /// For each term up to `value`, whether `value` is computed from it.

@@ -116,6 +116,12 @@ pub(crate) enum Binary {
     AddPairs,
     SubPairs,
     MulPairs,
+    /// In each four lanes, the even or the odd ones of `x` and then those of `y`. Only for tiles of floats.
+    EvenLanes,
+    OddLanes,
+    /// The same among all the fours. Only for the wide emitter.
+    EvenFours,
+    OddFours,
     /// For integers this and the next three are not for tiles, and must not divide by 0 or overflow.
     Div,
     DivUnsigned,

@@ -38,6 +38,7 @@ mod sums;
 mod sweep;
 mod text;
 mod tiling;
+mod transpose;
 mod winograd;
 
 use std::slice::from_ref;
@@ -161,7 +162,7 @@ impl Descriptor {
             }
             Self::Attention(k) => (
                 "attention",
-                extents(&[&k.batch, from_ref(&k.query), from_ref(&k.key)]),
+                extents(&[&k.batch, from_ref(&k.member), from_ref(&k.query), from_ref(&k.key)]),
                 2 * (k.depth.room() + k.feature.room()),
             ),
         };

@@ -9,7 +9,7 @@ use super::ir::{Reg, SCRATCH, Type, Unary};
 use super::math;
 use super::reduction::Total;
 use crate::graph::{Normalization, ReduceOp};
-use crate::size::{Index, Size};
+use crate::size::Index;
 use crate::tensor::ElementType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,12 +38,13 @@ impl Rows {
         let indices = [&mut self.output.position].into_iter().chain(self.formula.indices_mut());
         let kept = Simplifier::new(indices, self.kept.len() + 1).reordered(&self.kept, 0);
         let element = self.formula.element(self.input);
-        let row = Row { element, length: self.axis.length.clone(), start: b.scratch(element, self.axis.room()).into() };
+        let row = Row { element, length: self.axis.length.index(), start: b.scratch(element, self.axis.room()).into() };
         // A tile gets an open length from memory.
-        let count = (row.length.is_open() && self.op != RowOp::Softmax).then(|| Index::from(b.scratch(element, 1)));
+        let count =
+            (self.axis.length.is_open() && self.op != RowOp::Softmax).then(|| Index::from(b.scratch(element, 1)));
         b.share(&kept, GRAIN / self.axis.room(), 1, |point, rows| {
             if let Some(count) = &count {
-                b.store(SCRATCH, element, count, 1, b.convert(b.index(&row.length.index()), Type::of(element)));
+                b.store(SCRATCH, element, count, 1, b.convert(b.index(&row.length), Type::of(element)));
             }
             b.for_each(rows, |i| {
                 let point = self.formula.hoist(b, &point.moved(&kept[kept.len() - 1], i), &[self.axis.var]);
@@ -71,7 +72,7 @@ impl Rows {
 pub(super) struct Row {
     pub element: ElementType,
     pub start: Index,
-    pub length: Size,
+    pub length: Index,
 }
 
 impl Row {

@@ -2,12 +2,20 @@
 //!
 //! The composite never stores the scores or the weights, so nothing else may need them.
 
+use std::ops::Range;
+
 use crate::graph::ScalarOp::{Add, Div, Equal, Mul, Not, Select, Sub, Tanh};
-use crate::graph::{Attention, Builder, Graph, NanWeights, Op, Result, Rewrite, ScalarOp, Value, ValueType, View};
+use crate::graph::{
+    Attention, Builder, Graph, NanWeights, Op, ReduceOp, Result, Rewrite, ScalarOp, Value, ValueType, View,
+};
 use crate::tensor::ElementType;
 
 /// The most nodes between the first product and the softmax.
 const MAX_STEPS: usize = 10;
+/// The keys among which those that are hidden are skipped. With fewer there is little to gain.
+const SKIPPED_KEYS: Range<usize> = 129..i32::MAX as usize;
+/// The least penalty that hides a key from any score.
+const HIDDEN: f64 = 1e30;
 
 /// What is done to the scores on their way to the softmax. Values are of the old graph.
 #[derive(Clone, Copy)]
@@ -83,7 +91,28 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
         }
     }
     let op = Op::Attention(Attention { scale: scale.to_bits(), cap: cap.map(f64::to_bits), nan_weights });
-    b.apply(op, &[regrouped(query)?, regrouped(keys)?, inputs[1], bias, kept, fill]).map(Some)
+    b.apply(op, &[regrouped(query)?, regrouped(keys)?, inputs[1], bias, kept, fill, reach(b, [bias, kept, fill])?])
+        .map(Some)
+}
+
+/// For each query, one more than its last key that a mask leaves any weight. Heads and layers with one mask share this.
+fn reach(b: &Builder, mask: [Value; 3]) -> Result<Value> {
+    let shape = b.shape(mask[0]);
+    let last = shape.len() - 1;
+    let all = b.full(ValueType::new(ElementType::I32, &shape[..last]), i32::MAX)?;
+    let mut repeating = b.repeating_axes(mask[0]);
+    repeating.retain(|axis| mask.iter().all(|&part| b.repeating_axes(part).contains(axis)));
+    let is_causal = !repeating.contains(&last) && !repeating.contains(&(last - 1));
+    if !is_causal || !SKIPPED_KEYS.contains(&shape[last].room()) {
+        return Ok(all);
+    }
+    let [bias, kept, fill] = mask.map(|part| b.compacted(part, &repeating));
+    let penalty = b.select(kept?, bias?, fill?)?;
+    let counts = b.add(b.cast(b.iota([shape[last].clone()], 0)?, ElementType::I32)?, 1)?;
+    // A key has no weight if its penalty is far greater than another's. Without such a gap, every key counts.
+    let needed = b.select(b.less(-HIDDEN / 10.0, penalty)?, counts, i32::MAX)?;
+    let furthest = b.reduce(ReduceOp::Max, b.select(b.less_equal(penalty, -HIDDEN)?, 0, needed)?, &[last])?;
+    b.broadcast(b.select(b.equal(furthest, 0)?, i32::MAX, furthest)?, &shape[..last])
 }
 
 /// The operand of `value`, if that only reshapes the axes before the last two.

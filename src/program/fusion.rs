@@ -123,8 +123,8 @@ fn movement_roles(graph: &Graph) -> Vec<Role> {
     roles
 }
 
-/// For each node, whether each reader computes it for itself: tables, and the bytes that a window kernel converts as it
-/// loads them.
+/// For each node, whether each reader computes it for itself: tables, the bytes that a window kernel converts as it
+/// loads them, and the narrow keys and values of attention.
 fn repeated(graph: &Graph, roles: &[Role]) -> Vec<bool> {
     let mut is_repeated = tables(graph, roles);
     for (_, node) in graph.nodes().filter(|(_, node)| is_stencil(graph, node, &node.inputs)) {
@@ -132,6 +132,15 @@ fn repeated(graph: &Graph, roles: &[Role]) -> Vec<bool> {
         while graph.as_widened(node.inputs[0]).is_some_and(|(bytes, _)| bytes != link) {
             is_repeated[link.index()] = true;
             link = graph[link].inputs[0];
+        }
+    }
+    for (_, node) in graph.nodes().filter(|(_, node)| matches!(node.op, Op::Attention(_))) {
+        for mut link in node.inputs[1..3].iter().copied() {
+            while roles[link.index()] == Role::Inlined && graph[link].op.is_movement(graph[link].inputs.len()) {
+                link = graph[link].inputs[0];
+            }
+            let is_half = |[x]: [Value; 1]| matches!(graph[x].ty.element, ElementType::F16 | ElementType::BF16);
+            is_repeated[link.index()] |= graph.as_map(link, ScalarOp::Cast(ElementType::F32)).is_some_and(is_half);
         }
     }
     is_repeated

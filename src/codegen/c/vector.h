@@ -168,6 +168,8 @@ CN_INLINE cn_f32x4 cn_select_f32x4(cn_i32x4 mask, cn_f32x4 x, cn_f32x4 y) {
     return (cn_f32x4)cn_select_i32x4(mask, (cn_i32x4)x, (cn_i32x4)y);
 }
 CN_INLINE cn_f32x4 cn_swap_lanes_by_f32x4(cn_f32x4 x, int n) { return (cn_f32x4)cn_swap_lanes_by_i32x4((cn_i32x4)x, n); }
+CN_INLINE cn_f32x4 cn_even_lanes_f32x4(cn_f32x4 x, cn_f32x4 y) { return (cn_f32x4){x[0], x[2], y[0], y[2]}; }
+CN_INLINE cn_f32x4 cn_odd_lanes_f32x4(cn_f32x4 x, cn_f32x4 y) { return (cn_f32x4){x[1], x[3], y[1], y[3]}; }
 CN_INLINE cn_f32x4 cn_div_f32x4(cn_f32x4 x, cn_f32x4 y) { return x / y; }
 CN_INLINE cn_f32x4 cn_mul_add_f32x4(cn_f32x4 x, cn_f32x4 y, cn_f32x4 z) { cn_f32x4 product = x * y; return product + z; }
 CN_INLINE cn_f32x4 cn_convert_i32x4_f32x4(cn_i32x4 x) { return __builtin_convertvector((cn_s32x4)x, cn_f32x4); }

@@ -249,16 +249,14 @@ impl Scope {
                 }
             }
             Unary::LowBytes(_) | Unary::HighBytes(_) => integer::half_bytes(b, op, x),
-            Unary::SwapLanes(distance) => {
-                let order = b.func.dfg.immediates.push((0..16).map(|byte| byte ^ (4 * distance as u8)).collect());
-                let bytes = bitcast(b, x, I8X16);
-                let swapped = b.ins().shuffle(bytes, bytes, order);
-                bitcast(b, swapped, ty)
-            }
+            Unary::SwapLanes(distance) => shuffled(b, [x, x], |lane| lane ^ distance as u8),
         }
     }
 
     fn float_binary(&self, b: &mut FunctionBuilder, op: Binary, x: Value, y: Value) -> Value {
+        if let Binary::EvenLanes | Binary::OddLanes = op {
+            return shuffled(b, [x, y], |lane| 2 * lane + u8::from(op == Binary::OddLanes));
+        }
         // Cranelift would fold an unaligned load into SSE's `cmpps`, which faults. It does not look through casts.
         let compares = op.is_comparison() || matches!(op, Binary::Min | Binary::Max);
         let [x, y] = [x, y].map(|operand| match compares && self.lanes > 1 {
@@ -317,6 +315,9 @@ impl Scope {
             Binary::NotEqual => IntCC::NotEqual,
             Binary::Less => IntCC::SignedLessThan,
             Binary::LessEqual => IntCC::SignedLessThanOrEqual,
+            Binary::EvenLanes | Binary::OddLanes | Binary::EvenFours | Binary::OddFours => {
+                unreachable!("{op:?} takes floats")
+            }
         };
         b.ins().icmp(condition, x, y)
     }
@@ -328,4 +329,13 @@ impl Scope {
         let mask = bitcast(b, mask, b.func.dfg.value_type(x));
         b.ins().bitselect(mask, x, y)
     }
+}
+
+/// Four of the eight lanes of `sources`.
+fn shuffled(b: &mut FunctionBuilder, sources: [Value; 2], source: impl Fn(u8) -> u8) -> Value {
+    let order = b.func.dfg.immediates.push((0..16).map(|byte| 4 * source(byte / 4) + byte % 4).collect());
+    let ty = b.func.dfg.value_type(sources[0]);
+    let [x, y] = sources.map(|value| bitcast(b, value, I8X16));
+    let bytes = b.ins().shuffle(x, y, order);
+    bitcast(b, bytes, ty)
 }

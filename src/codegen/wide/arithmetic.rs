@@ -122,14 +122,27 @@ impl Emitter {
             (Binary::And, _) => [VEX_Vandps_ymm_ymm_ymmm256, EVEX_Vandps_zmm_k1z_zmm_zmmm512b32],
             (Binary::Or, _) => [VEX_Vorps_ymm_ymm_ymmm256, EVEX_Vorps_zmm_k1z_zmm_zmmm512b32],
             (Binary::Xor, _) => XOR,
+            (Binary::EvenLanes | Binary::OddLanes, _) => {
+                [VEX_Vshufps_ymm_ymm_ymmm256_imm8, EVEX_Vshufps_zmm_k1z_zmm_zmmm512b32_imm8]
+            }
+            (Binary::EvenFours | Binary::OddFours, _) => {
+                [VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8]
+            }
             _ => unreachable!("a tile has no {op:?} on {:?}", result.ty),
         };
         let commutes = matches!(op, Binary::Add | Binary::Mul | Binary::And | Binary::Or | Binary::Xor);
         let [x, y] = if commutes { self.register_first(operands) } else { operands };
         let first = self.read(x);
         let second = self.read_anywhere(y);
-        let to = self.write(result, &operands);
-        self.asm.op(codes, &[to, first, second]);
+        let order = match op {
+            Binary::EvenFours if !self.asm.is_avx512() => Some(0x20),
+            Binary::OddFours if !self.asm.is_avx512() => Some(0x31),
+            Binary::EvenLanes | Binary::EvenFours => Some(0b10_00_10_00),
+            Binary::OddLanes | Binary::OddFours => Some(0b11_01_11_01),
+            _ => None,
+        };
+        let registers = [self.write(result, &operands), first, second];
+        self.asm.op(codes, &registers.into_iter().chain(order.map(Operand::Byte)).collect::<Vec<_>>());
     }
 
     fn compare(&mut self, result: Reg, op: Binary, [x, y]: [Reg; 2]) {

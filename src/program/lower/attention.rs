@@ -2,88 +2,128 @@
 
 use super::draft::Draft;
 use super::{Lowering, indices};
-use crate::graph::{self, ScalarOp, Value, ValueType};
-use crate::kernel::{Attention, Axis, Descriptor, Index, Matrix, Term, TermId};
-use crate::program::Storage;
-use crate::program::layout::{Place, axis_order};
+use crate::graph::{self, ScalarOp, Value};
+use crate::kernel::{Attention, Axis, Descriptor, Index, Term, TermId};
+use crate::program::layout::axis_order;
+use crate::size::Size;
 use crate::tensor::ElementType::F32;
 
-/// With more queries than this, values are read so often that it pays to copy them into a dense matrix first.
-const FEW_QUERIES: usize = 256;
+/// The most heads that go through their keys together.
+const MAX_MEMBERS: usize = 96;
+
+/// The kernel's axes. The node's heads are split in two: those that differ in their keys, which are part of `batch`, and
+/// the members of each group.
+struct Space {
+    batch: Vec<Axis>,
+    /// The member, the query, the key, the depth and the feature.
+    inner: [Axis; 5],
+    /// The index along the node's own batch.
+    outer: Vec<Index>,
+}
+
+impl Space {
+    fn index(&self, axes: &[&Axis]) -> Vec<Index> {
+        self.outer.iter().cloned().chain(axes.iter().map(|axis| axis.index())).collect()
+    }
+}
 
 impl Lowering<'_, '_> {
     /// Returns false, having launched no kernel of its own, if the draft's epilogue cannot run in a tile.
     pub(super) fn lower_attention(&mut self, mut draft: Draft, attention: graph::Attention) -> bool {
-        let node = &self.graph[draft.host()];
-        let axes = draft.over(&node.ty.shape);
-        let rank = node.ty.rank();
-        let (batch, query, feature) = (&axes[..rank - 2], axes[rank - 2].clone(), axes[rank - 1].clone());
-        let [.., depth, keys] = self.shape(node.inputs[1]) else { unreachable!("the keys are a matrix") };
-        let (depth, key) = (depth.clone(), Axis::new(rank, keys));
-        let queries = self.stored(node.inputs[0]);
-        let keys = self.keys(node.inputs[1]);
-        let values = self
-            .in_lines(node.inputs[2], |place| query.room() <= FEW_QUERIES || place.step(rank - 2) == feature.length);
-        let output = self.epilogue(&mut draft, &indices(&axes));
+        let &[queries, keys, values, .., reach] = &self.graph[draft.host()].inputs[..] else {
+            unreachable!("it has these")
+        };
+        let members = (2..=MAX_MEMBERS).rfind(|&members| self.shares_keys(draft.clone(), members)).unwrap_or(1);
+        let space = self.space(&mut draft, members).expect("any heads can be alone");
+        let [_, query, key, depth, feature] = &space.inner;
+        let output = self.epilogue(&mut draft, &space.index(&[query, feature]));
         if !draft.formula.suits_tile(self.state.options.machine, &output, feature.var) {
             return false;
         }
-        let score = self.score(&mut draft, attention, &[indices(batch), vec![query.index(), key.index()]].concat());
+        let queries = self.in_lines(&mut draft, queries, &space.index(&[query, depth]), &[depth]);
+        let keys = self.in_lines(&mut draft, keys, &space.index(&[depth, key]), &[depth, key]);
+        let values = self.in_lines(&mut draft, values, &space.index(&[key, feature]), &[feature]);
+        let score = self.score(&mut draft, attention, &space.index(&[query, key]));
+        let is_limited = self.graph.uniform(reach).is_none_or(|reach| reach.to_i64() < key.length.most());
+        let reach = is_limited.then(|| self.element(&mut draft, reach, &space.index(&[query])));
 
-        let query_step = queries.step(rank - 2);
-        let mut matrix = |place: Place, depth_axis: usize| Matrix {
-            buffer: draft.stream(place.buffer),
-            start: place.at(&indices(batch)),
-            depth_step: place.step(depth_axis),
-        };
-        let queries = matrix(queries, rank - 1);
-        let keys = matrix(keys, rank - 2);
-        let values = matrix(values, rank - 2);
-        let batch = batch.to_vec();
+        let Space { batch, inner: [member, query, key, depth, feature], .. } = space;
         let nan_weights = attention.nan_weights;
         self.launch(draft, output, |formula, output| {
             Descriptor::Attention(Attention {
                 batch,
+                member,
                 query,
                 key,
-                feature,
                 depth,
-                queries,
-                query_step,
-                keys,
-                values,
+                feature,
                 nan_weights,
                 formula,
+                queries,
+                keys,
+                values,
                 score,
+                reach,
                 output,
             })
         });
         true
     }
 
-    /// A place of the keys, whose rows have the columns that the kernel reads.
-    fn keys(&mut self, value: Value) -> Place {
-        let mut ty: ValueType = self.graph[value].ty.clone();
-        let last = ty.rank() - 1;
-        if !ty.shape[last].is_open() {
-            return self.in_lines(value, |_| true);
+    /// The axes for groups of so many `members`, if the heads can be split so.
+    fn space(&self, draft: &mut Draft, members: usize) -> Option<Space> {
+        let inputs = &self.graph[draft.host()].inputs;
+        let (batch, [queries, depth]) = self.shape(inputs[0]).split_last_chunk()?;
+        let [keys, features] = self.shape(inputs[2]).last_chunk()?;
+        let mut shape = batch.to_vec();
+        let heads = batch.iter().rposition(|extent| extent.room() > 1).filter(|_| members > 1);
+        match heads {
+            Some(axis) => shape[axis] = batch[axis].exactly_over(members)?,
+            None if members > 1 => return None,
+            None => {}
         }
-        ty.shape[last] = Attention::key_columns(&ty.shape[last], self.state.options.machine);
-        let place = Place::row_major(self.state.buffer(self.name(value), &ty, Storage::Unplaced), &ty.shape);
-        self.deliver(value, &place);
-        place
+        shape.extend([&Size::from(members), queries, keys, depth, features].map(Size::clone));
+        let axes = draft.over(&shape);
+        let (batch, inner) = axes.split_last_chunk::<5>()?;
+        let mut outer = indices(batch);
+        if let Some(axis) = heads {
+            outer[axis] = &outer[axis] * members as i64 + inner[0].index();
+        }
+        Some(Space { batch: batch.to_vec(), inner: inner.clone(), outer })
     }
 
-    /// A place of `value` that passes `suits`, in which its last axis is contiguous.
-    fn in_lines(&mut self, value: Value, suits: impl Fn(&Place) -> bool) -> Place {
-        let shape = self.shape(value);
-        let order = axis_order(shape.len(), None);
-        self.require(value, &order, |place| place.is_contiguous_along(shape.len() - 1, shape) && suits(place))
+    /// Whether each so many neighbouring heads have the same keys and values.
+    fn shares_keys(&self, mut draft: Draft, members: usize) -> bool {
+        let inputs = &self.graph[draft.host()].inputs;
+        self.space(&mut draft, members).is_some_and(|space| {
+            let [member, _, key, depth, feature] = &space.inner;
+            [(inputs[1], [depth, key]), (inputs[2], [key, feature])].iter().all(|(operand, axes)| {
+                let term = self.element(&mut draft, *operand, &space.index(axes));
+                !draft.formula.varies(term, member)
+            })
+        })
+    }
+
+    /// The term for an element of `value`. It comes from a copy unless it lies side by side along one of `axes`.
+    fn in_lines(&mut self, draft: &mut Draft, value: Value, index: &[Index], axes: &[&Axis]) -> TermId {
+        let mut trial = draft.clone();
+        let term = self.element(&mut trial, value, index);
+        let is_even = |index: &Index| axes.iter().all(|axis| index.step(axis.var).is_some());
+        if trial.formula.loads_of(term).all(|(.., index)| is_even(index))
+            && axes.iter().any(|axis| trial.formula.is_contiguous(term, axis))
+        {
+            *draft = trial;
+            return term;
+        }
+        let place = self.require(value, &axis_order(index.len(), None), |_| false);
+        draft.load(F32, &place, index)
     }
 
     /// The score at `index`, from the product of its query and its key as the subject.
     fn score(&self, draft: &mut Draft, attention: graph::Attention, index: &[Index]) -> TermId {
-        let [.., bias, kept, fill] = self.graph[draft.host()].inputs[..] else { unreachable!("attention has these") };
+        let [.., bias, kept, fill, _] = self.graph[draft.host()].inputs[..] else {
+            unreachable!("attention has these")
+        };
         let is = |value: Value, number: f64| self.graph.uniform(value).is_some_and(|known| known.to_f64() == number);
         let subject = draft.formula.add(F32, Term::Subject);
         let mut number =

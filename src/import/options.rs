@@ -110,6 +110,11 @@ impl ImportOptions {
         !self.ranges.is_empty() || self.open_shapes.values().flatten().any(|extent| matches!(extent, Extent::Range(_)))
     }
 
+    /// Whether the dimension `symbol` is given sizes or a range.
+    pub(super) fn sets(&self, symbol: &str) -> bool {
+        self.dims.contains_key(symbol) || self.ranges.contains_key(symbol)
+    }
+
     /// Whether the shape of the input `name` is given in some way.
     pub(super) fn gives_shape(&self, name: &str) -> bool {
         self.shapes.contains_key(name)

@@ -6,6 +6,8 @@
 
 mod panels;
 
+use std::ops::RangeInclusive;
+
 use super::accumulators::Arithmetic;
 use super::builder::Builder;
 use super::domain::{Axis, lengths};
@@ -20,8 +22,10 @@ use crate::size::{Index, Size};
 use crate::target::Goal;
 use crate::tensor::ElementType::F32;
 
-/// The rows of a block, which are whole tiles of any usual height. Each panel is made once for all of them.
-const BLOCK: usize = 48;
+/// The rows of a block. Each panel is made once for all of them.
+const ROWS: RangeInclusive<usize> = 8 * TILE..=16 * TILE;
+/// Whole tiles of any usual height.
+const TILE: usize = 6;
 
 /// At each point of `batch`, `member`, `query` and `feature`, `values` weighted by the softmax of `score` along `key` are the
 /// subject of `output`. The subject of `score` is the sum along `depth` of `queries` times `keys`.
@@ -119,18 +123,18 @@ impl Attention {
         });
     }
 
-    /// The queries in a block. A machine without room gets few rows, since each is as long as the keys.
+    /// The queries in a block.
     fn block_size(&self, b: &Builder) -> usize {
-        let rows = if b.goal == Goal::Size { 4 } else { BLOCK };
+        let in_cache = b.machine.cache_size / 4 / (4 * self.key.room());
+        let rows = match b.goal {
+            Goal::Size => in_cache.min(*ROWS.start()),
+            Goal::Speed if self.query.length.is_open() => *ROWS.start(),
+            Goal::Speed => in_cache.clamp(*ROWS.start(), *ROWS.end()),
+        };
         let most = (rows / self.member.room()).max(1);
         // A short last block would make all the panels for little.
-        let even = |queries: usize| queries.div_ceil(queries.div_ceil(2 * most)).next_multiple_of(6);
-        self.query
-            .length
-            .fixed()
-            .filter(|_| rows == BLOCK && self.member.room() == 1)
-            .map_or(most, even)
-            .min(self.query.room())
+        let even = |queries: usize| queries.div_ceil(queries.div_ceil(most)).next_multiple_of(TILE).min(most);
+        self.query.length.fixed().map_or(most, even).min(self.query.room())
     }
 }
 

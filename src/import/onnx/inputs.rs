@@ -12,6 +12,8 @@ use crate::import::{DeclaredTensor, Dimension, ImportOptions, Need, common};
 use crate::tensor::Tensor;
 use crate::tensor::proto::element_type;
 
+const MASK: &str = "attention_mask";
+
 impl Model {
     pub fn inputs(&self) -> Vec<DeclaredTensor> {
         self.given_inputs(&ImportOptions::default()).map(declared).collect()
@@ -30,6 +32,31 @@ impl Model {
     pub(super) fn given_inputs(&self, options: &ImportOptions) -> impl Iterator<Item = &ValueInfoProto> {
         let is_given = |need, name| need == Need::Required || options.constants.contains_key(name);
         self.needs().filter(move |(need, input)| is_given(*need, &input.name)).map(|(_, input)| input)
+    }
+
+    /// The [given](Self::given_inputs) inputs, as they are declared. A decoder with state takes a mask of its past and its new
+    /// tokens, though some of Optimum's name that axis as it is in the first step alone, or in a step of one token.
+    pub(super) fn declared_inputs(&self, options: &ImportOptions) -> Vec<DeclaredTensor> {
+        let mut inputs: Vec<_> = self.given_inputs(options).map(declared).collect();
+        let axis_of = |name: &str, axis: usize| {
+            inputs
+                .iter()
+                .find(|input| input.name == name)?
+                .shape
+                .as_ref()?
+                .get(axis)?
+                .shared_symbol()
+                .map(str::to_owned)
+        };
+        let past =
+            options.state.keys().filter(|name| name.starts_with("past_key_values")).find_map(|name| axis_of(name, 2));
+        if let (Some(mask), Some(new), Some(past)) = (axis_of(MASK, 1), axis_of("input_ids", 1), past)
+            && (mask == new || (mask == format!("{past} + 1") && !options.sets(&mask)))
+        {
+            let shapes = inputs.iter_mut().filter(|input| input.name == MASK).flat_map(|input| &mut input.shape);
+            shapes.for_each(|shape| shape[1] = Dimension::Named(format!("{past} + {new}")));
+        }
+        inputs
     }
 
     /// The value of the initializer `name`, if it has one that can be read.

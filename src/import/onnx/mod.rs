@@ -69,7 +69,7 @@ impl Model {
         let elements = self.given_inputs(options).map(input_element).collect::<Result<Vec<_>>>()?;
         let mut module = Module::new();
         let mut weights = BTreeMap::new();
-        let variants = options.variants(&self.given_inputs(options).map(declared).collect::<Vec<_>>())?;
+        let variants = options.variants(&self.declared_inputs(options))?;
         let build = |variant @ Variant { name, .. }: &Variant| {
             let used = self.build(module.function_within(name, job.budget.clone()), variant, &elements, job);
             if variants.len() > 1 { used.about(|| format!("for {name}")) } else { used }

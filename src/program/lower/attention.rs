@@ -10,6 +10,8 @@ use crate::tensor::ElementType::F32;
 
 /// The most heads that go through their keys together.
 const MAX_MEMBERS: usize = 96;
+/// With more queries than this, keys and values are read so often that it pays to copy them into dense matrices first.
+const FEW_QUERIES: usize = 256;
 
 /// The kernel's axes. The node's heads are split in two: those that differ in their keys, which are part of `batch`, and
 /// the members of each group.
@@ -27,6 +29,25 @@ impl Space {
     }
 }
 
+/// How an operand should lie.
+struct Line<'a> {
+    /// Its elements are side by side along this axis, or else along `across`.
+    inner: &'a Axis,
+    across: Option<&'a Axis>,
+    /// Lines follow each other along this axis without a gap.
+    outer: Option<&'a Axis>,
+}
+
+impl Line<'_> {
+    fn suits(&self, position: &Index) -> bool {
+        let is_along = |axis: &Axis| matches!(position.stride(axis.var), Some(0 | 1));
+        let is_dense = |outer: &Axis| position.step(outer.var) == Some(self.inner.length.index());
+        (is_along(self.inner) && self.outer.is_none_or(is_dense))
+            || (self.across.is_some_and(|axis| axis.room() > 1 && is_along(axis))
+                && position.step(self.inner.var).is_some())
+    }
+}
+
 impl Lowering<'_, '_> {
     /// Returns false, having launched no kernel of its own, if the draft's epilogue cannot run in a tile.
     pub(super) fn lower_attention(&mut self, mut draft: Draft, attention: graph::Attention) -> bool {
@@ -40,9 +61,13 @@ impl Lowering<'_, '_> {
         if !draft.formula.suits_tile(self.state.options.machine, &output, feature.var) {
             return false;
         }
-        let queries = self.in_lines(&mut draft, queries, &space.index(&[query, depth]), &[depth]);
-        let keys = self.in_lines(&mut draft, keys, &space.index(&[depth, key]), &[depth, key]);
-        let values = self.in_lines(&mut draft, values, &space.index(&[key, feature]), &[feature]);
+        let is_read_often = query.room() > FEW_QUERIES && (query.length == key.length || !query.length.is_open());
+        let line = |inner| Line { inner, outer: is_read_often.then_some(key), across: None };
+        let queries =
+            self.in_lines(&mut draft, queries, &space.index(&[query, depth]), Line { outer: None, ..line(depth) });
+        let keys =
+            self.in_lines(&mut draft, keys, &space.index(&[depth, key]), Line { across: Some(key), ..line(depth) });
+        let values = self.in_lines(&mut draft, values, &space.index(&[key, feature]), line(feature));
         let score = self.score(&mut draft, attention, &space.index(&[query, key]));
         let is_limited = self.graph.uniform(reach).is_none_or(|reach| reach.to_i64() < key.length.most());
         let reach = is_limited.then(|| self.element(&mut draft, reach, &space.index(&[query])));
@@ -104,18 +129,16 @@ impl Lowering<'_, '_> {
         })
     }
 
-    /// The term for an element of `value`. It comes from a copy unless it lies side by side along one of `axes`.
-    fn in_lines(&mut self, draft: &mut Draft, value: Value, index: &[Index], axes: &[&Axis]) -> TermId {
+    /// The term for an element of `value`, which comes from a copy unless it lies as `line` says.
+    fn in_lines(&mut self, draft: &mut Draft, value: Value, index: &[Index], line: Line) -> TermId {
         let mut trial = draft.clone();
         let term = self.element(&mut trial, value, index);
-        let is_even = |index: &Index| axes.iter().all(|axis| index.step(axis.var).is_some());
-        if trial.formula.loads_of(term).all(|(.., index)| is_even(index))
-            && axes.iter().any(|axis| trial.formula.is_contiguous(term, axis))
-        {
+        if trial.formula.loads_of(term).all(|(.., position)| line.suits(position)) {
             *draft = trial;
             return term;
         }
-        let place = self.require(value, &axis_order(index.len(), None), |_| false);
+        let innermost = index.iter().rposition(|coordinate| *coordinate == line.inner.index());
+        let place = self.require(value, &axis_order(index.len(), innermost), |_| false);
         draft.load(F32, &place, index)
     }
 

@@ -24,8 +24,23 @@ fn concat(b: &Builder, n: &Node) -> Result<Value> {
 }
 
 fn expand(b: &Builder, n: &Node) -> Result<Value> {
-    let template = b.full(ValueType::new(ElementType::Bool, n.sizes(1)?), false)?;
-    Ok(b.broadcast_together(&[n.input(0)?, template])?[0])
+    let shape = n.sizes(1)?;
+    let mut x = n.input(0)?;
+    for (axis, wanted) in (0..b.rank(x)).rev().zip(shape.iter().rev()) {
+        x = stretched(b, x, axis, wanted)?;
+    }
+    Ok(b.broadcast_together(&[x, b.full(ValueType::new(ElementType::Bool, &shape[..]), false)?])?[0])
+}
+
+/// `x`, with an open `axis` repeated to a `wanted` length that is its own plus some other. A decoder does that to the mask
+/// of its new tokens, which is right if there is one of them, or no past.
+fn stretched(b: &Builder, x: Value, axis: usize, wanted: &Size) -> Result<Value> {
+    let extent = b.extent(x, axis)?;
+    if !extent.is_open() || extent.least() != 1 || extent == *wanted || !extent.is_at_most(wanted) {
+        return Ok(x);
+    }
+    b.require((&extent - 1).min(wanted - &extent), 0, || format!("cannot expand {} to {wanted} entries", b.ty(x)))?;
+    b.take(x, axis, b.min(b.iota([wanted.clone()], 0)?, &extent - 1)?)
 }
 
 fn flatten(b: &Builder, n: &Node) -> Result<Value> {

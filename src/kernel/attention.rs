@@ -125,9 +125,9 @@ impl Attention {
 
     /// The queries in a block.
     fn block_size(&self, b: &Builder) -> usize {
-        let in_cache = b.machine.cache_size / 4 / (4 * self.key.room());
+        let in_cache = b.machine.cache_size * 5 / 8 / (4 * self.key.room());
         let rows = match b.goal {
-            Goal::Size => in_cache.min(*ROWS.start()),
+            Goal::Size => TILE,
             Goal::Speed if self.query.length.is_open() => *ROWS.start(),
             Goal::Speed => in_cache.clamp(*ROWS.start(), *ROWS.end()),
         };

@@ -26,7 +26,8 @@ pub enum ExecuteError {
 
 /// Runs a session on one tensor for each input and state, and returns new ones for each state and output.
 ///
-/// Open sizes are set from the shapes of `inputs`, and the results have their real shapes.
+/// Open sizes are set from the shapes of `inputs`, and the results have their real shapes. All are dense, so state that
+/// grows is copied both ways. [`Session::step`] keeps it in place.
 pub fn execute(session: &mut Session, inputs: &[Tensor]) -> Result<Vec<Tensor>, ExecuteError> {
     let bundle = &session.function().bundle;
     let sizes = sizes_for(bundle, inputs)?;
@@ -34,7 +35,7 @@ pub fn execute(session: &mut Session, inputs: &[Tensor]) -> Result<Vec<Tensor>, 
     let mut written = Vec::new();
     for (symbol, input) in bundle.inputs().iter().zip(inputs) {
         match symbol.category {
-            Category::State => written.push(input.clone()),
+            Category::State => written.push(input.in_room(symbol)?),
             _ => read.push(Input::from_bytes(input.element(), input.bytes())),
         }
     }
@@ -46,6 +47,10 @@ pub fn execute(session: &mut Session, inputs: &[Tensor]) -> Result<Vec<Tensor>, 
     let mut outputs: Vec<Output> =
         written.iter_mut().map(|tensor| Output::from_bytes(tensor.element(), tensor.bytes_mut())).collect();
     session.run(&read, &mut outputs)?;
+    let state = session.function().bundle.inputs().iter().filter(|symbol| symbol.category == Category::State);
+    for (symbol, tensor) in state.zip(&mut written).filter(|(symbol, _)| symbol.grows()) {
+        *tensor = Tensor::from_room(symbol, &symbol.next_shape_for(&sizes), tensor.bytes())?;
+    }
     Ok(written)
 }
 

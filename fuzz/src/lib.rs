@@ -4,7 +4,8 @@ use castnet::stub::abi::ALIGNMENT;
 use castnet::stub::{Description, ImageParts, Model, RuntimeBundle, SizeRange};
 use castnet::{CompileOptions, Dimension, Extent, ImportOptions, ModelFile, Target, compile};
 
-/// Compiles a model with 2 for every size that it leaves open, again with ranges, and with all its signatures.
+/// Compiles a model with 2 for every size that it leaves open, again with ranges, then with its first input as
+/// state too, and with all its signatures.
 pub fn model(bytes: &[u8]) {
     let Ok(file) = ModelFile::from_bytes(bytes) else { return };
     let [mut fixed, mut open] = [(); 2].map(|()| ImportOptions::default());
@@ -24,6 +25,9 @@ pub fn model(bytes: &[u8]) {
         }));
     }
     build(&file, &fixed);
+    build(&file, &open);
+    let mut pairs = file.inputs().iter().zip(file.outputs());
+    open.state.extend(pairs.next().map(|(input, output)| (input.name.clone(), output.name.clone())));
     build(&file, &open);
     let mut signed = ImportOptions::default();
     signed.signatures = file.signatures();
@@ -68,6 +72,9 @@ fn check_bundle(bundle: &RuntimeBundle) {
     for sizes in [|size: &SizeRange| size.low, |size: &SizeRange| size.high].map(|end| bundle.sizes.iter().map(end)) {
         let sizes: Vec<i64> = sizes.collect();
         assert!(bundle.io().iter().all(|symbol| symbol.size_for(&sizes) <= symbol.size));
+        for symbol in bundle.io() {
+            assert!(symbol.next_shape_for(&sizes).iter().zip(&symbol.shape).all(|(next, room)| next <= room));
+        }
         let shapes: Vec<_> = bundle.inputs().iter().map(|symbol| symbol.shape_for(&sizes)).collect();
         let _ = bundle.sizes_for(&shapes).map_err(|error| error.to_string());
     }

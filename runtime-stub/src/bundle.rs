@@ -202,7 +202,8 @@ pub struct Symbol {
     pub element: ElementType,
     /// Its shape, with the room of each open axis. Only the caller's tensors are sure to be row-major.
     pub shape: Vec<u64>,
-    /// The real length of each axis, if it is in `io` and has an open one. It is dense at those lengths.
+    /// The real length of each axis, if it is in `io` and has an open one. It is dense at those lengths, unless it
+    /// [grows](Self::grows).
     pub lengths: Vec<Length>,
     /// For state whose shape a run changes, the length of each axis after the run. Such state is not dense: at any
     /// lengths its elements lie where they would in a row-major tensor of the whole [`shape`](Self::shape).

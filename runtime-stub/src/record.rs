@@ -61,7 +61,7 @@ pub(crate) struct Function<'a> {
     /// Of [`Symbol`].
     pub symbols: List<'a>,
     /// Of [`SizeRange`].
-    pub sizes: Appended<'a>,
+    pub sizes: Appended<List<'a>>,
 }
 
 #[derive(Encode, BorrowDecode)]
@@ -85,7 +85,19 @@ pub(crate) struct Symbol<'a> {
     /// The scale and the zero point.
     pub quantization: Option<(f32, i32)>,
     /// Of `&[u8]`: the terms of each axis's length.
-    pub lengths: Appended<'a>,
+    pub lengths: Appended<List<'a>>,
+    pub update: Appended<Update<'a>>,
+}
+
+/// The category of state that grows. It is not that of other state, so that a reader that would take it for dense refuses it.
+pub(crate) const GROWING_STATE: u8 = 7;
+
+/// How a run changes state.
+#[derive(Default, Encode, BorrowDecode)]
+pub(crate) struct Update<'a> {
+    /// As [`Symbol::lengths`].
+    pub next_lengths: List<'a>,
+    pub keeps_past: bool,
 }
 
 #[derive(Encode, BorrowDecode)]
@@ -140,7 +152,7 @@ pub(crate) struct Classes<'a> {
 }
 
 /// Records end to end, each behind its length.
-#[derive(Clone, Copy, Debug, Encode, BorrowDecode)]
+#[derive(Clone, Copy, Debug, Default, Encode, BorrowDecode)]
 pub(crate) struct List<'a>(pub &'a [u8]);
 
 impl<'a> List<'a> {
@@ -156,23 +168,31 @@ impl<'a> List<'a> {
     }
 }
 
-/// A last field that the first release lacked. It is left out if it is empty, and is empty if it was left out.
+/// A field that the first release lacked. A record may end before it, and it then has its default.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Appended<'a>(pub List<'a>);
+pub(crate) struct Appended<T> {
+    pub value: T,
+    is_written: bool,
+}
 
-impl Encode for Appended<'_> {
-    fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
-        if self.0.0.is_empty() { Ok(()) } else { self.0.encode(encoder) }
+#[cfg(feature = "std")]
+impl<T> Appended<T> {
+    /// It must be written unless both it and all later fields have their defaults.
+    pub fn new(value: T, is_written: bool) -> Self {
+        Self { value, is_written }
     }
 }
 
-impl<'de: 'a, 'a, Context> BorrowDecode<'de, Context> for Appended<'a> {
+impl<T: Encode> Encode for Appended<T> {
+    fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
+        if self.is_written { self.value.encode(encoder) } else { Ok(()) }
+    }
+}
+
+impl<'de, Context, T: BorrowDecode<'de, Context> + Default> BorrowDecode<'de, Context> for Appended<T> {
     fn borrow_decode<D: BorrowDecoder<'de, Context = Context>>(decoder: &mut D) -> Result<Self, DecodeError> {
-        if decoder.reader().peek_read(1).is_none() {
-            Ok(Self(List(&[])))
-        } else {
-            List::borrow_decode(decoder).map(Self)
-        }
+        let is_written = decoder.reader().peek_read(1).is_some();
+        Ok(Self { value: if is_written { T::borrow_decode(decoder)? } else { T::default() }, is_written })
     }
 }
 

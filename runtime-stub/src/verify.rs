@@ -9,6 +9,7 @@
 //! - A bound is on an axis of an output, and its count is an output of one `i64`.
 //! - No range is empty or negative. A function with ranges has one array of sizes, with an `i64` for each.
 //! - A tensor of `io` has a length for every axis or for none, and each is one expression of those sizes.
+//! - State that grows has such lengths for after a run too.
 
 use crate::length::is_expression;
 use crate::{Category, ElementType, FunctionView, Stream, StreamError, SymbolView, record};
@@ -73,17 +74,21 @@ fn function(stream: &Stream, function: &FunctionView) -> Result<(), StreamError>
             lacks_sizes = false;
         }
         bounds(function, &symbol)?;
-        lengths(&symbol, if region.is_none() { symbol.shape().len() } else { 0 }, size_count)?;
+        require(!symbol.grows() || !symbol.lengths.0.is_empty(), WRONG_LENGTHS)?;
+        for list in [symbol.lengths, symbol.next_lengths] {
+            lengths(list, if region.is_none() { symbol.shape().len() } else { 0 }, size_count)?;
+        }
     }
     require(!lacks_sizes, WRONG_SIZES)
 }
 
 const WRONG_SIZES: &str = "the sizes do not match their ranges";
+pub(crate) const WRONG_LENGTHS: &str = "a tensor's lengths are not valid";
 
 /// Gives their number.
 fn ranges(function: &FunctionView) -> Result<u32, StreamError> {
     let mut count = 0;
-    for range in function.record.sizes.0.items() {
+    for range in function.record.sizes.value.items() {
         let record::SizeRange { low, high, .. } = range?;
         require(low <= high && high <= i64::MAX as u64, "a range is not valid")?;
         count += 1;
@@ -91,14 +96,13 @@ fn ranges(function: &FunctionView) -> Result<u32, StreamError> {
     Ok(count)
 }
 
-fn lengths(symbol: &SymbolView, axes: usize, size_count: u32) -> Result<(), StreamError> {
-    const FAULT: &str = "a tensor's lengths are not valid";
+fn lengths(list: record::List, axes: usize, size_count: u32) -> Result<(), StreamError> {
     let mut count = 0;
-    for terms in symbol.lengths.items() {
-        require(is_expression(terms?, size_count), FAULT)?;
+    for terms in list.items() {
+        require(is_expression(terms?, size_count), WRONG_LENGTHS)?;
         count += 1;
     }
-    require(count == 0 || count == axes, FAULT)
+    require(count == 0 || count == axes, WRONG_LENGTHS)
 }
 
 /// Every level has the same functions. That matters to a [`Description`](crate::Description), which speaks for them all
@@ -118,13 +122,16 @@ fn are_alike(one: &FunctionView, other: &FunctionView) -> bool {
     let sizes = |function: &FunctionView| {
         [function.weights_size(), function.workspace_size(), function.thread_workspace_size(), function.stack_size()]
     };
-    let tensor = |symbol: SymbolView| (symbol.category, symbol.element, symbol.size);
+    let tensor = |symbol: SymbolView| (symbol.category, symbol.element, symbol.size, symbol.keeps_past);
     one.name() == other.name()
         && one.record.traced_entry.is_some() == other.record.traced_entry.is_some()
         && sizes(one) == sizes(other)
         && one.sizes().eq(other.sizes())
         && one.io().map(tensor).eq(other.io().map(tensor))
-        && one.io().zip(other.io()).all(|(one, other)| one.lengths.0 == other.lengths.0)
+        && one
+            .io()
+            .zip(other.io())
+            .all(|(one, other)| one.lengths.0 == other.lengths.0 && one.next_lengths.0 == other.next_lengths.0)
 }
 
 fn dense_size(symbol: &SymbolView) -> Option<u64> {

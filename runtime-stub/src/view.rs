@@ -199,7 +199,7 @@ impl<'a> FunctionView<'a> {
     /// The sizes that are chosen at run time, in the order of their array in `io`.
     pub fn sizes(&self) -> impl Iterator<Item = SizeRangeView<'a>> + Clone + use<'a> {
         let view = |record::SizeRange { name, low, high }| SizeRangeView { name, low: low as i64, high: high as i64 };
-        self.record.sizes.0.items().map_while(Result::ok).map(view)
+        self.record.sizes.value.items().map_while(Result::ok).map(view)
     }
 
     pub(crate) fn decode_symbols(&self) -> impl Iterator<Item = Result<SymbolView<'a>, StreamError>> + Clone + use<'a> {
@@ -234,21 +234,44 @@ pub struct SymbolView<'a> {
     pub size: u64,
     /// How its integers stand for real numbers, if they do.
     pub quantization: Option<Quantization>,
+    /// Whether it is state that only a first run fills and later ones at most append to, so that an earlier length gives
+    /// back an earlier state.
+    pub keeps_past: bool,
     shape: &'a [[u8; 8]],
     pub(crate) bounds: List<'a>,
     pub(crate) lengths: List<'a>,
+    pub(crate) next_lengths: List<'a>,
 }
 
 impl<'a> SymbolView<'a> {
     fn new(record: record::Symbol<'a>) -> Result<Self, StreamError> {
-        let record::Symbol { name, category, element, shape, offset, size, bounds, quantization, lengths } = record;
+        let record::Symbol { name, category, element, shape, offset, size, bounds, quantization, lengths, update } =
+            record;
+        let record::Update { next_lengths, keeps_past } = update.value;
         let (shape, []) = shape.as_chunks() else {
             return Err(StreamError::Malformed("a shape is not a whole number of axes"));
         };
+        let grows = category == record::GROWING_STATE;
+        if grows == next_lengths.0.is_empty() {
+            return Err(StreamError::Malformed(verify::WRONG_LENGTHS));
+        }
+        let category = if grows { Category::State as u8 } else { category };
         let category = look_up("symbol category", Category::ALL, category, |known| known as u8)?;
         let element = look_up("element type", ElementType::ALL, element, |known| known as u8)?;
         let quantization = quantization.map(|(scale, zero_point)| Quantization { scale, zero_point });
-        Ok(Self { name, category, element, offset, size, quantization, shape, bounds, lengths: lengths.0 })
+        Ok(Self {
+            name,
+            category,
+            element,
+            offset,
+            size,
+            quantization,
+            keeps_past,
+            shape,
+            bounds,
+            lengths: lengths.value,
+            next_lengths,
+        })
     }
 
     /// The length of each axis: the room, if it is open.
@@ -258,13 +281,32 @@ impl<'a> SymbolView<'a> {
 
     /// Its real shape for these [sizes](FunctionView::sizes), which is never more than [`shape`](Self::shape).
     pub fn shape_for<'s>(&self, sizes: &'s [i64]) -> impl ExactSizeIterator<Item = u64> + Clone + use<'a, 's> {
-        let mut lengths = self.lengths();
+        self.evaluate(self.lengths, sizes)
+    }
+
+    /// Whether it is state whose shape a run changes. Such state is not dense: at any lengths its elements lie where they
+    /// would in a row-major tensor of the whole [`shape`](Self::shape).
+    pub fn grows(&self) -> bool {
+        !self.next_lengths.0.is_empty()
+    }
+
+    /// Its real shape after a run with these sizes.
+    pub fn next_shape_for<'s>(&self, sizes: &'s [i64]) -> impl ExactSizeIterator<Item = u64> + Clone + use<'a, 's> {
+        self.evaluate(if self.grows() { self.next_lengths } else { self.lengths }, sizes)
+    }
+
+    fn evaluate<'s>(
+        &self,
+        lengths: List<'a>,
+        sizes: &'s [i64],
+    ) -> impl ExactSizeIterator<Item = u64> + Clone + use<'a, 's> {
+        let mut lengths = expressions(lengths);
         self.shape().map(move |room| lengths.next().map_or(room, |terms| length::evaluate(terms, sizes, room)))
     }
 
-    /// Its real bytes for these sizes, which are never more than [`size`](Self::size).
+    /// The bytes that its buffer has for these sizes: never more than [`size`](Self::size), and that if it [grows](Self::grows).
     pub fn size_for(&self, sizes: &[i64]) -> u64 {
-        if self.lengths.0.is_empty() {
+        if self.lengths.0.is_empty() || self.grows() {
             return self.size;
         }
         self.shape_for(sizes).fold(self.element.size() as u64, u64::saturating_mul)
@@ -272,12 +314,21 @@ impl<'a> SymbolView<'a> {
 
     /// The real length of each axis, as the terms of an expression. A tensor with no open axis has none.
     pub fn lengths(&self) -> impl Iterator<Item = impl Iterator<Item = Term> + use<'a>> + Clone + use<'a> {
-        let terms = |bytes: &'a [u8]| bytes.as_chunks().0.iter().map_while(Term::decode);
-        self.lengths.items().map_while(Result::ok).map(terms)
+        expressions(self.lengths)
+    }
+
+    /// The same after a run, if it [grows](Self::grows).
+    pub fn next_lengths(&self) -> impl Iterator<Item = impl Iterator<Item = Term> + use<'a>> + Clone + use<'a> {
+        expressions(self.next_lengths)
     }
 
     /// The axes whose length depends on the data.
     pub fn bounds(&self) -> impl Iterator<Item = Bound> + Clone + use<'a> {
         self.bounds.items().map_while(Result::ok).map(|record::Bound { axis, count }| Bound { axis, count })
     }
+}
+
+fn expressions<'a>(lengths: List<'a>) -> impl Iterator<Item = impl Iterator<Item = Term> + use<'a>> + Clone + use<'a> {
+    let terms = |bytes: &'a [u8]| bytes.as_chunks().0.iter().map_while(Term::decode);
+    lengths.items().map_while(Result::ok).map(terms)
 }

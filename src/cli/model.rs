@@ -33,6 +33,10 @@ pub struct ModelFlags {
     /// The room for a length that the data decides, where nothing else limits it: for one node, or for all
     #[arg(long = "bound", value_name = "[NODE=]N", value_parser = parse_bound)]
     bounds: Vec<(Option<String>, usize)>,
+    /// Make an input state, whose next value is this output. A * in both names stands for any text, as in
+    /// 'past_key_values.*=present.*'
+    #[arg(long, value_name = "INPUT=OUTPUT")]
+    state: Vec<String>,
     /// Fix an input's value, from an .npy or a .pb file. It stops being an input
     #[arg(long = "const", value_name = "INPUT=FILE")]
     constants: Vec<String>,
@@ -198,6 +202,11 @@ impl<'a> Source<'a> {
             ..ImportOptions::default()
         };
         sizes::set(&mut options, &flags.dims, &flags.shapes, &flags.bounds)?;
+        options.state =
+            agreeing("--state", flags.state.iter().map(|pair| split_pair(pair, &names)).collect::<Result<_>>()?)?;
+        let named =
+            options.with_state_named(file.inputs(), file.outputs()).with_context(|| path.display().to_string())?;
+        options.state = named.state;
         Ok(Self { path, flags, file, options, sources, is_quiet: false, target, quantization })
     }
 
@@ -218,14 +227,18 @@ impl<'a> Source<'a> {
     }
 
     pub fn names(&self) -> Names {
-        let outputs = self.file.outputs().iter().map(|output| output.name.clone()).collect();
-        let mut names = Names { outputs, ..Names::default() };
+        let next: BTreeMap<_, _> =
+            self.options.state.iter().map(|(input, output)| (output.clone(), input.clone())).collect();
+        let outputs = self.file.outputs().iter().map(|output| output.name.clone());
+        let outputs = outputs.filter(|name| !next.contains_key(name)).collect();
+        let mut names = Names { outputs, next, ..Names::default() };
         for (need, input) in self.file.interface() {
             let name = &input.name;
             names.declared.push(name.clone());
             names.forms.insert(name.clone(), self.form(&input));
             match need {
                 _ if self.options.constants.contains_key(name) => {}
+                _ if self.options.state.contains_key(name) => names.state.push(name.clone()),
                 Need::Required => names.inputs.push(name.clone()),
                 Need::Optional => names.optional.push(name.clone()),
                 Need::State => names.state.push(name.clone()),
@@ -380,6 +393,15 @@ impl<'a> Source<'a> {
         }
         Ok(compiled)
     }
+}
+
+/// Splits the value of `--state`. Both sides may hold `=`, so the longest of `inputs` that fits comes first.
+fn split_pair(text: &str, inputs: &[String]) -> Result<(String, String)> {
+    let named = inputs.iter().filter_map(|input| Some((&**input, text.strip_prefix(input)?.strip_prefix('=')?)));
+    let pair = named.max_by_key(|(input, _)| input.len()).or(text.split_once('='));
+    let usage = Usage("expected an input and the output that is its next value, as in 'past_key_values.*=present.*'");
+    let (input, output) = pair.ok_or(usage).with_context(|| format!("--state {text:?}"))?;
+    Ok((input.to_owned(), output.to_owned()))
 }
 
 /// An array that castnet has no type for is left out, unless it is meant to replace a weight.

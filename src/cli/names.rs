@@ -27,6 +27,8 @@ pub struct Names {
     pub state: Vec<String>,
     /// The model's own.
     pub outputs: Vec<String>,
+    /// The state that each other output of its file is the next value of.
+    pub next: BTreeMap<String, String>,
     /// The inputs whose values are part of a stream's code.
     pub fixed: Vec<FixedInput>,
     /// What is known of the type of each that is declared.
@@ -109,7 +111,9 @@ impl Names {
         }
         let mut set = Named::new();
         for (name, tensor) in entries {
-            if wanted.contains(&name) {
+            if let Some(state) = self.next.get(&name).filter(|_| role == Role::Output) {
+                set.insert(state.clone(), tensor?);
+            } else if wanted.contains(&name) {
                 set.insert(name, tensor?);
             } else if let Some(fixed) = self.fixed_input(&name).filter(|_| role == Role::Input) {
                 let tensor = tensor?;
@@ -147,7 +151,10 @@ impl Names {
 
     fn warn_of_unknown(&self, entries: &[Entry], wanted: &[String], path: &Path) {
         let is_known = |name: &String| {
-            self.declared.contains(name) || self.outputs.contains(name) || self.fixed_input(name).is_some()
+            self.declared.contains(name)
+                || self.outputs.contains(name)
+                || self.next.contains_key(name)
+                || self.fixed_input(name).is_some()
         };
         let unknown: Vec<&String> = entries.iter().map(|(name, _)| name).filter(|name| !is_known(name)).collect();
         if !unknown.is_empty() {

@@ -10,7 +10,7 @@ use super::inputs::InputFlags;
 use super::labels::Labels;
 use super::names::Names;
 use super::subject::SubjectFlags;
-use super::{extension, results, text};
+use super::{extension, results, sizes, text};
 use crate::output::Outputs;
 
 #[derive(clap::Args)]
@@ -42,6 +42,7 @@ impl Arguments {
         self.output.iter().try_for_each(|path| files.spare(path))?;
 
         let runner = subject.prepare(&inputs, subject.tracing())?.runner;
+        sizes::check_fresh(runner.function.bundle(), &inputs)?;
         let results = runner.run(&runner.arguments(&inputs)?, subject.trace.clone())?;
         if let Some(labels) = &labels {
             let rows = results.outputs.iter().filter(|(_, tensor)| is_scores(tensor));

@@ -1,10 +1,11 @@
 //! One function, ready to run on either backend.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use castnet::runtime::{CompiledFunction, ExecutionContext, RuntimeError, TraceContext};
-use castnet::stub::{Category, RuntimeBundle, Symbol};
+use castnet::stub::{Category, RuntimeBundle, SizeRange, Symbol};
 use castnet::{Status, Tensor, TensorType};
 
 use super::inputs::{Named, seeded};
@@ -57,28 +58,37 @@ impl Runner {
     pub fn arguments(&self, given: &Named) -> Result<Vec<Tensor>> {
         let bundle = self.function.bundle();
         let sizes = sizes::chosen(bundle, given);
-        if sizes::shown(bundle, given)
-            .iter()
-            .zip(&bundle.sizes)
-            .any(|(shown, size)| shown.is_none() && size.low < size.high)
-        {
+        let shown = sizes::shown(bundle, given);
+        let is_chosen = |(position, size): (usize, &SizeRange)| {
+            shown[position].is_none() && size.low < size.high && !sizes::is_length_of_state(bundle, position)
+        };
+        if bundle.sizes.iter().enumerate().any(is_chosen) {
             text::note(&format!("note: seeded inputs have the sizes {}", sizes::listed(bundle, &sizes)));
         }
         let argument =
             |(seed, symbol): (u64, &Symbol)| match (given.get(&symbol.name), TensorType::for_sizes(symbol, &sizes)) {
                 (Some(tensor), _) => Ok(tensor.clone()),
                 (None, ty) if symbol.category == Category::State => Ok(Tensor::zeros(ty)?),
+                (None, ty) if let Some(value) = first_step_value(bundle, symbol) => {
+                    Ok(Tensor::from_fn(ty, |_| value.into())?)
+                }
                 (None, ty) => seeded(&ty, seed),
             };
         (0..).zip(bundle.inputs()).map(argument).collect()
     }
 
     /// A context with the arguments and room for the outputs. It binds by position, because names may repeat.
+    /// State that grows has the same length in each run on it.
     pub fn bind(&self, arguments: &[Tensor]) -> Result<ExecutionContext> {
         let bundle = self.function.bundle();
         let mut context = ExecutionContext::default();
-        for (position, tensor) in arguments.iter().enumerate() {
-            context.set_external(position, Some(tensor.clone().into()));
+        if let Some(array) = bundle.sizes_symbol() {
+            let shape = |tensor: &Tensor| tensor.shape().iter().map(|&extent| extent as u64).collect();
+            let sizes = bundle.sizes_for(&arguments.iter().map(shape).collect::<Vec<Vec<u64>>>())?;
+            context.set_external(array.offset as usize, Some(Tensor::vector(&sizes).into()));
+        }
+        for (symbol, tensor) in bundle.inputs().iter().zip(arguments) {
+            context.set_external(symbol.offset as usize, Some(tensor.in_room(symbol)?.into()));
         }
         context.prepare(bundle)?;
         for symbol in bundle.outputs() {
@@ -115,9 +125,21 @@ impl Runner {
             let tensor = tensor.with_context(|| format!("the count of {:?} is out of range", symbol.name))?;
             Ok((symbol.name.clone(), tensor))
         };
-        let state = of_category(bundle, Category::State).map(trim).collect::<Result<_>>()?;
+        let next = |symbol: &Symbol| {
+            let shape = symbol.next_shape_for(context.sizes());
+            Ok((symbol.name.clone(), Tensor::from_room(symbol, &shape, context.bytes(symbol)?)?))
+        };
+        let state = of_category(bundle, Category::State).map(next).collect::<Result<_>>()?;
         Ok(Results { state, outputs: own_outputs(bundle.io()).map(trim).collect::<Result<_>>()? })
     }
+}
+
+/// What fills an input of a decoder that arbitrary values would stop: a mask that hides nothing, or a flag that says that there
+/// is no past.
+fn first_step_value(bundle: &RuntimeBundle, input: &Symbol) -> Option<u8> {
+    let is_mask = input.name.contains("mask") && !input.element.is_float();
+    let is_decoder = bundle.inputs().iter().any(Symbol::grows);
+    (is_decoder && (is_mask || input.name == "use_cache_branch")).then_some(is_mask.into())
 }
 
 /// What a function calls its tensors.
@@ -129,6 +151,7 @@ pub fn names(bundle: &RuntimeBundle) -> Names {
         optional: Vec::new(),
         state: of_category(bundle, Category::State).map(name).collect(),
         outputs: own_outputs(bundle.io()).map(name).collect(),
+        next: BTreeMap::new(),
         fixed: bundle.fixed_inputs.clone(),
         forms: bundle.inputs().iter().map(|symbol| (name(symbol), symbol.into())).collect(),
     }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
-use castnet::stub::{RuntimeBundle, SizeRange, Symbol};
+use castnet::stub::{Length, RuntimeBundle, SizeRange, Symbol};
 use castnet::{Extent, ImportOptions};
 
 use super::inputs::Named;
@@ -90,9 +90,33 @@ pub fn shown(bundle: &RuntimeBundle, given: &Named) -> Vec<Option<i64>> {
     (0..bundle.sizes.len()).map(value).collect()
 }
 
-/// The same, with a likely value for each of the others.
+/// Whether the size at `position` is the length of an axis that grows.
+pub fn is_length_of_state(bundle: &RuntimeBundle, position: usize) -> bool {
+    growing_axes(bundle).any(|(length, _)| length.as_size() == Some(position))
+}
+
+/// The length of each such axis, before a run and after it.
+fn growing_axes(bundle: &RuntimeBundle) -> impl Iterator<Item = (&Length, &Length)> {
+    let axes = bundle.inputs().iter().flat_map(|symbol| symbol.lengths.iter().zip(&symbol.next_lengths));
+    axes.filter(|(length, next)| length != next)
+}
+
+/// The sizes that are [shown], with a likely value for each of the others. State is as short as it can be.
 pub fn chosen(bundle: &RuntimeBundle, given: &Named) -> Vec<i64> {
-    let mut sizes = shown(bundle, given);
+    let shown = shown(bundle, given);
+    let mut sizes = likely(bundle, shown.clone());
+    // A decoder's mask covers the past and the new tokens, which only the name of its axis may say.
+    for (position, SizeRange { name, low, high, .. }) in bundle.sizes.iter().enumerate() {
+        if let Some((_, next)) =
+            growing_axes(bundle).next().filter(|_| shown[position].is_none() && name.contains("total"))
+        {
+            sizes[position] = (next.evaluate(&sizes, *high as u64) as i64).max(*low);
+        }
+    }
+    sizes
+}
+
+fn likely(bundle: &RuntimeBundle, mut sizes: Vec<Option<i64>>) -> Vec<i64> {
     for (position, SizeRange { name, low, high, .. }) in bundle.sizes.iter().enumerate() {
         // Ranges that are alike may be on axes of one name, which must agree.
         let alike = || {
@@ -107,9 +131,24 @@ pub fn chosen(bundle: &RuntimeBundle, given: &Named) -> Vec<i64> {
             Some((symbol, symbol.lengths.iter().position(|length| length.as_size() == Some(position))?))
         });
         let usual = place.map_or(*low, |(input, axis)| usual_size(&input.name, name, input.shape.len(), axis) as i64);
-        sizes[position] = sizes[position].or_else(|| Some(alike().unwrap_or(usual).clamp(*low, *high)));
+        let likely = if is_length_of_state(bundle, position) { *low } else { alike().unwrap_or(usual) };
+        sizes[position] = sizes[position].or(Some(likely.clamp(*low, *high)));
     }
     sizes.into_iter().flatten().collect()
+}
+
+/// Fails if state that is not `given` cannot be empty.
+pub fn check_fresh(bundle: &RuntimeBundle, given: &Named) -> Result<()> {
+    let sizes = chosen(bundle, given);
+    for symbol in bundle.inputs().iter().filter(|symbol| symbol.grows() && !given.contains_key(&symbol.name)) {
+        ensure!(
+            symbol.shape_for(&sizes).contains(&0),
+            "the state {:?} is not given, but cannot be empty at the sizes {}: give all of the state, or none and a range from 0",
+            symbol.name,
+            listed(bundle, &sizes)
+        );
+    }
+    Ok(())
 }
 
 /// As in `batch=1, sequence=128`.

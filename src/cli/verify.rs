@@ -13,7 +13,7 @@ use super::inputs::{InputFlags, Named, read_set, spare_set};
 use super::model::Source;
 use super::runner::Runner;
 use super::subject::{Backend, Content, Subject, SubjectFlags, interpreted};
-use super::{Usage, text};
+use super::{Usage, sizes, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -77,6 +77,7 @@ impl Arguments {
             Some((earlier, runner)) if is_model && earlier == settings && runner.fits(&inputs) => runner,
             _ => subject.prepare(&inputs, subject.tracing()).context(title.clone())?.runner,
         };
+        sizes::check_fresh(runner.function.bundle(), &inputs).context(title.clone())?;
         let found = runner.run(&runner.arguments(&inputs)?, subject.trace.clone()).context(title.clone())?;
         *prepared = Some((settings, runner));
         writeln!(out, "{}", text::printable(&title))?;

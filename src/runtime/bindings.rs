@@ -36,7 +36,7 @@ impl From<Placeholder> for Key<'_> {
 #[derive(Debug)]
 struct Declaration {
     name: String,
-    /// With the room of each open axis.
+    /// With the room of each open axis, but none along one that grows.
     ty: TensorType,
     /// Whether each axis is open.
     is_open: Vec<bool>,
@@ -66,7 +66,9 @@ impl Bindings {
     pub fn for_module(module: &Module) -> Self {
         let declared = module.placeholders().map(|(handle, info)| Declaration {
             name: info.name.clone(),
-            ty: info.ty.clone(),
+            ty: emptied(info.ty.clone(), |axis| {
+                info.next_shape.as_ref().is_some_and(|next| next[axis] != info.shape[axis])
+            }),
             is_open: info.shape.iter().map(Size::is_open).collect(),
             handle: Some(handle),
         });
@@ -77,7 +79,7 @@ impl Bindings {
     pub fn for_symbols(io: &[Symbol]) -> Self {
         let declared = io.iter().filter(|symbol| symbol.category != Category::Sizes).map(|symbol| Declaration {
             name: symbol.name.clone(),
-            ty: symbol.into(),
+            ty: emptied(symbol.into(), |axis| symbol.next_length(axis).is_some()),
             is_open: (0..symbol.shape.len()).map(|axis| symbol.open_length(axis).is_some()).collect(),
             handle: None,
         });
@@ -113,7 +115,8 @@ impl Bindings {
         self.tensors.remove(name(&self.declared, key.into()).ok()?)
     }
 
-    /// Binds a known placeholder to zeros, and returns them to write. An open axis gets its greatest size.
+    /// Binds a known placeholder to zeros, and returns them to write. An open axis gets its greatest size, but state that
+    /// grows is empty.
     pub fn allocate<'k>(&mut self, key: impl Into<Key<'k>>) -> Result<&mut Tensor> {
         let key = key.into();
         let Declaration { name, ty, .. } = declarations(&self.declared, key).next().ok_or_else(|| unknown(key))?;
@@ -149,6 +152,11 @@ impl Bindings {
         }
         self.name_of(key)
     }
+}
+
+fn emptied(mut ty: TensorType, grows: impl Fn(usize) -> bool) -> TensorType {
+    (0..ty.rank()).filter(|&axis| grows(axis)).for_each(|axis| ty.shape[axis] = 0);
+    ty
 }
 
 type Declared = Option<Arc<[Declaration]>>;

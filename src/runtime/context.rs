@@ -30,7 +30,9 @@ impl Clone for Box<dyn DeviceBindings> {
 /// Each of a function's tensors is the [`External`] at its position in `io` if there is one, and otherwise the tensor
 /// that the [`Bindings`] have for its name. An output that has neither, or a tensor of another type, gets a new one.
 ///
-/// Tensors with open axes have their real shapes, from which a run finds its sizes.
+/// Tensors with open axes have their real shapes, from which a run finds its sizes. State that [grows](Symbol::grows) is dense in
+/// the bindings, and a run copies it in and out. As an external it is its whole room and stays in place, and then another
+/// external must stand for the array of sizes.
 ///
 /// A clone has everything that the original has. It shares the tensors' data until one of them is written, and adds to
 /// the same trace.
@@ -175,6 +177,9 @@ impl ExecutionContext {
             sizes.extend(self.bytes(array)?.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes)));
             return Ok(bundle.check_sizes(sizes)?);
         }
+        if let Some(room) = bundle.inputs().iter().find(|symbol| symbol.grows() && self.is_external(symbol)) {
+            return Err(RuntimeError::UnknownLength(room.name.clone()));
+        }
         sizes.extend(bundle.sizes.iter().map(|size| size.low));
         for symbol in bundle.inputs() {
             for (length, &extent) in symbol.lengths.iter().zip(&self.type_of(symbol)?.shape) {
@@ -205,16 +210,19 @@ impl ExecutionContext {
     /// The value of an input or a state.
     pub fn read(&self, symbol: &Symbol) -> Result<Tensor> {
         match self.externals.get(&(symbol.offset as usize)) {
+            Some(_) if symbol.grows() => {
+                Ok(Tensor::from_room(symbol, &symbol.shape_for(&self.sizes), self.bytes(symbol)?)?)
+            }
             Some(external) => check(symbol, &self.sizes, external.ty()).map(|()| external.to_tensor()),
             None => self.bound(symbol).cloned(),
         }
     }
 
-    /// Gives an output or a state its new value.
+    /// Gives an output or a state its new value, which has its shape after the run.
     pub fn write(&mut self, symbol: &Symbol, tensor: Tensor) -> Result<()> {
-        check(symbol, &self.sizes, tensor.ty())?;
+        check_type(&symbol.name, TensorType::after_run(symbol, &self.sizes), tensor.ty())?;
         if self.is_external(symbol) {
-            self.bytes_mut(symbol)?.copy_from_slice(tensor.bytes());
+            tensor.copy_into(symbol, self.bytes_mut(symbol)?);
         } else {
             self.bindings.tensors.insert(symbol.name.clone(), tensor);
         }
@@ -224,16 +232,16 @@ impl ExecutionContext {
     /// The memory of an input or a state, where it is.
     pub fn bytes(&self, symbol: &Symbol) -> Result<&[u8]> {
         match self.externals.get(&(symbol.offset as usize)) {
-            Some(external) => check(symbol, &self.sizes, external.ty()).map(|()| external.bytes()),
+            Some(external) => check_external(symbol, &self.sizes, external).map(|()| external.bytes()),
             None => self.bound(symbol).map(Tensor::bytes),
         }
     }
 
-    /// The memory of an output or a state, where it is.
+    /// The memory of an output or a state, where it is. State that grows in the bindings needs [`write`](Self::write).
     pub fn bytes_mut(&mut self, symbol: &Symbol) -> Result<&mut [u8]> {
         if self.is_external(symbol) {
             let external = self.externals.get_mut(&(symbol.offset as usize)).expect("it is external");
-            check(symbol, &self.sizes, external.ty())?;
+            check_external(symbol, &self.sizes, external)?;
             return external.bytes_mut().ok_or_else(|| RuntimeError::ReadOnly(symbol.name.clone()));
         }
         if symbol.category != Category::Output {
@@ -274,6 +282,11 @@ fn check(symbol: &Symbol, sizes: &[i64], found: &TensorType) -> Result<()> {
     } else {
         check_type(&symbol.name, TensorType::for_sizes(symbol, sizes), found)
     }
+}
+
+fn check_external(symbol: &Symbol, sizes: &[i64], external: &External) -> Result<()> {
+    // Without sizes, each axis has its room.
+    check(symbol, if symbol.grows() { &[] } else { sizes }, external.ty())
 }
 
 pub(super) fn check_type(name: &str, expected: TensorType, found: &TensorType) -> Result<()> {

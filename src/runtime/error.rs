@@ -71,6 +71,9 @@ pub enum RuntimeError {
     /// The tensors give a size outside its range, or sizes that contradict each other.
     #[error(transparent)]
     Sizes(RunError),
+    /// State that grows is an external, which is its whole room, and no external gives the sizes.
+    #[error("the state {0:?} grows, so as an external it does not show its length: bind the array of sizes too")]
+    UnknownLength(String),
     /// An output or a state is bound to memory that must not be written.
     #[error("{0:?} is written, but is bound to read-only memory")]
     ReadOnly(String),
@@ -144,6 +147,7 @@ impl From<RunError> for RuntimeError {
             RunError::SizeOutOfRange { .. } | RunError::SizesDisagree(_) | RunError::SizeNotSet(_) => {
                 Self::Sizes(error)
             }
+            RunError::StateFull { .. } => Self::Stopped(Status::StateFull),
             _ => Self::Backend(error.into()),
         }
     }

@@ -6,7 +6,7 @@ use std::{ptr, slice};
 use super::{Result, RuntimeError};
 use crate::tensor::{Element, Tensor, TensorError, TensorType};
 
-/// A dense row-major tensor that a run reads or writes where it is.
+/// A dense row-major tensor that a run reads or writes where it is. For state that grows, it is the whole room.
 #[derive(Debug)]
 pub struct External(Memory);
 

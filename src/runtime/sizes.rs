@@ -23,7 +23,15 @@ impl TensorType {
         Self::new(symbol.element, extents(symbol, sizes).collect::<Vec<_>>())
     }
 
-    /// Whether this is that type.
+    /// Its type after such a run, which differs only for state that [grows](Symbol::grows).
+    pub fn after_run(symbol: &Symbol, sizes: &[i64]) -> Self {
+        Self::new(
+            symbol.element,
+            symbol.next_shape_for(sizes).into_iter().map(|extent| extent as usize).collect::<Vec<_>>(),
+        )
+    }
+
+    /// Whether this is the type of `symbol` in a run with these sizes.
     pub(crate) fn is_of(&self, symbol: &Symbol, sizes: &[i64]) -> bool {
         self.element == symbol.element && self.shape.iter().copied().eq(extents(symbol, sizes))
     }

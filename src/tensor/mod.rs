@@ -4,6 +4,7 @@ pub mod file;
 mod fixed;
 mod narrow_float;
 pub(crate) mod proto;
+mod room;
 mod scalar;
 mod shape;
 

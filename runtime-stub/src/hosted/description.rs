@@ -161,13 +161,13 @@ fn symbol(view: SymbolView) -> Symbol {
         element: view.element,
         shape: view.shape().collect(),
         lengths: view.lengths().map(|terms| Length(terms.collect())).collect(),
+        next_lengths: view.next_lengths().map(|terms| Length(terms.collect())).collect(),
+        keeps_past: view.keeps_past,
         offset: view.offset,
         size: view.size,
         bounds: view.bounds().collect(),
         quantization: view.quantization,
         classes: Vec::new(),
-        next_lengths: Vec::new(),
-        keeps_past: false,
     }
 }
 

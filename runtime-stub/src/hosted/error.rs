@@ -76,6 +76,17 @@ pub enum RunError {
     },
     /// Nothing has given this size a value.
     SizeNotSet(SizeRange),
+    /// State that grows has no room for the run. It is as it was.
+    StateFull {
+        /// The tensor's name.
+        tensor: String,
+        /// The length of the axis that grows.
+        length: u64,
+        /// Its length after the run.
+        needed: u64,
+        /// The most that it can have.
+        room: u64,
+    },
     /// The system refused memory for a workspace.
     Workspace {
         /// The bytes asked for.
@@ -137,6 +148,12 @@ impl fmt::Display for RunError {
             }
             Self::SizeNotSet(SizeRange { name, low, high }) => {
                 write!(f, "the size {name:?}, of range {low}..{high}, has no value; `Session::set_sizes` gives it one")
+            }
+            Self::StateFull { tensor, length, needed, room } if needed > room => {
+                write!(f, "the state is full: {tensor:?} would grow from {length} to {needed}, and has room for {room}")
+            }
+            Self::StateFull { tensor, length, .. } => {
+                write!(f, "the state is full: {tensor:?} has the length {length}, which is past the end of its range")
             }
             Self::Workspace { size, error } => write!(f, "cannot allocate a workspace of {size} bytes: {error}"),
             Self::InputCount { expected, given } => {

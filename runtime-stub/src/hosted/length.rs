@@ -42,6 +42,11 @@ impl Length {
         if let [Term::Size(position)] = self.0[..] { Some(position as usize) } else { None }
     }
 
+    /// Whether it depends on the size at this position.
+    pub fn mentions(&self, position: usize) -> bool {
+        self.0.contains(&Term::Size(position as u32))
+    }
+
     /// Its value for these sizes, within `0..=room`. It is the room if a size is missing.
     pub fn evaluate(&self, sizes: &[i64], room: u64) -> u64 {
         evaluate(self.0.iter().copied(), sizes, room)

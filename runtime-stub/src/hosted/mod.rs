@@ -11,6 +11,7 @@ mod length;
 mod memory;
 mod model;
 mod pool;
+mod room;
 mod session;
 mod sizes;
 mod write;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Category, Disagreement, Length, RunError, RuntimeBundle, Symbol, Term};
+use crate::{Category, Disagreement, Length, RunError, RuntimeBundle, Symbol};
 
 /// A size that is chosen at run time.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,10 +22,11 @@ impl SizeRange {
         Self { name: name.into(), low, high }
     }
 
-    fn check(&self, value: i128, tensor: Option<&Symbol>) -> Result<i64, RunError> {
-        i64::try_from(value).ok().filter(|value| (self.low..=self.high).contains(value)).ok_or_else(|| {
-            RunError::SizeOutOfRange { size: self.clone(), value, tensor: tensor.map(|tensor| tensor.name.clone()) }
-        })
+    fn check(&self, value: i128, tensor: Option<&Symbol>) -> Result<(), RunError> {
+        if (self.low.into()..=self.high.into()).contains(&value) {
+            return Ok(());
+        }
+        Err(RunError::SizeOutOfRange { size: self.clone(), value, tensor: tensor.map(|tensor| tensor.name.clone()) })
     }
 }
 
@@ -42,9 +43,14 @@ impl Symbol {
         self.axes_for(sizes).collect()
     }
 
-    /// Its real bytes for these sizes, which are never more than [`size`](Self::size).
+    /// Its real shape after a run with these sizes.
+    pub fn next_shape_for(&self, sizes: &[i64]) -> Vec<u64> {
+        self.evaluate(if self.grows() { &self.next_lengths } else { &self.lengths }, sizes).collect()
+    }
+
+    /// The bytes that its buffer has for these sizes: never more than [`size`](Self::size), and that if it [grows](Self::grows).
     pub fn size_for(&self, sizes: &[i64]) -> u64 {
-        if self.lengths.is_empty() {
+        if self.lengths.is_empty() || self.grows() {
             return self.size;
         }
         self.axes_for(sizes).fold(self.element.size() as u64, u64::saturating_mul)
@@ -64,15 +70,23 @@ impl Symbol {
         format!("[{}]", self.shape.iter().enumerate().map(axis).collect::<Vec<_>>().join(", "))
     }
 
-    fn axes_for(&self, sizes: &[i64]) -> impl Iterator<Item = u64> {
-        let real = |(axis, &room)| self.lengths.get(axis).map_or(room, |length: &Length| length.evaluate(sizes, room));
+    pub(super) fn axes_for(&self, sizes: &[i64]) -> impl Iterator<Item = u64> {
+        self.evaluate(&self.lengths, sizes)
+    }
+
+    fn evaluate(&self, lengths: &[Length], sizes: &[i64]) -> impl Iterator<Item = u64> {
+        let real = |(axis, &room)| lengths.get(axis).map_or(room, |length: &Length| length.evaluate(sizes, room));
         self.shape.iter().enumerate().map(real)
     }
 
-    /// Whether `shape` is right, apart from the open axes.
-    fn admits(&self, shape: &[u64]) -> bool {
+    /// Checks that `shape` is right, apart from the open axes.
+    pub(super) fn admit(&self, shape: &[u64], sizes: &[SizeRange]) -> Result<(), RunError> {
         let fits = |(axis, (given, real))| self.open_length(axis).is_some() || given == real;
-        shape.len() == self.shape.len() && shape.iter().copied().zip(self.axes_for(&[])).enumerate().all(fits)
+        if shape.len() == self.shape.len() && shape.iter().copied().zip(self.axes_for(&[])).enumerate().all(fits) {
+            return Ok(());
+        }
+        let expected = self.display_shape(sizes).to_string();
+        Err(RunError::Shape { tensor: self.name.clone(), expected, given: shape.into() })
     }
 }
 
@@ -87,11 +101,11 @@ impl RuntimeBundle {
         if sizes.len() != self.sizes.len() {
             return Err(RunError::SizeCount { expected: self.sizes.clone(), given: sizes.len() });
         }
-        self.sizes.iter().zip(sizes).try_for_each(|(range, &value)| range.check(value.into(), None).map(drop))
+        self.sizes.iter().zip(sizes).try_for_each(|(range, &value)| range.check(value.into(), None))
     }
 
     /// The sizes for which the inputs and state, in the order of `io`, have these shapes. A function without open sizes
-    /// has the shapes checked all the same.
+    /// has the shapes checked all the same. A run that the state has no room for is refused as [`RunError::StateFull`].
     pub fn sizes_for(&self, shapes: &[impl AsRef<[u64]>]) -> Result<Vec<i64>, RunError> {
         let inputs = self.inputs();
         if shapes.len() != inputs.len() {
@@ -99,32 +113,44 @@ impl RuntimeBundle {
             return Err(RunError::InputCount { expected, given: shapes.len() });
         }
         let tensors = inputs.iter().zip(shapes.iter().map(AsRef::as_ref));
-        if let Some((symbol, shape)) = tensors.clone().find(|(symbol, shape)| !symbol.admits(shape)) {
-            let expected = symbol.display_shape(&self.sizes).to_string();
-            return Err(RunError::Shape { tensor: symbol.name.clone(), expected, given: shape.into() });
-        }
-        let axes = tensors.flat_map(|(symbol, shape)| {
-            let axes = symbol.lengths.iter().zip(shape).enumerate();
-            axes.map(move |(axis, (length, &given))| Axis { symbol, axis, length, given })
-        });
-        // The first axis that is a size alone gives its value.
-        let source = |position: usize| axes.clone().find(|axis| axis.length.as_size() == Some(position));
-        let value = |(position, range): (usize, &SizeRange)| match source(position) {
-            Some(axis) => range.check(axis.given.into(), Some(axis.symbol)),
-            None if range.low == range.high => Ok(range.low),
-            None => Err(RunError::SizeNotSet(range.clone())),
-        };
-        let sizes: Vec<i64> = self.sizes.iter().enumerate().map(value).collect::<Result<_, _>>()?;
+        tensors.clone().try_for_each(|(symbol, shape)| symbol.admit(shape, &self.sizes))?;
+        let mut sizes = Vec::new();
+        self.find_sizes(tensors.flat_map(|(symbol, shape)| Axis::all(symbol, shape)), &mut sizes)?;
+        Ok(sizes)
+    }
 
-        let Some(wrong) = axes.clone().find(|axis| axis.given != axis.real(&sizes)) else { return Ok(sizes) };
-        let used = (0..sizes.len()).filter(|&position| wrong.length.terms().contains(&Term::Size(position as u32)));
+    /// Replaces `sizes` by those that give `axes` their lengths. Only an error allocates.
+    pub(super) fn find_sizes<'a>(
+        &self,
+        axes: impl Iterator<Item = Axis<'a>> + Clone,
+        sizes: &mut Vec<i64>,
+    ) -> Result<(), RunError> {
+        // The first axis that is a size alone gives its value.
+        let source = |position: usize| axes.clone().find(|axis| axis.length().as_size() == Some(position));
+        sizes.clear();
+        for (position, range) in self.sizes.iter().enumerate() {
+            sizes.push(match source(position) {
+                Some(axis) => axis.given.try_into().unwrap_or(i64::MAX),
+                None if range.low == range.high => range.low,
+                None => return Err(RunError::SizeNotSet(range.clone())),
+            });
+        }
+        // State that is full puts sizes out of range too. But if it is empty, they are the cause.
+        axes.clone().filter(|axis| axis.given > 0).try_for_each(|axis| axis.check_room(&self.sizes, sizes))?;
+        for (position, range) in self.sizes.iter().enumerate() {
+            source(position).map_or(Ok(()), |axis| range.check(axis.given.into(), Some(axis.symbol)))?;
+        }
+        axes.clone().filter(|axis| axis.given == 0).try_for_each(|axis| axis.check_room(&self.sizes, sizes))?;
+
+        let Some(wrong) = axes.clone().find(|axis| axis.given != axis.real(sizes)) else { return Ok(()) };
+        let used = (0..sizes.len()).filter(|&position| wrong.length().mentions(position));
         let sources = used.filter_map(|at| Some((self.sizes[at].clone(), sizes[at], source(at)?.symbol.name.clone())));
         Err(RunError::SizesDisagree(Box::new(Disagreement {
             tensor: wrong.symbol.name.clone(),
             axis: wrong.axis,
             given: wrong.given,
-            expected: wrong.real(&sizes),
-            length: wrong.length.display(&self.sizes).to_string(),
+            expected: wrong.real(sizes),
+            length: wrong.length().display(&self.sizes).to_string(),
             sources: sources.collect(),
         })))
     }
@@ -139,15 +165,36 @@ impl RuntimeBundle {
 }
 
 /// An axis of a tensor that the caller gave.
-struct Axis<'a> {
-    symbol: &'a Symbol,
-    axis: usize,
-    length: &'a Length,
-    given: u64,
+#[derive(Clone, Copy)]
+pub(super) struct Axis<'a> {
+    pub symbol: &'a Symbol,
+    pub axis: usize,
+    pub given: u64,
 }
 
-impl Axis<'_> {
+impl<'a> Axis<'a> {
+    /// Those of a tensor that has an open one.
+    pub fn all(symbol: &'a Symbol, shape: &'a [u64]) -> impl Iterator<Item = Self> + Clone {
+        shape.iter().take(symbol.lengths.len()).enumerate().map(move |(axis, &given)| Self { symbol, axis, given })
+    }
+
+    fn length(&self) -> &'a Length {
+        &self.symbol.lengths[self.axis]
+    }
+
     fn real(&self, sizes: &[i64]) -> u64 {
-        self.length.evaluate(sizes, self.symbol.shape[self.axis])
+        self.length().evaluate(sizes, self.symbol.shape[self.axis])
+    }
+
+    /// Fails if it is an axis that grows, and a run with these sizes would pass its room or begin past its range.
+    fn check_room(&self, ranges: &[SizeRange], sizes: &[i64]) -> Result<(), RunError> {
+        let Self { symbol, axis, given: length } = *self;
+        let room = symbol.shape[axis];
+        let Some(next) = symbol.next_length(axis).filter(|_| length <= room) else { return Ok(()) };
+        let needed = next.evaluate(sizes, u64::MAX);
+        if needed <= room && self.length().as_size().is_none_or(|size| length <= ranges[size].high as u64) {
+            return Ok(());
+        }
+        Err(RunError::StateFull { tensor: symbol.name.clone(), length, needed, room })
     }
 }

@@ -7,7 +7,8 @@ use super::memory::Pages;
 use crate::block::{self, kind};
 use crate::record::{self, Appended, List, encode, encode_list};
 use crate::{
-    Bound, FixedInput, Function, HigherLevel, ImageParts, KernelInfo, LoadError, Processor, SizeRange, Symbol,
+    Bound, Category, FixedInput, Function, HigherLevel, ImageParts, KernelInfo, Length, LoadError, Processor,
+    SizeRange, Symbol,
 };
 
 impl ImageParts {
@@ -62,7 +63,7 @@ fn function(Function { name, entry, traced_entry, bundle, kernels: _ }: &Functio
         peak_live_size: bundle.peak_live_size,
         stack_size: bundle.stack_size,
         symbols: List(&encode_list(bundle.symbols.iter().map(symbol))),
-        sizes: Appended(List(&encode_list(bundle.sizes.iter().map(size_range)))),
+        sizes: Appended::new(List(&encode_list(bundle.sizes.iter().map(size_range))), !bundle.sizes.is_empty()),
     })
 }
 
@@ -72,16 +73,23 @@ fn size_range(SizeRange { name, low, high }: &SizeRange) -> Vec<u8> {
 
 fn symbol(symbol: &Symbol) -> Vec<u8> {
     let bound = |&Bound { axis, count }| encode(record::Bound { axis, count });
+    let lengths = |lengths: &[Length]| encode_list(lengths.iter().map(|length| encode(&length.encode()[..])));
+    let update = record::Update { next_lengths: List(&lengths(&symbol.next_lengths)), keeps_past: symbol.keeps_past };
+    let has_update = symbol.grows() || symbol.keeps_past;
     encode(record::Symbol {
         name: &symbol.name,
-        category: symbol.category as u8,
+        category: match symbol.category {
+            Category::State if symbol.grows() => record::GROWING_STATE,
+            category => category as u8,
+        },
         element: symbol.element as u8,
         shape: &symbol.shape.iter().flat_map(|length| length.to_le_bytes()).collect::<Vec<_>>(),
         offset: symbol.offset,
         size: symbol.size,
         bounds: List(&encode_list(symbol.bounds.iter().map(bound))),
         quantization: symbol.quantization.map(|quantization| (quantization.scale, quantization.zero_point)),
-        lengths: Appended(List(&encode_list(symbol.lengths.iter().map(|length| encode(&length.encode()[..]))))),
+        lengths: Appended::new(List(&lengths(&symbol.lengths)), has_update || !symbol.lengths.is_empty()),
+        update: Appended::new(update, has_update),
     })
 }
 

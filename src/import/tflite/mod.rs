@@ -142,6 +142,7 @@ impl Model {
         options.shapes.retain(|name, _| takes_shape(name));
         options.open_shapes.retain(|name, _| takes_shape(name));
         options.constants.retain(|name, _| !absent.contains(name));
+        options.state.retain(|name, _| !absent.contains(name));
         options
     }
 }

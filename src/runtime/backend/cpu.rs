@@ -13,7 +13,8 @@ use crate::{CompileOptions, Target, TargetError, Tensor, TensorType, compile};
 
 const NAME: &str = "cpu";
 
-/// Compiles to native code, and runs it in this process. A warm run allocates nothing, and copies no tensor.
+/// Compiles to native code, and runs it in this process. A warm run allocates nothing, and copies no tensor,
+/// unless state that grows is bound by name.
 #[derive(Clone, Debug)]
 pub struct CpuBackend {
     options: CompileOptions,
@@ -75,7 +76,7 @@ struct Frame {
     workspace: Workspace,
     io: Vec<*mut u8>,
     /// A tensor for each position of `io` that is written and shares its name. Names bind one tensor, so the run writes
-    /// here, and then the two change places.
+    /// here, and then the two change places. State that grows has its room here, once it has been bound by name.
     spares: Vec<Option<Tensor>>,
 }
 
@@ -92,7 +93,7 @@ impl Native {
         let threads = self.pool.as_deref().map_or(1, ThreadPool::threads);
         let spare = |symbol: &Symbol| {
             let is_shared = io.iter().filter(|other| other.name == symbol.name).count() > 1;
-            (is_shared && symbol.category != Category::Input)
+            (is_shared && symbol.category != Category::Input && !symbol.grows())
                 .then(|| Tensor::zeros(TensorType::for_sizes(symbol, sizes)))
                 .transpose()
         };
@@ -107,7 +108,14 @@ impl Native {
         let symbols = self.bundle().io();
         io.clear();
         for (symbol, spare) in symbols.iter().zip(&mut *spares) {
+            if symbol.grows() && spare.is_none() && !context.is_external(symbol) {
+                *spare = Some(Tensor::zeros(symbol.into())?);
+            }
             io.push(match spare.as_mut().filter(|_| !context.is_external(symbol)) {
+                Some(room) if symbol.grows() => {
+                    context.read(symbol)?.copy_into(symbol, room.bytes_mut());
+                    room.bytes_mut().as_mut_ptr()
+                }
                 Some(spare) => {
                     if !spare.ty().is_of(symbol, context.sizes()) {
                         *spare = Tensor::zeros(TensorType::for_sizes(symbol, context.sizes()))?;
@@ -143,11 +151,15 @@ impl Native {
         outcome?;
 
         for (symbol, spare) in symbols.iter().zip(spares) {
-            if let Some(spare) = spare.as_mut().filter(|_| !context.is_external(symbol)) {
-                match context.bindings_mut().get_mut(&*symbol.name).filter(|bound| bound.ty() == spare.ty()) {
-                    Some(bound) => std::mem::swap(bound, spare),
-                    None => context.write(symbol, spare.clone())?,
-                }
+            let Some(spare) = spare.as_mut().filter(|_| !context.is_external(symbol)) else { continue };
+            if symbol.grows() {
+                let next = Tensor::from_room(symbol, &symbol.next_shape_for(context.sizes()), spare.bytes())?;
+                context.write(symbol, next)?;
+                continue;
+            }
+            match context.bindings_mut().get_mut(&*symbol.name).filter(|bound| bound.ty() == spare.ty()) {
+                Some(bound) => std::mem::swap(bound, spare),
+                None => context.write(symbol, spare.clone())?,
             }
         }
         Ok(())

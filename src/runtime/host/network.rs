@@ -115,6 +115,7 @@ impl Network {
         devices: &[Arc<Device>],
     ) -> Result<Self> {
         let (pieces, wiring) = compile(source, backend, devices)?;
+        wiring.as_ref().map_or(Ok(()), Wiring::check_state)?;
         let parts = Vec::new();
         let weights = BTreeMap::new();
         let is_evicted = AtomicBool::new(false);

@@ -112,6 +112,10 @@ impl<'a> Cutter<'a> {
 
     /// The function for one part. `part_of` has the part of each node, and none reads from a later part than its own.
     pub fn part(&mut self, part_of: &[usize], part: usize) -> Result<Function> {
+        let mut inputs = self.function.inputs().iter().map(|&input| self.module.placeholder(input));
+        if let Some(state) = inputs.find(|info| info.next_shape.is_some()) {
+            return Err(super::grows(&state.name));
+        }
         let graph = &self.function.graph;
         let is_own = |value: Value| part_of[value.index()] == part;
         let later = graph.nodes().map(|(value, _)| value).filter(|&value| part_of[value.index()] > part);

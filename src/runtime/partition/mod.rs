@@ -33,6 +33,19 @@ pub(super) struct Wiring {
     pub parts: Vec<PartWiring>,
 }
 
+impl Wiring {
+    /// Parts pass dense tensors to each other, which would copy all of a cache in each run.
+    pub fn check_state(&self) -> Result<()> {
+        self.bundle.io().iter().find(|symbol| symbol.grows()).map_or(Ok(()), |state| Err(grows(&state.name)))
+    }
+}
+
+fn grows(state: &str) -> RuntimeError {
+    RuntimeError::Partition(format!(
+        "the state {state:?} grows, so its network must be one part, without deferred weights"
+    ))
+}
+
 pub(super) struct PartWiring {
     /// Its tensors, without the array of its sizes.
     pub io: Vec<Placeholder>,

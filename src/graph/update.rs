@@ -14,7 +14,7 @@ pub(crate) enum Update {
 
 impl Graph {
     /// `value`, or what it is the start of. That is how a shape gets another spelling.
-    fn conformed(&self, value: Value) -> Value {
+    pub fn conformed(&self, value: Value) -> Value {
         let is_start = |(view, _): &(&View, Value)| **view == View::identity(&view.shape).canonical();
         self.as_view(value).filter(is_start).map_or(value, |(_, source)| source)
     }

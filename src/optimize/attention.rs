@@ -8,6 +8,7 @@ use crate::graph::ScalarOp::{Add, Div, Equal, Mul, Not, Select, Sub, Tanh};
 use crate::graph::{
     Attention, Builder, Graph, NanWeights, Op, ReduceOp, Result, Rewrite, ScalarOp, Value, ValueType, View,
 };
+use crate::size::Size;
 use crate::tensor::ElementType;
 
 /// The most nodes between the first product and the softmax.
@@ -56,8 +57,13 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
     rewrite.absorb_origins(&boundary);
 
     let shape = b.shape(inputs[0]);
-    let regrouped = |x: Value| b.reshape(x, [&shape[..shape.len() - 2], &b.shape(x)[b.rank(x) - 2..]].concat());
-    let operand = |old: Value| regrouped(rewrite.copy_of(old));
+    let (batch, [queries, columns]) = shape.split_last_chunk().expect("weights are matrices");
+    let depth = &graph[graph[product].inputs[0]].ty.shape.last().expect("so are queries").clone();
+    let regrouped = |x: Value, matrix: [&Size; 2]| {
+        let x = b.reshape(x, [batch, &b.shape(x)[b.rank(x) - 2..]].concat())?;
+        b.apply(Op::View(View::identity([batch, &matrix.map(Size::clone)].concat())), &[x])
+    };
+    let operand = |old: Value| regrouped(rewrite.copy_of(old), [queries, columns]);
     let [query, keys] = [0, 1].map(|side| unscaled(b, rewrite.copy_of(graph[product].inputs[side])));
     let (query, query_scale) = query?;
     let (keys, key_scale) = keys?;
@@ -91,8 +97,19 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
         }
     }
     let op = Op::Attention(Attention { scale: scale.to_bits(), cap: cap.map(f64::to_bits), nan_weights });
-    b.apply(op, &[regrouped(query)?, regrouped(keys)?, inputs[1], bias, kept, fill, reach(b, [bias, kept, fill])?])
-        .map(Some)
+    b.apply(
+        op,
+        &[
+            regrouped(query, [queries, depth])?,
+            regrouped(keys, [depth, columns])?,
+            inputs[1],
+            bias,
+            kept,
+            fill,
+            reach(b, [bias, kept, fill])?,
+        ],
+    )
+    .map(Some)
 }
 
 /// For each query, one more than its last key that a mask leaves any weight. Heads and layers with one mask share this.
@@ -123,6 +140,13 @@ fn regrouping(graph: &Graph, value: Value) -> Option<Value> {
     let to = &node.ty.shape;
     let is_reshape = graph.as_view(value).is_none_or(|(view, _)| View::squeezing(from, to).as_ref() == Some(view));
     (is_reshape && from.last_chunk::<2>()? == to.last_chunk::<2>()?).then_some(source)
+}
+
+/// The operand of `value`, if that only takes its first rows and columns, as where a mask spells their number another way.
+fn corner(graph: &Graph, value: Value) -> Option<Value> {
+    let source = graph.conformed(value);
+    let [from, to] = [source, value].map(|x| graph[x].ty.shape.split_last_chunk::<2>().map(|(batch, _)| batch));
+    (source != value && from? == to?).then_some(source)
 }
 
 /// The scores, if `weights` is their softmax along the last axis, perhaps with each NaN replaced by 0.
@@ -163,7 +187,7 @@ fn trace(rewrite: &Rewrite, scores: Value, steps_left: usize) -> Option<(Value, 
             (x, Step::Mask { condition, kept_if: true, fill: y }),
             (y, Step::Mask { condition, kept_if: false, fill: x }),
         ],
-        _ => vec![(regrouping(graph, scores)?, Step::Regroup)],
+        _ => vec![(regrouping(graph, scores).or_else(|| corner(graph, scores))?, Step::Regroup)],
     };
     candidates.into_iter().find_map(|(earlier, step)| {
         trace(rewrite, earlier, steps_left - 1).map(|(product, steps)| (product, [steps, vec![step]].concat()))

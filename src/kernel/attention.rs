@@ -14,7 +14,7 @@ use super::domain::{Axis, lengths};
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::gemm::Gemm;
 use super::ir::{Reg, SCRATCH, Type};
-use super::lookahead::Lookahead;
+
 use super::matrix::Matrix;
 use super::rows::Row;
 use crate::graph::NanWeights;
@@ -258,7 +258,7 @@ impl Block<'_> {
 
     /// Multiplies the block's rows of `left`, from the column `first` on, by `panel`.
     fn multiply(&self, left: Table, first: Index, panel: Panel, finish: impl Fn(Index, Index, usize, Reg)) {
-        let Panel { table, rows, columns, ahead } = panel;
+        let Panel { table, rows, columns } = panel;
         let gemm = Gemm {
             arithmetic: Arithmetic::Float,
             left: Matrix { buffer: SCRATCH, start: left.at(&Index::default(), &first), depth_step: 1.into() },
@@ -268,7 +268,7 @@ impl Block<'_> {
             most_rows: self.most_rows.clone(),
             columns,
             depth: rows,
-            ahead,
+            ahead: None,
         };
         gemm.emit(self.b, gemm.tiling(self.b), finish);
     }
@@ -279,6 +279,4 @@ struct Panel {
     table: Table,
     rows: Size,
     columns: Size,
-    /// What the next one is made from.
-    ahead: Option<Lookahead>,
 }

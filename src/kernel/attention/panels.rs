@@ -4,16 +4,18 @@ use super::{Attention, Block, Panel, Table};
 use crate::kernel::domain::Axis;
 use crate::kernel::formula::{Lanes, Point, TermId};
 use crate::kernel::ir::{Reg, Type};
-use crate::kernel::lookahead::Lookahead;
+
 use crate::size::{Index, Size};
 
 /// The keys of a panel, which then stays in the first cache.
 pub(super) const KEYS: usize = 64;
+/// More keys than this may come from main memory, as those of a cache do.
+const FETCHED_KEYS: usize = 256;
 
 impl Block<'_> {
     /// Runs `body` on the number of each panel's first key, and its keys as columns.
     pub(super) fn for_each_key_panel(&self, body: impl Fn(Index, Panel)) {
-        let Self { b, kernel: Attention { key, depth, keys, .. }, .. } = self;
+        let Self { b, kernel: Attention { key, depth, .. }, .. } = self;
         let lanes = b.machine.float_lanes;
         // A whole vector is stored for any piece of keys, with zeros after them.
         let table = Table::new(b, depth.room(), (KEYS.min(key.room()) + lanes - 1).next_multiple_of(lanes));
@@ -23,8 +25,8 @@ impl Block<'_> {
                 b.for_each_piece(&count, b.lanes(), |at, count| self.store_keys(table, &point, &at, count))
             });
             let columns = count.div_ceil(lanes) * lanes;
-            let ahead = self.next_panel(*keys, &point, depth, &depth.length);
-            body(first, Panel { table, rows: depth.length.clone(), columns, ahead });
+
+            body(first, Panel { table, rows: depth.length.clone(), columns });
         });
     }
 
@@ -36,14 +38,15 @@ impl Block<'_> {
             let point = self.point.moved(key, first.clone());
             b.for_each(&count, |row| {
                 b.vectorized(|| {
+                    self.fetch_ahead(*values, &point.moved(key, row.clone()), feature);
                     b.for_each_piece(&feature.length, b.lanes(), |at, count| {
                         let value = self.read(*values, &point.moved(key, row.clone()), feature, at.clone(), count);
                         table.store(b, &row, &at, count, value);
                     });
                 });
             });
-            let ahead = self.next_panel(*values, &point, feature, &KEYS.into());
-            body(first, Panel { table, rows: count, columns: feature.length.clone(), ahead });
+
+            body(first, Panel { table, rows: count, columns: feature.length.clone() });
         });
     }
 
@@ -68,7 +71,13 @@ impl Block<'_> {
                 table.store(b, &row, first, b.lanes(), line);
             });
         }
+        // Each piece of the depth fetches some whole keys, so that memory is asked for in its order.
+        let share = count.div_ceil(depth.room().div_ceil(b.lanes()));
         b.for_each_piece(&depth.length, b.lanes(), |at, rows| {
+            for i in (0..share as i64).filter(|_| count == b.lanes()) {
+                let ahead = &at.quotient(b.lanes() as i64) * share as i64 + i;
+                self.fetch_ahead(*keys, &point.moved(key, first.clone() + ahead), depth);
+            }
             let read =
                 |i: usize| self.read(*keys, &point.moved(key, first.clone() + i as i64), depth, at.clone(), rows);
             let lines: Vec<Reg> = (0..b.lanes()).map(|i| if i < count { read(i) } else { zero() }).collect();
@@ -83,15 +92,12 @@ impl Block<'_> {
         self.kernel.formula.emit(self.b, operand, &point.moved(axis, at), Lanes { axis: axis.var, count }, None)
     }
 
-    /// The panel after that at `point`, spread over a sum of so many `steps`, if it is one stretch of memory as in a cache.
-    fn next_panel(&self, operand: TermId, point: &Point, inner: &Axis, steps: &Size) -> Option<Lookahead> {
+    /// Prefetches the line of `operand` along `inner` that is a panel after `point`.
+    fn fetch_ahead(&self, operand: TermId, point: &Point, inner: &Axis) {
         let Attention { key, formula, .. } = self.kernel;
-        let width = inner.length.fixed()?;
-        let is_dense =
-            |index: &Index| index.stride(inner.var) == Some(1) && index.stride(key.var) == Some(width as i64);
-        let (buffer, element, index) = formula.loads_of(operand).find(|(.., index)| is_dense(index))?;
-        let start = point.moved(key, (KEYS as i64).into()).moved(inner, 0.into()).locate(index);
-        let step = (KEYS * width * element.size()).div_ceil(steps.room());
-        (key.room() > KEYS).then(|| Lookahead { buffer, start: &start * element.size() as i64, step: step.into() })
+        if let Some(count) = inner.length.fixed().filter(|_| key.room() > FETCHED_KEYS) {
+            let next = point.moved(key, (KEYS as i64).into()).moved(inner, 0.into());
+            formula.fetch_operands(self.b, operand, &next, Lanes { axis: inner.var, count });
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The integration tests. They share one binary, because each binary links Cranelift.
 
+mod attention;
 mod blocking;
 mod boards;
 #[cfg(feature = "cli")]
@@ -51,5 +52,6 @@ mod support;
 mod targets;
 mod tensor_files;
 mod training;
+mod updates;
 mod windows;
 mod winograd;

@@ -3,10 +3,16 @@
 use castnet_runtime_stub::abi::Status;
 
 use super::{FunctionBuilder, Placeholder};
-use crate::graph::{Result, Value, ensure};
+use crate::graph::{Result, Value, ValueType, ensure};
 use crate::size::Size;
 
 impl FunctionBuilder<'_> {
+    /// Adds a placeholder to the module, and reads it. It becomes state once it is [carried](Self::carry).
+    pub fn state(&mut self, name: &str, ty: impl Into<ValueType>) -> Result<Placeholder> {
+        let state = self.module.add_placeholder(name, ty);
+        self.read(state).map(|_| state)
+    }
+
     /// Makes `value` what the next run reads from `state`. Unlike [`write`](Self::write), it may have another length along
     /// an axis whose extent is one of the function's [sizes](Self::size).
     ///

@@ -1,0 +1,1 @@
+"""Tiny seeded decoders in the forms that exporters write, run with state."""

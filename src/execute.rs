@@ -47,8 +47,7 @@ pub fn execute(session: &mut Session, inputs: &[Tensor]) -> Result<Vec<Tensor>, 
     let mut outputs: Vec<Output> =
         written.iter_mut().map(|tensor| Output::from_bytes(tensor.element(), tensor.bytes_mut())).collect();
     session.run(&read, &mut outputs)?;
-    let state = session.function().bundle.inputs().iter().filter(|symbol| symbol.category == Category::State);
-    for (symbol, tensor) in state.zip(&mut written).filter(|(symbol, _)| symbol.grows()) {
+    for (symbol, tensor) in session.function().bundle.state().zip(&mut written).filter(|(symbol, _)| symbol.grows()) {
         *tensor = Tensor::from_room(symbol, &symbol.next_shape_for(&sizes), tensor.bytes())?;
     }
     Ok(written)

@@ -177,6 +177,11 @@ impl RuntimeBundle {
         &io[..io.partition_point(|symbol| matches!(symbol.category, Category::Input | Category::State))]
     }
 
+    /// Those of the [`inputs`](Self::inputs) that a run updates.
+    pub fn state(&self) -> impl Iterator<Item = &Symbol> + Clone {
+        self.inputs().iter().filter(|symbol| symbol.category == Category::State)
+    }
+
     /// The caller's tensors that a run only writes.
     pub fn outputs(&self) -> &[Symbol] {
         let io = self.io();
@@ -247,6 +252,13 @@ impl Symbol {
             quantization: None,
             classes: Vec::new(),
         }
+    }
+
+    /// Whether it is the state of an imported model's random operators, whose value is their seed.
+    pub fn is_random_state(&self) -> bool {
+        (self.category, self.element) == (Category::State, ElementType::U64)
+            && self.shape.is_empty()
+            && self.name.trim_end_matches('_') == "random_state"
     }
 }
 

@@ -129,7 +129,7 @@ impl Runner {
             let shape = symbol.next_shape_for(context.sizes());
             Ok((symbol.name.clone(), Tensor::from_room(symbol, &shape, context.bytes(symbol)?)?))
         };
-        let state = of_category(bundle, Category::State).map(next).collect::<Result<_>>()?;
+        let state = bundle.state().map(next).collect::<Result<_>>()?;
         Ok(Results { state, outputs: own_outputs(bundle.io()).map(trim).collect::<Result<_>>()? })
     }
 }
@@ -147,18 +147,14 @@ pub fn names(bundle: &RuntimeBundle) -> Names {
     let name = |symbol: &Symbol| symbol.name.clone();
     Names {
         declared: bundle.inputs().iter().map(name).collect(),
-        inputs: of_category(bundle, Category::Input).map(name).collect(),
+        inputs: bundle.inputs().iter().filter(|symbol| symbol.category == Category::Input).map(name).collect(),
         optional: Vec::new(),
-        state: of_category(bundle, Category::State).map(name).collect(),
+        state: bundle.state().map(name).collect(),
         outputs: own_outputs(bundle.io()).map(name).collect(),
         next: BTreeMap::new(),
         fixed: bundle.fixed_inputs.clone(),
         forms: bundle.inputs().iter().map(|symbol| (name(symbol), symbol.into())).collect(),
     }
-}
-
-fn of_category(bundle: &RuntimeBundle, category: Category) -> impl Iterator<Item = &Symbol> {
-    bundle.io().iter().filter(move |symbol| symbol.category == category)
 }
 
 /// Why a function cannot take `inputs`, if it cannot.

@@ -2,14 +2,11 @@
 
 use castnet_runtime_stub::{Category, Symbol};
 
-use crate::import::is_random_name;
-use crate::tensor::{ElementType, Tensor, TensorType};
+use crate::tensor::{Tensor, TensorType};
 
 /// Whether `symbol` is the state of an imported model's random operators, whose value is their seed.
 pub fn is_random_state(symbol: &Symbol) -> bool {
-    (symbol.category, symbol.element) == (Category::State, ElementType::U64)
-        && symbol.shape.is_empty()
-        && is_random_name(&symbol.name)
+    symbol.is_random_state()
 }
 
 fn extents(symbol: &Symbol, sizes: &[i64]) -> impl Iterator<Item = usize> {

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod program;
+mod session;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -9,7 +10,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use castnet::cli::embedded::{self, Tensors};
-use castnet::{ImportError, ModelFile, Tensor};
+use castnet::{ImportError, ModelFile, Tensor, stub};
 use program::Program;
 use pyo3::prelude::*;
 
@@ -18,11 +19,27 @@ pyo3::import_exception!(castnet._errors, Error);
 pyo3::import_exception!(castnet._errors, InputError);
 pyo3::import_exception!(castnet._errors, ProcessorError);
 pyo3::import_exception!(castnet._errors, RunError);
+pyo3::import_exception!(castnet._errors, StateFullError);
 pyo3::import_exception!(castnet._errors, StreamError);
 
 /// An error with all its causes.
 fn explained(error: impl Display) -> String {
     format!("{error:#}")
+}
+
+fn raised(error: stub::RunError) -> PyErr {
+    use stub::RunError::{Buffer, Rewind, Shape, SizeNotSet, SizeOutOfRange, SizesDisagree, StateFull};
+    let message = error.to_string();
+    match error {
+        StateFull { .. } => StateFullError::new_err(message),
+        SizeNotSet(size) => {
+            InputError::new_err(format!("only the state has the size {:?}, so it must be given", size.name))
+        }
+        Buffer { .. } | Rewind(_) | Shape { .. } | SizeOutOfRange { .. } | SizesDisagree(_) => {
+            InputError::new_err(message)
+        }
+        _ => RunError::new_err(message),
+    }
 }
 
 /// `source` is a path, or the bytes of a file.
@@ -63,6 +80,7 @@ fn main(py: Python, words: Vec<OsString>) -> u8 {
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Program>()?;
+    module.add_class::<session::Session>()?;
     module.add_function(wrap_pyfunction!(compile, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

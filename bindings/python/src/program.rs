@@ -5,14 +5,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use castnet::cli::embedded::{self, Sources};
-use castnet::stub::{self, Category, Description, Image, Level, LoadError, Model, RuntimeBundle, Session, ThreadPool};
-use numpy::PyUntypedArrayMethods;
+use castnet::stub::{
+    self, Category, Description, Image, Level, LoadError, Model, RuntimeBundle, Session, Symbol, ThreadPool,
+};
+
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
-use crate::arrays::{Array, Fresh, Slot};
-use crate::{Error, InputError, ProcessorError, RunError, StreamError, explained};
+use crate::arrays::{Array, Fresh, Given, Slots};
+use crate::{Error, ProcessorError, StreamError, explained, raised, session};
 
 /// A stream, which is loaded if this processor can run it.
 #[pyclass(frozen, module = "castnet._native")]
@@ -37,8 +39,7 @@ enum Code {
 }
 
 struct Function {
-    /// The tensors of `io`, without the array of sizes.
-    slots: Vec<Slot>,
+    slots: Arc<Slots>,
     /// The sessions that no thread is using. There are as many in all as have ever run at once.
     idle: Mutex<Vec<Session>>,
 }
@@ -46,9 +47,7 @@ struct Function {
 impl Code {
     fn loaded(py: Python, model: Model, pool: Arc<ThreadPool>) -> PyResult<Self> {
         let function = |function: &stub::Function| {
-            let tensors = function.bundle.inputs().iter().chain(function.bundle.outputs());
-            let slots = tensors.map(|symbol| Slot::new(py, symbol));
-            Ok(Function { slots: slots.collect::<PyResult<_>>()?, idle: Mutex::default() })
+            Ok(Function { slots: Arc::new(Slots::new(py, &function.bundle)?), idle: Mutex::default() })
         };
         let functions = model.functions().iter().map(function).collect::<PyResult<_>>()?;
         Ok(Self::Loaded { model, functions, pool })
@@ -84,6 +83,13 @@ impl Program {
         };
         let description = model.description().clone();
         Ok(Self { description, code: Code::loaded(py, model, Arc::new(ThreadPool::new(threads)?))?, sources })
+    }
+
+    fn runnable(&self) -> PyResult<(&Model, &[Function], &Arc<ThreadPool>)> {
+        match &self.code {
+            Code::Loaded { model, functions, pool } => Ok((model, functions, pool)),
+            Code::Foreign { reason, .. } => Err(ProcessorError::new_err(reason.clone())),
+        }
     }
 
     fn write_to(&self, mut out: impl std::io::Write) -> std::io::Result<()> {
@@ -153,31 +159,35 @@ impl Program {
     }
 
     /// The real shape of each input of the function with this number, when those that are not `None` have these shapes.
+    /// The others are empty along any axis that grows.
     fn input_shapes(&self, number: usize, shapes: Vec<Option<Vec<u64>>>) -> PyResult<Vec<Vec<u64>>> {
-        let function = self.description.functions.get(number);
-        let bundle = &function.ok_or_else(|| PyValueError::new_err("there is no such function"))?.bundle;
-        let given = bundle.inputs().iter().zip(shapes).filter_map(|(symbol, shape)| Some((symbol.clone(), shape?)));
+        let bundle = &numbered(&self.description.functions, number)?.bundle;
+        let given = bundle.inputs().iter().zip(shapes).map(|(symbol, shape)| match shape {
+            Some(shape) => (symbol.clone(), shape),
+            None => emptied(symbol),
+        });
         let mut part = RuntimeBundle::default();
         let shapes: Vec<_>;
         (part.symbols, shapes) = given.unzip();
         part.sizes = bundle.sizes.clone();
-        let sizes = part.sizes_for(&shapes).map_err(|error| match error {
-            stub::RunError::SizeNotSet(size) => {
-                InputError::new_err(format!("only the state has the size {:?}, so it must be given", size.name))
-            }
-            error => InputError::new_err(error.to_string()),
-        })?;
+        let sizes = part.sizes_for(&shapes).map_err(raised)?;
         Ok(bundle.inputs().iter().map(|symbol| symbol.shape_for(&sizes)).collect())
+    }
+
+    /// A session of the function with this number.
+    fn session(&self, number: usize, seed: u64) -> PyResult<session::Session> {
+        let (model, functions, pool) = self.runnable()?;
+        let mut session =
+            model.session_with_pool(numbered(model.functions(), number)?, Arc::clone(pool)).map_err(raised)?;
+        session.state_mut().set_seed(seed);
+        Ok(session::Session::new(session, Arc::clone(&functions[number].slots)))
     }
 
     /// Runs the function with this number, or else the first that fits, and returns its number and what it wrote.
     /// State is copied first. It returns `None` unless `feeds` holds exactly the arrays that a function can use in place.
     #[pyo3(signature = (feeds, number))]
     fn run<'py>(&self, feeds: &Bound<'py, PyAny>, number: Option<usize>) -> PyResult<Option<(usize, Vec<Array<'py>>)>> {
-        let (model, functions, pool) = match &self.code {
-            Code::Loaded { model, functions, pool } => (model, functions, pool),
-            Code::Foreign { reason, .. } => return Err(ProcessorError::new_err(reason.clone())),
-        };
+        let (model, functions, pool) = self.runnable()?;
         let Ok(feeds) = feeds.cast_exact::<PyDict>() else { return Ok(None) };
         for (position, function) in
             functions.iter().enumerate().filter(|(position, _)| number.is_none_or(|n| n == *position))
@@ -199,44 +209,57 @@ impl Function {
         new_session: impl FnOnce() -> Result<Session, stub::RunError> + Send,
     ) -> PyResult<Option<Vec<Array<'py>>>> {
         let py = feeds.py();
-        let mut given: Vec<(&Slot, Array)> = Vec::new();
-        for slot in self.slots.iter().filter(|slot| slot.category() != Category::Output) {
-            // A subclass, such as a masked array, may mean something else by its memory.
-            let array = feeds.get_item(&slot.name)?.and_then(|value| value.cast_into_exact().ok());
-            let Some(array) = array else { return Ok(None) };
-            given.push((slot, array));
-        }
-        let Some(sizes) = sizes_for(bundle, &given) else { return Ok(None) };
-        if given.len() != feeds.len() || given.iter().any(|(slot, array)| slot.input(array, &sizes).is_none()) {
+        let slots = &*self.slots;
+        let (Some(inputs), Some(state)) = (Given::all(&slots.inputs, feeds)?, Given::all(&slots.state, feeds)?) else {
             return Ok(None);
-        }
+        };
+        let Some(sizes) = sizes_for(bundle, &inputs, &state).filter(|_| inputs.len() + state.len() == feeds.len())
+        else {
+            return Ok(None);
+        };
 
-        let written = self.slots.iter().filter(|slot| slot.category() != Category::Input);
-        let mut written = written.map(|slot| slot.allocate(py, &sizes)).collect::<PyResult<Vec<_>>>()?;
-        let of = |category| given.iter().filter(move |(slot, _)| slot.category() == category);
-        for (fresh, (_, state)) in written.iter().zip(of(Category::State)) {
-            fresh.array.set_item(py.Ellipsis(), state)?;
-        }
-        let inputs: Vec<_> = of(Category::Input).filter_map(|(slot, array)| slot.input(array, &sizes)).collect();
-        let mut outputs: Vec<_> = written.iter_mut().map(Fresh::output).collect();
+        let written = slots.state.iter().chain(&slots.outputs).map(|slot| slot.allocate_for(py, &sizes));
+        let mut written = written.collect::<PyResult<Vec<_>>>()?;
+        let inputs: Vec<_> = inputs.iter().map(Given::input).collect();
+        let state: Vec<_> = state.iter().map(Given::input).collect();
+        let mut buffers: Vec<_> = written.iter_mut().map(Fresh::output).collect();
+        let (next, outputs) = buffers.split_at_mut(state.len());
+        let mut run = |session: &mut Session| {
+            session.state_mut().restore(&state)?;
+            session.step(&inputs, outputs)?;
+            session.state().read(next)
+        };
         let outcome = py.detach(|| {
             let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
             let session = idle().pop();
             let mut session = session.map_or_else(new_session, Ok)?;
-            let outcome = session.set_sizes(&sizes).and_then(|()| session.run(&inputs, &mut outputs));
+            let outcome = run(&mut session);
             idle().push(session);
             outcome
         });
-        outcome.map_err(|error| RunError::new_err(error.to_string()))?;
+        outcome.map_err(raised)?;
         Ok(Some(written.into_iter().map(|fresh| fresh.array).collect()))
     }
 }
 
-/// The open sizes that these inputs and state have, unless they are out of range or disagree.
-fn sizes_for(bundle: &RuntimeBundle, given: &[(&Slot, Array)]) -> Option<Vec<i64>> {
-    if bundle.sizes.is_empty() {
-        return Some(Vec::new());
-    }
-    let shapes = given.iter().map(|(_, array)| array.shape().iter().map(|&length| length as u64).collect());
-    bundle.sizes_for(&shapes.collect::<Vec<Vec<u64>>>()).ok()
+fn numbered(functions: &[stub::Function], number: usize) -> PyResult<&stub::Function> {
+    functions.get(number).ok_or_else(|| PyValueError::new_err("there is no such function"))
+}
+
+/// The open sizes that these inputs and state have, unless a shape is wrong.
+fn sizes_for(bundle: &RuntimeBundle, inputs: &[Given], state: &[Given]) -> Option<Vec<i64>> {
+    let mut inputs = inputs.iter();
+    let mut state = state.iter();
+    let shape =
+        |symbol: &Symbol| Some(&if symbol.category == Category::State { state.next() } else { inputs.next() }?.shape);
+    bundle.sizes_for(&bundle.inputs().iter().map(shape).collect::<Option<Vec<_>>>()?).ok()
+}
+
+/// What is known of state that is not given: a tensor with only the axes that grow, and its shape.
+fn emptied(state: &Symbol) -> (Symbol, Vec<u64>) {
+    let axes: Vec<usize> = (0..state.shape.len()).filter(|&axis| state.next_length(axis).is_some()).collect();
+    let room = axes.iter().map(|&axis| state.shape[axis]).collect();
+    let mut part = Symbol::new(&state.name, state.category, state.element, room, state.offset);
+    part.lengths = axes.iter().map(|&axis| state.lengths[axis].clone()).collect();
+    (part, vec![0; axes.len()])
 }

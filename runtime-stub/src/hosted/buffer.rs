@@ -35,32 +35,52 @@ elements! {
 pub struct Input<'a> {
     element: ElementType,
     bytes: &'a [u8],
+    pub(super) shape: Option<&'a [u64]>,
 }
 
 impl<'a> Input<'a> {
     /// Elements of any type, given as their bytes, which must be aligned for that type.
     pub fn from_bytes(element: ElementType, bytes: &'a [u8]) -> Self {
-        Self { element, bytes }
+        Self { element, bytes, shape: None }
+    }
+
+    /// The same buffer with its shape, from which a [step](crate::Session::step) finds the open sizes.
+    pub fn with_shape(self, shape: &'a [u64]) -> Self {
+        Self { shape: Some(shape), ..self }
     }
 
     /// The buffer's address, if it suits `symbol` at these sizes.
     pub(super) fn address_for(&self, symbol: &Symbol, sizes: &[i64]) -> Result<*mut u8, RunError> {
-        let expected = symbol.size_for(sizes);
+        if let Some(given) = self.shape.filter(|given| !symbol.axes_for(sizes).eq(given.iter().copied())) {
+            let expected = format!("{:?}", symbol.shape_for(sizes));
+            return Err(RunError::Shape { tensor: symbol.name.clone(), expected, given: given.into() });
+        }
+        Ok(self.bytes_for(symbol, symbol.size_for(sizes))?.as_ptr().cast_mut())
+    }
+
+    /// Its bytes, if they are as many as `expected` and are elements of `symbol`.
+    pub(super) fn bytes_for(&self, symbol: &Symbol, expected: u64) -> Result<&'a [u8], RunError> {
+        self.check_layout(symbol, expected)?;
+        let is_read = symbol.category != Category::Output;
+        if self.element == ElementType::Bool && is_read && self.bytes.iter().fold(0, |bits, byte| bits | byte) > 1 {
+            return Err(refusal(symbol, Mismatch::NotBool));
+        }
+        Ok(self.bytes)
+    }
+
+    fn check_layout(&self, symbol: &Symbol, expected: u64) -> Result<(), RunError> {
         let element = self.element;
         let size = self.bytes.len() as u64;
-        let is_read = symbol.category != Category::Output;
         let mismatch = if element != symbol.element {
             Mismatch::Type { expected: symbol.element, given: element }
         } else if size != expected {
             Mismatch::Size { expected, given: size }
         } else if size > 0 && !self.bytes.as_ptr().addr().is_multiple_of(element.size()) {
             Mismatch::Alignment(element.size())
-        } else if element == ElementType::Bool && is_read && self.bytes.iter().fold(0, |bits, byte| bits | byte) > 1 {
-            Mismatch::NotBool
         } else {
-            return Ok(self.bytes.as_ptr().cast_mut());
+            return Ok(());
         };
-        Err(RunError::Buffer { tensor: symbol.name.clone(), category: symbol.category, mismatch })
+        Err(refusal(symbol, mismatch))
     }
 }
 
@@ -95,6 +115,12 @@ impl<'a> Output<'a> {
         Input::from_bytes(self.element, self.bytes).address_for(symbol, sizes)?;
         Ok(self.bytes.as_mut_ptr())
     }
+
+    /// Its bytes, if they are as many as `expected` and can take elements of `symbol`.
+    pub(super) fn bytes_for(&mut self, symbol: &Symbol, expected: u64) -> Result<&mut [u8], RunError> {
+        Input::from_bytes(self.element, self.bytes).check_layout(symbol, expected)?;
+        Ok(self.bytes)
+    }
 }
 
 impl<'a, T: Element> From<&'a mut [T]> for Output<'a> {
@@ -108,4 +134,8 @@ impl<'a> From<(ElementType, &'a mut [u8])> for Output<'a> {
     fn from((element, bytes): (ElementType, &'a mut [u8])) -> Self {
         Self::from_bytes(element, bytes)
     }
+}
+
+fn refusal(symbol: &Symbol, mismatch: Mismatch) -> RunError {
+    RunError::Buffer { tensor: symbol.name.clone(), category: symbol.category, mismatch }
 }

@@ -87,7 +87,9 @@ pub enum RunError {
         /// The most that it can have.
         room: u64,
     },
-    /// The system refused memory for a workspace.
+    /// The state cannot go back to an earlier length. It is as it was.
+    Rewind(Irreversible),
+    /// The system refused memory for a workspace, or for a session's state.
     Workspace {
         /// The bytes asked for.
         size: u64,
@@ -101,9 +103,16 @@ pub enum RunError {
         /// How many were given.
         given: usize,
     },
+    /// The number of buffers for a session's state is wrong.
+    StateCount {
+        /// The names of the function's state.
+        expected: Vec<String>,
+        /// How many were given.
+        given: usize,
+    },
     /// The number of mutable buffers is wrong.
     OutputCount {
-        /// The names of the function's state and outputs.
+        /// The names of the function's outputs, after its state if the caller holds that.
         expected: Vec<String>,
         /// How many were given.
         given: usize,
@@ -147,7 +156,10 @@ impl fmt::Display for RunError {
                 write!(f, "the function has the sizes [{}], but got {given} values", expected.join(", "))
             }
             Self::SizeNotSet(SizeRange { name, low, high }) => {
-                write!(f, "the size {name:?}, of range {low}..{high}, has no value; `Session::set_sizes` gives it one")
+                write!(
+                    f,
+                    "the size {name:?}, of range {low}..{high}, has no value; `Session::set_sizes` gives it one, or in a step `Input::with_shape`"
+                )
             }
             Self::StateFull { tensor, length, needed, room } if needed > room => {
                 write!(f, "the state is full: {tensor:?} would grow from {length} to {needed}, and has room for {room}")
@@ -155,9 +167,13 @@ impl fmt::Display for RunError {
             Self::StateFull { tensor, length, .. } => {
                 write!(f, "the state is full: {tensor:?} has the length {length}, which is past the end of its range")
             }
+            Self::Rewind(why) => write!(f, "cannot go back: {why}"),
             Self::Workspace { size, error } => write!(f, "cannot allocate a workspace of {size} bytes: {error}"),
             Self::InputCount { expected, given } => {
                 write!(f, "the function reads {expected:?}, but got {given} inputs")
+            }
+            Self::StateCount { expected, given } => {
+                write!(f, "the function has the state {expected:?}, but got {given} buffers for it")
             }
             Self::OutputCount { expected, given } => {
                 write!(f, "the function writes {expected:?}, but got {given} mutable buffers")
@@ -169,6 +185,37 @@ impl fmt::Display for RunError {
 }
 
 impl error::Error for RunError {}
+
+/// Why state cannot go back to an earlier length.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Irreversible {
+    /// A run overwrites the tensor with this name.
+    Overwritten(String),
+    /// No axis grows, or those that do differ in their lengths.
+    NoLength,
+    /// The state is not that long.
+    Ahead {
+        /// The length asked for.
+        wanted: u64,
+        /// The length that it has.
+        length: u64,
+    },
+}
+
+impl fmt::Display for Irreversible {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Overwritten(tensor) => {
+                write!(f, "each run overwrites the state {tensor:?}: reset it, or restore a copy of it")
+            }
+            Self::NoLength => {
+                f.write_str("the state does not have one length that grows: reset it, or restore a copy of it")
+            }
+            Self::Ahead { wanted, length } => write!(f, "{wanted} is past the state's length, which is {length}"),
+        }
+    }
+}
 
 /// An axis whose length is not what other axes make it.
 #[derive(Clone, Debug, PartialEq, Eq)]

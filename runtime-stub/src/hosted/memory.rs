@@ -35,6 +35,16 @@ impl Pages {
     }
 }
 
+impl Pages {
+    /// Memory of which much may never be touched, and then takes none.
+    pub fn sparse(size: usize) -> io::Result<Self> {
+        let mapping = MmapMut::map_anon(size)?;
+        #[cfg(target_os = "linux")]
+        let _ = mapping.advise(memmap2::Advice::NoHugePage);
+        Ok(Self { mapping, used: 0..size })
+    }
+}
+
 impl Deref for Pages {
     type Target = [u8];
 

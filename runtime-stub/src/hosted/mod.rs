@@ -14,14 +14,16 @@ mod pool;
 mod room;
 mod session;
 mod sizes;
+mod state;
 mod write;
 
 pub use buffer::{Element, Input, Output};
 pub use description::Description;
-pub use error::{Disagreement, LoadError, Mismatch, RunError};
+pub use error::{Disagreement, Irreversible, LoadError, Mismatch, RunError};
 pub use length::Length;
 pub use memory::Workspace;
 pub use model::{Callable, Model};
 pub use pool::ThreadPool;
 pub use session::Session;
 pub use sizes::SizeRange;
+pub use state::State;

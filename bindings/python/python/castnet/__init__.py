@@ -7,9 +7,19 @@
 
 from castnet._compile import compile
 from castnet._description import Function, Tensor
-from castnet._errors import CompileError, Error, InputError, InputTypeError, ProcessorError, RunError, StreamError
+from castnet._errors import (
+    CompileError,
+    Error,
+    InputError,
+    InputTypeError,
+    ProcessorError,
+    RunError,
+    StateFullError,
+    StreamError,
+)
 from castnet._model import Model, load
 from castnet._native import VERSION
+from castnet._session import Session
 
 __version__ = VERSION
 __all__ = [
@@ -21,6 +31,8 @@ __all__ = [
     "Model",
     "ProcessorError",
     "RunError",
+    "Session",
+    "StateFullError",
     "StreamError",
     "Tensor",
     "compile",

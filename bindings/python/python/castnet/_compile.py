@@ -19,6 +19,7 @@ _KEYWORDS = {
     "--shape": "shapes={INPUT: (N, range(LOW, HIGH + 1), ...)}",
     "--bound": "bound=N or bound={NODE: N}",
     "--const": "constants={INPUT: array}",
+    "--state": "state={INPUT: OUTPUT}",
 }
 
 
@@ -34,6 +35,7 @@ def compile(
     *,
     shapes: Mapping[str, Sequence[int | range]] | None = None,
     bound: int | Mapping[str, int] | None = None,
+    state: Mapping[str, str] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
     params: Path | Mapping[str, ArrayLike] | None = None,
     signatures: str | Iterable[str] = (),
@@ -58,6 +60,8 @@ def compile(
             A list of sizes, or a range with another step than 1, gives a function for each.
         shapes: The shapes of inputs. A `range` leaves an axis open.
         bound: The room for a length that the data decides, where nothing else limits it: for all nodes, or by name.
+        state: Inputs that become state, each with the output that is its next value. A `*` in both names stands for any
+            text, as in `{"past_key_values.*": "present.*"}`.
         constants: The values of inputs, which then stop being inputs. It also replaces the default of one that has one.
         params: Replacements for the model's weights, by name or as a `.safetensors` or `.npz` file.
         signatures: The signatures of a TFLite file to compile, each as a function. By default its first subgraph is.
@@ -78,6 +82,7 @@ def compile(
         dim=[f"{name}={_sizes(name, sizes)}" for name, sizes in (dims or {}).items()],
         shape=[f"{name}={_shape(name, shape)}" for name, shape in (shapes or {}).items()],
         bound=[f"{node}={room}" for node, room in bound.items()] if isinstance(bound, Mapping) else bound,
+        state=[f"{name}={output}" for name, output in (state or {}).items()],
         params=file,
         signature=signatures if isinstance(signatures, str) else list(signatures),
         quantize=quantize,

@@ -27,3 +27,7 @@ class InputTypeError(InputError, TypeError):
 
 class RunError(Error):
     """The run stopped, for instance at an index that is out of range."""
+
+
+class StateFullError(RunError):
+    """State that grows has no room for the run. It is as it was."""

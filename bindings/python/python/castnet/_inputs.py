@@ -21,30 +21,53 @@ def conform(
     feeds: Mapping[str, ArrayLike], seed: int | None, functions: Mapping[int, Function], program: Program
 ) -> tuple[int, dict[str, Array]]:
     """The number of the first of `program`'s `functions` that takes the inputs, and all that it takes."""
-    if not isinstance(feeds, Mapping):
-        names = [tensor.name for tensor in next(iter(functions.values())).inputs]
-        raise InputTypeError(f"the inputs must be a dict with the keys {names}, not {type(feeds).__name__}")
     refusals: list[InputError] = []
     for number, function in functions.items():
         try:
-            _check_names(feeds, function)
-            given = {
-                tensor.name: _array(feeds[tensor.name], tensor) for tensor in function.inputs if tensor.name in feeds
-            }
+            given = _arrays(feeds, function, function.inputs, function.state)
             shapes = [given[tensor.name].shape if tensor.name in given else None for tensor in function.inputs]
             missing = _missing_state(given, function, program.input_shapes(number, shapes))
             return number, missing | given | _random_state(given, seed, function)
         except InputError as refusal:
             refusals.append(refusal)
     reasons = list(dict.fromkeys(map(str, refusals)))
-    if len(reasons) == 1:
+    if len(reasons) == 1 or not isinstance(feeds, Mapping):
         raise refusals[0]
     raise InputError("no function fits the inputs:\n  " + "\n  ".join(reasons))
 
 
-def _check_names(feeds: Mapping[str, ArrayLike], function: Function) -> None:
-    names = [tensor.name for tensor in function.inputs]
-    missing = [name for name in names if name not in feeds and name not in function.state]
+def conform_step(feeds: Mapping[str, ArrayLike], function: Function) -> dict[str, Array]:
+    """The inputs of a session's run, which has the state already."""
+    if isinstance(feeds, Mapping) and (state := [name for name in feeds if name in function.state]):
+        raise InputError(f"the session holds the state {state[0]!r}: leave it out, or set it with restore()")
+    return _arrays(feeds, function, [tensor for tensor in function.inputs if tensor.name not in function.state])
+
+
+def conform_state(state: Mapping[str, ArrayLike], function: Function) -> dict[str, Array]:
+    """All the state of `function`."""
+    if isinstance(state, Mapping) and (others := [name for name in state if name not in function.state]):
+        raise InputError(f"the model has no state {others[0]!r}: it has {list(function.state)}")
+    return _arrays(state, function, [tensor for tensor in function.inputs if tensor.name in function.state])
+
+
+def chosen_seed(seed: int | None) -> int:
+    """The system's entropy, unlike a generator of the model's own, differs between its copies in other processes."""
+    if seed is not None and not 0 <= operator.index(seed) < 1 << 64:
+        raise InputError(f"the seed must be from 0 to 2**64 - 1, not {seed}")
+    return secrets.randbits(64) if seed is None else seed
+
+
+def _arrays(
+    feeds: Mapping[str, ArrayLike], function: Function, tensors: Sequence[Tensor], optional: Sequence[str] = ()
+) -> dict[str, Array]:
+    _check_names(feeds, function, [tensor.name for tensor in tensors], optional)
+    return {tensor.name: _array(feeds[tensor.name], tensor) for tensor in tensors if tensor.name in feeds}
+
+
+def _check_names(feeds: Mapping[str, ArrayLike], function: Function, names: list[str], optional: Sequence[str]) -> None:
+    if not isinstance(feeds, Mapping):
+        raise InputTypeError(f"the inputs must be a dict with the keys {names}, not {type(feeds).__name__}")
+    missing = [name for name in names if name not in feeds and name not in optional]
     if fixed := [name for name in feeds if name in function.fixed_inputs]:
         raise InputError(f"the input {fixed[0]!r} was fixed when the model was compiled: give its value in constants=")
     if unknown := [name for name in feeds if name not in names]:
@@ -69,15 +92,12 @@ def _missing_state(given: dict[str, Array], function: Function, shapes: Iterable
 
 
 def _random_state(given: dict[str, Array], seed: int | None, function: Function) -> dict[str, Array]:
-    """The system's entropy, unlike a generator of the model's own, differs between its copies in other processes."""
     name = function.random_state
     if name in given and seed is not None:
         raise InputError(f"both a seed and {name!r} were given: give one of them")
     if name is None or name in given:
         return {}
-    if seed is not None and not 0 <= operator.index(seed) < 1 << 64:
-        raise InputError(f"the seed must be from 0 to 2**64 - 1, not {seed}")
-    return {name: np.array(secrets.randbits(64) if seed is None else seed, np.uint64)}
+    return {name: np.array(chosen_seed(seed), np.uint64)}
 
 
 def _array(value: ArrayLike, tensor: Tensor) -> Array:

@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 
 from castnet._description import Function, Tensor, read_function
 from castnet._errors import InputError, StreamError
-from castnet._inputs import conform
+from castnet._inputs import chosen_seed, conform
 from castnet._native import Program
+from castnet._results import namer
+from castnet._session import Session
 from castnet._types import Array
 
 Path = str | os.PathLike[str]
@@ -48,12 +50,7 @@ class Model:
         self.functions = tuple(map(read_function, descriptions))
         self.weights_bytes = descriptions[0]["weights_bytes"]
         self._written = [description["outputs"] for description in descriptions]
-        self._plain_names = [
-            None
-            if function.random_state or any("bounds" in output for output in outputs)
-            else [output["name"] for output in outputs]
-            for function, outputs in zip(self.functions, self._written, strict=True)
-        ]
+        self._namers = list(map(namer, self.functions, self._written))
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
@@ -71,7 +68,7 @@ class Model:
         """Run the first function that fits `inputs`, or the one that is named, and return new arrays by name.
 
         Open sizes follow from the shapes of the inputs, and the results have their real shapes.
-        State starts afresh unless it is given, and its next value is among the results.
+        State starts afresh unless it is given, and its next value is among the results. A `session` keeps it instead.
         Random operators give the same numbers for the same `seed`, and without one other numbers in each run.
         A contiguous array is read where it is. The global interpreter lock is released meanwhile.
         """
@@ -83,10 +80,17 @@ class Model:
             done = self._program.run(arrays, chosen)
             assert done is not None, "conforming inputs fit a function"
         number, written = done
-        if (names := self._plain_names[number]) is not None:
-            return dict(zip(names, written))  # noqa: B905 (the keyword takes longer than the rest)
-        results = _trimmed(self._written[number], written)
-        return {tensor.name: results[tensor.name] for tensor in self.functions[number].outputs}
+        return self._namers[number](written)
+
+    def session(self, *, function: str | None = None, seed: int | None = None) -> Session:
+        """A session of the first function, or of the one that is named, with fresh state of its own.
+
+        Random operators give the same sequence for the same `seed`, and without one another in each session.
+        """
+        number = 0 if function is None else self._number(function)
+        chosen = self.functions[number]
+        named = namer(chosen, self._written[number][len(chosen.state) :])
+        return Session(self._program.session(number, chosen_seed(seed)), chosen, named)
 
     def limited_to(self, level: str) -> "Model":
         """The same model, running its best code that is not above `level`, such as `x86-64-v3`.
@@ -144,16 +148,3 @@ def load(stream: Path | bytes, threads: int = 1) -> Model:
 def check_threads(threads: int) -> None:
     if not 1 <= threads <= MOST_THREADS:
         raise ValueError(f"threads must be from 1 to {MOST_THREADS}, not {threads}")
-
-
-def _trimmed(outputs: list[dict[str, Any]], written: list[Array]) -> dict[str, Array]:
-    """The model's own outputs, each cut to the entries that its counts say are meaningful."""
-    by_index = {output["index"]: array for output, array in zip(outputs, written, strict=True)}
-    counts = {bound["count"] for output in outputs for bound in output.get("bounds", [])}
-    results = {}
-    for output in (output for output in outputs if output["index"] not in counts):
-        lengths = {bound["axis"]: by_index[bound["count"]].item() for bound in output.get("bounds", [])}
-        array = by_index[output["index"]]
-        kept = tuple(slice(lengths.get(axis)) for axis in range(array.ndim))
-        results[output["name"]] = array[kept] if lengths else array
-    return results

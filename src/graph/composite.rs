@@ -73,6 +73,7 @@ impl Builder {
                 };
                 self.push(Op::Dot, &[weights, values])?
             }
+            Op::Dequantize(ref coding) => self.expand_dequantize(coding, inputs)?,
             _ => return Ok(None),
         }))
     }

@@ -97,6 +97,7 @@ impl Graph {
             Op::Conv { .. } | Op::Pool { .. } | Op::Softmax { .. } | Op::Normalize { .. } | Op::Attention(_) => {
                 self.work(value).saturating_mul(4 * node.ty.element.size())
             }
+            Op::Dequantize(_) => node.ty.most_bytes().saturating_mul(4),
             _ => 0,
         };
         node.inputs.iter().map(|&input| self.result_bytes(input)).fold(own, usize::saturating_add)

@@ -155,6 +155,16 @@ impl Builder {
         self.view(x, view.canonical())
     }
 
+    /// `x` with each entry along `axis` there `count` times in a row.
+    pub(crate) fn repeat_each(&self, x: Value, axis: usize, count: usize) -> Result<Value> {
+        let mut split = self.shape(x);
+        let mut joined = self.shape(x);
+        split.insert(axis + 1, count.into());
+        let repeated = self.broadcast(self.unsqueeze(x, axis + 1)?, &split)?;
+        joined[axis] = &joined[axis] * count;
+        self.reshape(repeated, &joined)
+    }
+
     /// `x` in reverse order along `axis`.
     pub fn reverse(&self, x: Value, axis: usize) -> Result<Value> {
         let extent = self.shape(x).get(axis).cloned().unwrap_or_default();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use castnet_runtime_stub::abi::Status;
 
-use super::{Graph, View};
+use super::{Coding, Graph, View};
 use crate::size::{Shape, Size, Variable};
 use crate::tensor::{ElementType, Scalar, Tensor};
 
@@ -92,6 +92,9 @@ pub(crate) enum Op {
         epsilon: u64,
     },
     Attention(Attention),
+    /// `(codes, scales, zeros)` is [`dequantize_blocks`](super::Builder::dequantize_blocks), and `(floats)` widens `f16`
+    /// or `bf16` to `f32`.
+    Dequantize(Coding),
 }
 
 impl Op {

@@ -23,6 +23,14 @@ impl Builder {
     /// `(x - zero_point) * scale`, in the float type of `scale`. The operands broadcast together.
     pub fn dequantize(&self, x: Value, scale: Value, zero_point: Value) -> Result<Value> {
         ensure!(self.element(scale).is_float(), "a scale must be a float, not {}", self.ty(scale));
+        match self.dequantize_weights(x, scale, zero_point)? {
+            Some(weights) => self.narrow(weights, self.element(scale)),
+            None => self.dequantize_elements(x, scale, zero_point),
+        }
+    }
+
+    /// The same from primitives.
+    pub(super) fn dequantize_elements(&self, x: Value, scale: Value, zero_point: Value) -> Result<Value> {
         let factor = self.widen(scale)?;
         let steps = self.cast(self.centered(x, zero_point)?, self.element(factor))?;
         self.narrow(self.mul(steps, factor)?, self.element(scale))

@@ -119,12 +119,17 @@ impl Builder {
     /// Whether every element of `value` is finite, if that is known. A view is taken to read all of its constant.
     pub(crate) fn is_finite(&self, value: Value) -> Option<bool> {
         let graph = self.graph();
-        let mut source = value;
-        while graph[source].op.is_movement(graph[source].inputs.len()) {
-            source = graph[source].inputs[0];
-        }
+        let source = graph.unmoved(value);
         if !graph[source].ty.element.is_float() {
             return Some(true);
+        }
+        if let Op::Dequantize(_) = graph[source].op {
+            // Numbers up to this size cannot overflow between them.
+            let is_tame = |x: Scalar| x.to_f64().abs() < 1e18;
+            let mut floats = graph[source].inputs.iter().filter(|&&input| graph[input].ty.element.is_float());
+            return floats
+                .all(|&x| graph.constant(graph.unmoved(x)).is_some_and(|x| x.scalars().all(is_tame)))
+                .then_some(true);
         }
         let tensor = graph.constant(source)?;
         Some(match tensor.as_slice::<f32>() {

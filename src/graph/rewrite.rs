@@ -3,7 +3,9 @@
 //! Common subexpressions and dead code need no pass of their own. The builder gives one value for equal nodes, and
 //! the new graph keeps only what its results need.
 
-use super::{Budget, Builder, Graph, Iteration, Node, Op, Result, Value};
+use std::cell::OnceCell;
+
+use super::{Budget, Builder, Graph, Iteration, Node, Op, Reader, Result, Value};
 use crate::tensor::Scalar;
 
 /// One node on its way into the new graph.
@@ -17,6 +19,7 @@ pub(crate) struct Rewrite<'a> {
     pub inputs: &'a [Value],
     copies: &'a [Vec<Value>],
     use_counts: &'a [usize],
+    readers: &'a OnceCell<Vec<Option<Reader>>>,
 }
 
 impl Rewrite<'_> {
@@ -28,6 +31,11 @@ impl Rewrite<'_> {
     /// How often a value of the old graph is an operand or a result.
     pub fn use_count(&self, old: Value) -> usize {
         self.use_counts[old.index()]
+    }
+
+    /// How a value of the old graph is read as weights.
+    pub fn reader(&self, old: Value) -> Option<Reader> {
+        self.readers.get_or_init(|| self.graph.readers())[old.index()]
     }
 
     /// Says that the following nodes do the work of all that lies between the old values `operands` and this node.
@@ -79,6 +87,7 @@ impl Builder {
 pub(crate) fn inline(builder: &Builder, graph: &Graph, arguments: &[Value], rule: Rule) -> Result<Vec<Value>> {
     builder.take_on(graph);
     let use_counts = graph.use_counts();
+    let readers = OnceCell::new();
     // One value for each node, or all the results of an `If` or a `Loop`.
     let mut copies = vec![Vec::new(); graph.len()];
     for (parameter, &argument) in graph.parameters.iter().zip(arguments) {
@@ -115,6 +124,7 @@ pub(crate) fn inline(builder: &Builder, graph: &Graph, arguments: &[Value], rule
                 inputs: &inputs,
                 copies: &copies,
                 use_counts: &use_counts,
+                readers: &readers,
             })? {
                 Some(replacement) => {
                     let ty = builder.ty(replacement);

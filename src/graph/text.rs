@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Affine, Graph, Op, Requirement, Value, View, WindowAxis};
+use super::{Affine, Coding, Graph, Op, Requirement, Value, View, WindowAxis};
 
 impl Op {
     pub(crate) fn name(&self) -> &'static str {
@@ -32,6 +32,7 @@ impl Op {
             Self::Softmax { .. } => "softmax",
             Self::Normalize { .. } => "normalize",
             Self::Attention(_) => "attention",
+            Self::Dequantize(_) => "dequantize",
         }
     }
 
@@ -60,6 +61,11 @@ impl Op {
             Self::Pool { op, window } => format!("{op:?} [{}]", list(window)),
             Self::Normalize { kind, axis, epsilon } => {
                 format!("{kind:?} axis {axis} epsilon {:?}", f64::from_bits(*epsilon))
+            }
+            Self::Dequantize(coding) if coding.block.is_empty() => return None,
+            Self::Dequantize(Coding { block, packed, activations }) => {
+                let bits = packed.map_or(String::new(), |bits| format!(" bits {bits}"));
+                format!("block {block:?}{bits} activations {activations:?}")
             }
             Self::Attention(attention) => {
                 let cap = attention.cap.map_or(String::new(), |cap| format!(" cap {:?}", f64::from_bits(cap)));

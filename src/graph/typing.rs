@@ -142,6 +142,7 @@ pub(super) fn infer(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<ValueTyp
             map(ScalarOp::Select, &[kept, &map(ScalarOp::Add, &[&scores, bias])?, fill])?;
             dot(&map(ScalarOp::Exp, &[&scores])?, values)?
         }
+        (Op::Dequantize(coding), _) => coding.result(&operands)?,
         _ => return Err(GraphError::Invalid(format!("{} cannot take {} operands", op.name(), operands.len()))),
     };
     check_limits(&ty)?;

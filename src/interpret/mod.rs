@@ -172,6 +172,7 @@ pub(crate) fn evaluate(op: &Op, ty: &TensorType, operands: &[Tensor]) -> Result<
         Op::Scatter(op) => primitive::scatter(*op, &operands[0], &operands[1], &operands[2..])?,
         Op::Cumulate { op, axis } => primitive::cumulate(*op, *axis, &operands[0])?,
         Op::Sort { axis, order, .. } => primitive::sort(*axis, *order, ty, &operands[0])?,
+        Op::Dequantize(_) => run_expansion(op, operands)?,
         Op::Conv { .. } | Op::Pool { .. } | Op::Softmax { .. } | Op::Normalize { .. } | Op::Attention(_) => {
             run_expansion(op, operands)?
         }

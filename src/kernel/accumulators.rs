@@ -84,6 +84,11 @@ impl Accumulators {
         Self { arithmetic, rows: (0..rows).map(row).collect(), columns, lanes, stride: b.lanes() / lanes }
     }
 
+    /// The register of one vector of a row.
+    pub fn at(&self, row: usize, vector: usize) -> Reg {
+        self.rows[row][vector]
+    }
+
     /// The loops for a sum of this many steps.
     pub fn loops(&self, steps: usize) -> Sums {
         Sums::of_product(self.rows.iter().flatten().copied(), steps)

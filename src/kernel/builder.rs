@@ -283,7 +283,7 @@ impl<'t> Builder<'t> {
         self.conversion(Unary::ConvertUnsigned, x, to)
     }
 
-    fn conversion(&self, op: Unary, x: Reg, to: Type) -> Reg {
+    pub fn conversion(&self, op: Unary, x: Reg, to: Type) -> Reg {
         if x.ty == to { x } else { self.define(to, Instruction::Unary(op, x)) }
     }
 

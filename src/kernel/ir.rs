@@ -85,6 +85,8 @@ pub(crate) enum Unary {
     Convert,
     /// Like `Convert`, with integers unsigned. Not for tiles.
     ConvertUnsigned,
+    /// The `F32` with the value of the `f16` in the low half of an `I32`. Only for the tiles of a machine that [has it](crate::target::Machine::widens_halves).
+    WidenHalf,
     /// Exchanges lane `i` with lane `i ^ distance`, a power of two. Only for tiles.
     SwapLanes(usize),
     /// Extends the low, or the high, byte of each half of a lane to that half. Only for tiles.

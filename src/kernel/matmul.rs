@@ -4,20 +4,28 @@
 //! accumulators.
 
 mod compact;
+mod narrow;
+
+use narrow::Weights;
 
 use super::accumulators::{Accumulators, Arithmetic, Sum};
 use super::blocks::Blocks;
 use super::builder::Builder;
+use super::bytes::WORD;
 use super::domain::{Axis, lengths};
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::lookahead::Lookahead;
 use super::matrix::{Matrix, PanelView};
+use super::narrow::{BlockProduct, Layout};
 use super::packing::{Columns, Packing};
 use super::plane::{Pixel, Plane, Slices, Spot};
 use super::product::LeftSide;
 use super::tiling::Tiling;
 use crate::size::{Index, Size};
-use crate::target::Goal;
+use crate::target::{Goal, Machine};
+
+/// A block has about this many pixels at least, if narrow weights are widened anew for each.
+const PIXELS_PER_WIDENING: usize = 256;
 
 /// At each point of `batch`, `plane` and `column`, the sum over taps and depth of left times right is the subject of
 /// `output`.
@@ -60,6 +68,9 @@ pub(crate) enum Panels {
     Gathered,
     /// Side by side in each row.
     InPlace,
+    /// In a narrow format, of which `right` gives the first byte. With a product of bytes, the left side is rounded as
+    /// that says, and its positions are bytes too.
+    Narrow(Layout, Option<BlockProduct>),
 }
 
 impl Matmul {
@@ -67,59 +78,86 @@ impl Matmul {
         if b.goal == Goal::Size {
             return self.emit_compact(b);
         }
-        let width = self.tiling.width();
-        let depth = self.slices.count() * self.depth.room().div_ceil(self.arithmetic.unit());
-        let sizes = self.tiling.block_and_strip(b.machine, &self.plane, self.column.room(), depth);
+        let sizes = self.block_and_strip(b.machine);
         let blocks = Blocks::new(&self.plane, &sizes, self.tiling.rows);
-        let item = b.work_grid(&lengths(&self.batch, [blocks.count(), self.column.length.div_ceil(width)]));
+        let item =
+            b.work_grid(&lengths(&self.batch, [blocks.count(), self.column.length.div_ceil(self.tiling.width())]));
         let [.., block, part] = &item[..] else { unreachable!("the grid ends with these") };
         let point = self.formula.hoist(b, &Point::new(&self.batch, &item), &[]);
-        let by_tiles = || {
-            self.packing.in_part(b, part, &self.column.length, width, |columns| {
-                let panel = self.panel(&point, &columns);
+        let [height, rows] = [0, 1].map(|i| &self.plane.0[i].axis.length);
+        let few = if *height == 1 && rows.is_open() { self.few_rows().min(rows.room()) } else { 0 };
+        if (few as i64) < rows.least().max(1) {
+            return self.by_tiles(b, &point, &blocks, block, part);
+        }
+        b.when_in(&rows.index(), few + 1, rows.room() - few, |_| self.by_tiles(b, &point, &blocks, block, part));
+        for count in rows.least().max(1) as usize..=few {
+            b.when_in(&rows.index(), count, 1, |_| self.by_one_tile(b, &point, part, count));
+        }
+    }
+
+    fn block_and_strip(&self, machine: &Machine) -> [usize; 2] {
+        let depth = match self.panels {
+            Panels::Narrow(_, Some(product)) => product.left.row_size() / WORD,
+            _ => self.slices.count() * self.depth.room().div_ceil(self.arithmetic.unit()),
+        };
+        let least = if let Panels::Narrow(_, None) = self.panels { PIXELS_PER_WIDENING } else { 1 };
+        self.tiling.block_and_strip(machine, &self.plane, [depth, self.column.room()], least)
+    }
+
+    /// Multiplies a block by a part of the columns.
+    fn by_tiles(&self, b: &Builder, point: &Point, blocks: &Blocks, block: &Index, part: &Index) {
+        self.packing.in_part(b, part, &self.column.length, self.tiling.width(), |columns| {
+            b.freeing_scratch(|| {
+                let weights = self.weights(b, point, &columns, self.plane.pixels());
                 let point = point.moved(&self.column, columns.first());
                 blocks.for_each_tile(b, block, &|pixels, spot, tiles| {
-                    let weights = self.next_panel(b, &point, &columns, &spot.rank, tiles);
-                    let mut ahead: Vec<_> =
-                        weights.into_iter().chain(self.next_rows(b, &point, pixels, spot)).collect();
+                    let next = self.next_panel(b, &point, &columns, &spot.rank, tiles);
+                    let mut ahead: Vec<_> = next.into_iter().chain(self.next_rows(b, &point, pixels, spot)).collect();
                     // A tile of one row may be all that there is, and then it reads its weights best by itself.
                     if self.plane.is_open() && pixels.len() == 1 {
                         ahead.clear();
                     }
-                    self.tile(b, &point, &panel, pixels, spot, &ahead);
+                    self.tile(b, &point, &weights, pixels, spot, &ahead);
                 });
-            })
-        };
-        let Some(lone) = self.lone_tiling() else { return by_tiles() };
-        let rows = &self.plane.0[1].axis.length;
-        b.when_in(&rows.index(), 2, rows.room() - 1, |_| by_tiles());
-        b.when_in(&rows.index(), 1, 1, |_| self.lone_row(b, &point, part, lone));
-    }
-
-    /// The tiling for a run in which open rows are only one, if that needs its own.
-    fn lone_tiling(&self) -> Option<Tiling> {
-        let [height, width] = [0, 1].map(|i| &self.plane.0[i].axis.length);
-        let may_be_lone = *height == 1 && width.is_open() && width.least() <= 1;
-        let lone = self.tiling.of_lone_row(self.packing, self.column.room());
-        lone.filter(|_| may_be_lone && self.panels == Panels::Packed && self.arithmetic == Arithmetic::Float)
-    }
-
-    /// Of the items whose columns a tile of `lone` covers, the first does the work.
-    fn lone_row(&self, b: &Builder, point: &Point, part: &Index, lone: Tiling) {
-        let items = (lone.width() / self.tiling.width()) as i64;
-        b.when_in(&part.remainder(items), 0, 1, |_| {
-            self.packing.in_part(b, &part.quotient(items), &self.column.length, lone.width(), |columns| {
-                let panel = self.panel(point, &columns);
-                let point = point.moved(&self.column, columns.first());
-                self.tile(b, &point, &panel, &self.plane.inner_pixels(1), &Spot::default(), &[]);
             });
         });
     }
 
-    fn tile(&self, b: &Builder, point: &Point, panel: &PanelView, pixels: &[Pixel], spot: &Spot, ahead: &[Lookahead]) {
+    /// Up to how many open rows have a way of their own, in which one tile has them all.
+    fn few_rows(&self) -> usize {
+        match self.panels {
+            Panels::Narrow(..) => self.most_direct_rows(Goal::Speed).min(self.tiling.rows),
+            _ => self.lone_tiling().map_or(0, |_| 1),
+        }
+    }
+
+    /// The tiling for a run in which open rows are only one, if that needs its own.
+    fn lone_tiling(&self) -> Option<Tiling> {
+        match (self.panels, self.arithmetic) {
+            (Panels::Packed, Arithmetic::Float) => self.tiling.of_lone_row(self.packing, self.column.room()),
+            (Panels::Narrow(..), _) => self.tiling.of_whole_panel(self.packing),
+            _ => None,
+        }
+    }
+
+    /// Multiplies all the `rows` that a run has. Of the items whose columns their tile covers, the first does the work.
+    fn by_one_tile(&self, b: &Builder, point: &Point, part: &Index, rows: usize) {
+        let width = self.lone_tiling().filter(|_| rows == 1).unwrap_or(self.tiling).width();
+        let items = (width / self.tiling.width()) as i64;
+        b.when_in(&part.remainder(items), 0, 1, |_| {
+            self.packing.in_part(b, &part.quotient(items), &self.column.length, width, |columns| {
+                let weights = self.weights(b, point, &columns, rows);
+                let point = point.moved(&self.column, columns.first());
+                let ahead = self.next_panel(b, &point, &columns, &0.into(), &1.into());
+                self.tile(b, &point, &weights, &self.plane.inner_pixels(rows), &Spot::default(), ahead.as_slice());
+            });
+        });
+    }
+
+    fn tile(&self, b: &Builder, point: &Point, weights: &Weights, pixels: &[Pixel], spot: &Spot, ahead: &[Lookahead]) {
         b.vectorized(|| {
-            self.fetch_results(b, point, pixels, spot, panel.columns);
-            self.finish(b, point, &self.sums(b, point, panel, pixels, spot, ahead), pixels, spot)
+            self.fetch_results(b, point, pixels, spot, weights.columns());
+            self.finish(b, point, &self.sums(b, point, weights, pixels, spot, ahead), pixels, spot)
         });
     }
 
@@ -141,6 +179,7 @@ impl Matmul {
         let (offset, depth_step) = match self.panels {
             Panels::Packed | Panels::Gathered => (columns.start(self.total_depth()), columns.line.into()),
             Panels::InPlace => (columns.first(), self.right.depth_step.clone()),
+            Panels::Narrow(..) => unreachable!("it is widened first"),
         };
         let right = Matrix { buffer: self.right.buffer, start: point.locate(&self.right.start) + offset, depth_step };
         let readable = if self.panels == Panels::Packed { self.tiling.padded(columns.count) } else { columns.count };
@@ -164,12 +203,18 @@ impl Matmul {
         tiles: &Size,
     ) -> Option<Lookahead> {
         let depth = self.total_depth();
-        let is_large = 4 * depth * self.column.room() > b.machine.cache_size / 2;
-        let next = point.locate(&self.right.start) + &(columns.panel.clone() + columns.line as i64) * depth as i64;
-        let whole = Lookahead { buffer: self.right.buffer, start: &next * 4, step: (4 * columns.line).into() };
         let sharers = tiles * columns.parts;
-        (self.panels != Panels::InPlace && is_large && sharers.room() > 1)
-            .then(|| whole.share(&(&columns.part * tiles + rank.clone()), &sharers, depth))
+        let whole = match self.panels {
+            Panels::Narrow(layout, _) => self.next_narrow(layout, point, columns),
+            Panels::InPlace => return None,
+            _ if 4 * depth * self.column.room() <= b.machine.cache_size / 2 || sharers.room() == 1 => return None,
+            Panels::Packed | Panels::Gathered => {
+                let next =
+                    point.locate(&self.right.start) + &(columns.panel.clone() + columns.line as i64) * depth as i64;
+                Lookahead { buffer: self.right.buffer, start: &next * 4, step: (4 * columns.line).into() }
+            }
+        };
+        Some(whole.share(&(&columns.part * tiles + rank.clone()), &sharers, depth))
     }
 
     /// The next tile's part of a left side that has outgrown the cache, if that is one stretch of floats. The hardware
@@ -208,11 +253,17 @@ impl Matmul {
         &self,
         b: &Builder,
         point: &Point,
-        panel: &PanelView,
+        weights: &Weights,
         pixels: &[Pixel],
         spot: &Spot,
         ahead: &[Lookahead],
     ) -> Accumulators {
+        let panel = match weights {
+            Weights::Wide(panel) => panel,
+            Weights::Narrow(strip, product) => {
+                return self.narrow_sums(b, point, (strip, *product), pixels, spot, ahead);
+            }
+        };
         let fill = self
             .fill
             .map(|fill| move || self.formula.emit(b, fill, point, Lanes { axis: self.column.var, count: 1 }, None));

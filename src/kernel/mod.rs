@@ -25,6 +25,7 @@ mod lookahead;
 mod math;
 mod matmul;
 mod matrix;
+mod narrow;
 mod packing;
 mod plane;
 mod product;
@@ -52,6 +53,7 @@ pub(crate) use elementwise::{Elementwise, Writes};
 pub(crate) use formula::{Formula, Output, Term, TermId};
 pub(crate) use matmul::{Matmul, Panels};
 pub(crate) use matrix::Matrix;
+pub(crate) use narrow::{BlockProduct, Codes, Format, Layout, Rounded, Rounding, Widening};
 pub(crate) use packing::Packing;
 pub(crate) use plane::{Plane, Slices, Slide};
 pub(crate) use reduction::{Cumulation, Reduction};
@@ -76,6 +78,8 @@ pub(crate) enum Descriptor {
     Rows(Rows),
     Sort(Sort),
     Matmul(Matmul),
+    Rounding(Rounding),
+    Widening(Widening),
     Stencil(Stencil),
     Attention(Attention),
     Winograd(Winograd),
@@ -102,6 +106,8 @@ impl Descriptor {
             Self::Rows(kernel) => kernel.emit(&b),
             Self::Sort(kernel) => kernel.emit(&b),
             Self::Matmul(kernel) => kernel.emit(&b),
+            Self::Rounding(kernel) => kernel.emit(&b),
+            Self::Widening(kernel) => kernel.emit(&b),
             Self::Stencil(kernel) => kernel.emit(&b),
             Self::Attention(kernel) => kernel.emit(&b),
             Self::Winograd(kernel) => kernel.emit(&b),
@@ -121,7 +127,9 @@ impl Descriptor {
 
     pub fn multiplies_bytes(&self) -> bool {
         match self {
-            Self::Matmul(kernel) => kernel.arithmetic != Arithmetic::Float,
+            Self::Matmul(kernel) => {
+                kernel.arithmetic != Arithmetic::Float || matches!(kernel.panels, Panels::Narrow(_, Some(_)))
+            }
             Self::Winograd(kernel) => kernel.bytes.is_some(),
             _ => false,
         }
@@ -139,10 +147,11 @@ impl Descriptor {
             Self::Sort(k) => ("sort", extents(&[&k.kept, from_ref(&k.axis)]), k.place.room().ilog2() as usize + 1),
             Self::Matmul(k) => {
                 let sizes = [k.plane.pixels(), k.column.room(), k.taps(), k.depth.room()];
-                let kinds =
-                    if k.arithmetic == Arithmetic::Float { ["matmul", "conv"] } else { ["matmul_int8", "conv_int8"] };
+                let kinds = if self.multiplies_bytes() { ["matmul_int8", "conv_int8"] } else { ["matmul", "conv"] };
                 (kinds[usize::from(k.taps() > 1)], [&extents(&[&k.batch])[..], &sizes].concat(), 2)
             }
+            Self::Rounding(k) => ("round", vec![k.row.room(), k.rounded.depth], 4),
+            Self::Widening(k) => ("widen", vec![k.layout.depth, k.columns], 2),
             Self::Stencil(k) => {
                 let sizes = [k.plane.pixels(), k.channel.room(), k.slices.count() * k.plane.taps()];
                 let sizes = [&extents(&[&k.batch])[..], &sizes].concat();

@@ -46,6 +46,11 @@ impl Packing {
     /// Each column in one piece, for a sum across a vector.
     pub const BY_COLUMN: Self = Self { width: 1, multiple: 1 };
 
+    /// Panels that all have this `width`.
+    pub fn even(width: usize) -> Self {
+        Self { width, multiple: width }
+    }
+
     /// The elements in one row of a panel of this many columns, or of all the panels of a matrix.
     pub fn padded(&self, columns: usize) -> usize {
         columns.next_multiple_of(self.multiple)

@@ -206,7 +206,7 @@ impl Builder<'_> {
         }
     }
 
-    fn cast(&self, x: Reg, from: ElementType, to: ElementType) -> Reg {
+    pub(super) fn cast(&self, x: Reg, from: ElementType, to: ElementType) -> Reg {
         let ty = Type::of(to);
         match (from.is_float(), to.is_float()) {
             _ if to == ElementType::Bool => self.not_equal(x, self.bits(x.ty, 0)),

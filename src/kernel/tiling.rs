@@ -50,6 +50,18 @@ impl Tiling {
         Self::cheapest(machine, |width| width == shared, sizes, spare)
     }
 
+    /// For codes that are multiplied as bytes, where each sum of floats has one of integers beside it.
+    pub fn for_blocks(machine: &Machine, rows: &Size) -> Self {
+        let vectors = machine.vector_registers / 16;
+        let most = machine.most_sums.min(machine.vector_registers * 3 / 4) / 2 / vectors;
+        let height = rows.fixed().map_or(most.min(rows.room()), |rows| rows.div_ceil(rows.div_ceil(most)));
+        Self {
+            rows: height,
+            vectors: if *rows == 1 { 4.min(32 / machine.lanes) } else { vectors },
+            lanes: machine.lanes,
+        }
+    }
+
     /// For the goal of size: one that divides the `rows` of one line evenly if it can, so that it is one tile.
     pub fn compact(machine: &Machine, arithmetic: Arithmetic, rows: usize) -> Self {
         let (&TileShapes { rows: heights, vectors, vectors_of_one_row }, lanes) = match arithmetic {
@@ -106,6 +118,11 @@ impl Tiling {
             .then_some(lone)
     }
 
+    /// That of a lone row that takes a whole panel, and so reads it in order, if these tiles take a part.
+    pub(super) fn of_whole_panel(&self, packing: Packing) -> Option<Self> {
+        (self.width() < packing.width).then_some(Self { rows: 1, vectors: packing.width / self.lanes, ..*self })
+    }
+
     /// The columns in a whole tile.
     pub fn width(&self) -> usize {
         self.vectors * self.lanes
@@ -138,8 +155,14 @@ impl Tiling {
     }
 
     /// The pixels in a block, which is multiplied by every panel while it is in the cache, and in a strip, the part
-    /// of a block that is cut into tiles.
-    pub(super) fn block_and_strip(&self, machine: &Machine, plane: &Plane, columns: usize, depth: usize) -> [usize; 2] {
+    /// of a block that is cut into tiles. A block has about `least` pixels or more.
+    pub(super) fn block_and_strip(
+        &self,
+        machine: &Machine,
+        plane: &Plane,
+        [depth, columns]: [usize; 2],
+        least: usize,
+    ) -> [usize; 2] {
         let pixels = plane.pixels();
         let width = plane.width();
         let cache = machine.cache_size;
@@ -150,6 +173,7 @@ impl Tiling {
         // fetched again for each block, which takes many rows to pay for.
         let wanted =
             if weights <= cache / 2 { (cache / 16 / pixel).clamp(24, 96) } else { (cache / 2 / pixel).max(200) };
+        let wanted = wanted.max(least);
         if plane.is_open() {
             return [wanted; 2];
         }

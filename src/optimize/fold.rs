@@ -1,6 +1,7 @@
 //! Constant folding. A broadcast is never stored: what is computed from broadcasts is computed once for each distinct
 //! element, and broadcast again.
 
+use super::narrow;
 use crate::graph::{Builder, Graph, Literal, Op, Result, Rewrite, Value};
 use crate::interpret::run;
 
@@ -13,6 +14,9 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
     let &Rewrite { builder: b, graph, value, node, inputs, .. } = rewrite;
     if let Op::Check(_) = node.op {
         return Ok(b.uniform(inputs[0]).filter(|ok| ok.to_i64() != 0).map(|_| inputs[1]));
+    }
+    if let Some(kept) = narrow::kept(rewrite)? {
+        return Ok(Some(kept));
     }
     let Some(sizes) = inputs.iter().map(|&input| stored_size(&b.graph(), input)).collect::<Option<Vec<_>>>() else {
         return Ok(None);

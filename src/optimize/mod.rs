@@ -6,6 +6,7 @@
 mod attention;
 mod fold;
 pub(crate) mod integer;
+mod narrow;
 mod padding;
 mod pattern;
 mod positions;

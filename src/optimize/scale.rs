@@ -1,7 +1,7 @@
 //! Folds constant scales and shifts that follow a product into its weights and its bias. Batch normalization is one
 //! of each.
 //!
-//! The rule only writes the arithmetic on the constants; the next pass folds it.
+//! The rule only writes the arithmetic on the constants; the next pass folds it. Narrow weights stay as they are.
 
 use crate::graph::{Builder, Op, Result, Rewrite, ScalarOp, Value};
 
@@ -54,6 +54,7 @@ fn layer(b: &Builder, value: Value) -> Option<Layer> {
     let node = &graph[product];
     let has_weights = is_product(&node.op)
         && b.is_constant(node.inputs[1])
+        && !matches!(graph[graph.unmoved(node.inputs[1])].op, Op::Dequantize(_))
         && !graph.as_view(node.inputs[1]).is_some_and(|(view, _)| view.is_broadcast());
     (has_weights && !node.ty.is_empty()).then_some(Layer { product, bias })
 }

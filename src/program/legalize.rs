@@ -82,6 +82,9 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, goal: Goal) -> Resu
             let products = b.mul(b.unsqueeze(wide(inputs[0])?, rank)?, b.unsqueeze(wide(inputs[1])?, rank - 2)?)?;
             b.reduce(ReduceOp::Sum, products, &[rank - 1])?
         }
+        Op::Dequantize(_) if !inputs.iter().all(|&input| is_whole_constant(b, input)) => {
+            return b.expand(&node.op, inputs);
+        }
         Op::Attention(_) if !is_f32 || is_empty(1) => return b.expand(&node.op, inputs),
         Op::Conv { .. } | Op::Pool { .. } if !is_f32 => return b.expand(&node.op, inputs),
         _ => return Ok(None),
@@ -109,6 +112,20 @@ fn check_limits(b: &Builder, node: &Node, inputs: &[Value]) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Whether `value` is all the elements of a constant, in their order.
+fn is_whole_constant(b: &Builder, value: Value) -> bool {
+    let graph = b.graph();
+    let node = &graph[value];
+    let is_reshaped = |source: Value| match &node.op {
+        Op::View(view) => {
+            View::squeezing(&graph[source].ty.shape, &view.shape).is_some_and(|same| same.canonical() == *view)
+        }
+        op => matches!(op, Op::Reshape(_)) && !node.ty.shape.is_open(),
+    };
+    graph.constant(value).is_some()
+        || matches!(node.inputs[..], [source] if graph.constant(source).is_some() && is_reshaped(source))
 }
 
 fn is_padded(axis: &WindowAxis) -> bool {

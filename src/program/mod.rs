@@ -7,6 +7,7 @@ mod fusion;
 mod layout;
 mod legalize;
 mod lower;
+mod narrow;
 mod plan;
 mod roll;
 mod scatter;

@@ -6,15 +6,19 @@
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
+use super::narrow::Narrow;
 use super::weights::WeightStore;
 
-use crate::kernel::{Packing, Patch};
+use crate::graph::Resource;
+use crate::kernel::{Layout, Packing, Patch};
 use crate::tensor::Tensor;
 
 pub(crate) struct Stock {
     pub weights: WeightStore,
     plain: HashMap<Identical, usize>,
     matrices: HashMap<Matrices, Forms>,
+    narrow: HashMap<(Narrow, Matrices), (Layout, usize)>,
+    real: HashMap<Narrow, Identical>,
 }
 
 /// A tensor that equals only its own clones, so that a lookup need not read it.
@@ -30,6 +34,21 @@ pub(super) struct Matrices {
     /// `[batch.., depth.., column]`
     pub shape: Vec<usize>,
     pub batch: usize,
+}
+
+impl Matrices {
+    /// The rows of each.
+    pub fn depth(&self) -> usize {
+        self.shape[self.batch..self.shape.len() - 1].iter().product()
+    }
+
+    pub fn columns(&self) -> usize {
+        self.shape[self.shape.len() - 1]
+    }
+
+    pub fn count(&self) -> usize {
+        self.shape[..self.batch].iter().product()
+    }
 }
 
 /// What has been made of some matrices.
@@ -49,12 +68,35 @@ pub(super) struct Forms {
 
 impl Stock {
     pub fn new(weights: WeightStore) -> Self {
-        Self { weights, plain: HashMap::new(), matrices: HashMap::new() }
+        Self { weights, plain: HashMap::new(), matrices: HashMap::new(), narrow: HashMap::new(), real: HashMap::new() }
     }
 
     /// The offset of a constant as it is.
     pub(super) fn plain(&mut self, tensor: &Tensor) -> usize {
         *self.plain.entry(Identical(tensor.clone())).or_insert_with(|| self.weights.add(tensor.bytes()))
+    }
+
+    /// The real numbers of a narrow constant. There are none once the weights are past their limit.
+    pub(super) fn real(&mut self, narrow: &Narrow) -> Option<Identical> {
+        if !self.real.contains_key(narrow) {
+            let size = narrow.shape.iter().product::<usize>() * size_of::<f32>();
+            self.weights.budget.count(Resource::Packing, size).then_some(())?;
+            self.real.insert(narrow.clone(), Identical(Tensor::vector(&narrow.widened())));
+        }
+        self.real.get(narrow).cloned()
+    }
+
+    /// The layout and the offset of `matrices` of a narrow constant, if they have a format. Unless they are packed
+    /// already, their panels get this `width`.
+    pub(super) fn narrow(&mut self, narrow: &Narrow, matrices: &Matrices, width: usize) -> Option<(Layout, usize)> {
+        let key = (narrow.clone(), matrices.clone());
+        if let Some(&known) = self.narrow.get(&key) {
+            return Some(known);
+        }
+        let layout = Layout { format: narrow.format(matrices)?, depth: matrices.depth(), width };
+        let size = layout.size(matrices.columns()).saturating_mul(matrices.count());
+        let offset = self.weights.add_with(size, |packed| narrow.pack(matrices, layout, packed));
+        Some(*self.narrow.entry(key).or_insert((layout, offset)))
     }
 
     pub(super) fn forms(&mut self, matrices: &Matrices) -> &mut Forms {

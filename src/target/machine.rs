@@ -115,6 +115,11 @@ impl Machine {
         if self.has_room { goal } else { Goal::Size }
     }
 
+    /// Whether its vectors have an instruction that turns `f16` into `f32`.
+    pub fn widens_halves(&self) -> bool {
+        self.emitter == Emitter::Wide || self.isa == Isa::Aarch64
+    }
+
     /// Whether it is `other` with better products of bytes, and nothing more.
     pub fn only_adds_byte_dot_to(&self, other: &Self) -> bool {
         self.lanes == other.lanes

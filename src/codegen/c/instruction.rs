@@ -168,6 +168,7 @@ impl Scope {
             Unary::ShiftRight(count) => by("shift_right", count as usize),
             Unary::ShiftRightSigned(count) => by("shift_right_signed", count as usize),
             Unary::SwapLanes(distance) => by("swap_lanes", distance),
+            Unary::WidenHalf => unreachable!("no machine of printed code has it"),
             Unary::Saturate(bits) => format!("cn_saturate_{bits}_{from}({x})"),
             Unary::LowBytes(sign) => format!("cn_low_bytes_{}_{from}({x})", spelled(sign)),
             Unary::HighBytes(sign) => format!("cn_high_bytes_{}_{from}({x})", spelled(sign)),

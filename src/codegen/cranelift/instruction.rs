@@ -7,7 +7,7 @@ use cranelift_codegen::ir::types::{F32, F64, I8X16, I32, I64};
 use cranelift_codegen::ir::{self, ConstantData, Endianness, InstBuilder, MemFlagsData, Value};
 use cranelift_frontend::{FunctionBuilder, Variable};
 
-use super::{MEMORY, integer};
+use super::{MEMORY, halves, integer};
 use crate::kernel::ir::{Access, Address, Binary, Instruction, Reg, Type, Unary};
 use crate::kernel::{Atom, Index};
 
@@ -204,6 +204,12 @@ impl Scope {
                 |x: Value, _| if access.element.is_signed() { b.ins().swiden_low(x) } else { b.ins().uwiden_low(x) };
             return [(); 2].into_iter().fold(bytes, widen);
         }
+        if access.lanes == 4 && access.step == 1 && size == 2 {
+            return match access.element.is_signed() {
+                true => b.ins().sload16x4(MEMORY, base, offset),
+                false => b.ins().uload16x4(MEMORY, base, offset),
+            };
+        }
         let element = |b: &mut FunctionBuilder, lane: usize| {
             let offset = offset + lane as i32 * access.step as i32 * size;
             match (size, access.element.is_signed()) {
@@ -235,6 +241,7 @@ impl Scope {
             Unary::ShiftRightSigned(count) => b.ins().sshr_imm_u(x, i64::from(count)),
             Unary::Saturate(_) => unreachable!("only printed code has it"),
             Unary::Bitcast => bitcast(b, x, ty),
+            Unary::WidenHalf => halves::widen(b, x),
             Unary::Convert | Unary::ConvertUnsigned => {
                 match (from.is_float(), to.is_float(), to.bits() > from.bits()) {
                     (true, true, true) => b.ins().fpromote(ty, x),

@@ -1,6 +1,7 @@
 //! The Cranelift back end: its settings, and the frame in which each routine is built.
 
 mod entry;
+mod halves;
 mod instruction;
 mod integer;
 mod kernel;
@@ -129,6 +130,7 @@ impl Generator<'_> {
             _ = writeln!(clif, "{function}");
         }
 
+        let widenings = halves::count(&function);
         let callees = function.params.user_named_funcs().clone();
         let mut context = Context::for_function(function);
         let compiled =
@@ -140,7 +142,7 @@ impl Generator<'_> {
             Called::ByPointer => protection::missing_pad(self.machine.isa, alignment),
             Called::Directly => Vec::new(),
         };
-        let code = [&pad, compiled.code_buffer()].concat();
+        let code = [pad.clone(), halves::patched(compiled, widenings)?].concat();
         let routine = self.code.append(name, &[], &code, alignment, frame + callee_stack);
         let start = routine.offset + pad.len();
         for relocation in compiled.buffer.relocs() {

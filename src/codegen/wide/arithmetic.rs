@@ -26,6 +26,7 @@ impl Emitter {
             Instruction::Unary(op @ (Unary::LowBytes(_) | Unary::HighBytes(_)), x) => self.half_bytes(result, op, x),
             Instruction::Binary(Binary::MulFixed | Binary::MulFraction, operands) => self.mul_fixed(result, operands),
             Instruction::DotBytes(operands) => self.dot_bytes(result, operands),
+            Instruction::Unary(Unary::WidenHalf, x) => self.widen_half(result, x),
             Instruction::Unary(op, x) => self.unary(result, op, x),
             Instruction::Binary(op, operands) if op.is_comparison() => self.compare(result, op, operands),
             Instruction::Binary(op, operands) => self.binary(result, op, operands),
@@ -84,7 +85,9 @@ impl Emitter {
             }
             Unary::Convert => ([VEX_Vcvtdq2ps_ymm_ymmm256, EVEX_Vcvtdq2ps_zmm_k1z_zmmm512b32_er], None),
             Unary::ConvertUnsigned | Unary::Saturate(_) => unreachable!("a tile has no unsigned conversion"),
-            Unary::LowBytes(_) | Unary::HighBytes(_) => unreachable!("these take several instructions"),
+            Unary::LowBytes(_) | Unary::HighBytes(_) | Unary::WidenHalf => {
+                unreachable!("these take several instructions")
+            }
             Unary::SwapLanes(1) => (PERMUTE_IN_QUARTERS, Some(SWAP_NEIGHBOURS)),
             Unary::SwapLanes(2) => (PERMUTE_IN_QUARTERS, Some(SWAP_HALVES)),
             Unary::SwapLanes(_) if !self.asm.is_avx512() => (PERMUTE_QUARTERS, Some(1)),

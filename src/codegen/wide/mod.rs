@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod assembler;
+mod halves;
 mod integer;
 mod memory;
 mod pointers;
@@ -34,9 +35,11 @@ struct Emitter {
 }
 
 impl Emitter {
-    fn block(&mut self, ops: &[TileOp]) {
-        for op in ops {
+    fn block(&mut self, mut ops: &[TileOp]) {
+        while let [op, rest @ ..] = ops {
+            let both = std::mem::replace(&mut ops, rest);
             match op {
+                _ if self.widen_from_memory(both) => ops = &rest[1..],
                 TileOp::Set(result, instruction) => self.set(*result, instruction),
                 TileOp::Store(access, value) => self.store(access, *value),
                 TileOp::Prefetch(address) => {

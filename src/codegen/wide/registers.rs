@@ -96,6 +96,10 @@ impl Registers {
         self.locations[reg.id as usize].register.is_some()
     }
 
+    pub fn is_read_once(&self, reg: Reg) -> bool {
+        self.uses[reg.id as usize].len() == 2
+    }
+
     /// Whether the current operation is the last to need `reg`.
     pub fn dies(&self, reg: Reg) -> bool {
         self.uses[reg.id as usize].last() == Some(&self.now)

@@ -87,18 +87,21 @@ impl Node<'_> {
             return b.cast(x, ElementType::F32);
         }
         if self.input_info(index)?.blocks.is_some() {
-            return self.real_rows(index, Ok);
+            return self.real_rows(index);
         }
         let scales = self.per_channel(index, |channel| channel.scale)?;
-        b.mul(b.cast(self.centered_input(index)?, ElementType::F32)?, scales)
+        b.dequantize(x, scales, self.zero_points(index)?)
     }
 
     /// A quantized input less its zero point, as `i32`.
     pub fn centered_input(&self, index: usize) -> Result<Value> {
+        self.importer.builder.centered(self.input(index)?, self.zero_points(index)?)
+    }
+
+    /// Those of a quantized input, in its type and in a shape that broadcasts to it.
+    fn zero_points(&self, index: usize) -> Result<Value> {
         let b = self.importer.builder;
-        let x = self.input(index)?;
-        let zero_points = self.per_channel(index, |channel| channel.zero_point)?;
-        b.centered(x, b.cast(zero_points, b.element(x))?)
+        b.cast(self.per_channel(index, |channel| channel.zero_point)?, b.element(self.input(index)?))
     }
 
     /// A number for each channel of a quantized input, in a shape that broadcasts to it.

@@ -2,8 +2,8 @@
 
 use super::node::{Node, Part};
 use super::table::Table;
-use crate::graph::{Result, ScalarOp, Value, bail, ensure};
-use crate::size::Size;
+use crate::graph::{Coding, Result, ScalarOp, Value, bail, ensure};
+
 use crate::tensor::ElementType::{F32, I8, U8};
 use crate::tensor::Tensor;
 
@@ -31,33 +31,28 @@ impl Node<'_> {
     /// The weights of a hybrid or a float operator, as `f32`.
     pub fn real_weights(&self, index: usize) -> Result<Value> {
         let b = self.importer.builder;
-        if b.element(self.input(index)?) == U8 { self.real_rows(index, Ok) } else { self.real_input(index) }
+        if b.element(self.input(index)?) == U8 { self.real_rows(index) } else { self.real_input(index) }
     }
 
-    /// The same for what `select` makes of the first axis of weights that are signed integers without a zero point.
-    pub fn real_rows(&self, index: usize, select: impl Fn(Value) -> Result<Value>) -> Result<Value> {
+    /// The same for signed integers without a zero point, whose scales are for all, for each row or for parts of rows.
+    pub fn real_rows(&self, index: usize) -> Result<Value> {
         let b = self.importer.builder;
-        let stored = self.input(index)?;
-        let mut codes = select(stored)?;
+        let mut codes = self.input(index)?;
         if b.element(codes) == U8 {
             // The first hybrid models are older than the type INT8, and keep signed weights under the type UINT8.
             codes = b.unary(ScalarOp::Bitcast(I8), codes)?;
         }
-        let codes = b.cast(codes, F32)?;
-        let scales = match &self.input_info(index)?.blocks {
-            Some(blocks) => self.block_scales(stored, blocks)?,
-            None if self.input_info(index)?.scales.len() == 1 => return b.mul(codes, self.row_scales(index)?),
-            None => self.row_scales(index)?,
-        };
-        b.agree(b.extent(scales, 0)?, b.extent(stored, 0)?, || format!("its scales do not fit {}", b.ty(stored)))?;
-        let scales = b.cast(select(scales)?, F32)?;
-        let grid = b.shape(scales);
-        let block = b.shape(stored)[1..].iter().product::<Size>().quotient(&grid[grid.len() - 1]);
-        let blocks = b.reshape(codes, [&grid[..], &[block]].concat())?;
-        b.reshape(b.mul(blocks, b.unsqueeze(scales, grid.len())?)?, b.shape(codes))
+        let zero = b.scalar(b.element(codes), 0)?;
+        match &self.input_info(index)?.blocks {
+            Some(blocks) => {
+                let scales = self.block_scales(codes, blocks)?;
+                b.dequantize_blocks(Coding::along(2, 1, blocks.shape[1] as usize), codes, scales, zero)
+            }
+            None => b.dequantize(codes, self.row_scales(index)?, zero),
+        }
     }
 
-    /// One scalar, or a column with a scale for each row.
+    /// One scale for all, or one for each row, in a shape that broadcasts to the weights.
     fn row_scales(&self, index: usize) -> Result<Value> {
         let info = self.input_info(index)?;
         let channels = info.channels()?;
@@ -68,8 +63,11 @@ impl Node<'_> {
             "the scales of {:?} must run along axis 0",
             info.name
         );
-        let shape = if channels.len() == 1 { Vec::new() } else { vec![channels.len(), 1] };
-        self.importer.builder.constant(Tensor::new(shape, &info.scales)?)
+        let b = self.importer.builder;
+        match info.scales[..] {
+            [only] => b.scalar(F32, only),
+            _ => b.broadcast_along(b.constant(Tensor::vector(&info.scales))?, 0, b.shape(self.input(index)?)),
+        }
     }
 
     /// `[rows, blocks of a row]`

@@ -1,6 +1,7 @@
 //! Conversions between `F32` and the narrower floats, whose bits are held zero-extended in an `I32`. Both fit a tile.
 
 use super::{Builder, Format, Reg, Type, from_bits, shift_left, shift_right, to_bits, two_to};
+use crate::kernel::ir::Unary;
 use crate::tensor::{ElementType, NarrowFloat, Specials};
 
 const WIDE: Format = Format::F32;
@@ -18,6 +19,9 @@ fn least_normal(narrow: NarrowFloat) -> f64 {
 
 /// The `F32` with the same value.
 pub fn widen(b: &Builder, from: ElementType, bits: Reg) -> Reg {
+    if from == ElementType::F16 && b.lanes() > 1 && b.machine.widens_halves() {
+        return b.conversion(Unary::WidenHalf, bits, Type::F32);
+    }
     let Some(narrow) = NarrowFloat::of(from) else { return widen_exponent(b, bits) };
     let extra_bits = WIDE.fraction_bits - narrow.fraction_bits;
     if narrow.exponent_bits == WIDE.exponent_bits {

@@ -84,11 +84,13 @@ impl Matmul {
         let pixels = self.plane.inner_pixels(kept.pixels);
         self.packing.for_each_part(b, kept.columns, self.tiling.width(), |columns| {
             let first = columns.first();
-            let panel = self.panel(point, &columns.after(&kept.origin));
-            for sum in self.sums(b, point, &panel, &pixels, spot, &[]).by_column() {
-                let position = kept.position(&(sum.row as i64).into(), first.clone() + sum.column);
-                b.store(SCRATCH, self.arithmetic.element(), &position, sum.count, sum.reg);
-            }
+            b.freeing_scratch(|| {
+                let weights = self.weights(b, point, &columns.after(&kept.origin), kept.pixels);
+                for sum in self.sums(b, point, &weights, &pixels, spot, &[]).by_column() {
+                    let position = kept.position(&(sum.row as i64).into(), first.clone() + sum.column);
+                    b.store(SCRATCH, self.arithmetic.element(), &position, sum.count, sum.reg);
+                }
+            });
         });
     }
 

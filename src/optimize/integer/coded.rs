@@ -24,6 +24,9 @@ impl Coded {
             (op, &[source], _) if b.ends_few_movements(value) => {
                 Self::within(b, source, bits)?.map(|coded| coded.map(|x| b.apply(op.clone(), &[x]))).transpose()
             }
+            (Op::Dequantize(coding), [_, _, _], _) if coding.packed.is_none() => {
+                b.expand(&node.op, &node.inputs)?.map_or(Ok(None), |spelled| Self::within(b, spelled, bits))
+            }
             (Op::Map(ScalarOp::Mul), &[steps, scale], F32) => {
                 let centered = b.as_map(steps, ScalarOp::Cast(F32)).filter(|&[centered]| b.element(centered) == I32);
                 let coded = centered.map(|[centered]| Self::within(b, centered, bits)).transpose()?.flatten();

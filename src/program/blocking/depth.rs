@@ -3,7 +3,7 @@
 //! Every panel of weights is multiplied by the same rows of the left side. If those do not stay in the cache beside two
 //! panels, they come from memory again for each panel.
 
-use crate::graph::{Op, Result, Rewrite, Value};
+use crate::graph::{Activations, Op, Result, Rewrite, Value};
 use crate::target::Machine;
 use crate::tensor::ElementType;
 
@@ -14,7 +14,8 @@ const STEP_SIZE: usize = 1024;
 /// Each part costs code.
 const MAX_PARTS: usize = 64;
 
-pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, machine: &Machine) -> Result<Option<Value>> {
+pub(super) fn rule(rewrite: &Rewrite, machine: &Machine) -> Result<Option<Value>> {
+    let &Rewrite { builder: b, node, inputs, .. } = rewrite;
     if node.op != Op::Dot
         || node.ty.element != ElementType::F32
         || !b.is_constant(inputs[1])
@@ -30,10 +31,27 @@ pub(super) fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, machine:
     if rows < FEW_ROWS || !(most * 3 / 2 + 1..=most * MAX_PARTS).contains(&depth) {
         return Ok(None);
     }
-    let size = depth.div_ceil(depth.div_ceil(most)).next_multiple_of(16);
+    let Some(multiple) = multiple_of_cut(rewrite) else { return Ok(None) };
+    let size = depth.div_ceil(depth.div_ceil(most)).next_multiple_of(multiple);
     let part = |start: usize| {
         let range = start..depth.min(start + size);
         b.apply(Op::Dot, &[b.slice(inputs[0], rank - 1, range.clone())?, b.slice(inputs[1], rank - 2, range)?])
     };
     (size..depth).step_by(size).try_fold(part(0)?, |sum, start| b.add(sum, part(start)?)).map(Some)
+}
+
+/// What the depth of each part is a multiple of, if the weights may be cut.
+///
+/// Narrow ones are cut between their blocks. They stay whole if a Gather reads the same panels, or if the left side may
+/// become bytes, which take a quarter of the cache.
+fn multiple_of_cut(&Rewrite { graph, node, .. }: &Rewrite) -> Option<usize> {
+    const USUAL: usize = 16;
+    let weights = &graph[graph.unmoved(node.inputs[1])];
+    let Op::Dequantize(coding) = &weights.op else { return Some(USUAL) };
+    let is_table = |data: Value| graph[graph.unmoved(data)].inputs.first() == weights.inputs.first();
+    let is_tied = graph.nodes().any(|(_, node)| node.op == Op::Gather && is_table(node.inputs[0]));
+    let short =
+        coding.block.iter().zip(&weights.ty.shape).filter(|(block, extent)| **block > 1 && **block < extent.room());
+    let multiple = short.map(|(&block, _)| block).max().unwrap_or(USUAL);
+    (!is_tied && coding.activations == Activations::Exact).then_some(multiple)
 }

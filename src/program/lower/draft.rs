@@ -137,6 +137,9 @@ impl Lowering<'_, '_> {
                 bits[..element.size()].copy_from_slice(only.bytes());
                 draft.formula.add(element, Term::Constant(u64::from_le_bytes(bits)))
             }
+            (Some(place), _) if let Some(table) = self.state.tables.get(&place.buffer) => {
+                self.table_entry(draft, table, &place.at(index))
+            }
             (Some(place), _) => draft.load(element, place, index),
             (None, Op::Iota(_)) => draft.formula.add(element, Term::Position(index[0].clone())),
             (None, Op::Size(size)) => draft.formula.add(element, Term::Position(size.index())),
@@ -200,11 +203,12 @@ impl Lowering<'_, '_> {
     /// Adds the launch of the kernel that `describe` makes from the draft's formula.
     pub(super) fn launch(
         &mut self,
-        draft: Draft,
+        mut draft: Draft,
         output: Output,
         describe: impl FnOnce(Formula, Output) -> Descriptor,
     ) {
-        let Draft { formula, buffers, streamed, nodes, .. } = draft;
+        let Draft { formula, buffers, streamed, .. } = &mut draft;
+        let formula = std::mem::take(formula);
         let size = formula.element(output.value).size();
         let in_step = |number: &usize| {
             let mut loads = formula.loads().filter(|(buffer, ..)| buffer == number);
@@ -213,7 +217,20 @@ impl Lowering<'_, '_> {
         };
         let overwritable = (1..buffers.len()).filter(in_step).map(|number| buffers[number]).collect();
 
-        let descriptor = describe(formula, output);
+        self.push_launch(draft, describe(formula, output), overwritable);
+    }
+
+    /// Adds the launch of a kernel that has no formula.
+    pub(super) fn launch_whole(&mut self, draft: Draft, descriptor: Descriptor) {
+        self.push_launch(draft, descriptor, Vec::new());
+    }
+
+    fn push_launch(
+        &mut self,
+        Draft { buffers, nodes, .. }: Draft,
+        descriptor: Descriptor,
+        overwritable: Vec<BufferId>,
+    ) {
         let summary = descriptor.summary();
         let mut names: Vec<String> = Vec::new();
         for name in nodes.iter().flat_map(|&node| self.graph[node].origin.iter()) {

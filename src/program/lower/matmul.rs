@@ -1,6 +1,7 @@
 //! Launches the matmul kernel: chooses its arithmetic and its tiling, and prepares both sides for them.
 
 use super::draft::Draft;
+use super::narrow::Packed;
 use super::panels::Right;
 use super::{Lowering, indices};
 use crate::graph::{Result, ScalarOp};
@@ -94,19 +95,29 @@ impl Lowering<'_, '_> {
     pub(super) fn launch_matmul(
         &mut self,
         mut draft: Draft,
-        operands: Operands,
+        mut operands: Operands,
         bytes: Option<ByteProduct>,
     ) -> Result<bool> {
-        let reading = self.plain_reading(&mut draft, &operands, bytes)?;
+        let mut reading = self.plain_reading(&mut draft, &operands, bytes)?;
         let output = self.epilogue(&mut draft, &operands.index);
         if !self.takes_epilogue(&draft, &output, operands.column.var) {
             return Ok(false);
         }
-        let (tiling, packing) = self.tiling(&operands, reading.arithmetic);
+        let narrow = self.narrow_panels(&operands.right);
+        let product = narrow.as_ref().and_then(|packed| self.round_left(draft.host(), packed, &mut operands));
+        reading.buffer = operands.left.buffer;
+        let settled = narrow.as_ref().map(Packed::packing).or_else(|| self.packing_so_far(&operands.right));
+        let (mut tiling, packing) = self.tiling(&operands, reading.arithmetic, settled);
+        if product.is_some() {
+            tiling = Tiling::for_blocks(self.state.options.machine, &operands.plane.0[1].axis.length);
+        }
         let Reading { buffer, arithmetic, fill } = self.cheapest_reading(&mut draft, reading, &operands, tiling);
         let depth_step = if arithmetic == Arithmetic::Float { operands.left.depth_step.clone() } else { 1.into() };
         let left = Matrix { buffer: draft.stream(buffer), start: operands.left.start.clone(), depth_step };
-        let (right, panels) = self.right_side(&mut draft, &operands, arithmetic, tiling, packing);
+        let (right, panels) = match narrow {
+            Some(packed) => packed.side(&mut draft, &operands, product),
+            None => self.right_side(&mut draft, &operands, arithmetic, tiling, packing),
+        };
 
         let is_left_aligned = self.state.is_aligned(buffer);
         let depth = operands.depth();
@@ -187,14 +198,13 @@ impl Lowering<'_, '_> {
     }
 
     /// The tiling, and the packing of the right side, which an earlier kernel may have settled.
-    fn tiling(&mut self, operands: &Operands, arithmetic: Arithmetic) -> (Tiling, Packing) {
+    fn tiling(&self, operands: &Operands, arithmetic: Arithmetic, settled: Option<Packing>) -> (Tiling, Packing) {
         let Operands { plane, column, .. } = operands;
         let machine = self.state.options.machine;
         // An open plane is cut into tiles row by row.
         let rows = if plane.is_open() { plane.0[1].axis.length.clone() } else { plane.pixels().into() };
         let sizes = &Extents { rows, columns: column.room(), depth: operands.terms() / arithmetic.unit() };
         let spare = arithmetic.temporaries();
-        let settled = self.packing_so_far(&operands.right);
         let tiling = match (self.state.options.goal, settled) {
             // Its width divides that of any level above.
             (Goal::Size, _) => Tiling::compact(machine, arithmetic, plane.0[1].axis.room()),

@@ -11,6 +11,7 @@ mod draft;
 mod halves;
 mod loops;
 mod matmul;
+mod narrow;
 mod panels;
 mod product;
 mod stencil;
@@ -21,12 +22,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use castnet_runtime_stub::abi::Status;
 use draft::Draft;
+use narrow::Packed;
 
 use super::fusion::{Fusion, Role};
 use super::layout::{Place, axis_order, preferred_axes, required_axis};
+use super::narrow::Narrow;
 use super::{Buffer, BufferId, Cell, Cells, Library, Program, Step, Stock, Storage};
 use crate::graph::{Function, Graph, Module, Op, Result, Update, Value, ValueType, View};
-use crate::kernel::{Axis, Index, WORD};
+use crate::kernel::{Axis, Index, Rounded, WORD};
 use crate::size::{Size, Variable};
 use crate::target::{Goal, Machine};
 use crate::tensor::{ElementType, Tensor};
@@ -60,6 +63,8 @@ pub(crate) fn lower(
         shares_weights,
         program,
         constants: HashMap::new(),
+        narrow: HashMap::new(),
+        tables: HashMap::new(),
         staged: HashSet::new(),
         cells: HashMap::new(),
         loops: 0,
@@ -102,6 +107,9 @@ struct State<'a> {
     program: Program,
     /// The data of constant buffers. It joins the weights only if a step reads it as it is.
     constants: HashMap<BufferId, Tensor>,
+    /// The same for the buffer of each Dequantize, and its panels if a Gather reads it.
+    narrow: HashMap<BufferId, Narrow>,
+    tables: HashMap<BufferId, Packed>,
     /// The buffers that may yet be replaced by the caller's state.
     staged: HashSet<BufferId>,
     /// Where each variable so far has its value.
@@ -161,11 +169,17 @@ impl State<'_> {
         buffer
     }
 
+    /// The elements of a constant buffer, which are widened if it is narrow.
+    fn data(&mut self, buffer: BufferId) -> Option<Tensor> {
+        self.constants.get(&buffer).cloned().or_else(|| Some(self.stock.real(self.narrow.get(&buffer)?)?.0))
+    }
+
     fn push(&mut self, step: Step) {
         for buffer in step.buffers() {
-            let storage = &mut self.program.buffers[buffer.0].storage;
-            if let (Storage::Unplaced, Some(tensor)) = (*storage, self.constants.get(&buffer)) {
-                *storage = Storage::Weights(self.stock.plain(tensor));
+            if self.program[buffer].storage == Storage::Unplaced
+                && let Some(tensor) = self.data(buffer)
+            {
+                self.program.buffers[buffer.0].storage = Storage::Weights(self.stock.plain(&tensor));
             }
         }
         self.program.steps.push(step);
@@ -189,6 +203,8 @@ struct Lowering<'a, 's> {
     region_results: HashMap<Value, Vec<Place>>,
     /// The [bounds](bounds) that have been asked for.
     bounds: RefCell<HashMap<Value, [i128; 2]>>,
+    /// The left sides of products that have been rounded to bytes.
+    rounded: HashMap<(Value, Rounded), BufferId>,
 }
 
 fn axes(shape: &[Size]) -> Vec<Axis> {
@@ -213,6 +229,7 @@ impl<'a, 's> Lowering<'a, 's> {
             wanted_results: HashMap::new(),
             region_results: HashMap::new(),
             bounds: RefCell::default(),
+            rounded: HashMap::new(),
         };
         for (parameter, place) in graph.parameters.iter().zip(parameters) {
             this.places[parameter.index()] = Some(place.clone());
@@ -315,6 +332,8 @@ impl<'a, 's> Lowering<'a, 's> {
         if let Op::Check(status) = *op {
             let ok = self.cell(inputs[0]);
             self.state.push(Step::Check(ok, status));
+        } else if *op == Op::Gather {
+            self.pack_table(inputs[0]);
         }
         let place = match op {
             Op::Parameter => return Ok(()),
@@ -332,6 +351,7 @@ impl<'a, 's> Lowering<'a, 's> {
                 let name = literal.name.as_deref().unwrap_or(self.name(value));
                 Place::row_major(self.state.constant(name, literal.tensor.clone()), self.shape(value))
             }
+            Op::Dequantize(coding) => self.lower_dequantize(value, coding),
             Op::Result(position) => self.region_results[&inputs[0]][*position].clone(),
             &Op::Concat { axis } => {
                 let place = self.destination(value, None);

@@ -36,20 +36,8 @@ impl Right {
 impl Lowering<'_, '_> {
     /// `right` as a view of a constant, if it is one and nothing in it is open.
     pub(super) fn constant_matrices(&self, right: &Right) -> Option<Matrices> {
-        let place = self.locate(right.value)?.viewed(right.matrices.clone());
-        let source = Identical(self.state.constants.get(&place.buffer)?.clone());
-        let shape = &right.matrices.shape;
-        let shape =
-            Shape::from([&distinct_matrices(&place, shape, right.batch), &shape[right.batch..]].concat()).fixed()?;
-        let steps =
-            place.steps.iter().zip(&shape).map(|(step, &extent)| if extent == 1 { Some(0) } else { step.number() });
-        Some(Matrices {
-            source,
-            offset: place.offset.number()?,
-            steps: steps.collect::<Option<_>>()?,
-            shape,
-            batch: right.batch,
-        })
+        let place = self.locate(right.value)?;
+        matrices_at(&place, right, &Identical(self.state.constants.get(&place.buffer)?.clone()))
     }
 
     /// How `right` is packed, if it is a constant that a kernel has used before.
@@ -171,6 +159,22 @@ impl Lowering<'_, '_> {
         let name = self.state.program[source].name.clone();
         Place { buffer: self.state.buffer(&name, ty, Storage::Weights(offset)), offset: Size::default(), steps }
     }
+}
+
+/// `right`, which is at this `place` of the constant `source`, if nothing in it is open.
+pub(super) fn matrices_at(place: &Place, right: &Right, source: &Identical) -> Option<Matrices> {
+    let place = place.viewed(right.matrices.clone());
+    let shape = &right.matrices.shape;
+    let shape =
+        Shape::from([&distinct_matrices(&place, shape, right.batch), &shape[right.batch..]].concat()).fixed()?;
+    let steps = place.steps.iter().zip(&shape).map(|(step, &extent)| if extent == 1 { Some(0) } else { step.number() });
+    Some(Matrices {
+        source: source.clone(),
+        offset: place.offset.number()?,
+        steps: steps.collect::<Option<_>>()?,
+        shape,
+        batch: right.batch,
+    })
 }
 
 /// Writes each of `matrices` as panels of floats, or of words.

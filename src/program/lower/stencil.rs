@@ -2,11 +2,12 @@
 //!
 //! Each function returns false, having launched no kernel of its own, if the kernel cannot run the draft's epilogue.
 
-use super::Lowering;
 use super::draft::Draft;
+use super::panels::Right;
+use super::{LowerOptions, Lowering};
 use crate::graph::{Affine, Op, ReduceOp, Result, ScalarOp, Value, ValueType, View, WindowAxis};
 use crate::interpret::evaluate;
-use crate::kernel::{Axis, Descriptor, Pixels, Stencil, Taps};
+use crate::kernel::{Axis, Descriptor, Packing, Pixels, Stencil, Taps};
 use crate::program::layout::{Place, axis_order};
 use crate::size::Size;
 use crate::target::Goal;
@@ -36,7 +37,8 @@ impl Lowering<'_, '_> {
         let node = &self.graph[draft.host()];
         let channel = Axis::new(1, &node.ty.shape[1]);
         let mut source = self.source(draft.host(), ReduceOp::Sum, window);
-        let place = self.with_filters_innermost(node.inputs[1])?;
+        let place =
+            self.widened_filters(draft.host()).map_or_else(|| self.with_filters_innermost(node.inputs[1]), Ok)?;
         // Where every tap is multiplied, the padding too, the zero point can leave the loop.
         if let Some(weights) = self.state.constants.get(&place.buffer)
             && (self.state.options.goal, node.ty.element) == (Goal::Size, I32)
@@ -99,13 +101,26 @@ impl Lowering<'_, '_> {
         true
     }
 
+    /// The narrow filter of the depthwise `host`, widened into the workspace with its channels side by side. The goal of
+    /// size has no room for that.
+    fn widened_filters(&mut self, host: Value) -> Option<Place> {
+        let LowerOptions { machine, goal, .. } = self.state.options;
+        let filter = Some(self.graph[host].inputs[1]).filter(|_| goal == Goal::Speed)?;
+        let shape = self.shape(filter);
+        let taps = self.graph[filter].ty.shape.room();
+        let packed = self.narrow_panels(&Right::filter(filter, &taps, &1.into(), 1))?;
+        let line = taps[0].next_multiple_of(machine.float_lanes);
+        let buffer = self.widen_panels(host, &packed, Packing::even(line));
+        Some(Place::dense(buffer, &[&[line.into()], &shape[1..]].concat(), &axis_order(shape.len(), Some(0))))
+    }
+
     /// A depthwise filter with its channels side by side. A constant one is rearranged now, and its integers narrowed.
     fn with_filters_innermost(&mut self, filter: Value) -> Result<Place> {
         let ValueType { element, shape } = &self.graph[filter].ty;
         let place = self.stored(filter);
         let order = axis_order(shape.len(), Some(0));
         let steps = place.steps.iter().map(Size::number).collect::<Option<_>>().filter(|_| !place.offset.is_open());
-        let Some((tensor, steps)) = self.state.constants.get(&place.buffer).zip(steps) else {
+        let Some((tensor, steps)) = self.state.data(place.buffer).zip(steps) else {
             let is_dense = |place: &Place| place.steps == Place::dense(place.buffer, shape, &order).steps;
             return Ok(self.require(filter, &order, is_dense));
         };

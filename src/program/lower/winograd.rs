@@ -2,6 +2,7 @@
 
 use super::Lowering;
 use super::draft::Draft;
+use super::narrow::Packed;
 use super::panels::Right;
 use crate::graph::{Resource, Result, WindowAxis};
 use crate::kernel::{
@@ -26,6 +27,8 @@ pub(super) struct Method {
     matrices: Matrices,
     /// For floats, [`Winograd::gains`].
     gains: Option<Tensor>,
+    /// The filters, if they are narrow. A kernel before this one widens them.
+    narrow: Option<Packed>,
 }
 
 impl Lowering<'_, '_> {
@@ -35,11 +38,22 @@ impl Lowering<'_, '_> {
         if !self.state.options.winograd || self.state.shares_weights || input.step(1) != 1 {
             return None;
         }
-        let matrices = self.constant_matrices(&self.filters(draft))?;
+        let right = self.filters(draft);
+        let narrow = self.narrow_matrices(&right);
+        let matrices =
+            narrow.as_ref().map(|(_, matrices)| matrices.clone()).or_else(|| self.constant_matrices(&right))?;
         let [.., depth, columns] = matrices.shape[..] else { unreachable!("a matrix has these axes") };
         let machine = self.state.options.machine;
         let (image, plane, _) = self.plane(draft.host(), window, input);
         let sizes = [depth, columns];
+        if let Some((buffer, _)) = narrow {
+            let patch = *Patch::candidates(machine, Arithmetic::Float, &plane, &image.length, sizes, |_| Filters::Made)
+                .first()?;
+            let real = Matrices { source: self.state.stock.real(&self.state.narrow[&buffer])?, ..matrices };
+            let gains = self.state.stock.forms(&real).gains.get_or_insert_with(|| gains(&real)).clone()?;
+            let narrow = Some(self.narrow_panels(&right)?);
+            return Some(Method { patch, filters: Filters::Made, matrices: real, gains: Some(gains), narrow });
+        }
         if self.left_element(draft).is_float() {
             let forms = self.state.stock.forms(&matrices);
             let is_stored =
@@ -49,7 +63,7 @@ impl Lowering<'_, '_> {
                 *Patch::candidates(machine, Arithmetic::Float, &plane, &image.length, sizes, filters).first()?;
             let filters = filters(patch);
             let gains = forms.gains.get_or_insert_with(|| gains(&matrices)).clone()?;
-            return Some(Method { patch, filters, matrices, gains: Some(gains) });
+            return Some(Method { patch, filters, matrices, gains: Some(gains), narrow: None });
         }
         // An instruction that multiplies four bytes leaves too little to gain.
         if machine.byte_dot != ByteDot::Pairs || !depth.is_multiple_of(WORD) {
@@ -58,7 +72,7 @@ impl Lowering<'_, '_> {
         let mut patches =
             Patch::candidates(machine, Arithmetic::Pairs, &plane, &image.length, sizes, |_| Filters::Made).into_iter();
         let patch = patches.find(|patch| self.largest_sum(draft, &matrices) < 1 << (31 - patch.shift()))?;
-        Some(Method { patch, filters: Filters::Made, matrices, gains: None })
+        Some(Method { patch, filters: Filters::Made, matrices, gains: None, narrow: None })
     }
 
     fn filters(&self, draft: &Draft) -> Right {
@@ -88,7 +102,7 @@ impl Lowering<'_, '_> {
         input: &Place,
         method: Method,
     ) -> Result<bool> {
-        let Method { patch, filters, matrices, gains } = method;
+        let Method { patch, filters, matrices, gains, narrow } = method;
         let machine = self.state.options.machine;
         let (image, plane, index) = self.plane(draft.host(), window, input);
         let [.., depth, columns] = matrices.shape[..] else { unreachable!("a matrix has these axes") };
@@ -112,13 +126,16 @@ impl Lowering<'_, '_> {
 
         let as_packed = bytes.map_or(Arithmetic::Float, |(product, _)| Arithmetic::Bytes(product));
         let packing = settled.unwrap_or(tiling.packing());
-        let (plain, _) = self.panels(&right, rows, as_packed, tiling, packing);
+        let plain = match narrow {
+            Some(packed) => self.widen_panels(draft.host(), &packed, packing),
+            None => self.panels(&right, rows, as_packed, tiling, packing).0.buffer,
+        };
         let gains = gains.map(|gains| draft.stream(self.state.constant(self.name(draft.host()), gains)));
         let transformed = match filters {
-            Filters::Stored => Some(draft.stream(self.transformed(plain.buffer, &matrices, patch, packing)?)),
+            Filters::Stored => Some(draft.stream(self.transformed(plain, &matrices, patch, packing)?)),
             Filters::Made => None,
         };
-        let plain = draft.stream(plain.buffer);
+        let plain = draft.stream(plain);
         let input =
             Matrix { buffer: draft.stream(input.buffer), start: input.at(&[image.index()]), depth_step: 1.into() };
         self.launch(draft, output, |formula, output| {

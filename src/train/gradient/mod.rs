@@ -166,7 +166,7 @@ impl Backward<'_> {
             Op::Pool { op: op @ (ReduceOp::Sum | ReduceOp::Min | ReduceOp::Max), window } => self.pool(*op, window)?,
             &Op::Softmax { axis } => self.softmax(axis)?,
             &Op::Normalize { kind, axis, epsilon } => self.normalize(kind, axis, f64::from_bits(epsilon))?,
-            Op::Pool { .. } | Op::Attention(_) => return self.through_expansion(op, operand),
+            Op::Pool { .. } | Op::Attention(_) | Op::Dequantize(_) => return self.through_expansion(op, operand),
             Op::Parameter | Op::Constant(_) | Op::Iota(_) | Op::Size(_) | Op::Define(_) | Op::Sort { .. } => {
                 unreachable!("{} is not active", op.name())
             }

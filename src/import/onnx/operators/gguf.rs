@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::prelude::*;
-use super::quantization::repeat_each;
+
 use crate::tensor::ElementType::{F8E4M3FN, F8E8M0, F16, F32, I8, I32, U8, U16};
 use crate::tensor::power_of_two;
 
@@ -115,7 +115,7 @@ impl Blocks<'_> {
 
     /// `scales` repeated to the length of `like`, so that each serves an equal part of it.
     fn spread(&self, scales: Value, like: Value) -> Result<Value> {
-        repeat_each(self.b, scales, 1, self.b.fixed_shape(like)?[1] / self.b.fixed_shape(scales)?[1])
+        self.b.repeat_each(scales, 1, self.b.fixed_shape(like)?[1] / self.b.fixed_shape(scales)?[1])
     }
 
     fn scaled(&self, scales: Value, integers: Value) -> Result<Value> {

@@ -5,6 +5,7 @@
 use super::cast::is_float8;
 use super::convolution::convolve;
 use super::prelude::*;
+use crate::graph::{Coding, is_code};
 use crate::tensor::ElementType::{F32, F64, I32, U8};
 use crate::tensor::proto::element_type;
 
@@ -44,8 +45,18 @@ fn dequantize_linear(b: &Builder, n: &Node) -> Result<Value> {
     let scale = n.input(1)?;
     let to = optional_type(n, "output_dtype")?.unwrap_or(b.element(scale));
     ensure!(to.is_float() && to.bits() >= 16, "it cannot give {to}: output_dtype must name a wider float");
-    let zero_point = spread(b, n, zero_point(b, n, 2, b.element(x))?, x)?;
-    b.narrow(b.dequantize(x, spread(b, n, b.widen(scale)?, x)?, zero_point)?, to)
+    let zero_point = zero_point(b, n, 2, b.element(x))?;
+    // This also checks that the parameters fit.
+    let real = b.dequantize(x, spread(b, n, b.widen(scale)?, x)?, spread(b, n, zero_point, x)?)?;
+    let block = n.attribute_or("block_size", 0usize)?;
+    let are_weights = [x, scale, zero_point].iter().all(|&operand| b.is_known(operand)) && is_code(b.element(x));
+    if !are_weights || block == 0 || b.ty(scale).count().room() <= 1 || b.element(scale) == F64 {
+        return b.narrow(real, to);
+    }
+    let axis = axis(n.attribute_or("axis", 1)?, b.rank(x))?;
+    let coding = Coding::along(b.rank(x), axis, block.min(b.shape(x)[axis].room()));
+    let zero_point = if b.ty(zero_point).count() == 1 { single(b, zero_point)? } else { zero_point };
+    b.narrow(b.dequantize_blocks(coding, x, scale, zero_point)?, to)
 }
 
 /// `x` as bytes that span its range and 0, with their scale and their zero point.
@@ -84,24 +95,14 @@ fn spread(b: &Builder, n: &Node, parameter: Value, x: Value) -> Result<Value> {
 }
 
 /// A scale or a zero point that is one for each `block` entries of `x` along `axis`, with the shape of `x`.
-pub(super) fn per_block(b: &Builder, parameter: Value, x: Value, axis: usize, block: usize) -> Result<Value> {
+fn per_block(b: &Builder, parameter: Value, x: Value, axis: usize, block: usize) -> Result<Value> {
     let given = b.ty(parameter);
     let shape = b.shape(x);
     let mut blocks = shape.clone();
     blocks[axis] = shape[axis].div_ceil(block);
     let why = || format!("{} in blocks of {block} needs parameters of shape {blocks:?}, not {given}", b.ty(x));
-    let repeated = repeat_each(b, b.conform(parameter, &blocks, why)?, axis, block.min(shape[axis].room()))?;
+    let repeated = b.repeat_each(b.conform(parameter, &blocks, why)?, axis, block.min(shape[axis].room()))?;
     b.strided_slice(repeated, axis, 0, 1, &shape[axis])
-}
-
-/// `x` with each entry along `axis` there `count` times in a row.
-pub(super) fn repeat_each(b: &Builder, x: Value, axis: usize, count: usize) -> Result<Value> {
-    let mut split = b.shape(x);
-    let mut joined = b.shape(x);
-    split.insert(axis + 1, count.into());
-    let repeated = b.broadcast(b.unsqueeze(x, axis + 1)?, &split)?;
-    joined[axis] = &joined[axis] * count;
-    b.reshape(repeated, &joined)
 }
 
 /// A scale or a zero point that must be one for the whole tensor, as a scalar.

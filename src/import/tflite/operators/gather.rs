@@ -22,7 +22,7 @@ fn embedding_lookup(b: &Builder, n: &Node) -> Result<Value> {
     }
     ensure!(b.element(table).size() == 1 && element.is_float(), "it cannot read {element} from {}", b.ty(table));
     ensure!(n.input_info(1)?.zero_points.iter().all(|&zero| zero == 0), "a quantized table must have the zero point 0");
-    b.cast(n.real_rows(1, rows)?, element)
+    b.cast(rows(n.real_rows(1)?)?, element)
 }
 
 fn gather(b: &Builder, n: &Node) -> Result<Value> {

@@ -78,7 +78,7 @@ fn sequence(b: &Builder, n: &Node, index: usize, time_axis: usize) -> Result<Val
 
 /// The `inputs` of this shape, one after the other.
 pub(super) fn stacked(b: &Builder, n: &Node, inputs: std::ops::Range<usize>, shape: &[usize]) -> Result<Value> {
-    b.concat(&inputs.map(|index| operand(b, n, index, shape)).collect::<Result<Vec<_>>>()?, 0)
+    b.stack_weights(&inputs.map(|index| operand(b, n, index, shape)).collect::<Result<Vec<_>>>()?)
 }
 
 /// Takes a `step` for each entry of `sums`, and gives every hidden state. The hidden state is the variable `state`, and

@@ -1,14 +1,13 @@
 //! Weights of a few bits, with a scale for each block of them.
-//!
-//! They are unpacked and dequantized by nodes of the graph, so it is the optimizer that decides how they are stored.
 
 use super::super::checked::below;
-use super::super::packing::{resized, split};
+use super::super::packing::resized;
 use super::super::prelude::*;
-use super::super::quantization::per_block;
+
 use super::super::shape::merged_from;
-use super::operands::{last_axis, plus_bias, require_defaults};
-use crate::tensor::ElementType::{I64, U8};
+use super::operands::{plus_bias, require_defaults};
+use crate::graph::{Activations, Coding};
+use crate::tensor::ElementType::{F32, I64, U8};
 
 pub(super) const OPERATORS: &[Operator] = &[
     Operator::new("GatherBlockQuantized", 1, gather),
@@ -40,11 +39,11 @@ fn shaped(b: &Builder, n: &Node, index: usize, shape: &[usize]) -> Result<Value>
     b.reshape(x, shape)
 }
 
-/// Each byte along the last axis as its codes, lowest bits first.
-fn unpacked(b: &Builder, bytes: Value, bits: usize) -> Result<Value> {
-    ensure!(b.element(bytes) == U8 && b.rank(bytes) > 0, "packed codes must be rows of u8, not {}", b.ty(bytes));
-    // One halving at a time, since the constant folder takes only steps that at most double a tensor.
-    [4, 2].into_iter().filter(|&half| half >= bits).try_fold(bytes, |x, half| split(b, x, 1 << half, 2))
+/// The input `index`, which is rows of packed codes, under `shape`.
+fn packed(b: &Builder, n: &Node, index: usize, shape: &[usize]) -> Result<Value> {
+    let bytes = shaped(b, n, index, shape)?;
+    ensure!(b.element(bytes) == U8, "packed codes must be rows of u8, not {}", b.ty(bytes));
+    Ok(bytes)
 }
 
 /// The zero point that packed codes have unless they are given one.
@@ -54,8 +53,7 @@ fn middle(b: &Builder, bits: usize) -> Result<Value> {
 
 fn matmul_n_bits(b: &Builder, n: &Node) -> Result<Value> {
     require_defaults(n, &[("weight_prepacked", 0)])?;
-    // It allows less precision, and never asks for more.
-    n.ignore_attributes(&["accuracy_level"]);
+
     let weights = b.transpose(n_bit_weights(b, n)?, &[1, 0])?;
     widened(b, n.input(0)?, |x| plus_bias(b, n, b.matmul(x, weights)?, 5))
 }
@@ -68,28 +66,44 @@ fn n_bit_weights(b: &Builder, n: &Node) -> Result<Value> {
     let block = count(n, "block_size")?;
     ensure!((block * bits).is_multiple_of(8), "a block of {block} codes of {bits} bits is no whole number of bytes");
     let blocks = depth.div_ceil(block);
-    let codes = unpacked(b, shaped(b, n, 1, &[columns, blocks, block * bits / 8])?, bits)?;
-    let scales = b.widen(shaped(b, n, 2, &[columns, blocks])?)?;
-    let owners = n.optional_input(4)?.map(|owners| block_owners(b, owners, depth, [blocks, block])).transpose()?;
-    let spread = |x: Value| owners.map_or_else(|| b.unsqueeze(x, 2), |owners| b.take(x, 1, owners));
+    let coding = Coding {
+        packed: Some(bits).filter(|&bits| bits < 8),
+        activations: activations(n)?,
+        ..Coding::along(2, 1, block)
+    };
+    let codes = packed(b, n, 1, &[columns, blocks * (block * bits / 8)])?;
+    let scales = shaped(b, n, 2, &[columns, blocks])?;
     let zeros = match n.optional_input(3)?.map(|zeros| b.element(zeros)) {
         None => middle(b, bits)?,
-        Some(U8) => {
-            let bytes = shaped(b, n, 3, &[columns, (blocks * bits).div_ceil(8)])?;
-            spread(resized(b, unpacked(b, bytes, bits)?, blocks)?)?
-        }
-        Some(_) => spread(shaped(b, n, 3, &[columns, blocks])?)?,
+        Some(U8) => shaped(b, n, 3, &[columns, (blocks * bits).div_ceil(8)])?,
+        Some(_) => shaped(b, n, 3, &[columns, blocks])?,
     };
-    let real = |x: Value| b.cast(x, b.element(scales));
-    let weights = b.dequantize(real(codes)?, spread(scales)?, real(zeros)?)?;
-    b.slice(b.reshape(weights, &[columns, blocks * block])?, 1, 0..depth)
+    let weights = match n.optional_input(4)? {
+        None => b.dequantize_blocks(coding, codes, scales, zeros)?,
+        Some(listed) => {
+            reordered(b, &coding, [codes, scales, zeros], block_owners(b, listed, depth, [blocks, block])?)?
+        }
+    };
+    b.slice(weights, 1, 0..depth)
+}
+
+/// An accuracy level allows less precision, and never asks for more. Only that of bytes gains anything.
+fn activations(n: &Node) -> Result<Activations> {
+    Ok(if n.attribute_or("accuracy_level", 0i64)? == 4 { Activations::Roundable } else { Activations::Exact })
+}
+
+/// The real numbers of codes each of which takes the parameters of the block that `owners` names.
+fn reordered(b: &Builder, coding: &Coding, [codes, scales, zeros]: [Value; 3], owners: Value) -> Result<Value> {
+    let real = |x: Value| b.cast(if b.element(x) == U8 { b.unpack(x, coding.packed)? } else { x }, F32);
+    let zeros = if b.rank(zeros) == 0 { b.cast(zeros, F32)? } else { b.take(real(zeros)?, 1, owners)? };
+    b.dequantize(real(codes)?, b.take(b.cast(scales, F32)?, 1, owners)?, zeros)
 }
 
 /// For each code of a column, the block whose parameters it takes. GPTQ lists those if it has reordered the depth.
-fn block_owners(b: &Builder, listed: Value, depth: usize, shape @ [blocks, block]: [usize; 2]) -> Result<Value> {
+fn block_owners(b: &Builder, listed: Value, depth: usize, [blocks, block]: [usize; 2]) -> Result<Value> {
     let count = b.ty(listed).count();
     b.require(depth, &count, || format!("g_idx is {}, but K is {depth}", b.ty(listed)))?;
-    b.reshape(resized(b, below(b, b.reshape(listed, [count])?, blocks)?, blocks * block)?, &shape)
+    resized(b, below(b, b.reshape(listed, [count])?, blocks)?, blocks * block)
 }
 
 /// The magnitudes of the float of 4 bits that bitsandbytes defines. A code's high bit is its sign.
@@ -127,7 +141,7 @@ fn bnb4_weights(b: &Builder, n: &Node) -> Result<Value> {
     let total = shape[0] * shape[1];
     let block = count(n, "block_size")?.min(total);
     let blocks = total.div_ceil(block);
-    let pairs = b.reverse(unpacked(b, shaped(b, n, 1, &[total.div_ceil(2), 1])?, 4)?, 1)?;
+    let pairs = b.reverse(b.unpack(packed(b, n, 1, &[total.div_ceil(2), 1])?, Some(4))?, 1)?;
     let codes = b.reshape(resized(b, merged_from(b, pairs, 0)?, blocks * block)?, &[blocks, block])?;
     let scales = b.widen(shaped(b, n, 2, &[blocks, 1])?)?;
     let levels = b.cast(b.constant(Tensor::vector(&bnb4_levels(n)?))?, b.element(scales))?;
@@ -144,7 +158,6 @@ fn bnb4_levels(n: &Node) -> Result<Vec<f32>> {
     }
 }
 
-/// Only the entries that are looked up are unpacked, unless the blocks lie along the same axis.
 fn gather(b: &Builder, n: &Node) -> Result<Value> {
     let data = n.input(0)?;
     let indices = n.input(1)?;
@@ -163,11 +176,7 @@ fn gather(b: &Builder, n: &Node) -> Result<Value> {
     let extent = b.extent(data, gather_axis)?;
     let listed = b.reshape(b.cast(indices, I64)?, [b.ty(indices).count()])?;
     let listed = b.select(b.less(listed, 0)?, b.add(listed, &extent)?, listed)?;
-    let pick = |x: Value| b.take(x, gather_axis, listed);
-    let picked = match gather_axis == block_axis {
-        true => pick(dequantized(b, n, block_axis, Ok)?)?,
-        false => dequantized(b, n, block_axis, pick)?,
-    };
+    let picked = b.take(table(b, n, block_axis)?, gather_axis, listed)?;
     // An index out of range gives zeros.
     let is_inside = b.and(b.less_equal(0, listed)?, b.less(listed, extent)?)?;
     let shape = b.shape(picked);
@@ -176,30 +185,25 @@ fn gather(b: &Builder, n: &Node) -> Result<Value> {
     b.narrow(y, b.element(scales))
 }
 
-/// The table of a gather as floats, after `pick` has chosen from its codes and from their parameters.
-fn dequantized(b: &Builder, n: &Node, axis: usize, pick: impl Fn(Value) -> Result<Value>) -> Result<Value> {
+/// The table of a gather, whose blocks lie along `axis`.
+fn table(b: &Builder, n: &Node, axis: usize) -> Result<Value> {
     let data = n.input(0)?;
     let bits = bits(n)?;
     let is_packed = b.element(data) == U8;
-    let codes_of = |x: Value| if is_packed { unpacked(b, x, bits) } else { Ok(x) };
-    let mut blocks = b.shape(codes_of(data)?);
+    let stored = b.shape(data);
+    let mut coding = Coding { packed: (is_packed && bits < 8).then_some(bits), ..Coding::along(stored.len(), axis, 1) };
+    let whole = coding.shape(&stored)[axis].room().max(1);
     // A size of 0 stands for the whole axis.
-    let block =
-        Some(n.attribute_or("block_size", 128)?).filter(|&block| block > 0).unwrap_or(blocks[axis].room().max(1));
-    blocks[axis] = blocks[axis].div_ceil(block);
-    let codes = codes_of(pick(data)?)?;
-    let scales = b.widen(pick(b.broadcast(n.input(2)?, &blocks)?)?)?;
+    coding.block[axis] =
+        Some(n.attribute_or("block_size", 128)?).filter(|size| (1..whole).contains(size)).unwrap_or(whole);
+    let grid = coding.grid(&stored);
     let zeros = match n.optional_input(3)? {
         Some(zeros) => {
-            let last = last_axis(b, data)?;
-            let why = || format!("the zero points {} do not fit {blocks:?} blocks", b.ty(zeros));
-            let mut stored = blocks.clone();
-            stored[last] = blocks[last].div_ceil(if is_packed { 8 / bits } else { 1 });
-            let picked = codes_of(pick(b.conform(zeros, stored, why)?)?)?;
-            per_block(b, b.strided_slice(picked, last, 0, 1, b.extent(scales, last)?)?, codes, axis, block)?
+            let why = || format!("the zero points {} do not fit {grid:?} blocks", b.ty(zeros));
+            b.conform(zeros, coding.zeros_shape(&grid, b.element(zeros)), why)?
         }
         None if is_packed => middle(b, bits)?,
         None => b.scalar(b.element(data), 0)?,
     };
-    b.dequantize(codes, per_block(b, scales, codes, axis, block)?, zeros)
+    b.dequantize_blocks(coding, data, b.broadcast(n.input(2)?, &grid)?, zeros)
 }

@@ -1,0 +1,101 @@
+//! Narrow weights as `f32`, a step of depth at a time. They are exactly the numbers that the graph defines.
+
+use super::{Codes, Format, Strip};
+use crate::kernel::accumulators::{Accumulators, Arithmetic};
+use crate::kernel::builder::Builder;
+use crate::kernel::ir::{Reg, Type, Unary};
+use crate::kernel::lookahead::Lookahead;
+use crate::kernel::matrix::Matrix;
+use crate::kernel::sums::Sums;
+use crate::size::Index;
+use crate::target::Goal;
+use crate::tensor::ElementType::{F32, I32};
+
+/// The fewest steps in a pass of a loop, for the goal of speed.
+const UNROLL: usize = 4;
+
+/// Is given a step of depth, and what loads each vector of the weights there.
+type Visitor<'a> = &'a dyn Fn(&Index, &dyn Fn(usize) -> Reg);
+
+/// What one vector of columns needs throughout a block.
+struct Parameters {
+    scale: Reg,
+    zero: Reg,
+}
+
+impl Strip {
+    /// The product with the row of `left` at each of these positions.
+    pub fn multiply(&self, b: &Builder, left: &Matrix, rows: &[Index], ahead: &[Lookahead]) -> Accumulators {
+        let sums = Accumulators::new(b, Arithmetic::Float, rows.len(), self.columns);
+        self.for_each_step(b, &sums.loops(self.layout.depth), ahead, &|k, weights| {
+            let factor = |row: &Index| b.load(left.buffer, F32, &(row.clone() + k * &left.depth_step), 1, 0);
+            let factors: Vec<Reg> = rows.iter().map(factor).collect();
+            for vector in 0..self.columns.div_ceil(b.lanes()) {
+                let weights = weights(vector);
+                (0..rows.len()).for_each(|row| b.accumulate(sums.at(row, vector), factors[row], weights));
+            }
+        });
+        sums
+    }
+
+    /// Writes the rows of `to`, with `readable` of the columns in each.
+    pub fn widen(&self, b: &Builder, to: &Matrix, readable: usize) {
+        self.for_each_step(b, &Sums::of_reduction([]), &[], &|k, weights| {
+            for (vector, column) in (0..self.columns).step_by(b.lanes()).enumerate() {
+                let position = to.start.clone() + k * &to.depth_step + column as i64;
+                b.store(to.buffer, F32, &position, b.lanes().min(readable - column), weights(vector));
+            }
+        });
+    }
+
+    /// Runs `body(number, depth)` on each block.
+    pub(super) fn for_each_block(&self, b: &Builder, loops: &Sums, body: impl Fn(&Index, usize)) {
+        let block = self.layout.block();
+        let depth = Index::from(self.layout.depth as i64);
+        loops.for_each_piece(b, &depth, block, |first, depth| body(&first.quotient(block as i64), depth));
+    }
+
+    fn for_each_step(&self, b: &Builder, loops: &Sums, ahead: &[Lookahead], visit: Visitor) {
+        let unit = self.layout.format.unit();
+        let unroll = if b.goal == Goal::Size { unit } else { unit.max(UNROLL) };
+        let vectors = self.vectors(b);
+        self.for_each_block(b, loops, |block, depth| {
+            let parameters: Vec<_> = vectors.iter().map(|column| self.parameters(b, column, block)).collect();
+            loops.for_each_piece(b, &(depth as i64).into(), unroll, |within, steps| {
+                let first = block * self.layout.block() as i64 + within.clone();
+                ahead.iter().for_each(|ahead| ahead.fetch(b, &first, steps));
+                for line in (0..steps).step_by(unit) {
+                    let number = (within.clone() + line as i64).quotient(unit as i64);
+                    let cell = |vector: usize| self.layout.cell_at(&vectors[vector], block, &number);
+                    for step in 0..unit.min(steps - line) {
+                        let weights = |vector: usize| self.weights(b, cell(vector), step, parameters[vector].as_ref());
+                        visit(&(first.clone() + (line + step) as i64), &weights);
+                    }
+                }
+            });
+        });
+    }
+
+    fn parameters(&self, b: &Builder, column: &Index, block: &Index) -> Option<Parameters> {
+        let Format::Codes(Codes { zero, scales, zeros, .. }) = self.layout.format else { return None };
+        let own = zeros.map(|zeros| self.load_real(b, zeros, self.layout.zero_at(column, block, zeros)));
+        Some(Parameters {
+            scale: self.load_real(b, scales, self.layout.scale_at(column, block, scales)),
+            zero: own.map_or_else(|| b.value(Type::F32, f64::from(zero)), |own| b.add(own, f64::from(zero))),
+        })
+    }
+
+    /// The weights at one `step` of the cells that begin at this `byte`. Loading those again for each step leaves the
+    /// registers to the sums.
+    fn weights(&self, b: &Builder, byte: Index, step: usize, parameters: Option<&Parameters>) -> Reg {
+        let format = self.layout.format;
+        let (Format::Codes(Codes { bits, .. }), Some(&Parameters { scale, zero })) = (format, parameters) else {
+            return self.load_real(b, format.cell(), byte);
+        };
+        let word = self.load(b, I32, byte);
+        let shift = format.shift(step);
+        let lowered = if shift == 0 { word } else { b.unary(Unary::ShiftRight(shift), word) };
+        let code = if shift as usize + bits == 32 { lowered } else { b.and(lowered, (1 << bits) - 1) };
+        b.mul(b.sub(b.convert(code, Type::F32), zero), scale)
+    }
+}

@@ -26,6 +26,8 @@ use crate::tensor::ElementType::F32;
 const ROWS: RangeInclusive<usize> = 8 * TILE..=16 * TILE;
 /// Whole tiles of any usual height.
 const TILE: usize = 6;
+/// The sums over so many values are put aside, and start again from zero, so that their errors hardly grow with the keys.
+const LONG_SUM: usize = 64 * panels::KEYS;
 
 /// At each point of `batch`, `member`, `query` and `feature`, `values` weighted by the softmax of `score` along `key` are the
 /// subject of `output`. The subject of `score` is the sum along `depth` of `queries` times `keys`.
@@ -82,7 +84,7 @@ impl Table {
 struct Block<'a> {
     b: &'a Builder<'a>,
     kernel: &'a Attention,
-    /// At its first query.
+    /// At its first row.
     point: Point,
     first: Index,
     count: Index,
@@ -106,7 +108,7 @@ impl Attention {
             let mut block = Block {
                 b,
                 kernel: &self,
-                point: Point::new(&self.batch, &item).moved(&self.query, first.clone()),
+                point: Point::new(&self.batch, &item).moved(&self.query, first.clone()).moved(&self.member, 0.into()),
                 first,
                 count,
                 most_rows: self.query.length.min(size) * &self.member.length,
@@ -123,13 +125,14 @@ impl Attention {
         });
     }
 
-    /// The queries in a block.
+    /// The queries in a block. Its scores take no more than most of the cache, nor than a head's keys and values.
     fn block_size(&self, b: &Builder) -> usize {
-        let in_cache = b.machine.cache_size * 5 / 8 / (4 * self.key.room());
+        let fitting =
+            (b.machine.cache_size * 5 / 8 / (4 * self.key.room())).min(self.depth.room() + self.feature.room());
         let rows = match b.goal {
             Goal::Size => TILE,
             Goal::Speed if self.query.length.is_open() => *ROWS.start(),
-            Goal::Speed => in_cache.clamp(*ROWS.start(), *ROWS.end()),
+            Goal::Speed => fitting.clamp(*ROWS.start(), *ROWS.end()),
         };
         let most = (rows / self.member.room()).max(1);
         // A short last block would make all the panels for little.
@@ -235,24 +238,45 @@ impl Block<'_> {
     }
 
     fn multiply_values(&self) {
-        let Self { b, kernel: Attention { feature, formula, output, .. }, .. } = self;
-        let sums = Table::new(b, self.most_rows.room(), feature.room());
-        let for_each_vector = |body: &dyn Fn(&Index, &Point, Index, usize)| {
-            self.for_each_row(|row, point| {
-                b.vectorized(|| {
-                    b.for_each_piece(&feature.length, b.lanes(), |at, count| body(&row, &point, at, count))
-                });
-            });
+        let Self { b, kernel: Attention { key, feature, formula, output, .. }, .. } = self;
+        let sums = self.zeros();
+        let earlier = (key.room() > LONG_SUM).then(|| self.zeros());
+        let total = |row: &Index, at: &Index, count: usize| {
+            let sum = sums.load(b, row, at, count);
+            earlier.map_or(sum, |earlier| b.add(sum, earlier.load(b, row, at, count)))
         };
-        for_each_vector(&|row, _, at, count| sums.store(b, row, &at, count, b.value(Type::F32, 0.0)));
         self.for_each_value_panel(|first, panel| {
+            if let Some(earlier) = earlier {
+                b.when_in(&first.remainder(LONG_SUM as i64), 0, 1, |_| {
+                    self.for_each_result(|row, _, at, count| {
+                        earlier.store(b, row, &at, count, total(row, &at, count));
+                        sums.store(b, row, &at, count, b.value(Type::F32, 0.0));
+                    });
+                });
+            }
             self.multiply(self.weights, first, panel, |row, column, count, sum| {
                 sums.store(b, &row, &column, count, b.add(sums.load(b, &row, &column, count), sum))
             });
         });
-        for_each_vector(&|row, point, at, count| {
-            let value = b.mul(sums.load(b, row, &at, count), self.factors.load(b, row, &Index::default(), 1));
+        self.for_each_result(|row, point, at, count| {
+            let value = b.mul(total(row, &at, count), self.factors.load(b, row, &Index::default(), 1));
             formula.write(b, output, &point.moved(feature, at), Lanes { axis: feature.var, count }, Some(value));
+        });
+    }
+
+    /// A table with a zero for each feature of each row.
+    fn zeros(&self) -> Table {
+        let b = self.b;
+        let table = Table::new(b, self.most_rows.room(), self.kernel.feature.room());
+        self.for_each_result(|row, _, at, count| table.store(b, row, &at, count, b.value(Type::F32, 0.0)));
+        table
+    }
+
+    /// Runs `body(row, its point, first feature, features)` for each vector of the block's results.
+    fn for_each_result(&self, body: impl Fn(&Index, &Point, Index, usize)) {
+        let Self { b, kernel: Attention { feature, .. }, .. } = self;
+        self.for_each_row(|row, point| {
+            b.vectorized(|| b.for_each_piece(&feature.length, b.lanes(), |at, count| body(&row, &point, at, count)));
         });
     }
 

@@ -120,6 +120,7 @@ fn write_files(compiled: &Compiled, name: &str, folder: &Path) -> Result<(), Bui
 /// | `IN_X_NAME`, `_SHAPE`, `_LENGTH`, `_SCALE`, `_ZERO_POINT` | For the input `x`. Outputs have `OUT` |
 /// | `Sizes`, `SIZE_N_RANGE` | With open sizes: a field for each, and the range of the size `n`. `infer` takes it between inputs and outputs |
 /// | `sizes.in_x_shape()`, `sizes.in_x_length()` | The real shape and elements, of which the constants give the most. A tensor with an open axis is a slice of exactly that length, or else `infer` gives `Error::WrongLength` |
+/// | `sizes.advanced()`, `sizes.state_full()` | With state that grows, whose slice is always its whole room: the sizes with its lengths after a run, and whether it has no room for one |
 /// | `STACK_SIZE` | Bytes |
 /// | `level()`, `limit_level(name)` | The name of the level that runs use, if this processor has one, and a way to keep them from any above `name` |
 ///

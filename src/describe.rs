@@ -1,6 +1,6 @@
 //! A compiled function as JSON.
 
-use castnet_runtime_stub::{Category, KernelInfo, RuntimeBundle, SizeRange, Symbol};
+use castnet_runtime_stub::{Category, KernelInfo, Length, RuntimeBundle, SizeRange, Symbol};
 use serde_json::{Value, json};
 
 pub(crate) fn function(name: &str, bundle: &RuntimeBundle, kernels: &[KernelInfo]) -> Value {
@@ -43,11 +43,13 @@ fn symbol(symbol: &Symbol, sizes: &[SizeRange]) -> Value {
         place: symbol.offset,
     });
     if !symbol.lengths.is_empty() {
-        let length = |(axis, &room): (usize, &u64)| match symbol.open_length(axis) {
-            Some(length) => Value::from(length.display(sizes).to_string()),
-            None => room.into(),
-        };
-        value["lengths"] = symbol.shape.iter().enumerate().map(length).collect();
+        value["lengths"] = lengths(&symbol.lengths, sizes);
+    }
+    if symbol.grows() {
+        value["next_lengths"] = lengths(&symbol.next_lengths, sizes);
+    }
+    if symbol.keeps_past {
+        value["keeps_past"] = true.into();
     }
     if !symbol.bounds.is_empty() {
         value["bounds"] = symbol.bounds.iter().map(|bound| json!({"axis": bound.axis, "count": bound.count})).collect();
@@ -59,4 +61,11 @@ fn symbol(symbol: &Symbol, sizes: &[SizeRange]) -> Value {
         value["quantization"] = json!({"scale": quantization.scale, "zero_point": quantization.zero_point});
     }
     value
+}
+
+/// A number for each fixed axis, and an expression for each open one.
+fn lengths(lengths: &[Length], sizes: &[SizeRange]) -> Value {
+    let entry =
+        |length: &Length| length.as_constant().map_or_else(|| length.display(sizes).to_string().into(), Value::from);
+    lengths.iter().map(entry).collect()
 }

@@ -182,6 +182,11 @@ impl RuntimeBundle {
         self.inputs().iter().filter(|symbol| symbol.category == Category::State)
     }
 
+    /// Whether any of its state [grows](Symbol::grows).
+    pub fn has_growing_state(&self) -> bool {
+        self.state().any(Symbol::grows)
+    }
+
     /// The caller's tensors that a run only writes.
     pub fn outputs(&self) -> &[Symbol] {
         let io = self.io();

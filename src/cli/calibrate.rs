@@ -9,12 +9,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use castnet::quantize::Calibrator;
-use castnet::{Extent, ImportOptions, Tensor};
+use castnet::stub::{RuntimeBundle, Symbol};
+use castnet::{Extent, ImportOptions, Tensor, TensorType};
 use samples::Samples;
 
-use super::inputs::{InputFlags, Shapes};
+use super::inputs::{InputFlags, Named, Shapes};
 use super::model::{Audience, ModelFlags, Source};
-use super::sizes::set_shape;
+use super::sizes::{self, set_shape};
 use super::{Usage, extension, text};
 use crate::output::Outputs;
 
@@ -57,6 +58,10 @@ impl Arguments {
         let calibrator = Calibrator::new(&module, function, &source.compile_options());
         let mut calibrator = calibrator.with_context(|| self.path.display().to_string())?;
 
+        let mut bundle = RuntimeBundle::default();
+        bundle.symbols = function.symbols(&module);
+        bundle.sizes = function.size_ranges();
+
         let count = sets.iter().map(Samples::count).sum();
         let bar = text::progress_bar(count as u64, "samples")?;
         bar.set_message("calibrating");
@@ -66,15 +71,10 @@ impl Arguments {
             // Padding a short batch would count some samples twice, so each of its samples fills a batch alone.
             for rows in full.chunks(size.get()).chain(left_over.chunks(1)) {
                 let copies = if rows.len() == size.get() { NonZeroUsize::MIN } else { size };
-                let argument = |input: &_| {
-                    let input = module.placeholder(*input);
-                    match shapes.get(&input.name) {
-                        Some(shape) => samples.take(&input.name, &rows.repeat(copies.get()), shape),
-                        // State that is not given is fresh for each sample.
-                        None => Ok(Tensor::zeros(input.ty.clone())?),
-                    }
+                let take = |(name, shape): (&String, &Vec<usize>)| {
+                    Ok((name.clone(), samples.take(name, &rows.repeat(copies.get()), shape)?))
                 };
-                let arguments = function.inputs().iter().map(argument).collect::<Result<Vec<_>>>()?;
+                let arguments = with_fresh_state(&bundle, &shapes.iter().map(take).collect::<Result<_>>()?)?;
                 calibrator.observe_copies(&arguments, copies).with_context(|| samples.describe(rows))?;
                 bar.inc(rows.len() as u64);
             }
@@ -89,6 +89,16 @@ impl Arguments {
         let samples = text::counted(count, "sample");
         Ok(writeln!(out, "{}: {tensors}, measured on {samples}", text::printable(&self.output.to_string_lossy()))?)
     }
+}
+
+/// The arguments of one run. State that is not given is fresh for each sample.
+fn with_fresh_state(bundle: &RuntimeBundle, given: &Named) -> Result<Vec<Tensor>> {
+    sizes::check_fresh(bundle, given)?;
+    let sizes = sizes::chosen(bundle, given);
+    let argument = |symbol: &Symbol| {
+        given.get(&symbol.name).cloned().map_or_else(|| Tensor::zeros(TensorType::for_sizes(symbol, &sizes)), Ok)
+    };
+    Ok(bundle.inputs().iter().map(argument).collect::<Result<_, _>>()?)
 }
 
 /// Gives a range to each axis along which the batches differ.

@@ -60,7 +60,10 @@ impl Arguments {
         };
         let output = text::printable(&self.output.output.to_string_lossy()).to_string();
         let weights = text::bytes(image.weights.len() as u64);
-        let memory = format!("weights {weights}, workspace {}", most(|bundle| bundle.workspace_size));
+        let mut memory = format!("weights {weights}, workspace {}", most(|bundle| bundle.workspace_size));
+        if !source.options.state.is_empty() {
+            write!(memory, ", state {}", most(|bundle| bundle.state().map(|symbol| symbol.size).sum()))?;
+        }
         let ranges = text::printable(&sizes::ranges(&image.functions[0].bundle));
         let open = if ranges.is_empty() { ranges } else { format!(", for {ranges}") };
         // Only a compiler knows the other two.

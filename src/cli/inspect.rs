@@ -152,7 +152,10 @@ fn write_function(Function { name, bundle, kernels, .. }: &Function, out: &mut S
     let io = |symbol: &Symbol| {
         let bounds = symbol.bounds.iter().map(|bound| format!(", axis {} counted by io {}", bound.axis, bound.count));
         let scale = symbol.quantization.map(|q| format!(", scale {}, zero point {}", q.scale, q.zero_point));
-        let ty = sizes::type_of(symbol, bundle) + &bounds.chain(scale).collect::<String>();
+        let growth = (0..symbol.shape.len()).filter_map(|axis| {
+            Some(format!(", axis {axis} becomes {}", symbol.next_length(axis)?.display(&bundle.sizes)))
+        });
+        let ty = sizes::type_of(symbol, bundle) + &growth.chain(bounds).chain(scale).collect::<String>();
         [symbol.offset.to_string(), symbol.category.to_string(), ty, symbol.size.to_string(), symbol.name.clone()]
     };
     write!(out, "\n{}", text::table([">io", "kind", "type", ">bytes", "name"], bundle.io().iter().map(io)))?;

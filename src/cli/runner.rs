@@ -138,8 +138,7 @@ impl Runner {
 /// is no past.
 fn first_step_value(bundle: &RuntimeBundle, input: &Symbol) -> Option<u8> {
     let is_mask = input.name.contains("mask") && !input.element.is_float();
-    let is_decoder = bundle.inputs().iter().any(Symbol::grows);
-    (is_decoder && (is_mask || input.name == "use_cache_branch")).then_some(is_mask.into())
+    (bundle.has_growing_state() && (is_mask || input.name == "use_cache_branch")).then_some(is_mask.into())
 }
 
 /// What a function calls its tensors.

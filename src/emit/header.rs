@@ -223,6 +223,12 @@ fn tensor_macros(f: &mut Formatter, bundle: &RuntimeBundle, prefix: &str) -> fmt
         let Symbol { name, category, element, shape, offset, size, .. } = symbol;
         let stem = format!("{prefix}_{parameter}").to_ascii_uppercase();
         writeln!(f, "/* The {category} {}: {element}{}. */", Literal(name), symbol.display_shape(&as_fields))?;
+        if symbol.grows() {
+            writeln!(
+                f,
+                "/* It grows, and is not dense: it always takes its whole room, and has the strides of that. */"
+            )?;
+        }
         for bound in &symbol.bounds {
             writeln!(f, "/* io[{}] counts its meaningful entries along axis {}. */", bound.count, bound.axis)?;
         }
@@ -328,7 +334,7 @@ fn symbol_table(
     if bundle.sizes.is_empty() {
         writeln!(f, "    static const castnet_bundle bundle = {fixed};\n    return &bundle;\n}}\n")
     } else {
-        header_sizes::open_bundle(f, &bundle.sizes, prefix, &fixed)
+        header_sizes::open_bundle(f, bundle, prefix, &fixed)
     }
 }
 

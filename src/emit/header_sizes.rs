@@ -4,7 +4,7 @@ use std::fmt::{self, Formatter};
 
 use castnet_runtime_stub::{Category, RuntimeBundle, SizeRange, Symbol};
 
-use super::lengths;
+use super::lengths::{self, Speller};
 use super::names::{fields, parameters};
 use crate::codegen::c::Literal;
 
@@ -25,13 +25,37 @@ pub(super) fn declaration(f: &mut Formatter, bundle: &RuntimeBundle, prefix: &st
         let stem = format!("{upper}_SIZE_{}", field.to_ascii_uppercase());
         writeln!(f, "#define {stem}_LOW {low}\n#define {stem}_HIGH {high}")?;
     }
+    if bundle.has_growing_state() {
+        growth_functions(f, bundle, prefix)?;
+    }
     writeln!(
         f,
         "\n/* A tensor is dense at its real shape, which the functions below give. Its macros give its room. */\n"
     )
 }
 
-/// A tensor's shape, elements and bytes for given sizes.
+fn growth_functions(f: &mut Formatter, bundle: &RuntimeBundle, prefix: &str) -> fmt::Result {
+    let fields = fields(&bundle.sizes);
+    let field = |at: usize| format!("sizes->{}", fields[at]);
+    write!(
+        f,
+        "
+/* Whether the state has no room for a run with these sizes. That run gives CASTNET_STATE_FULL, or
+ * CASTNET_SIZE_OUT_OF_RANGE if a size has left its range too, and writes nothing. */
+static inline int {prefix}_state_full(const {prefix}_sizes *sizes) {{
+    return {is_full};
+}}
+
+/* After a run that has succeeded, changes the lengths of the state to those that it has now. They begin at 0. */
+static inline void {prefix}_advance({prefix}_sizes *sizes) {{
+{advance}}}
+",
+        is_full = Speller::c(&bundle.sizes, field).is_full(bundle),
+        advance = lengths::c_advance(bundle, field),
+    )
+}
+
+/// A tensor's shape for given sizes, and the elements and bytes of its buffer.
 pub(super) fn tensor_functions(
     f: &mut Formatter,
     symbol: &Symbol,
@@ -45,24 +69,25 @@ pub(super) fn tensor_functions(
     let fields = fields(ranges);
     if rank > 0 {
         writeln!(f, "static inline void {stem}_shape_for({sizes}, uint64_t *shape) {{\n    (void)sizes;")?;
-        for (axis, length) in lengths::in_c(symbol, ranges, |at| format!("sizes->{}", fields[at])).iter().enumerate() {
+        for (axis, length) in Speller::c(ranges, |at| format!("sizes->{}", fields[at])).axes(symbol).iter().enumerate()
+        {
             writeln!(f, "    shape[{axis}] = {length};")?;
         }
         writeln!(f, "}}")?;
     }
     writeln!(f, "static inline size_t {stem}_length_for({sizes}) {{")?;
-    if rank > 0 {
+    if rank > 0 && !symbol.grows() {
         let axes: Vec<String> = (0..rank).map(|axis| format!("shape[{axis}]")).collect();
         writeln!(f, "    uint64_t shape[{rank}];\n    {stem}_shape_for(sizes, shape);")?;
         writeln!(f, "    return (size_t)({});\n}}", axes.join(" * "))?;
     } else {
-        writeln!(f, "    (void)sizes;\n    return 1;\n}}")?;
+        writeln!(f, "    (void)sizes;\n    return {};\n}}", symbol.shape.iter().product::<u64>())?;
     }
     let bytes = symbol.element.size();
     writeln!(f, "static inline size_t {stem}_size_for({sizes}) {{ return {stem}_length_for(sizes) * {bytes}; }}")
 }
 
-/// The `shape_for` of a `castnet_open_bundle`.
+/// The `shape_for` of a `castnet_open_bundle`, and its `advance` if it has one.
 pub(super) fn any_shape(f: &mut Formatter, bundle: &RuntimeBundle, prefix: &str) -> fmt::Result {
     let values: Vec<String> = (0..bundle.sizes.len()).map(|at| format!("values[{at}]")).collect();
     writeln!(f, "/* The real shape of io[tensor], for an array of sizes. */")?;
@@ -80,11 +105,19 @@ pub(super) fn any_shape(f: &mut Formatter, bundle: &RuntimeBundle, prefix: &str)
             writeln!(f, "    case {position}: {prefix}_{parameter}_shape_for(&sizes, shape); break;")?;
         }
     }
-    writeln!(f, "    default: break;\n    }}\n}}\n")
+    writeln!(f, "    default: break;\n    }}\n}}\n")?;
+    if !bundle.has_growing_state() {
+        return Ok(());
+    }
+    let advance = lengths::c_advance(bundle, |at| values[at].clone());
+    writeln!(f, "/* {prefix}_advance, for an array of sizes. */")?;
+    writeln!(f, "static inline void {prefix}_advance_values(int64_t *values) {{\n{advance}}}\n")
 }
 
 /// The end of `NAME_bundle`, where `fixed` initializes the `castnet_bundle`.
-pub(super) fn open_bundle(f: &mut Formatter, ranges: &[SizeRange], prefix: &str, fixed: &str) -> fmt::Result {
+pub(super) fn open_bundle(f: &mut Formatter, bundle: &RuntimeBundle, prefix: &str, fixed: &str) -> fmt::Result {
+    let ranges = &bundle.sizes;
+    let advance = if bundle.has_growing_state() { format!("{prefix}_advance_values") } else { "NULL".to_owned() };
     writeln!(f, "    static const castnet_range ranges[] = {{")?;
     for SizeRange { name, low, high, .. } in ranges {
         writeln!(f, "        {{{}, {low}, {high}}},", Literal(name))?;
@@ -92,7 +125,7 @@ pub(super) fn open_bundle(f: &mut Formatter, ranges: &[SizeRange], prefix: &str,
     writeln!(f, "    }};")?;
     writeln!(
         f,
-        "    static const castnet_open_bundle whole = {{{fixed}, {}, ranges, {prefix}_shape_for}};",
+        "    static const castnet_open_bundle whole = {{{fixed}, {}, ranges, {prefix}_shape_for, {advance}}};",
         ranges.len()
     )?;
     writeln!(f, "    return &whole.bundle;\n}}\n")

@@ -13,8 +13,10 @@ typedef struct castnet_open_bundle {
     castnet_bundle bundle;
     size_t size_count;
     const castnet_range *ranges;
-    /* Writes the real length of each axis of io[tensor]. */
+    /* Writes the real length of each axis of io[tensor]. State may need all its room, whatever those are. */
     void (*shape_for)(const int64_t *sizes, size_t tensor, uint64_t *shape);
+    /* NULL, unless state grows. After a run that has succeeded, it changes the lengths of that among the sizes. */
+    void (*advance)(int64_t *sizes);
 } castnet_open_bundle;
 
 /* The rest of a bundle, or NULL if all its sizes are fixed. */

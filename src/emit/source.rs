@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use castnet_runtime_stub::abi::ALIGNMENT;
 use castnet_runtime_stub::{Function, Image, RuntimeBundle};
 
+use super::lengths::{self, Speller};
 use super::names::function_prefixes;
-use super::{EmitError, Weights, lengths};
+use super::{EmitError, Weights};
 use crate::codegen::{Source, toolchain};
 use crate::target::Target;
 
@@ -97,7 +98,9 @@ pub(crate) fn wasm_module(image: &Image, source: &Source, target: &Target, name:
         let suffixes =
             ["run", "workspace", "io", "sizes"].into_iter().chain(is_traced(function).then_some("run_traced"));
         let open: &[&str] = if function.bundle.sizes.is_empty() { &[] } else { &["ranges", "axis"] };
-        exports.extend(suffixes.chain(open.iter().copied()).map(|suffix| format!("{prefix}_{suffix}")));
+        let suffixes =
+            suffixes.chain(open.iter().copied()).chain(function.bundle.has_growing_state().then_some("advance"));
+        exports.extend(suffixes.map(|suffix| format!("{prefix}_{suffix}")));
     }
     Ok(toolchain::webassembly(target, Some(&exports), |out| {
         write_file(image, source, name, &prefixes, Weights::Embedded, out)?;
@@ -118,16 +121,20 @@ fn write_memory(out: &mut dyn Write, function: &Function, prefix: &str) -> io::R
     if function.bundle.sizes.is_empty() { Ok(()) } else { write_open_sizes(out, &function.bundle, prefix) }
 }
 
-/// The ranges, and a function that gives real lengths for the sizes that are now in `io`.
+/// The ranges, a function that gives real lengths for the sizes that are now in `io`, and one that advances those.
 fn write_open_sizes(out: &mut dyn Write, bundle: &RuntimeBundle, prefix: &str) -> io::Result<()> {
     let ends: Vec<String> = bundle.sizes.iter().map(|size| format!("{}, {}", size.low, size.high)).collect();
     writeln!(out, "const int64_t {prefix}_ranges[] = {{{}}};\n{}", ends.join(", "), lengths::C_ARITHMETIC)?;
     writeln!(out, "uint32_t {prefix}_axis(uint32_t tensor, uint32_t axis) {{")?;
-    let size = |at: usize| format!("((const int64_t *){prefix}_io[{}])[{at}]", bundle.inputs().len());
+    let size = |at: usize| format!("((int64_t *){prefix}_io[{}])[{at}]", bundle.inputs().len());
     for (tensor, symbol) in bundle.io().iter().enumerate() {
-        for (axis, length) in lengths::in_c(symbol, &bundle.sizes, size).iter().enumerate() {
+        for (axis, length) in Speller::c(&bundle.sizes, size).axes(symbol).iter().enumerate() {
             writeln!(out, "    if (tensor == {tensor} && axis == {axis}) return (uint32_t){length};")?;
         }
     }
-    writeln!(out, "    return 0;\n}}")
+    writeln!(out, "    return 0;\n}}")?;
+    if bundle.has_growing_state() {
+        writeln!(out, "void {prefix}_advance(void) {{\n{}}}", lengths::c_advance(bundle, size))?;
+    }
+    Ok(())
 }

@@ -490,6 +490,7 @@ impl FunctionBuilder<'_> {
                 info.name
             );
         }
+        state::check_growth(module, &inputs, &outputs)?;
         if let Some(holdings) = &mut module.holdings {
             holdings.add(&graph);
         }

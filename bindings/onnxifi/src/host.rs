@@ -71,7 +71,14 @@ impl Network {
         host.add_network(&name, source, options)?;
         let mut bundle = RuntimeBundle::default();
         Dag { io: bundle.symbols, sizes: bundle.sizes, .. } = host.dag(&name)?;
-        Ok(Arc::new(Self { host: host.clone(), bundle, name, seed: 0.into() }))
+        let network = Self { host: host.clone(), bundle, name, seed: 0.into() };
+        if let Some(Symbol { name, .. }) = network.bundle.state().find(|symbol| symbol.grows()) {
+            return Err(error!(
+                UNSUPPORTED_SHAPE,
+                "the state {name:?} grows, but a descriptor has one shape: compile without --state"
+            ));
+        }
+        Ok(Arc::new(network))
     }
 
     /// What the caller gives a run, in order.

@@ -1,8 +1,10 @@
 //! State whose next value may have another shape, as a cache's does.
 
+use std::collections::HashSet;
+
 use castnet_runtime_stub::abi::Status;
 
-use super::{FunctionBuilder, Placeholder};
+use super::{Function, FunctionBuilder, Module, Placeholder};
 use crate::graph::{Result, Value, ValueType, ensure};
 use crate::size::Size;
 
@@ -47,6 +49,21 @@ impl FunctionBuilder<'_> {
     pub(crate) fn inputs(&self) -> impl Iterator<Item = (&str, Placeholder, Value)> {
         self.reads.iter().map(|&(input, value)| (&*self.placeholder(input).name, input, value))
     }
+}
+
+/// State that grows has a layout and a next shape that only the function that carries it knows. `inputs` and `outputs` are
+/// those of a function that is not yet in `module`.
+pub(super) fn check_growth(module: &Module, inputs: &[Placeholder], outputs: &[Placeholder]) -> Result<()> {
+    let used: HashSet<Placeholder> = module.functions.iter().flat_map(Function::io).collect();
+    for placeholder in inputs.iter().chain(outputs) {
+        let info = module.placeholder(*placeholder);
+        ensure!(
+            info.next_shape.is_none() || !used.contains(placeholder),
+            "the state {:?} grows, so only one function can use it",
+            info.name
+        );
+    }
+    Ok(())
 }
 
 /// The room of an axis whose length goes from `extent` to `next`.

@@ -1,6 +1,7 @@
 //! The flags and names that errors suggest.
 
 use std::fmt::Display;
+use std::ops::RangeInclusive;
 
 /// `--OPTION NAME=VALUE`, as a POSIX shell takes it.
 pub(crate) fn flag(option: &str, name: &str, value: impl Display) -> String {
@@ -31,6 +32,17 @@ pub(crate) fn usual_size(tensor: &str, symbol: &str, rank: usize, axis: usize) -
         (2.., 0) => 1,
         (4, _) => 224,
         _ => 128,
+    }
+}
+
+/// A likely range for a dimension of a decoder whose cache is state, unless it is likely to be fixed.
+pub(super) fn decoder_range(symbol: &str) -> Option<RangeInclusive<usize>> {
+    let symbol = symbol.to_lowercase();
+    match () {
+        _ if symbol.contains("total") || symbol.contains('+') => Some(1..=2048),
+        _ if symbol.contains("past") => Some(0..=2047),
+        _ if symbol.ends_with("_out") => Some(0..=512),
+        _ => symbol.contains("seq").then_some(1..=512),
     }
 }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use super::advice::{flag, usual_size};
+use super::advice::{decoder_range, flag, usual_size};
 use super::formula::Formula;
 use super::{Extent, ImportOptions, refuse, symbols};
 use crate::graph::{self, Builder, FunctionBuilder, Names, Value};
@@ -107,7 +107,7 @@ impl Variant {
             refuse!(
                 "the model leaves the size of some dimensions open. Each takes a number, or a range such as 1..8 to \
                  choose it at run time. For example, pass {}",
-                variant.missing_flags(inputs, &axes).join(" ")
+                variant.missing_flags(options, inputs, &axes).join(" ")
             );
         };
         Ok(Self { inputs: settled, ..variant })
@@ -205,7 +205,7 @@ impl Variant {
     }
 
     /// Flags that would settle all that `axes` leave unsettled.
-    fn missing_flags(&self, inputs: &[DeclaredTensor], axes: &[Unsettled]) -> Vec<String> {
+    fn missing_flags(&self, options: &ImportOptions, inputs: &[DeclaredTensor], axes: &[Unsettled]) -> Vec<String> {
         let symbols = symbols(inputs);
         let will_follow = |symbol: &str| {
             Formula::parse(symbol).is_some_and(|formula| {
@@ -224,6 +224,11 @@ impl Variant {
             let mut example = |axis: usize| match (&axes[axis], declared[axis].shared_symbol()) {
                 (Some((Axis::Range(position), _)), _) => Extent::Range(self.ranges[*position].range.clone()),
                 (Some((settled, _)), _) => Extent::Fixed(self.size(settled).map_or(0, |size| size.room())),
+                (None, Some(symbol))
+                    if let Some(range) = decoder_range(symbol).filter(|_| !options.state.is_empty()) =>
+                {
+                    Extent::Range(range)
+                }
                 (None, Some(symbol)) => {
                     Extent::Fixed(*examples.entry(symbol).or_insert(usual_size(&input.name, symbol, axes.len(), axis)))
                 }

@@ -29,6 +29,8 @@ class Tensor:
     """If it has an open axis, its real shape: a number for a fixed axis, and else an expression of the sizes."""
     classes: tuple[str, ...] = ()
     """The names of the classes whose positions its integers are, or whose scores lie along its last axis."""
+    next_lengths: tuple[int | str, ...] = ()
+    """If it is state that grows, its real shape after a run."""
 
     def __str__(self) -> str:
         return f"{self.name!r}: {self.dtype}[{', '.join(map(str, self.lengths or self.shape))}]"
@@ -85,4 +87,5 @@ def _read_tensor(description: dict[str, Any]) -> Tensor:
         quantization=codes and (codes["scale"], codes["zero_point"]),
         lengths=tuple(description.get("lengths", ())),
         classes=tuple(description.get("classes", ())),
+        next_lengths=tuple(description.get("next_lengths", ())),
     )

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 
+from benches.zoo.decoders import DECODER_RECIPES
 from benches.zoo.open_sizes import OPEN_RECIPES
 from benches.zoo.recipes import RECIPES
 from checks.case import Case, Settings, Tensors
@@ -35,7 +36,7 @@ def reference(case: Case, feeds: Tensors) -> Tensors:
 
 
 def fill(case: Case) -> None:
-    sample = RECIPES[case.name](case.folder)
+    sample = (RECIPES | DECODER_RECIPES)[case.name](case.folder)
     dims = symbolic_dims(case.model, sample.feeds)
     shapes = {name: value.shape for name, value in sample.feeds.items()}
     settings = Settings(dims, shapes, rms=sample.rms, source=sample.source)
@@ -62,9 +63,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benches.zoo", description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help="default: all")
-    parser.add_argument("--open", action="store_true", help="make the models whose sizes stay open")
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--open", action="store_true", help="make the models whose sizes stay open")
+    kinds.add_argument("--decoders", action="store_true", help="make the models that generate text")
     args = parser.parse_args()
-    known = list(OPEN_RECIPES if args.open else RECIPES)
+    known = list(OPEN_RECIPES if args.open else DECODER_RECIPES if args.decoders else RECIPES)
     if unknown := [name for name in args.names if name not in known]:
         parser.error(f"no model is called {' '.join(unknown)}; there are {' '.join(known)}")
 

@@ -61,7 +61,7 @@ pub(crate) struct Function<'a> {
     /// Of [`Symbol`].
     pub symbols: List<'a>,
     /// Of [`SizeRange`].
-    pub sizes: Appended<List<'a>>,
+    pub sizes: Appended<'a>,
 }
 
 #[derive(Encode, BorrowDecode)]
@@ -85,19 +85,27 @@ pub(crate) struct Symbol<'a> {
     /// The scale and the zero point.
     pub quantization: Option<(f32, i32)>,
     /// Of `&[u8]`: the terms of each axis's length.
-    pub lengths: Appended<List<'a>>,
-    pub update: Appended<Update<'a>>,
+    pub lengths: Appended<'a>,
 }
 
 /// The category of state that grows. It is not that of other state, so that a reader that would take it for dense refuses it.
 pub(crate) const GROWING_STATE: u8 = 7;
 
-/// How a run changes state.
+/// How a run changes state. It may follow a [`Symbol`], and firmware that does not ask for it is spared the code to decode it.
 #[derive(Default, Encode, BorrowDecode)]
 pub(crate) struct Update<'a> {
     /// As [`Symbol::lengths`].
     pub next_lengths: List<'a>,
     pub keeps_past: bool,
+}
+
+impl<'a> Update<'a> {
+    /// The one after the symbol in `record`, or the default.
+    pub fn after_symbol(record: &'a [u8]) -> Result<Self, Undecodable> {
+        let (_, size): (Symbol, _) =
+            bincode::borrow_decode_from_slice(record, configuration()).map_err(|_| Undecodable)?;
+        if size == record.len() { Ok(Self::default()) } else { decode(&record[size..]) }
+    }
 }
 
 #[derive(Encode, BorrowDecode)]
@@ -158,41 +166,41 @@ pub(crate) struct List<'a>(pub &'a [u8]);
 impl<'a> List<'a> {
     /// Decodes the items one by one. A length that is wrong ends the list, with an error.
     pub fn items<T: BorrowDecode<'a, ()>>(self) -> impl Iterator<Item = Result<T, Undecodable>> + Clone {
+        self.records().map(|record| record.and_then(decode))
+    }
+
+    /// The same, without decoding them.
+    pub fn records(self) -> impl Iterator<Item = Result<&'a [u8], Undecodable>> + Clone {
         let mut rest = self.0;
         core::iter::from_fn(move || {
             if rest.is_empty() {
                 return None;
             }
-            Some(take_item(&mut rest).ok_or(Undecodable).and_then(decode))
+            Some(take_item(&mut rest).ok_or(Undecodable))
         })
     }
 }
 
-/// A field that the first release lacked. A record may end before it, and it then has its default.
+/// A field that the first release lacked. A record may end before it, and it is then empty.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Appended<T> {
-    pub value: T,
-    is_written: bool,
-}
+pub(crate) struct Appended<'a>(pub Option<List<'a>>);
 
-#[cfg(feature = "std")]
-impl<T> Appended<T> {
-    /// It must be written unless both it and all later fields have their defaults.
-    pub fn new(value: T, is_written: bool) -> Self {
-        Self { value, is_written }
+impl<'a> Appended<'a> {
+    pub fn list(self) -> List<'a> {
+        self.0.unwrap_or_default()
     }
 }
 
-impl<T: Encode> Encode for Appended<T> {
+impl Encode for Appended<'_> {
     fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
-        if self.is_written { self.value.encode(encoder) } else { Ok(()) }
+        self.0.map_or(Ok(()), |list| list.encode(encoder))
     }
 }
 
-impl<'de, Context, T: BorrowDecode<'de, Context> + Default> BorrowDecode<'de, Context> for Appended<T> {
+impl<'de: 'a, 'a, Context> BorrowDecode<'de, Context> for Appended<'a> {
     fn borrow_decode<D: BorrowDecoder<'de, Context = Context>>(decoder: &mut D) -> Result<Self, DecodeError> {
         let is_written = decoder.reader().peek_read(1).is_some();
-        Ok(Self { value: if is_written { T::borrow_decode(decoder)? } else { T::default() }, is_written })
+        is_written.then(|| List::borrow_decode(decoder)).transpose().map(Self)
     }
 }
 

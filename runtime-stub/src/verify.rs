@@ -9,7 +9,7 @@
 //! - A bound is on an axis of an output, and its count is an output of one `i64`.
 //! - No range is empty or negative. A function with ranges has one array of sizes, with an `i64` for each.
 //! - A tensor of `io` has a length for every axis or for none, and each is one expression of those sizes.
-//! - State that grows has such lengths for after a run too.
+//! - State that grows has such lengths for after a run too, which only a reader with `std` checks.
 
 use crate::length::is_expression;
 use crate::{Category, ElementType, FunctionView, Stream, StreamError, SymbolView, record};
@@ -74,21 +74,18 @@ fn function(stream: &Stream, function: &FunctionView) -> Result<(), StreamError>
             lacks_sizes = false;
         }
         bounds(function, &symbol)?;
-        require(!symbol.grows() || !symbol.lengths.0.is_empty(), WRONG_LENGTHS)?;
-        for list in [symbol.lengths, symbol.next_lengths] {
-            lengths(list, if region.is_none() { symbol.shape().len() } else { 0 }, size_count)?;
-        }
+        lengths(symbol.lengths, if region.is_none() { symbol.shape().len() } else { 0 }, size_count)?;
     }
     require(!lacks_sizes, WRONG_SIZES)
 }
 
 const WRONG_SIZES: &str = "the sizes do not match their ranges";
-pub(crate) const WRONG_LENGTHS: &str = "a tensor's lengths are not valid";
+const WRONG_LENGTHS: &str = "a tensor's lengths are not valid";
 
 /// Gives their number.
 fn ranges(function: &FunctionView) -> Result<u32, StreamError> {
     let mut count = 0;
-    for range in function.record.sizes.value.items() {
+    for range in function.record.sizes.list().items() {
         let record::SizeRange { low, high, .. } = range?;
         require(low <= high && high <= i64::MAX as u64, "a range is not valid")?;
         count += 1;
@@ -116,22 +113,36 @@ pub(crate) fn alike_levels(lowest: &Stream) -> Result<(), StreamError> {
     require(lowest.levels().skip(1).all(is_alike), "the functions of two levels differ")
 }
 
+/// State grows just if it has lengths for after a run. A [`Session`](crate::Session) relies on that. A view gives no more
+/// than the room whatever they are, so firmware is spared the code.
+#[cfg(feature = "std")]
+pub(crate) fn updates(stream: &Stream) -> Result<(), StreamError> {
+    for function in stream.functions() {
+        let size_count = ranges(&function)?;
+        for symbol in function.symbols() {
+            let record::Update { next_lengths, .. } = symbol.update()?;
+            let has_both = !symbol.lengths.0.is_empty() && !next_lengths.0.is_empty();
+            require(if symbol.grows() { has_both } else { next_lengths.0.is_empty() }, WRONG_LENGTHS)?;
+            lengths(next_lengths, symbol.shape().len(), size_count)?;
+        }
+    }
+    Ok(())
+}
+
 /// Whether a caller that knows only one of two functions can call the other.
 #[cfg(feature = "std")]
-fn are_alike(one: &FunctionView, other: &FunctionView) -> bool {
+fn are_alike<'a>(one: &FunctionView<'a>, other: &FunctionView<'a>) -> bool {
     let sizes = |function: &FunctionView| {
         [function.weights_size(), function.workspace_size(), function.thread_workspace_size(), function.stack_size()]
     };
-    let tensor = |symbol: SymbolView| (symbol.category, symbol.element, symbol.size, symbol.keeps_past);
+    let tensor = |symbol: SymbolView| (symbol.category, symbol.element, symbol.size, symbol.grows());
+    let update = |symbol: SymbolView<'a>| symbol.update().ok().map(|update| (update.next_lengths.0, update.keeps_past));
     one.name() == other.name()
         && one.record.traced_entry.is_some() == other.record.traced_entry.is_some()
         && sizes(one) == sizes(other)
         && one.sizes().eq(other.sizes())
         && one.io().map(tensor).eq(other.io().map(tensor))
-        && one
-            .io()
-            .zip(other.io())
-            .all(|(one, other)| one.lengths.0 == other.lengths.0 && one.next_lengths.0 == other.next_lengths.0)
+        && one.io().zip(other.io()).all(|(one, other)| one.lengths.0 == other.lengths.0 && update(one) == update(other))
 }
 
 fn dense_size(symbol: &SymbolView) -> Option<u64> {

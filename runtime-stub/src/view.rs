@@ -199,11 +199,11 @@ impl<'a> FunctionView<'a> {
     /// The sizes that are chosen at run time, in the order of their array in `io`.
     pub fn sizes(&self) -> impl Iterator<Item = SizeRangeView<'a>> + Clone + use<'a> {
         let view = |record::SizeRange { name, low, high }| SizeRangeView { name, low: low as i64, high: high as i64 };
-        self.record.sizes.value.items().map_while(Result::ok).map(view)
+        self.record.sizes.list().items().map_while(Result::ok).map(view)
     }
 
     pub(crate) fn decode_symbols(&self) -> impl Iterator<Item = Result<SymbolView<'a>, StreamError>> + Clone + use<'a> {
-        self.record.symbols.items().map(|record| SymbolView::new(record?))
+        self.record.symbols.records().map(|record| SymbolView::new(record?))
     }
 }
 
@@ -234,27 +234,24 @@ pub struct SymbolView<'a> {
     pub size: u64,
     /// How its integers stand for real numbers, if they do.
     pub quantization: Option<Quantization>,
-    /// Whether it is state that only a first run fills and later ones at most append to, so that an earlier length gives
-    /// back an earlier state.
-    pub keeps_past: bool,
+
     shape: &'a [[u8; 8]],
     pub(crate) bounds: List<'a>,
     pub(crate) lengths: List<'a>,
-    pub(crate) next_lengths: List<'a>,
+    record: &'a [u8],
+    grows: bool,
 }
 
 impl<'a> SymbolView<'a> {
-    fn new(record: record::Symbol<'a>) -> Result<Self, StreamError> {
-        let record::Symbol { name, category, element, shape, offset, size, bounds, quantization, lengths, update } =
-            record;
-        let record::Update { next_lengths, keeps_past } = update.value;
+    fn new(record: &'a [u8]) -> Result<Self, StreamError> {
+        let record::Symbol { name, category, element, shape, offset, size, bounds, quantization, lengths } =
+            record::decode(record)?;
+
         let (shape, []) = shape.as_chunks() else {
             return Err(StreamError::Malformed("a shape is not a whole number of axes"));
         };
         let grows = category == record::GROWING_STATE;
-        if grows == next_lengths.0.is_empty() {
-            return Err(StreamError::Malformed(verify::WRONG_LENGTHS));
-        }
+
         let category = if grows { Category::State as u8 } else { category };
         let category = look_up("symbol category", Category::ALL, category, |known| known as u8)?;
         let element = look_up("element type", ElementType::ALL, element, |known| known as u8)?;
@@ -266,11 +263,11 @@ impl<'a> SymbolView<'a> {
             offset,
             size,
             quantization,
-            keeps_past,
             shape,
             bounds,
-            lengths: lengths.value,
-            next_lengths,
+            lengths: lengths.list(),
+            record,
+            grows,
         })
     }
 
@@ -287,12 +284,22 @@ impl<'a> SymbolView<'a> {
     /// Whether it is state whose shape a run changes. Such state is not dense: at any lengths its elements lie where they
     /// would in a row-major tensor of the whole [`shape`](Self::shape).
     pub fn grows(&self) -> bool {
-        !self.next_lengths.0.is_empty()
+        self.grows
+    }
+
+    /// Whether it is state that only a first run fills and later ones at most append to, so that an earlier length gives
+    /// back an earlier state.
+    pub fn keeps_past(&self) -> bool {
+        self.update().is_ok_and(|update| update.keeps_past)
+    }
+
+    pub(crate) fn update(&self) -> Result<record::Update<'a>, Undecodable> {
+        record::Update::after_symbol(self.record)
     }
 
     /// Its real shape after a run with these sizes.
     pub fn next_shape_for<'s>(&self, sizes: &'s [i64]) -> impl ExactSizeIterator<Item = u64> + Clone + use<'a, 's> {
-        self.evaluate(if self.grows() { self.next_lengths } else { self.lengths }, sizes)
+        self.evaluate(if self.grows() { self.update().unwrap_or_default().next_lengths } else { self.lengths }, sizes)
     }
 
     fn evaluate<'s>(
@@ -319,7 +326,7 @@ impl<'a> SymbolView<'a> {
 
     /// The same after a run, if it [grows](Self::grows).
     pub fn next_lengths(&self) -> impl Iterator<Item = impl Iterator<Item = Term> + use<'a>> + Clone + use<'a> {
-        expressions(self.next_lengths)
+        expressions(self.update().unwrap_or_default().next_lengths)
     }
 
     /// The axes whose length depends on the data.

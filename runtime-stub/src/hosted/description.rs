@@ -93,6 +93,7 @@ pub(super) fn describe(bytes: &[u8]) -> Result<(Stream<'_>, Description), Stream
         return Err(StreamError::Malformed("bytes follow its end marker"));
     }
     verify::alike_levels(&stream)?;
+    verify::updates(&stream)?;
     let higher = |level: Stream| -> Result<_, StreamError> {
         Ok(HigherLevel::new(level.processor().features, functions(&level, kind::LEVEL_TRACE_NAMES, &stream)?))
     };
@@ -162,7 +163,7 @@ fn symbol(view: SymbolView) -> Symbol {
         shape: view.shape().collect(),
         lengths: view.lengths().map(|terms| Length(terms.collect())).collect(),
         next_lengths: view.next_lengths().map(|terms| Length(terms.collect())).collect(),
-        keeps_past: view.keeps_past,
+        keeps_past: view.keeps_past(),
         offset: view.offset,
         size: view.size,
         bounds: view.bounds().collect(),

@@ -63,7 +63,7 @@ fn function(Function { name, entry, traced_entry, bundle, kernels: _ }: &Functio
         peak_live_size: bundle.peak_live_size,
         stack_size: bundle.stack_size,
         symbols: List(&encode_list(bundle.symbols.iter().map(symbol))),
-        sizes: Appended::new(List(&encode_list(bundle.sizes.iter().map(size_range))), !bundle.sizes.is_empty()),
+        sizes: Appended((!bundle.sizes.is_empty()).then_some(List(&encode_list(bundle.sizes.iter().map(size_range))))),
     })
 }
 
@@ -76,7 +76,7 @@ fn symbol(symbol: &Symbol) -> Vec<u8> {
     let lengths = |lengths: &[Length]| encode_list(lengths.iter().map(|length| encode(&length.encode()[..])));
     let update = record::Update { next_lengths: List(&lengths(&symbol.next_lengths)), keeps_past: symbol.keeps_past };
     let has_update = symbol.grows() || symbol.keeps_past;
-    encode(record::Symbol {
+    let mut record = encode(record::Symbol {
         name: &symbol.name,
         category: match symbol.category {
             Category::State if symbol.grows() => record::GROWING_STATE,
@@ -88,9 +88,10 @@ fn symbol(symbol: &Symbol) -> Vec<u8> {
         size: symbol.size,
         bounds: List(&encode_list(symbol.bounds.iter().map(bound))),
         quantization: symbol.quantization.map(|quantization| (quantization.scale, quantization.zero_point)),
-        lengths: Appended::new(List(&lengths(&symbol.lengths)), has_update || !symbol.lengths.is_empty()),
-        update: Appended::new(update, has_update),
-    })
+        lengths: Appended((has_update || !symbol.lengths.is_empty()).then_some(List(&lengths(&symbol.lengths)))),
+    });
+    record.extend(if has_update { encode(update) } else { Vec::new() });
+    record
 }
 
 fn fixed_inputs(function: u32, inputs: &[FixedInput]) -> Vec<u8> {

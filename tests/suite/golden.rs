@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use castnet::ElementType::{F32, I8, I32};
+use castnet::ElementType::{F16, F32, I8, I32};
 use castnet::graph::{FunctionBuilder, GraphError, Normalization, Order, ReduceOp, Value, WindowAxis};
 use castnet::{CompileOptions, Module, Target, Tensor, TensorType, compile};
 use expect_test::expect_file;
@@ -86,6 +86,10 @@ fn example(kind: &str) -> Module {
         "reduce" => (&[2, 20], |f, x| f.reduce(ReduceOp::Sum, x, &[1])),
         "softmax" => (&[2, 20], |f, x| f.softmax(x, 1)),
         "sort" => (&[20], |f, x| f.argsort(x, 0, Order::Descending)),
+        "widen" => (&[1, 1, 2, 20], |f, x| {
+            let filter = f.widen(f.constant(noise(&[20, 1, 1, 2], 0).converted(F16)?)?)?;
+            on_pixels(f, x, |x| f.conv(x, filter, &[1, 2].map(WindowAxis::new), 20))
+        }),
         "winograd" => (&[1, 4, 66, 32], |f, x| conv(f, x, [48, 32, 3, 3], 1)),
         _ => panic!("{kind} has no example"),
     };

@@ -32,6 +32,7 @@ mod levels;
 mod long_sums;
 mod masks;
 mod math;
+mod narrow_weights;
 mod networks;
 mod object;
 mod open_rows;

@@ -11,7 +11,7 @@ use castnet::{
 
 use crate::networks::network;
 use crate::support::mismatch;
-use crate::{bytes, differential};
+use crate::{bytes, differential, narrow_weights};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Manner {
@@ -78,8 +78,9 @@ pub fn least_ram(module: &Module, options: &CompileOptions) -> u64 {
     }
 }
 
-/// 150 random graphs, 50 open ones, 158 layers of bytes and 40 networks. Of those it takes every `step`th from the `first` on, since a
-/// C compiler is slow. With `CASTNET_SEEDS` it takes all, and the graphs and networks are those of the seeds.
+/// 150 random graphs, 50 open ones, 158 layers of bytes, 40 of narrow weights and 40 networks. Of those it takes every
+/// `step`th from the `first` on, since a C compiler is slow. With `CASTNET_SEEDS` it takes all,
+/// and the graphs and networks are those of the seeds.
 pub fn problems(first: usize, step: usize) -> Vec<Problem> {
     let (first, step) = if differential::seeds(0..0).is_empty() { (first, step) } else { (0, 1) };
     let graphs = differential::seeds(0..150).skip(first).step_by(step).map(|seed| {
@@ -102,7 +103,12 @@ pub fn problems(first: usize, step: usize) -> Vec<Problem> {
         let manner = if (seed / step as u64).is_multiple_of(2) { Manner::LeastRam } else { Manner::Plain };
         Problem::new(format!("network {seed}"), it.module, manner, vec![it.input], vec![it.tolerance])
     });
-    graphs.chain(open).chain(layers).chain(networks).collect()
+    let narrow = differential::seeds(0..40).skip(first).step_by(step).map(|seed| {
+        let (module, mut runs) = narrow_weights::layer(seed);
+        let inputs = runs.swap_remove(seed as usize % runs.len().min(5));
+        Problem::new(format!("narrow layer {seed}"), module, Manner::Plain, inputs, vec![1e-5, 0.0])
+    });
+    graphs.chain(open).chain(layers).chain(narrow).chain(networks).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]

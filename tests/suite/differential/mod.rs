@@ -39,6 +39,7 @@ pub const KERNELS: &[&str] = &[
     "reduce",
     "softmax",
     "sort",
+    "widen",
     "winograd",
     "winograd_int8",
 ];

@@ -1,9 +1,10 @@
 //! Recipes that combine many elements.
 
 use castnet::graph::{Normalization, ReduceOp, ScalarOp, Value, ValueType, View, WindowAxis};
-use castnet::{Shape, Size};
+use castnet::{ElementType, Shape, Size};
 
 use super::{Generator, Item, MAX_ELEMENTS, Made, SIZES, Unfit};
+use crate::narrow_weights::Format;
 
 impl Generator<'_> {
     pub fn reduce(&self, x: Item) -> Made {
@@ -36,10 +37,28 @@ impl Generator<'_> {
         let element = self.b.element(x.value);
         let scale = 1.0 / (depth.max(1) as f64).sqrt();
         if self.below(3) > 0 {
-            return Ok(self.constant(element, shape, scale)?.value);
+            return self.constant_weights(element, shape.into(), scale);
         }
         let weights = self.variable(&ValueType::new(element, shape))?.value;
         Ok(if x.is_exact { weights } else { self.b.clamp(weights, -scale, scale)? })
+    }
+
+    /// Some are narrow.
+    pub fn constant_weights(&self, element: ElementType, shape: Shape, scale: f64) -> Result<Value, Unfit> {
+        let room = self.rooms(&shape);
+        if element != ElementType::F32 || room.is_empty() || room.contains(&0) || self.below(3) > 0 {
+            return Ok(self.constant(element, shape, scale)?.value);
+        }
+        let rng = &mut *self.rng.borrow_mut();
+        self.resized(Format::random(rng).weights(self.b, rng, &room, scale)?.0, shape)
+    }
+
+    /// Entries of a constant table.
+    pub fn look_up(&self) -> Made {
+        let shape: Shape = (0..1 + self.below(3)).map(|_| Size::from(self.pick(&SIZES[..18]))).collect();
+        let axis = self.below(shape.len());
+        let table = self.constant_weights(ElementType::F32, shape, 1.0)?;
+        Ok(Item { value: self.b.take(table, axis, self.positions(&[3])?)?, is_exact: true })
     }
 
     pub fn matmul(&self, x: Item) -> Made {

@@ -59,6 +59,7 @@ const RECIPES: &[(&str, usize, Recipe)] = &[
     ("pool", 2, |g, x| g.pool(x)),
     ("rows", 2, |g, x| g.rows(x)),
     ("index", 3, |g, x| g.index(x)),
+    ("look up", 1, |g, _| g.look_up()),
     ("unview", 1, |g, x| g.unview(x)),
     ("control", 2, |g, x| g.control(x)),
     ("bitcast", 1, |g, x| g.bitcast(x)),

@@ -1,7 +1,7 @@
 //! Recipes of several nodes, for which the optimizer has a kernel or a rewrite.
 
 use castnet::ElementType::*;
-use castnet::Size;
+use castnet::{Shape, Size};
 use castnet::graph::{ReduceOp, ScalarOp, Value, ValueType, WindowAxis};
 
 use super::{Generator, Item, Made, SIZES, Unfit};
@@ -77,7 +77,7 @@ impl Generator<'_> {
             let filter = b.cast(self.constant(I8, &filter, 1.0)?.value, I32)?;
             return Ok(Item { value: b.conv(input, filter, &window, 1)?, is_exact: true });
         }
-        let filter = self.constant(F32, &filter, 0.03)?.value;
+        let filter = self.constant_weights(F32, Shape::from(&filter[..]), 0.03)?;
         let input = b.clamp(filled(b.cast(x.value, F32)?)?, -2, 2)?;
         Ok(Item { value: b.conv(input, filter, &window, 1)?, is_exact: false })
     }

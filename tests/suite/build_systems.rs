@@ -100,6 +100,32 @@ fn bindings_check_slices_against_the_sizes() {
     assert!(output(&mut Command::new(path("main"))).starts_with(r#"the slice for "y""#));
 }
 
+#[test]
+fn bindings_advance_state_that_grows() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let compiled = compile(&crate::sessions::appender(), &crate::support::portable()).unwrap();
+    compiled.write_object("m", Weights::Embedded, File::create(path("model.o")).unwrap()).unwrap();
+    fs::write(path("model.rs"), build_script::bindings(&compiled, "m").unwrap()).unwrap();
+    let main = r#"
+        mod model;
+        use model::{Error, Sizes};
+
+        fn main() {
+            let mut y = [0.0; 2];
+            let mut infer = |cache: &mut [f32], sizes| model::infer(&[1.0; 6], cache, sizes, &mut y, &mut model::Workspace::new());
+            let mut cache = [0.0; model::STATE_CACHE_LENGTH];
+            let first = Sizes { size_new: 3, past: 0 };
+            assert_eq!(infer(&mut [], first), Err(Error::WrongLength("cache")));
+            let outcomes = [first, first.advanced(), first.advanced().advanced()].map(|sizes| infer(&mut cache, sizes));
+            assert_eq!((outcomes, y), ([Ok(()), Ok(()), Err(Error::StateFull)], [6.0; 2]));
+        }"#;
+    fs::write(path("main.rs"), main).unwrap();
+    let flags = ["--edition=2024", "-Dwarnings", "-Clink-arg=model.o", "main.rs"];
+    output(Command::new("rustc").current_dir(&folder).args(flags));
+    output(&mut Command::new(path("main")));
+}
+
 /// The program is built for this machine, and so without Arm's dot product.
 #[test]
 #[cfg(target_arch = "x86_64")]

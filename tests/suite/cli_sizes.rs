@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 use crate::cli::{Desk, field, inputs, named, number, outputs};
 use crate::support::{mismatch, noise};
 
-/// Writes an ONNX model whose inputs are floats, and whose output is `y`. A node is an operator, its inputs and its output.
-fn write_model(desk: &Desk, name: &str, inputs: &[(&str, &[&str])], weights: &[(&str, Tensor)], nodes: &[&[&str]]) {
-    let mut graph = field(12, field(1, "y"));
+/// Writes an ONNX model whose inputs are floats, and whose outputs are `y` and any that begin with `next`. A node is an operator, its
+/// inputs and its output.
+pub fn write_model(desk: &Desk, name: &str, inputs: &[(&str, &[&str])], weights: &[(&str, Tensor)], nodes: &[&[&str]]) {
+    let next = nodes.iter().filter_map(|node| node.last().copied()).filter(|output| output.starts_with("next"));
+    let mut graph: Vec<u8> = ["y"].into_iter().chain(next).flat_map(|output| field(12, field(1, output))).collect();
     for (name, axes) in inputs {
         let axis = |axis: &&str| field(1, axis.parse().map_or_else(|_| field(2, axis), |extent| number(1, extent)));
         let tensor = [number(1, 1), field(2, axes.iter().flat_map(axis).collect::<Vec<_>>())].concat();
@@ -25,13 +27,15 @@ fn write_model(desk: &Desk, name: &str, inputs: &[(&str, &[&str])], weights: &[(
     for node in nodes {
         let [operator, inputs @ .., output] = node else { panic!() };
         let inputs = inputs.iter().flat_map(|input| field(1, input)).collect();
-        graph.extend(field(1, [inputs, field(2, output), field(3, operator), field(4, operator)].concat()));
+        let last_axis = field(5, [field(1, "axis"), number(3, -1), number(20, 2)].concat());
+        let attributes = if *operator == "Concat" { last_axis } else { Vec::new() };
+        graph.extend(field(1, [inputs, field(2, output), field(3, operator), field(4, operator), attributes].concat()));
     }
     fs::write(desk.path(name), [number(1, 8), field(7, graph), field(8, number(2, 17))].concat()).unwrap();
 }
 
 #[track_caller]
-fn says(desk: &Desk, status: i32, line: &str, words: &str) {
+pub fn says(desk: &Desk, status: i32, line: &str, words: &str) {
     let text = desk.expect(status, line);
     assert!(text.contains(words), "{line}\n{text}");
 }

@@ -19,6 +19,8 @@ mod cli_quantize;
 #[cfg(feature = "cli")]
 mod cli_sizes;
 #[cfg(feature = "cli")]
+mod cli_state;
+#[cfg(feature = "cli")]
 mod cli_train;
 mod compatibility;
 mod composites;
@@ -46,6 +48,7 @@ mod pytorch;
 mod quantizer;
 mod ram;
 mod runtime;
+mod sessions;
 mod sorting;
 mod stored_types;
 mod stress;

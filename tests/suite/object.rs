@@ -394,3 +394,40 @@ fn a_name_that_c_cannot_spell_is_refused() {
         assert!(matches!(compiled.write_object(name, Weights::Embedded, Vec::new()), Err(EmitError::Name(_))));
     }
 }
+
+#[test]
+fn state_that_grows_takes_its_room_and_advances() {
+    let program = Program::new().with("m", &crate::sessions::appender(), Weights::Embedded);
+    program.with("two", &crate::sessions::diverging(), Weights::Embedded).run(
+        C,
+        r#"
+static unsigned char workspace[M_WORKSPACE_SIZE] ALIGNED;
+
+int main(void) {
+    float x[] = {1, 2, 3, 4, 10, 20, 30, 40}, cache[M_STATE_CACHE_LENGTH] = {0}, before[M_STATE_CACHE_LENGTH], y[2];
+    m_sizes sizes = {4, 0};
+    two_sizes apart = {1};
+    int64_t values[] = {2, 3};
+    CHECK(m_state_cache_size_for(&sizes) == sizeof cache && sizeof cache == 48 && !m_state_full(&sizes));
+    CHECK(m_infer(m_weights, x, cache, &sizes, y, workspace, NULL) == CASTNET_OK && cache[6] == 10);
+    m_advance(&sizes);
+    memcpy(before, cache, sizeof cache);
+    CHECK(sizes.past == 4 && m_state_full(&sizes));
+    CHECK(m_infer(m_weights, x, cache, &sizes, y, workspace, NULL) == CASTNET_STATE_FULL);
+    CHECK(!memcmp(before, cache, sizeof cache));
+    sizes.size_new = 2;
+    CHECK(!m_state_full(&sizes) && m_infer(m_weights, x, cache, &sizes, y, workspace, NULL) == CASTNET_OK && y[1] == 107);
+    m_advance(&sizes);
+    sizes.size_new = 1;
+    CHECK(sizes.past == 6 && m_state_full(&sizes));
+    castnet_as_open(m_bundle())->advance(values);
+    CHECK(values[1] == 5);
+    two_advance(&apart);
+    CHECK(apart.past == 2);
+    two_advance(&apart);
+    CHECK(apart.past < 0);
+    return 0;
+}
+"#,
+    );
+}

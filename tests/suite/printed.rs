@@ -130,6 +130,23 @@ fn a_webassembly_module_gives_its_ranges_and_real_shapes() {
 }
 
 #[test]
+#[ignore = "needs clang-19, lld-19 and nodejs"]
+fn a_webassembly_module_advances_its_state() {
+    let folder = tempfile::tempdir().unwrap();
+    let compiled =
+        compile(&crate::sessions::appender(), &CompileOptions::new(Target::new(Some(WASM), None).unwrap())).unwrap();
+    compiled.write_wasm("m", File::create(folder.path().join("m.wasm")).unwrap()).unwrap();
+    let script = r#"
+        const m = new WebAssembly.Instance(new WebAssembly.Module(require("fs").readFileSync("m.wasm"))).exports;
+        const [x, cache, sizes, y] = new Uint32Array(m.memory.buffer, m.m_io, 4);
+        new Float32Array(m.memory.buffer, x, 4).set([1, 2, 10, 20]);
+        new BigInt64Array(m.memory.buffer, sizes, 2).set([2n, 0n]);
+        const statuses = [0, 1].map(() => [m.m_run(m.m_weights, m.m_io, m.m_workspace, 0), m.m_advance()][0]);
+        require("assert").equal(`${statuses} ${m.m_axis(1, 1)} ${new Float32Array(m.memory.buffer, y, 2)}`, "0,0 4 6,60");"#;
+    output(Command::new("node").current_dir(&folder).args(["--eval", script]));
+}
+
+#[test]
 fn names_stay_text_and_several_functions_share_a_file() {
     let mut module = Module::new();
     for function in ["*/ #error\\", "??/\n"] {

@@ -20,12 +20,15 @@ fn sized(bytes: impl AsRef<[u8]>) -> Vec<u8> {
 /// The blocks of `sample()` in version 1, with `growth` after the last field of every record.
 fn golden(growth: &[u8]) -> Vec<Block> {
     let record = |fields: &[Vec<u8>]| [&fields.concat(), growth].concat();
-    // A field can follow only those before it, so here the list of ranges or lengths is not left out.
-    let extended = |fields: &[Vec<u8>]| record(&[fields.concat(), if growth.is_empty() { vec![] } else { sized([]) }]);
+    // A field can follow only those before it, so here the appended ones are not left out.
+    let extended = |fields: &[Vec<u8>], appended: &[Vec<u8>]| {
+        record(&[fields, if growth.is_empty() { &[] } else { appended }].concat())
+    };
     let list = |items: &[Vec<u8>]| sized(items.iter().flat_map(sized).collect::<Vec<_>>());
     let words = |values: &[u64]| values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>();
     let symbol = |name: &str, codes, shape, place: [u64; 2], bounds, quantization| {
-        extended(&[sized(name), hex(codes), sized(words(shape)), words(&place), list(bounds), hex(quantization)])
+        let fields = [sized(name), hex(codes), sized(words(shape)), words(&place), list(bounds), hex(quantization)];
+        extended(&fields, &[list(&[]), list(&[]), hex("00")])
     };
     let bound = [record(&[hex("00000000 02000000")])];
     let symbols = list(&[
@@ -40,7 +43,7 @@ fn golden(growth: &[u8]) -> Vec<Block> {
     let block = |kind, flags, payload| Block { kind, flags, payload };
     vec![
         block(1, 0, record(&[hex("02 01 0000000000000000"), sized("aarch64-unknown-none")])),
-        block(2, 0, extended(&[sized("main"), entries, words(&[4, 64, 128, 8, 48]), symbols])),
+        block(2, 0, extended(&[sized("main"), entries, words(&[4, 64, 128, 8, 48]), symbols], &[list(&[])])),
         block(3, 0, hex("0102030405060708")),
         block(4, 0, hex("090a0b0c")),
         block(5, 1, record(&[hex("00000000"), list(&[kernel])])),

@@ -8,3 +8,4 @@ mod pool;
 #[cfg(all(unix, any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod run;
 mod sizes;
+mod state;

@@ -1,6 +1,6 @@
 //! The runtime, through its public API.
 
-mod allocations;
+pub mod allocations;
 mod contexts;
 mod devices;
 mod engine;
@@ -10,4 +10,5 @@ mod host;
 mod mocks;
 mod partitioning;
 mod sizes;
+mod state;
 mod tracing;

@@ -44,6 +44,7 @@ void stream(void) {
     float x[3] = {1, 2, 3}, y[3] = {0};
     onnxGraph graph;
     EXPECT(INVALID_MODEL, init_graph("neg.onnx", LIST(CASTNET_GRAPH_PROPERTY_BLOCK_STREAM, 1), &graph));
+    EXPECT(UNSUPPORTED_SHAPE, init_graph("append.stream", LIST(CASTNET_GRAPH_PROPERTY_BLOCK_STREAM, 1), &graph));
     graph = load("neg.stream", LIST(CASTNET_GRAPH_PROPERTY_BLOCK_STREAM, 1));
     for (uint64_t length = 2; length <= 3; length++) {
         OK(infer(graph, FLOATS("x", x, 1, length), FLOATS("y", y, 1, length)));

@@ -47,6 +47,7 @@ pub fn write(folder: &Path) {
     let open: &[&str] = &["batch", "length"];
     let neg = graph("Neg", &[x], y, &[]);
     let integer_attribute = bytes(5, [bytes(1, "novel"), number(3, 1), vec![0xA0, 1, 2]].concat());
+    let first_axis = bytes(5, [bytes(1, "axis"), number(3, 0), vec![0xA0, 1, 2]].concat());
     // A second graph is merged into the first. It gives `w` the default `[0, 0]`.
     let default = bytes(7, bytes(5, [number(1, 2), number(2, F32), bytes(8, "w"), bytes(9, [0; 8])].concat()));
     let graphs = [
@@ -55,6 +56,7 @@ pub fn write(folder: &Path) {
         ("add", graph("Add", &[x, w], y, &[])),
         ("default", [graph("Add", &[x, w], y, &[]), default].concat()),
         ("open_add", graph("Add", &[("x", F32, &["n"]), w], y, &[])),
+        ("append", graph("Concat", &[("x", F32, &["n"]), w], ("y", F32, &["m"]), &first_axis)),
         ("gather", graph("Gather", &[x, ("i", I64, &["1"])], ("y", F32, &["1"]), &[])),
         ("reshape", graph("Reshape", &[x, ("shape", I64, &["1"])], y, &[])),
         ("graphless", Vec::new()),
@@ -77,4 +79,11 @@ pub fn write(folder: &Path) {
     let module = ModelFile::open(folder.join("open_neg.onnx")).unwrap().import(&options).unwrap();
     let compiled = compile(&module, &CompileOptions::new(Target::host().unwrap())).unwrap();
     compiled.image().write_to(File::create(folder.join("neg.stream")).unwrap()).unwrap();
+
+    let mut options = ImportOptions::default();
+    options.ranges.insert("n".to_owned(), 0..=4);
+    options.state.insert("x".to_owned(), "y".to_owned());
+    let module = ModelFile::open(folder.join("append.onnx")).unwrap().import(&options).unwrap();
+    let compiled = compile(&module, &CompileOptions::new(Target::host().unwrap())).unwrap();
+    compiled.image().write_to(File::create(folder.join("append.stream")).unwrap()).unwrap();
 }

@@ -26,7 +26,12 @@ impl Lookahead {
     /// The part that falls to the sum `rank`, when `count` sums of `depth` steps share the work.
     pub fn share(&self, rank: &Index, count: &Size, depth: usize) -> Self {
         // Each sum has the instructions for its greatest part, which had better not be the whole.
-        let step = self.step.div_ceil(if count.is_open() { count.max(2) } else { count.clone() });
+        self.exact_share(rank, &if count.is_open() { count.max(2) } else { count.clone() }, depth)
+    }
+
+    /// The same where that part is the whole if a run has only one sum.
+    pub fn exact_share(&self, rank: &Index, count: &Size, depth: usize) -> Self {
+        let step = self.step.div_ceil(count);
         Self { buffer: self.buffer, start: self.start.clone() + rank * &(&step * depth), step }
     }
 

@@ -84,14 +84,20 @@ impl Matmul {
             b.work_grid(&lengths(&self.batch, [blocks.count(), self.column.length.div_ceil(self.tiling.width())]));
         let [.., block, part] = &item[..] else { unreachable!("the grid ends with these") };
         let point = self.formula.hoist(b, &Point::new(&self.batch, &item), &[]);
-        let [height, rows] = [0, 1].map(|i| &self.plane.0[i].axis.length);
-        let few = if *height == 1 && rows.is_open() { self.few_rows().min(rows.room()) } else { 0 };
-        if (few as i64) < rows.least().max(1) {
-            return self.by_tiles(b, &point, &blocks, block, part);
+        let rows = &self.plane.0[1].axis.length;
+        let by_tiles = |most: usize| self.by_tiles(b, &point, &blocks, [block, part], most);
+        if self.plane.0[0].axis.length != 1 || !rows.is_open() {
+            return by_tiles(self.plane.pixels());
         }
-        b.when_in(&rows.index(), few + 1, rows.room() - few, |_| self.by_tiles(b, &point, &blocks, block, part));
-        for count in rows.least().max(1) as usize..=few {
-            b.when_in(&rows.index(), count, 1, |_| self.by_one_tile(b, &point, part, count));
+        // A run chooses by its number of rows: one, a few, or many.
+        let mut least = rows.least().max(1) as usize;
+        if let Some(lone) = self.lone_tiling().filter(|_| least == 1) {
+            b.when_in(&rows.index(), 1, 1, |_| self.lone_row(b, &point, part, lone));
+            least = 2;
+        }
+        for most in [self.most_direct_rows(b.goal).min(rows.room()), rows.room()] {
+            b.when_in(&rows.index(), least, (most + 1).saturating_sub(least), |_| by_tiles(most));
+            least = least.max(most + 1);
         }
     }
 
@@ -104,17 +110,17 @@ impl Matmul {
         self.tiling.block_and_strip(machine, &self.plane, [depth, self.column.room()], least)
     }
 
-    /// Multiplies a block by a part of the columns.
-    fn by_tiles(&self, b: &Builder, point: &Point, blocks: &Blocks, block: &Index, part: &Index) {
+    /// Multiplies a block by a part of the columns, in a run whose plane has at most so many `rows`.
+    fn by_tiles(&self, b: &Builder, point: &Point, blocks: &Blocks, [block, part]: [&Index; 2], rows: usize) {
         self.packing.in_part(b, part, &self.column.length, self.tiling.width(), |columns| {
             b.freeing_scratch(|| {
-                let weights = self.weights(b, point, &columns, self.plane.pixels());
+                let weights = self.weights(b, point, &columns, rows);
                 let point = point.moved(&self.column, columns.first());
                 blocks.for_each_tile(b, block, &|pixels, spot, tiles| {
-                    let next = self.next_panel(b, &point, &columns, &spot.rank, tiles);
+                    let next = self.next_panel(b, &point, &weights, &columns, &spot.rank, tiles);
                     let mut ahead: Vec<_> = next.into_iter().chain(self.next_rows(b, &point, pixels, spot)).collect();
                     // A tile of one row may be all that there is, and then it reads its weights best by itself.
-                    if self.plane.is_open() && pixels.len() == 1 {
+                    if self.plane.is_open() && pixels.len() == 1 && self.lone_tiling().is_none() {
                         ahead.clear();
                     }
                     self.tile(b, &point, &weights, pixels, spot, &ahead);
@@ -123,33 +129,27 @@ impl Matmul {
         });
     }
 
-    /// Up to how many open rows have a way of their own, in which one tile has them all.
-    fn few_rows(&self) -> usize {
-        match self.panels {
-            Panels::Narrow(..) => self.most_direct_rows(Goal::Speed).min(self.tiling.rows),
-            _ => self.lone_tiling().map_or(0, |_| 1),
-        }
-    }
-
     /// The tiling for a run in which open rows are only one, if that needs its own.
     fn lone_tiling(&self) -> Option<Tiling> {
         match (self.panels, self.arithmetic) {
             (Panels::Packed, Arithmetic::Float) => self.tiling.of_lone_row(self.packing, self.column.room()),
-            (Panels::Narrow(..), _) => self.tiling.of_whole_panel(self.packing),
+            (Panels::Narrow(..), _) if self.most_direct_rows(Goal::Speed) > 0 => {
+                Some(self.tiling.of_whole_panels(self.packing))
+            }
             _ => None,
         }
     }
 
-    /// Multiplies all the `rows` that a run has. Of the items whose columns their tile covers, the first does the work.
-    fn by_one_tile(&self, b: &Builder, point: &Point, part: &Index, rows: usize) {
-        let width = self.lone_tiling().filter(|_| rows == 1).unwrap_or(self.tiling).width();
+    /// Of the items whose columns a tile of `lone` covers, the first does the work.
+    fn lone_row(&self, b: &Builder, point: &Point, part: &Index, lone: Tiling) {
+        let width = lone.width();
         let items = (width / self.tiling.width()) as i64;
         b.when_in(&part.remainder(items), 0, 1, |_| {
             self.packing.in_part(b, &part.quotient(items), &self.column.length, width, |columns| {
-                let weights = self.weights(b, point, &columns, rows);
+                let weights = self.weights(b, point, &columns, 1);
                 let point = point.moved(&self.column, columns.first());
-                let ahead = self.next_panel(b, &point, &columns, &0.into(), &1.into());
-                self.tile(b, &point, &weights, &self.plane.inner_pixels(rows), &Spot::default(), ahead.as_slice());
+                let ahead = self.next_panel(b, &point, &weights, &columns, &0.into(), &1.into());
+                self.tile(b, &point, &weights, &self.plane.inner_pixels(1), &Spot::default(), ahead.as_slice());
             });
         });
     }
@@ -198,6 +198,7 @@ impl Matmul {
         &self,
         b: &Builder,
         point: &Point,
+        weights: &Weights,
         columns: &Columns,
         rank: &Index,
         tiles: &Size,
@@ -214,7 +215,12 @@ impl Matmul {
                 Lookahead { buffer: self.right.buffer, start: &next * 4, step: (4 * columns.line).into() }
             }
         };
-        Some(whole.share(&(&columns.part * tiles + rank.clone()), &sharers, depth))
+        let rank = &columns.part * tiles + rank.clone();
+        Some(match weights {
+            Weights::Wide(_) => whole.share(&rank, &sharers, depth),
+            // These take so few instructions to fetch that each tile can have them all.
+            Weights::Narrow(..) => whole.exact_share(&rank, &sharers, depth),
+        })
     }
 
     /// The next tile's part of a left side that has outgrown the cache, if that is one stretch of floats. The hardware

@@ -118,9 +118,9 @@ impl Tiling {
             .then_some(lone)
     }
 
-    /// That of a lone row that takes a whole panel, and so reads it in order, if these tiles take a part.
-    pub(super) fn of_whole_panel(&self, packing: Packing) -> Option<Self> {
-        (self.width() < packing.width).then_some(Self { rows: 1, vectors: packing.width / self.lanes, ..*self })
+    /// That of a lone row that takes whole panels, and so reads them in order.
+    pub(super) fn of_whole_panels(&self, packing: Packing) -> Self {
+        Self { rows: 1, vectors: self.width().max(packing.width) / self.lanes, ..*self }
     }
 
     /// The columns in a whole tile.

@@ -11,15 +11,16 @@ use crate::kernel::formula::Point;
 use crate::kernel::ir::SCRATCH;
 use crate::kernel::lookahead::Lookahead;
 use crate::kernel::matrix::{Matrix, PanelView};
-use crate::kernel::narrow::{BlockProduct, Layout, Strip};
+use crate::kernel::narrow::{BlockProduct, Format, Layout, Strip};
 use crate::kernel::packing::Columns;
 use crate::kernel::plane::{Pixel, Plane, Spot};
 use crate::size::Index;
 use crate::target::Goal;
 use crate::tensor::ElementType::F32;
 
-/// The most rows for which it is cheaper to widen weights in the tile.
-const FEW_ROWS: usize = 4;
+/// Up to how many tiles it is cheaper for each to widen the weights itself: floats take one instruction, and codes five.
+const FEW_TILES_OF_FLOATS: usize = 8;
+const FEW_TILES_OF_CODES: usize = 2;
 
 /// The right side of one tile.
 pub(super) enum Weights {
@@ -43,8 +44,9 @@ impl Matmul {
             Panels::Narrow(_, Some(_)) => usize::MAX,
             Panels::Narrow(..) if self.taps() > 1 || self.plane.is_padded() => 0,
             Panels::Narrow(..) if goal == Goal::Size => usize::MAX,
-            Panels::Narrow(..) if self.plane.0[0].axis.length == 1 => FEW_ROWS.min(self.tiling.rows),
-            _ => 0,
+            Panels::Narrow(Layout { format: Format::Floats(_), .. }, _) => FEW_TILES_OF_FLOATS * self.tiling.rows,
+            Panels::Narrow(..) => FEW_TILES_OF_CODES * self.tiling.rows,
+            Panels::Packed | Panels::Gathered | Panels::InPlace => 0,
         }
     }
 

@@ -28,11 +28,18 @@ impl Strip {
     pub fn multiply(&self, b: &Builder, left: &Matrix, rows: &[Index], ahead: &[Lookahead]) -> Accumulators {
         let sums = Accumulators::new(b, Arithmetic::Float, rows.len(), self.columns);
         self.for_each_step(b, &sums.loops(self.layout.depth), ahead, &|k, weights| {
-            let factor = |row: &Index| b.load(left.buffer, F32, &(row.clone() + k * &left.depth_step), 1, 0);
-            let factors: Vec<Reg> = rows.iter().map(factor).collect();
-            for vector in 0..self.columns.div_ceil(b.lanes()) {
-                let weights = weights(vector);
-                (0..rows.len()).for_each(|row| b.accumulate(sums.at(row, vector), factors[row], weights));
+            let vectors = self.columns.div_ceil(b.lanes());
+            // A lone row uses each vector of weights once, so they need not all be in registers together.
+            let shared: Vec<Reg> = (0..vectors).filter(|_| rows.len() > 1).map(weights).collect();
+            for (row, start) in rows.iter().enumerate() {
+                let factor = b.load(left.buffer, F32, &(start.clone() + k * &left.depth_step), 1, 0);
+                for vector in 0..vectors {
+                    b.accumulate(
+                        sums.at(row, vector),
+                        factor,
+                        shared.get(vector).copied().unwrap_or_else(|| weights(vector)),
+                    );
+                }
             }
         });
         sums

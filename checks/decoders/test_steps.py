@@ -79,7 +79,9 @@ def test_steps(form):
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_no_kernel_but_attention_passes_over_the_cache(form):
-    sizes = {"batch": 1, "new": 1, "past": range(ROOM)} | ({"total": range(1, ROOM + 1)} if form.total == "total" else {})
+    sizes = {"batch": 1, "new": 1, "past": range(ROOM)} | (
+        {"total": range(1, ROOM + 1)} if form.total == "total" else {}
+    )
     sizes |= {"frames": 3} if form.has_encoder else {}
     model = castnet.compile(decoder(form).model(), dims=sizes, state={"past_key_values.*": "present.*"}, cpu="native")
     one_tensor = 4 * KEY_HEADS * ROOM * DEPTH

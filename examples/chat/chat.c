@@ -37,8 +37,8 @@ static void bind_tensors(void) {
 static int64_t feed(int64_t count) {
     sizes.sequence_length = count;
     sizes.total_sequence_length = sizes.past_sequence_length + count;
-    if (decoder_state_full(&sizes)) fail("The cache is full.");
-    if (decoder_run(decoder_weights, io, workspace, NULL) != CASTNET_OK) fail("The model refused the tokens.");
+    const int32_t status = decoder_run(decoder_weights, io, workspace, NULL);
+    if (status != CASTNET_OK) fail(status == CASTNET_STATE_FULL ? "The cache is full." : "The model refused the tokens.");
     decoder_advance(&sizes);
 
     const int64_t vocabulary = DECODER_OUT_LOGITS_LENGTH / CHUNK;

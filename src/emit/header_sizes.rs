@@ -40,17 +40,10 @@ fn growth_functions(f: &mut Formatter, bundle: &RuntimeBundle, prefix: &str) -> 
     write!(
         f,
         "
-/* Whether the state has no room for a run with these sizes. That run gives CASTNET_STATE_FULL, or
- * CASTNET_SIZE_OUT_OF_RANGE if a size has left its range too, and writes nothing. */
-static inline int {prefix}_state_full(const {prefix}_sizes *sizes) {{
-    return {is_full};
-}}
-
 /* After a run that has succeeded, changes the lengths of the state to those that it has now. They begin at 0. */
 static inline void {prefix}_advance({prefix}_sizes *sizes) {{
 {advance}}}
 ",
-        is_full = Speller::c(&bundle.sizes, field).is_full(bundle),
         advance = lengths::c_advance(bundle, field),
     )
 }

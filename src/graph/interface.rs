@@ -35,10 +35,10 @@ impl Module {
                 (false, _) => Category::Output,
             };
             let mut symbol = ty.symbol(name, category, position);
-            let described =
-                |shape| lengths(shape, sizes).expect("a function is finished only if its shapes can be described");
-            symbol.lengths = described(shape);
-            symbol.next_lengths = info.next_shape.as_ref().map_or(Vec::new(), described);
+            [symbol.lengths, symbol.next_lengths] =
+                [shape, info.next_shape.as_ref().unwrap_or(&Shape::default())].map(|shape| {
+                    lengths(shape, sizes).expect("a function is finished only if its shapes can be described")
+                });
             symbol.keeps_past = info.keeps_past;
             symbol.bounds = bounds.iter().filter_map(bound).collect();
             symbol.quantization = info.quantization();

@@ -39,7 +39,7 @@ pub struct ImportOptions {
     pub bound: Option<usize>,
     /// The same, by the name of the node that makes the length.
     pub bounds: BTreeMap<String, usize>,
-    /// Inputs that become [state](crate::FunctionBuilder::carry), each with the output that is its next value. A `*` in both
+    /// Inputs that become [state](crate::graph::FunctionBuilder::carry), each with the output that is its next value. A `*` in both
     /// names stands for any text, as in `past_key_values.*` and `present.*`.
     pub state: BTreeMap<String, String>,
     /// The values of inputs, which then stop being inputs. One for an [optional](super::ModelFile::optional_inputs)

@@ -39,7 +39,7 @@ impl FunctionBuilder<'_> {
         let value = self.conform(value, &next_shape, why)?;
         let keeps_past = self.graph().keeps_past(value, old, &self.sizes);
         let info = &mut self.module.placeholders[state.0 as usize];
-        info.ty.shape = rooms.into();
+        info.ty.shape = rooms;
         info.next_shape = (next_shape != from.shape).then_some(next_shape);
         info.keeps_past = keeps_past;
         self.record(state, value)
@@ -48,6 +48,20 @@ impl FunctionBuilder<'_> {
     /// The name of each input so far, with its placeholder and its value.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = (&str, Placeholder, Value)> {
         self.reads.iter().map(|&(input, value)| (&*self.placeholder(input).name, input, value))
+    }
+}
+
+impl Function {
+    /// By how much a run would make each axis of its state that grows longer than its room. `module` is its own.
+    pub(crate) fn overflows(&self, module: &Module) -> Vec<Size> {
+        let mut overflows = Vec::new();
+        for info in self.inputs.iter().map(|&input| module.placeholder(input)) {
+            for ((next, extent), room) in info.next_shape.iter().flatten().zip(&info.shape).zip(&info.ty.shape) {
+                let overflow = Some(next - room).filter(|overflow| next != extent && !overflows.contains(overflow));
+                overflows.extend(overflow);
+            }
+        }
+        overflows
     }
 }
 

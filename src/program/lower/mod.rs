@@ -30,7 +30,7 @@ use super::narrow::Narrow;
 use super::{Buffer, BufferId, Cell, Cells, Library, Program, Step, Stock, Storage};
 use crate::graph::{Function, Graph, Module, Op, Result, Update, Value, ValueType, View};
 use crate::kernel::{Axis, Index, Rounded, WORD};
-use crate::size::{Size, Variable};
+use crate::size::{Atom, Size, Variable};
 use crate::target::{Goal, Machine};
 use crate::tensor::{ElementType, Tensor};
 
@@ -73,7 +73,7 @@ pub(crate) fn lower(
     let mut places = HashMap::new();
     for (position, placeholder) in function.io().into_iter().enumerate() {
         if position == function.inputs().len() {
-            state.take_sizes(function.sizes());
+            state.take_sizes(module, function);
         }
         let info = module.placeholder(placeholder);
         // State that grows lies at the strides of its room, so that its old elements stay where they are.
@@ -82,7 +82,7 @@ pub(crate) fn lower(
         places.insert(placeholder, Place::row_major(buffer, &ty.shape));
     }
     if places.len() == function.inputs().len() {
-        state.take_sizes(function.sizes());
+        state.take_sizes(module, function);
     }
     let inputs: Vec<Place> = function.inputs().iter().map(|input| places[input].clone()).collect();
     let outputs: Vec<Place> = function.outputs().iter().map(|output| places[output].clone()).collect();
@@ -139,7 +139,8 @@ impl State<'_> {
     }
 
     /// Makes the next buffer of `io` the array of the caller's sizes, if there are any.
-    fn take_sizes(&mut self, sizes: &[Variable]) {
+    fn take_sizes(&mut self, module: &Module, function: &Function) {
+        let sizes = function.sizes();
         if sizes.is_empty() {
             return;
         }
@@ -148,9 +149,15 @@ impl State<'_> {
             ValueType::new(ElementType::I64, &[sizes.len()]),
             Storage::Io(self.program.buffers.len()),
         );
-        for (position, size) in sizes.iter().enumerate() {
-            self.define(size, (buffer, position * size_of::<i64>()), Status::SizeOutOfRange);
+        let cells = || sizes.iter().cloned().zip((0..).step_by(size_of::<i64>()).map(|offset| (buffer, offset)));
+        self.cells.extend(cells());
+        // A run on full state has sizes past their ranges too, so this comes first. A plain sum is safe with any sizes.
+        let is_sum = |excess: &Size| excess.index().terms().iter().all(|(atom, _)| matches!(atom, Atom::Size(_)));
+        for excess in function.overflows(module).into_iter().filter(is_sum) {
+            let cells = self.cells(excess.variables());
+            self.push(Step::Require(excess, cells, Status::StateFull));
         }
+        cells().for_each(|(size, cell)| self.define(&size, cell, Status::SizeOutOfRange));
     }
 
     fn define(&mut self, variable: &Variable, cell: Cell, status: Status) {

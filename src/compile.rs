@@ -24,7 +24,7 @@ pub use options::CompileOptions;
 use crate::codegen::Source;
 use crate::emit::{self, EmitError, Weights};
 use crate::graph::Module;
-use crate::optimize::{PASSES, Purpose};
+use crate::optimize::{PASSES, Pass, Purpose, WIDEN_WEIGHTS};
 use crate::program::Schedule;
 use crate::target::{Isa, Target, TargetError};
 
@@ -64,9 +64,22 @@ fn compile_for_workspace(module: &Module, options: &CompileOptions, most: usize)
 
 /// Runs the graph passes alone, for a module that will be interpreted. [`compile`] runs them by itself.
 pub fn optimize(module: &Module) -> Result<Module, CompileError> {
+    run_passes(module, PASSES.iter())
+}
+
+/// The same with narrow weights as `f32`, and so with scales folded into them.
+pub(crate) fn optimize_widened(module: &Module) -> Result<Module, CompileError> {
+    let optimized = optimize(module)?;
+    match optimized.functions().iter().any(|function| function.graph.has_narrow_weights()) {
+        true => run_passes(&optimized, [&WIDEN_WEIGHTS].into_iter().chain(PASSES)),
+        false => Ok(optimized),
+    }
+}
+
+fn run_passes<'a>(module: &Module, passes: impl Iterator<Item = &'a Pass> + Clone) -> Result<Module, CompileError> {
     let mut optimized = module.clone();
     for function in optimized.functions_mut() {
-        for pass in PASSES.iter().filter(|pass| pass.purpose == Purpose::All) {
+        for pass in passes.clone().filter(|pass| pass.purpose == Purpose::All) {
             function.graph = pass.run(module, &function.graph).map_err(in_stage(pass.name))?;
             function.graph.verify().map_err(in_stage(pass.name))?;
         }

@@ -1,10 +1,14 @@
-"""Integer weights of operators that compute with floats."""
+"""Narrow weights of operators that compute with floats."""
+
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from checks.case import Array, Settings
+from checks.command import castnet, succeed
 from checks.tflite.model import Model, Quantization, Result, Shape, Tensor, options
 from checks.tflite.references import litert, optimized
 
@@ -79,3 +83,46 @@ def test_hybrid_batch_matmul(m, check):
         weights = m.constant(m.random(shape, "int8").clip(-127), Quantization(0.004))
         m.output(m.op("BATCH_MATMUL", [x, weights], options("BatchMatMul", adjY=transposed)))
     check(m, litert)
+
+
+def assert_stays_narrow(m: Model, folder: Path) -> None:
+    model, stream = folder / "narrow.tflite", folder / "narrow.cnb"
+    model.write_bytes(m.serialize())
+    succeed(castnet(), "compile", model, "-o", stream)
+    (function,) = json.loads(succeed(castnet(), "inspect", stream, "--json"))["functions"]
+    assert function["weights_bytes"] <= 1.1 * model.stat().st_size
+
+
+def halves(m: Model, *shape: int) -> Tensor:
+    return m.op(
+        "DEQUANTIZE", [m.constant((m.random(shape) / 16).astype("float16"))], None, Result("float32", None, shape)
+    )
+
+
+@pytest.mark.parametrize("is_hybrid", [False, True])
+def test_the_gates_of_an_lstm_stay_narrow(m, check, tmp_path, is_hybrid):
+    def gate(number: int) -> Tensor:
+        scale = Quantization(2e-4 * (1 + number))
+        return m.constant(m.random((64, 64), "int8").clip(-127), scale) if is_hybrid else halves(m, 64, 64)
+
+    inputs = [*map(gate, range(8)), *[None] * 3, *(m.constant(m.random((64,))) for _ in range(4)), None, None]
+    states = [m.variable((1, 64), "float32") for _ in range(2)]
+    table = options("UnidirectionalSequenceLSTM", fusedActivationFunction=schema.ActivationFunctionType.TANH)
+    operands = [m.input((1, 3, 64)), *inputs, *states, *[None] * 4]
+    m.output(m.op("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, table, Result(shape=(1, 3, 64))))
+    check(m, litert, Settings(rms=0.02) if is_hybrid else None)
+    assert_stays_narrow(m, tmp_path)
+
+
+def test_the_filters_of_a_transposed_convolution_stay_narrow(m, check, tmp_path):
+    inputs = [m.ints([1, 8, 8, 32]), halves(m, 32, 4, 4, 32), m.input((1, 4, 4, 32))]
+    m.output(
+        m.op(
+            "TRANSPOSE_CONV",
+            inputs,
+            options("TransposeConv", strideW=2, strideH=2),
+            Result("float32", None, (1, 8, 8, 32)),
+        )
+    )
+    check(m, litert)
+    assert_stays_narrow(m, tmp_path)

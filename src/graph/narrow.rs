@@ -200,6 +200,11 @@ impl Builder {
 }
 
 impl Graph {
+    /// Whether it has a Dequantize outside its regions.
+    pub fn has_narrow_weights(&self) -> bool {
+        self.nodes().any(|(_, node)| matches!(node.op, Op::Dequantize(_)))
+    }
+
     /// What `value` only rearranges, or else itself.
     pub fn unmoved(&self, mut value: Value) -> Value {
         while self[value].op.is_movement(self[value].inputs.len()) {

@@ -11,13 +11,19 @@ const MAX_GROWTH: usize = 1 << 20;
 const MAX_WORK: usize = 1 << 25;
 
 pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
+    match narrow::kept(rewrite)? {
+        None => folded(rewrite)?.map(|constant| narrow::restored(rewrite, constant)).transpose(),
+        kept => Ok(kept),
+    }
+}
+
+/// The same for narrow weights too.
+pub(super) fn folded(rewrite: &Rewrite) -> Result<Option<Value>> {
     let &Rewrite { builder: b, graph, value, node, inputs, .. } = rewrite;
     if let Op::Check(_) = node.op {
         return Ok(b.uniform(inputs[0]).filter(|ok| ok.to_i64() != 0).map(|_| inputs[1]));
     }
-    if let Some(kept) = narrow::kept(rewrite)? {
-        return Ok(Some(kept));
-    }
+
     let Some(sizes) = inputs.iter().map(|&input| stored_size(&b.graph(), input)).collect::<Option<Vec<_>>>() else {
         return Ok(None);
     };

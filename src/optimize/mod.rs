@@ -52,6 +52,9 @@ pub(crate) const PASSES: &[Pass] = &[
     Pass::new("fold-byte-padding", padding::rule_for_bytes).only_for(Purpose::Compact),
 ];
 
+/// Folds narrow weights too, for a reader of the graph that needs them as plain floats.
+pub(crate) const WIDEN_WEIGHTS: Pass = Pass::new("widen-weights", fold::folded);
+
 impl Pass {
     const fn new(name: &'static str, rule: Rule) -> Self {
         Self { name, rule, purpose: Purpose::All }

@@ -1,6 +1,6 @@
 //! What the constant folder leaves narrow: the weights of products, and the tables of Gathers.
 
-use crate::graph::{Builder, Coding, Op, Reader, Result, Rewrite, ScalarOp, Value, is_half};
+use crate::graph::{Builder, Coding, Literal, Op, Reader, Result, Rewrite, ScalarOp, Value, is_half};
 use crate::tensor::ElementType::F32;
 
 /// What takes the place of a node that must not be folded.
@@ -20,6 +20,19 @@ pub(super) fn kept(rewrite: &Rewrite) -> Result<Option<Value>> {
         }
         _ => return Ok(None),
     }))
+}
+
+/// The `constant` that a node was folded to. It is narrowed again if it is weights that are only widened floats, in an
+/// order that no product could have packed them from, as the filters of a transposed convolution are.
+pub(super) fn restored(rewrite: &Rewrite, constant: Value) -> Result<Value> {
+    let &Rewrite { builder: b, graph, value, .. } = rewrite;
+    let source = graph.as_map(graph.unmoved(value), ScalarOp::Cast(F32)).map(|[source]| graph[source].ty.element);
+    match (source.filter(|&element| is_half(element)), b.node(constant).op) {
+        (Some(element), Op::Constant(Literal { tensor, name })) if rewrite.reader(value).is_some() => {
+            widened(b, b.literal(Literal { tensor: tensor.converted(element)?, name })?)
+        }
+        _ => Ok(constant),
+    }
 }
 
 /// A constant of 16-bit floats, or a view of one, as `f32`.

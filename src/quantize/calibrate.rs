@@ -8,7 +8,7 @@ use super::histogram::Histogram;
 use super::plan::Plan;
 use super::profile::{Identity, Profile, Record};
 use super::{QuantizeError, Result, load, run};
-use crate::compile::{CompileOptions, optimize};
+use crate::compile::{CompileOptions, optimize_widened};
 use crate::graph::{Function, Module};
 use crate::tensor::Tensor;
 
@@ -22,7 +22,7 @@ pub struct Calibrator {
 impl Calibrator {
     /// Compiles one of the functions of `module`, for a target that this machine can run.
     pub fn new(module: &Module, function: &Function, options: &CompileOptions) -> Result<Self> {
-        let optimized = optimize(&module.with_only(function.clone()))?;
+        let optimized = optimize_widened(&module.with_only(function.clone()))?;
         let function = &optimized.functions()[0];
         let (sites, records): (Vec<_>, Vec<_>) = (Plan::new(&function.graph).sites.into_iter())
             .map(|(value, site)| (value, Record { places: site.places, histogram: Histogram::default() }))

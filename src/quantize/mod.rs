@@ -51,7 +51,7 @@ pub use profile::{Identity, Profile};
 pub use range::{Ranges, Scheme};
 pub use report::{LayerError, Product, is_quantized, products};
 
-use crate::compile::{CompileError, CompileOptions, compile, optimize};
+use crate::compile::{CompileError, CompileOptions, compile, optimize_widened};
 use crate::execute::{ExecuteError, execute};
 use crate::graph::{GraphError, Module};
 use crate::runtime::{own_outputs, trimmed};
@@ -133,7 +133,7 @@ impl Quantizer {
     pub fn new(module: &Module, identity: &Identity, profile: &Profile, options: &QuantizeOptions) -> Result<Self> {
         profile.check_model(identity)?;
         options.ranges.check()?;
-        let optimized = optimize(module)?;
+        let optimized = optimize_widened(module)?;
         let plans: Vec<Plan> = optimized.functions().iter().map(|function| Plan::new(&function.graph)).collect();
         let kept: Vec<WildMatch> = options.keep_float.iter().map(|pattern| WildMatch::new(pattern)).collect();
 

@@ -68,7 +68,7 @@ fn takes_weight(graph: &Graph, node: &Node, position: usize) -> bool {
         // What is clamped by one number, or raised to a power that is no root, is neither a bound nor a variance.
         Op::Map(Min | Max) => graph.uniform(node.inputs[1 - position]).is_some(),
         Op::Map(Pow) => position == 0 && graph.uniform(node.inputs[1]).is_some_and(|power| power.to_f64() >= 1.0),
-        Op::Map(Sqrt | Rem | Floor | Ceil | Round | Bitcast(_)) => false,
+        Op::Map(Sqrt | Rem | Floor | Ceil | Round | Bitcast(_)) | Op::Dequantize(_) => false,
         Op::Loop(Loop { carried, .. }) if position <= carried => !is_zeros(graph, node.inputs[position]),
         _ => node.ty.element.is_float() || !node.op.regions().is_empty(),
     }

@@ -145,3 +145,14 @@ fn outputs_and_other_readers_of_an_input_are_not_rounded() {
     let found = run(&jit(&quantized.module().unwrap(), &host()), &input, None).unwrap();
     assert_eq!(found[..2], castnet::interpret(&float.functions()[0], &input).unwrap()[..2]);
 }
+
+#[test]
+fn weights_of_halves_are_quantized_as_floats_are() {
+    let float = module(&[floats(&[2, 64])], |f, x| {
+        let weights = f.widen(f.constant(noise(&[64, 32], 1).converted(ElementType::F16)?)?)?;
+        Ok(vec![f.mul(f.matmul(x[0], weights)?, 0.25)?])
+    });
+    let profile = calibrate(&float, noise(&[2, 64], 0));
+    let quantized = quantizer(&float, &profile, &QuantizeOptions::default()).module().unwrap();
+    assert_eq!(products(&quantized.functions()[0]).unwrap()[0].obstacle, None);
+}

@@ -95,7 +95,7 @@ fn spread(b: &Builder, n: &Node, parameter: Value, x: Value) -> Result<Value> {
 }
 
 /// A scale or a zero point that is one for each `block` entries of `x` along `axis`, with the shape of `x`.
-fn per_block(b: &Builder, parameter: Value, x: Value, axis: usize, block: usize) -> Result<Value> {
+pub(super) fn per_block(b: &Builder, parameter: Value, x: Value, axis: usize, block: usize) -> Result<Value> {
     let given = b.ty(parameter);
     let shape = b.shape(x);
     let mut blocks = shape.clone();

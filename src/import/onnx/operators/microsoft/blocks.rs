@@ -4,9 +4,10 @@ use super::super::checked::below;
 use super::super::packing::resized;
 use super::super::prelude::*;
 
+use super::super::quantization::per_block;
 use super::super::shape::merged_from;
 use super::operands::{plus_bias, require_defaults};
-use crate::graph::{Activations, Coding};
+use crate::graph::{Activations, Coding, is_code};
 use crate::tensor::ElementType::{F32, I64, U8};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -176,7 +177,7 @@ fn gather(b: &Builder, n: &Node) -> Result<Value> {
     let extent = b.extent(data, gather_axis)?;
     let listed = b.reshape(b.cast(indices, I64)?, [b.ty(indices).count()])?;
     let listed = b.select(b.less(listed, 0)?, b.add(listed, &extent)?, listed)?;
-    let picked = b.take(table(b, n, block_axis)?, gather_axis, listed)?;
+    let picked = entries(b, n, block_axis, |table| b.take(table, gather_axis, listed))?;
     // An index out of range gives zeros.
     let is_inside = b.and(b.less_equal(0, listed)?, b.less(listed, extent)?)?;
     let shape = b.shape(picked);
@@ -185,8 +186,8 @@ fn gather(b: &Builder, n: &Node) -> Result<Value> {
     b.narrow(y, b.element(scales))
 }
 
-/// The table of a gather, whose blocks lie along `axis`.
-fn table(b: &Builder, n: &Node, axis: usize) -> Result<Value> {
+/// What `pick` chooses from the table of a gather, whose blocks lie along `axis`.
+fn entries(b: &Builder, n: &Node, axis: usize, pick: impl Fn(Value) -> Result<Value>) -> Result<Value> {
     let data = n.input(0)?;
     let bits = bits(n)?;
     let is_packed = b.element(data) == U8;
@@ -205,5 +206,10 @@ fn table(b: &Builder, n: &Node, axis: usize) -> Result<Value> {
         None if is_packed => middle(b, bits)?,
         None => b.scalar(b.element(data), 0)?,
     };
-    b.dequantize_blocks(coding, data, b.broadcast(n.input(2)?, &grid)?, zeros)
+    let scales = b.broadcast(n.input(2)?, &grid)?;
+    if is_code(b.element(data)) {
+        return pick(b.dequantize_blocks(coding, data, scales, zeros)?);
+    }
+    let spread = |x: Value| pick(per_block(b, b.broadcast(x, &grid)?, data, axis, coding.block[axis])?);
+    b.dequantize(pick(data)?, b.widen(spread(scales)?)?, spread(zeros)?)
 }

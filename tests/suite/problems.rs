@@ -78,7 +78,7 @@ pub fn least_ram(module: &Module, options: &CompileOptions) -> u64 {
     }
 }
 
-/// 150 random graphs, 50 open ones, 158 layers of bytes, 40 of narrow weights and 40 networks. Of those it takes every
+/// 150 random graphs, 50 open ones, 158 layers of bytes, some of narrow weights and 40 networks. Of those it takes every
 /// `step`th from the `first` on, since a C compiler is slow. With `CASTNET_SEEDS` it takes all,
 /// and the graphs and networks are those of the seeds.
 pub fn problems(first: usize, step: usize) -> Vec<Problem> {
@@ -103,10 +103,11 @@ pub fn problems(first: usize, step: usize) -> Vec<Problem> {
         let manner = if (seed / step as u64).is_multiple_of(2) { Manner::LeastRam } else { Manner::Plain };
         Problem::new(format!("network {seed}"), it.module, manner, vec![it.input], vec![it.tolerance])
     });
-    let narrow = differential::seeds(0..40).skip(first).step_by(step).map(|seed| {
-        let (module, mut runs) = narrow_weights::layer(seed);
-        let inputs = runs.swap_remove(seed as usize % runs.len().min(5));
-        Problem::new(format!("narrow layer {seed}"), module, Manner::Plain, inputs, vec![1e-5, 0.0])
+    let narrow = differential::seeds(0..60).skip(first).step_by(step).filter_map(|seed| {
+        let (module, runs) = narrow_weights::layer(seed);
+        // A driver gives no sizes.
+        let [inputs] = runs.try_into().ok()?;
+        Some(Problem::new(format!("narrow layer {seed}"), module, Manner::Plain, inputs, vec![1e-5, 0.0]))
     });
     graphs.chain(open).chain(layers).chain(narrow).chain(networks).collect()
 }

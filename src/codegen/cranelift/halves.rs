@@ -5,7 +5,7 @@
 
 use cranelift_codegen::CompiledCode;
 use cranelift_codegen::ir::types::F32X4;
-use cranelift_codegen::ir::{Function, InstBuilder, Opcode, SourceLoc, Value};
+use cranelift_codegen::ir::{Function, InstBuilder, InstructionData, Opcode, SourceLoc, Value};
 use cranelift_frontend::FunctionBuilder;
 
 use super::instruction::bitcast;
@@ -18,7 +18,11 @@ const REGISTERS: u32 = 0x3ff;
 const SIZE: u32 = 1 << 22;
 
 pub(super) fn widen(b: &mut FunctionBuilder, x: Value) -> Value {
-    let halves = b.ins().unarrow(x, x);
+    // What has just been loaded was side by side, and need not be spread out and put back.
+    let halves = match b.func.dfg.value_def(x).inst().map(|source| b.func.dfg.insts[source]) {
+        Some(InstructionData::Unary { opcode: Opcode::UwidenLow, arg }) => arg,
+        _ => b.ins().unarrow(x, x),
+    };
     let singles = bitcast(b, halves, F32X4);
     b.set_srcloc(SourceLoc::new(MARK));
     let wide = b.ins().fvpromote_low(singles);

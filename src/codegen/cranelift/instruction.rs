@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::{F32, F64, I8X16, I32, I64};
+use cranelift_codegen::ir::types::{F32, F64, F64X2, I8X16, I16X8, I32, I64};
 use cranelift_codegen::ir::{self, ConstantData, Endianness, InstBuilder, MemFlagsData, Value};
 use cranelift_frontend::{FunctionBuilder, Variable};
 
@@ -205,10 +205,10 @@ impl Scope {
             return [(); 2].into_iter().fold(bytes, widen);
         }
         if access.lanes == 4 && access.step == 1 && size == 2 {
-            return match access.element.is_signed() {
-                true => b.ins().sload16x4(MEMORY, base, offset),
-                false => b.ins().uload16x4(MEMORY, base, offset),
-            };
+            let four = b.ins().load(F64, MEMORY, base, offset);
+            let vector = b.ins().scalar_to_vector(F64X2, four);
+            let halves = bitcast(b, vector, I16X8);
+            return if access.element.is_signed() { b.ins().swiden_low(halves) } else { b.ins().uwiden_low(halves) };
         }
         let element = |b: &mut FunctionBuilder, lane: usize| {
             let offset = offset + lane as i32 * access.step as i32 * size;

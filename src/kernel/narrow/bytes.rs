@@ -144,8 +144,10 @@ impl Piece<'_> {
     /// Runs `body(row, vector, codes, bytes)` on each pair of words to multiply.
     fn for_each_product(&self, mut body: impl FnMut(usize, usize, Reg, Reg)) {
         let b = self.b;
+        let Codes { bits, .. } = self.product.codes;
+        let mask = b.value(Type::I32, 0x0101_0101 * if bits == 8 { 0x80 } else { (1 << bits) - 1 });
         for step in (0..self.depth).step_by(WORD) {
-            let codes: Vec<Reg> = self.vectors.iter().map(|column| self.codes(column, step)).collect();
+            let codes: Vec<Reg> = self.vectors.iter().map(|column| self.codes(column, step, mask)).collect();
             for (row, start) in self.rows.iter().enumerate() {
                 let bytes = b.load_words(self.buffer, start.clone() + step as i64, 1);
                 codes.iter().enumerate().for_each(|(vector, &codes)| body(row, vector, codes, bytes));
@@ -153,8 +155,8 @@ impl Piece<'_> {
         }
     }
 
-    /// The four codes from `step` on of a vector of columns, each in a byte.
-    fn codes(&self, column: &Index, step: usize) -> Reg {
+    /// The four codes from `step` on of a vector of columns, each in a byte. `mask` has the bits to keep or to flip.
+    fn codes(&self, column: &Index, step: usize, mask: Reg) -> Reg {
         let &Self { b, strip, product, .. } = self;
         let format = strip.layout.format;
         let line = (self.within.clone() + step as i64).quotient(format.unit() as i64);
@@ -162,9 +164,9 @@ impl Piece<'_> {
         let shift = format.shift(step % format.unit());
         let lowered = if shift == 0 { word } else { b.unary(Unary::ShiftRight(shift), word) };
         match product.codes.bits {
-            8 if product.flips() => b.xor(word, 0x8080_8080),
+            8 if product.flips() => b.xor(word, mask),
             8 => word,
-            bits => b.and(lowered, 0x0101_0101 * ((1 << bits) - 1)),
+            _ => b.and(lowered, mask),
         }
     }
 }

@@ -21,6 +21,8 @@ type Visitor<'a> = &'a dyn Fn(&Index, &dyn Fn(usize) -> Reg);
 struct Parameters {
     scale: Reg,
     zero: Reg,
+    /// The bits of one code.
+    mask: Reg,
 }
 
 impl Strip {
@@ -67,7 +69,7 @@ impl Strip {
         let unroll = if b.goal == Goal::Size { unit } else { unit.max(UNROLL) };
         let vectors = self.vectors(b);
         self.for_each_block(b, loops, |block, depth| {
-            let parameters: Vec<_> = vectors.iter().map(|column| self.parameters(b, column, block)).collect();
+            let parameters = self.parameters(b, &vectors, block);
             loops.for_each_piece(b, &(depth as i64).into(), unroll, |within, steps| {
                 let first = block * self.layout.block() as i64 + within.clone();
                 ahead.iter().for_each(|ahead| ahead.fetch(b, &first, steps));
@@ -75,7 +77,7 @@ impl Strip {
                     let number = (within.clone() + line as i64).quotient(unit as i64);
                     let cell = |vector: usize| self.layout.cell_at(&vectors[vector], block, &number);
                     for step in 0..unit.min(steps - line) {
-                        let weights = |vector: usize| self.weights(b, cell(vector), step, parameters[vector].as_ref());
+                        let weights = |vector: usize| self.weights(b, cell(vector), step, parameters.get(vector));
                         visit(&(first.clone() + (line + step) as i64), &weights);
                     }
                 }
@@ -83,26 +85,31 @@ impl Strip {
         });
     }
 
-    fn parameters(&self, b: &Builder, column: &Index, block: &Index) -> Option<Parameters> {
-        let Format::Codes(Codes { zero, scales, zeros, .. }) = self.layout.format else { return None };
-        let own = zeros.map(|zeros| self.load_real(b, zeros, self.layout.zero_at(column, block, zeros)));
-        Some(Parameters {
+    /// Those of each vector, if the format has any.
+    fn parameters(&self, b: &Builder, vectors: &[Index], block: &Index) -> Vec<Parameters> {
+        let Format::Codes(Codes { bits, zero, scales, zeros, .. }) = self.layout.format else { return Vec::new() };
+        let mask = b.value(Type::I32, (1 << bits) - 1);
+        let zero = b.value(Type::F32, f64::from(zero));
+        let of_vector = |column: &Index| Parameters {
             scale: self.load_real(b, scales, self.layout.scale_at(column, block, scales)),
-            zero: own.map_or_else(|| b.value(Type::F32, f64::from(zero)), |own| b.add(own, f64::from(zero))),
-        })
+            zero: zeros
+                .map_or(zero, |own| b.add(self.load_real(b, own, self.layout.zero_at(column, block, own)), zero)),
+            mask,
+        };
+        vectors.iter().map(of_vector).collect()
     }
 
     /// The weights at one `step` of the cells that begin at this `byte`. Loading those again for each step leaves the
     /// registers to the sums.
     fn weights(&self, b: &Builder, byte: Index, step: usize, parameters: Option<&Parameters>) -> Reg {
         let format = self.layout.format;
-        let (Format::Codes(Codes { bits, .. }), Some(&Parameters { scale, zero })) = (format, parameters) else {
+        let (Format::Codes(Codes { bits, .. }), Some(&Parameters { scale, zero, mask })) = (format, parameters) else {
             return self.load_real(b, format.cell(), byte);
         };
         let word = self.load(b, I32, byte);
         let shift = format.shift(step);
         let lowered = if shift == 0 { word } else { b.unary(Unary::ShiftRight(shift), word) };
-        let code = if shift as usize + bits == 32 { lowered } else { b.and(lowered, (1 << bits) - 1) };
+        let code = if shift as usize + bits == 32 { lowered } else { b.and(lowered, mask) };
         b.mul(b.sub(b.convert(code, Type::F32), zero), scale)
     }
 }

@@ -3,6 +3,7 @@
 //! [`Op::Dequantize`] gives their real numbers. It is not folded where a product or a Gather reads it, since those widen
 //! what they load.
 
+use super::typing::MAX_ELEMENTS;
 use super::{Builder, Graph, Node, Op, Result, ScalarOp, Value, ValueType, ensure};
 use crate::size::{Shape, Size};
 use crate::tensor::ElementType::{self, BF16, F16, F32, U8};
@@ -78,7 +79,9 @@ impl Coding {
         };
         let is_packed_well = |bits| matches!(bits, 2 | 4) && codes.element == U8 && codes.rank() > 0;
         ensure!(is_code(codes.element) && self.packed.is_none_or(is_packed_well), "{codes} does not hold such codes");
-        ensure!(self.block.len() == codes.rank() && !self.block.contains(&0), "{codes} has no blocks {:?}", self.block);
+        let has_blocks =
+            self.block.len() == codes.rank() && self.block.iter().all(|block| (1..=MAX_ELEMENTS).contains(block));
+        ensure!(has_blocks, "{codes} has no blocks {:?}", self.block);
         let grid = self.grid(&codes.shape);
         ensure!(is_real(scales.element) && scales.shape == grid, "the scales {scales} do not fit {grid:?} blocks");
         let has_type = zeros.element == codes.element || (is_real(zeros.element) && codes.element == U8);

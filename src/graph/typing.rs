@@ -7,7 +7,7 @@ use crate::tensor::ElementType;
 /// The most axes in a tensor.
 pub(crate) const MAX_RANK: usize = 32;
 /// The most elements in a tensor, counting an empty axis as one. Index arithmetic relies on it not to overflow.
-const MAX_ELEMENTS: usize = 1 << 36;
+pub(super) const MAX_ELEMENTS: usize = 1 << 36;
 
 /// Whether operations compute on this type. The other types are only stored, moved and cast.
 pub(super) fn is_computable(element: ElementType) -> bool {

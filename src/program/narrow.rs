@@ -32,6 +32,11 @@ impl<'a> Integers<'a> {
         Self { bytes: tensor.bytes(), sharing: packed.map_or(0, |bits| (8 / bits).ilog2()), bits, sign }
     }
 
+    /// What is added to each to store it unsigned, in so many `bits`.
+    fn offset(&self, bits: usize) -> i32 {
+        if self.sign == 0 { 0 } else { 1 << (bits - 1) }
+    }
+
     fn at(&self, position: usize) -> i32 {
         let shift = (position as u32 & ((1 << self.sharing) - 1)) * self.bits;
         let raw = i32::from(self.bytes[position >> self.sharing]) >> shift & ((1 << self.bits) - 1);
@@ -104,7 +109,7 @@ impl Narrow {
         let Some([scales, zeros]) = self.scales_and_zeros() else {
             return Some(Format::Floats(self.source().0.element()));
         };
-        let (bits, offset) = self.bits_and_offset();
+        let bits = self.stored_bits();
         let zero_points = self.zero_points(zeros);
         let first = zero_points(0);
         let is_uniform = zeros.element().is_integer()
@@ -112,18 +117,17 @@ impl Narrow {
         Some(Format::Codes(Codes {
             bits,
             block: self.depth_of_block(matrices)?,
-            zero: offset + if is_uniform { first.to_i64() as i32 } else { 0 },
+            zero: self.codes().offset(bits) + if is_uniform { first.to_i64() as i32 } else { 0 },
             scales: scales.element(),
             zeros: (!is_uniform).then(|| stored_type(zeros.element())),
         }))
     }
 
-    /// The bits of a stored code, and what is added to make it unsigned. A byte of a file may hold a narrower type.
-    fn bits_and_offset(&self) -> (usize, i32) {
+    /// The bits of a code in a panel. Signed bytes may hold a narrower type, as TFLite's do.
+    fn stored_bits(&self) -> usize {
         let Integers { bytes, bits, sign, .. } = self.codes();
         let fits = |bits: &u32| bytes.iter().all(|byte| byte.wrapping_add(1 << (bits - 1)) >> bits == 0);
-        let bits = [2, 4].into_iter().filter(|_| bits == 8 && sign != 0).find(fits).unwrap_or(bits);
-        (bits as usize, if sign == 0 { 0 } else { 1 << (bits - 1) })
+        [2, 4].into_iter().filter(|_| bits == 8 && sign != 0).find(fits).unwrap_or(bits) as usize
     }
 
     /// The block at each point of `matrices`, whose axes are the variables.
@@ -172,7 +176,10 @@ impl Narrow {
         let size = layout.format.cell().size();
         let unit = layout.format.unit();
         let shifts: Vec<u32> = (0..unit).map(|step| layout.format.shift(step)).collect();
-        let codes = matches!(layout.format, Format::Codes(_)).then(|| (self.codes(), self.bits_and_offset().1));
+        let codes = match layout.format {
+            Format::Codes(Codes { bits, .. }) => Some((self.codes(), self.codes().offset(bits))),
+            Format::Floats(_) => None,
+        };
         let halves = self.source().0.bytes().as_chunks().0;
         let stored = |position: i64| match codes {
             Some((codes, offset)) => (codes.at(position as usize) + offset) as u32,

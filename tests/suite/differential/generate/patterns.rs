@@ -1,8 +1,8 @@
 //! Recipes of several nodes, for which the optimizer has a kernel or a rewrite.
 
 use castnet::ElementType::*;
-use castnet::{Shape, Size};
 use castnet::graph::{ReduceOp, ScalarOp, Value, ValueType, WindowAxis};
+use castnet::{Shape, Size};
 
 use super::{Generator, Item, Made, SIZES, Unfit};
 

@@ -89,6 +89,14 @@ impl Accumulators {
         self.rows[row][vector]
     }
 
+    /// The one row that is the sum of these.
+    pub fn merged(mut self, b: &Builder) -> Self {
+        for row in self.rows.split_off(1) {
+            self.rows[0].iter().zip(row).for_each(|(&sum, part)| b.increase(sum, part));
+        }
+        self
+    }
+
     /// The loops for a sum of this many steps.
     pub fn loops(&self, steps: usize) -> Sums {
         Sums::of_product(self.rows.iter().flatten().copied(), steps)

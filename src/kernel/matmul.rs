@@ -134,22 +134,28 @@ impl Matmul {
         match (self.panels, self.arithmetic) {
             (Panels::Packed, Arithmetic::Float) => self.tiling.of_lone_row(self.packing, self.column.room()),
             (Panels::Narrow(..), _) if self.most_direct_rows(Goal::Speed) > 0 => {
-                Some(self.tiling.of_whole_panels(self.packing))
+                Some(self.tiling.of_one_panel(self.packing))
             }
             _ => None,
         }
     }
 
-    /// Of the items whose columns a tile of `lone` covers, the first does the work.
+    /// Of the items whose columns a tile of `lone` covers, the first does the work. An item that is wider has several.
     fn lone_row(&self, b: &Builder, point: &Point, part: &Index, lone: Tiling) {
-        let width = lone.width();
+        let tile = |columns: Columns| {
+            let weights = self.weights(b, point, &columns, 1);
+            let point = point.moved(&self.column, columns.first());
+            let ahead = self.next_panel(b, &point, &weights, &columns, &0.into(), &1.into());
+            self.tile(b, &point, &weights, &self.plane.inner_pixels(1), &Spot::default(), ahead.as_slice());
+        };
+        let width = lone.width().max(self.tiling.width());
         let items = (width / self.tiling.width()) as i64;
         b.when_in(&part.remainder(items), 0, 1, |_| {
-            self.packing.in_part(b, &part.quotient(items), &self.column.length, width, |columns| {
-                let weights = self.weights(b, point, &columns, 1);
-                let point = point.moved(&self.column, columns.first());
-                let ahead = self.next_panel(b, &point, &weights, &columns, &0.into(), &1.into());
-                self.tile(b, &point, &weights, &self.plane.inner_pixels(1), &Spot::default(), ahead.as_slice());
+            self.packing.in_part(b, &part.quotient(items), &self.column.length, width, |all| {
+                match lone.width() < width {
+                    true => self.packing.for_each_part(b, all.count, lone.width(), |some| tile(some.after(&all.panel))),
+                    false => tile(all),
+                }
             });
         });
     }

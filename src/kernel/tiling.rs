@@ -16,7 +16,7 @@ const MANY_ROWS: usize = 840;
 const OPEN_ROWS: RangeInclusive<usize> = 4..=6;
 
 /// The multiply-adds that a core has under way at once.
-const SUMS_IN_FLIGHT: usize = 8;
+pub(super) const SUMS_IN_FLIGHT: usize = 8;
 
 /// The size of a product. Its columns and its steps of depth are the most that it can have.
 pub(crate) struct Extents {
@@ -55,11 +55,7 @@ impl Tiling {
         let vectors = machine.vector_registers / 16;
         let most = machine.most_sums.min(machine.vector_registers * 3 / 4) / 2 / vectors;
         let height = rows.fixed().map_or(most.min(rows.room()), |rows| rows.div_ceil(rows.div_ceil(most)));
-        Self {
-            rows: height,
-            vectors: if *rows == 1 { 4.min(32 / machine.lanes) } else { vectors },
-            lanes: machine.lanes,
-        }
+        Self { rows: height, vectors, lanes: machine.lanes }
     }
 
     /// For the goal of size: one that divides the `rows` of one line evenly if it can, so that it is one tile.
@@ -118,9 +114,9 @@ impl Tiling {
             .then_some(lone)
     }
 
-    /// That of a lone row that takes whole panels, and so reads them in order.
-    pub(super) fn of_whole_panels(&self, packing: Packing) -> Self {
-        Self { rows: 1, vectors: self.width().max(packing.width) / self.lanes, ..*self }
+    /// For one row, whose tile takes one panel of narrow weights if it can, and so reads them in order.
+    pub fn of_one_panel(&self, packing: Packing) -> Self {
+        Self { rows: 1, vectors: (packing.width / self.lanes).min(SUMS_IN_FLIGHT), ..*self }
     }
 
     /// The columns in a whole tile.

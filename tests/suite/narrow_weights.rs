@@ -93,7 +93,7 @@ fn project(b: &Builder, x: Value, weights: Value) -> Made {
 
 /// Floats that lose nothing as bytes: every 16 have the same greatest magnitude, and are multiples of its 127th.
 fn roundable(rng: &mut Rng, shape: [usize; 2]) -> Tensor {
-    let number = |at: usize| if at % shape[1] % 16 == 0 { 127 } else { rng.i32(-127..=127) };
+    let number = |at: usize| if (at % shape[1]).is_multiple_of(16) { 127 } else { rng.i32(-127..=127) };
     let numbers: Vec<f32> = (0..shape[0] * shape[1]).map(number).map(|number| number as f32 / 128.0).collect();
     Tensor::new(shape, &numbers).unwrap()
 }

@@ -7,6 +7,7 @@ use crate::kernel::ir::{Reg, Type, Unary};
 use crate::kernel::lookahead::Lookahead;
 use crate::kernel::matrix::Matrix;
 use crate::kernel::sums::Sums;
+use crate::kernel::tiling::SUMS_IN_FLIGHT;
 use crate::size::Index;
 use crate::target::Goal;
 use crate::tensor::ElementType::{F32, I32};
@@ -28,23 +29,35 @@ struct Parameters {
 impl Strip {
     /// The product with the row of `left` at each of these positions.
     pub fn multiply(&self, b: &Builder, left: &Matrix, rows: &[Index], ahead: &[Lookahead]) -> Accumulators {
+        if let [row] = rows {
+            return self.multiply_lone(b, left, row, ahead);
+        }
         let sums = Accumulators::new(b, Arithmetic::Float, rows.len(), self.columns);
         self.for_each_step(b, &sums.loops(self.layout.depth), ahead, &|k, weights| {
-            let vectors = self.columns.div_ceil(b.lanes());
-            // A lone row uses each vector of weights once, so they need not all be in registers together.
-            let shared: Vec<Reg> = (0..vectors).filter(|_| rows.len() > 1).map(weights).collect();
+            let weights: Vec<Reg> = (0..self.columns.div_ceil(b.lanes())).map(weights).collect();
             for (row, start) in rows.iter().enumerate() {
                 let factor = b.load(left.buffer, F32, &(start.clone() + k * &left.depth_step), 1, 0);
-                for vector in 0..vectors {
-                    b.accumulate(
-                        sums.at(row, vector),
-                        factor,
-                        shared.get(vector).copied().unwrap_or_else(|| weights(vector)),
-                    );
-                }
+                weights
+                    .iter()
+                    .enumerate()
+                    .for_each(|(vector, &weights)| b.accumulate(sums.at(row, vector), factor, weights));
             }
         });
         sums
+    }
+
+    /// The same for one row. A panel has too few vectors to keep the multipliers busy, so steps take turns with several
+    /// sets of sums.
+    fn multiply_lone(&self, b: &Builder, left: &Matrix, row: &Index, ahead: &[Lookahead]) -> Accumulators {
+        let vectors = self.columns.div_ceil(b.lanes());
+        let sets = if b.goal == Goal::Size { 1 } else { (SUMS_IN_FLIGHT / vectors).clamp(1, UNROLL) };
+        let sums = Accumulators::new(b, Arithmetic::Float, sets, self.columns);
+        self.for_each_step(b, &sums.loops(self.layout.depth), ahead, &|k, weights| {
+            let factor = b.load(left.buffer, F32, &(row.clone() + k * &left.depth_step), 1, 0);
+            let set = k.constant() as usize % sets;
+            (0..vectors).for_each(|vector| b.accumulate(sums.at(set, vector), factor, weights(vector)));
+        });
+        sums.merged(b)
     }
 
     /// Writes the rows of `to`, with `readable` of the columns in each.

@@ -107,10 +107,8 @@ impl Lowering<'_, '_> {
         let product = narrow.as_ref().and_then(|packed| self.round_left(draft.host(), packed, &mut operands));
         reading.buffer = operands.left.buffer;
         let settled = narrow.as_ref().map(Packed::packing).or_else(|| self.packing_so_far(&operands.right));
-        let (mut tiling, packing) = self.tiling(&operands, reading.arithmetic, settled);
-        if product.is_some() {
-            tiling = Tiling::for_blocks(self.state.options.machine, &operands.plane.0[1].axis.length);
-        }
+        let (usual, packing) = self.tiling(&operands, reading.arithmetic, settled);
+        let tiling = if narrow.is_some() { self.narrow_tiling(&operands, usual, packing, product) } else { usual };
         let Reading { buffer, arithmetic, fill } = self.cheapest_reading(&mut draft, reading, &operands, tiling);
         let depth_step = if arithmetic == Arithmetic::Float { operands.left.depth_step.clone() } else { 1.into() };
         let left = Matrix { buffer: draft.stream(buffer), start: operands.left.start.clone(), depth_step };

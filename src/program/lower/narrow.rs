@@ -10,7 +10,7 @@ use super::{Lowering, indices};
 use crate::graph::{Activations, Coding, Op, Reader, ScalarOp, Value, ValueType};
 use crate::kernel::{
     BlockProduct, Descriptor, Format, Index, Layout, Matrix, Packing, Panels, Plane, Rounded, Rounding, Slide, Term,
-    TermId, WORD, Widening,
+    TermId, Tiling, WORD, Widening,
 };
 use crate::program::layout::{Place, axis_order};
 use crate::program::narrow::Narrow;
@@ -103,6 +103,21 @@ impl Lowering<'_, '_> {
         let ty = ValueType::new(cell, &[matrices.count(), layout.size(matrices.columns()) / cell.size()]);
         let name = state.program[source].name.clone();
         Some(Packed { buffer: state.buffer(&name, ty, Storage::Weights(offset)), layout, matrices, source })
+    }
+
+    /// The tiling of a product of narrow weights, where it is not the `usual` one.
+    pub(super) fn narrow_tiling(
+        &self,
+        operands: &Operands,
+        usual: Tiling,
+        packing: Packing,
+        product: Option<BlockProduct>,
+    ) -> Tiling {
+        match product {
+            _ if operands.plane.pixels() == 1 && self.state.options.goal == Goal::Speed => usual.of_one_panel(packing),
+            Some(_) => Tiling::for_blocks(self.state.options.machine, &operands.plane.0[1].axis.length),
+            None => usual,
+        }
     }
 
     /// Rounds the left side of the product `host` to bytes, if the model allows that and the machine gains by it.

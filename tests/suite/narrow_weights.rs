@@ -188,6 +188,23 @@ fn a_table_of_halves_is_stored_once_though_it_is_widened_after_the_gather() {
 }
 
 #[test]
+fn a_large_table_of_f32_is_stored_once_too() {
+    let listed = Tensor::vector(&[5i64, 4098]);
+    let table = noise(&[4099, 259], 1);
+    let module = module(&[listed.ty().clone()], |f, x| {
+        let table = f.constant(table.clone())?;
+        Ok(vec![project(f, f.take(table, 0, x[0])?, table)?])
+    });
+    let compiled = compile(&module, &portable()).unwrap();
+    assert!(compiled.image().weights.len() * 10 <= table.bytes().len() * 11);
+    let inputs = [listed];
+    let expected = interpret(&module.functions()[0], &inputs).unwrap();
+    for model in at_each_level(&castnet::stub::Model::from_image(compiled.into_image()).unwrap()) {
+        assert_eq!(mismatch(&run(&model, &inputs, None).unwrap()[0], &expected[0], 1e-5), None);
+    }
+}
+
+#[test]
 fn filters_stay_narrow_through_winograd_and_a_scale() {
     for format in [HALVES, BYTES] {
         assert_stays_narrow(format, floats(&[1, 32, 12, 12]), &[32, 32, 3, 3], |b, x, filters| {

@@ -44,6 +44,7 @@ impl Matmul {
             Panels::Narrow(_, Some(_)) => usize::MAX,
             Panels::Narrow(..) if self.taps() > 1 || self.plane.is_padded() => 0,
             Panels::Narrow(..) if goal == Goal::Size => usize::MAX,
+            Panels::Narrow(Layout { format: Format::Floats(F32), .. }, _) => usize::MAX,
             Panels::Narrow(Layout { format: Format::Floats(_), .. }, _) => FEW_TILES_OF_FLOATS * self.tiling.rows,
             Panels::Narrow(..) => FEW_TILES_OF_CODES * self.tiling.rows,
             Panels::Packed | Panels::Gathered | Panels::InPlace => 0,

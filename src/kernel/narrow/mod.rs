@@ -22,7 +22,7 @@ use crate::tensor::ElementType;
 /// How weights are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Format {
-    /// Floats of 16 bits, in one block without scales.
+    /// Floats, in one block without scales. They have 16 bits, or are a table of `f32` that is also a product's weights.
     Floats(ElementType),
     Codes(Codes),
 }

@@ -55,7 +55,8 @@ fn is_centered(b: &Builder, x: Value) -> Result<bool> {
     if Coded::find(b, x)?.is_some() {
         return Ok(true);
     }
-    let known = if b.is_constant(x) { Folder::default().fold(b, x)? } else { None };
+    // What is too large to compute is simply not known.
+    let known = Folder::default().fold(b, x).ok().flatten();
     Ok(known.is_some_and(|known| known.scalars().all(|x| x.to_i64().abs() <= 255)))
 }
 

@@ -19,10 +19,13 @@ use crate::program::{BufferId, Storage};
 use crate::size::{Size, strides};
 use crate::target::Goal;
 use crate::tensor::ElementType::{self, F32, I32, U8};
+use crate::tensor::Tensor;
 
 /// The widths of panels for the goal of speed. One row reads a panel at a time, and needs a few vectors of sums.
 const WIDE_PANEL: usize = 32;
 const NARROW_PANEL: usize = 16;
+/// The folder leaves the transpose of a larger table to the product.
+const LARGE_TABLE: usize = 1 << 20;
 
 /// Some matrices of a narrow constant, in the weights.
 #[derive(Clone)]
@@ -169,7 +172,8 @@ impl Lowering<'_, '_> {
 
     /// If the data of a Gather is a narrow constant, packs that for formulas to read.
     pub(super) fn pack_table(&mut self, data: Value) {
-        let place = self.places[self.graph.unmoved(data).index()].as_ref();
+        let place = self.places[self.graph.unmoved(data).index()].clone();
+        place.iter().for_each(|place| self.adopt_if_tied(place.buffer));
         let Some((&source, narrow)) = place.and_then(|place| self.state.narrow.get_key_value(&place.buffer)) else {
             return;
         };
@@ -179,6 +183,20 @@ impl Lowering<'_, '_> {
             if matrices.batch == 0 && self.is_multiplied(narrow) { self.panel_width(matrices.columns()) } else { 1 };
         let packed = self.pack_narrow(source, matrices, width);
         self.state.tables.extend(packed.map(|packed| (source, packed)));
+    }
+
+    /// Treats a large table of `f32` as narrow if a product reads it too, since it is then stored once.
+    fn adopt_if_tied(&mut self, table: BufferId) {
+        let is_large = |tensor: &&Tensor| tensor.element() == F32 && tensor.len() > LARGE_TABLE;
+        let Some(tensor) = self.state.constants.get(&table).filter(is_large) else { return };
+        let narrow = Narrow {
+            coding: Coding::default(),
+            shape: tensor.shape().to_vec(),
+            operands: vec![Identical(tensor.clone())],
+        };
+        if self.is_multiplied(&narrow) {
+            self.state.narrow.insert(table, narrow);
+        }
     }
 
     /// Whether a product of this graph reads the same codes.

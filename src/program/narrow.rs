@@ -118,7 +118,7 @@ impl Narrow {
             bits,
             block: self.depth_of_block(matrices)?,
             zero: self.codes().offset(bits) + if is_uniform { first.to_i64() as i32 } else { 0 },
-            scales: scales.element(),
+            scales: if are_short(scales) { ElementType::BF16 } else { scales.element() },
             zeros: (!is_uniform).then(|| stored_type(zeros.element())),
         }))
     }
@@ -219,7 +219,8 @@ impl Narrow {
             for column in 0..shape[last] as i64 {
                 let at = |index: &Index| index.evaluate(&|_| column, &|_| 0) as usize;
                 let size = codes.scales.size();
-                packed[at(&scale_at)..][..size].copy_from_slice(&scales.bytes()[at(&source) * size..][..size]);
+                let end = (at(&source) + 1) * scales.element().size();
+                packed[at(&scale_at)..][..size].copy_from_slice(&scales.bytes()[end - size..end]);
                 if let Some((zero_at, element)) = &zero_at {
                     let bytes = zero_points(at(&source)).to_bits(*element).to_le_bytes();
                     packed[at(zero_at)..][..element.size()].copy_from_slice(&bytes[..element.size()]);
@@ -247,6 +248,12 @@ impl Narrow {
             [&coordinates[0] * inner as i64 + coordinates[2].clone(), coordinates[1].clone()]
         })
     }
+}
+
+/// Whether they are `f32` that their high halves hold exactly, as the scales of a model that was trained in `bf16` often are.
+fn are_short(scales: &Tensor) -> bool {
+    scales.element() == ElementType::F32
+        && scales.bytes().as_chunks().0.iter().all(|bytes| matches!(bytes, [0, 0, _, _]))
 }
 
 /// The type in which a panel holds zero points.

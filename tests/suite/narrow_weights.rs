@@ -205,6 +205,26 @@ fn a_large_table_of_f32_is_stored_once_too() {
 }
 
 #[test]
+fn scales_that_lose_nothing_by_it_take_half_the_bytes() {
+    let x = noise(&[3, 64], 1);
+    let sizes = [F32, BF16].map(|rounding| {
+        let module = module(&[x.ty().clone()], |f, x| {
+            let codes =
+                f.constant(Tensor::from_fn(TensorType::new(U8, [32, 64]), |i| (i as i64 % 251).into()).unwrap())?;
+            let scales = f.constant(noise(&[32, 4], 2).converted(rounding).unwrap().converted(F32).unwrap())?;
+            Ok(vec![project(
+                f,
+                x[0],
+                f.dequantize_blocks(Coding::along(2, 1, 16), codes, scales, f.scalar(U8, 128)?)?,
+            )?])
+        });
+        assert_agrees(&module, std::slice::from_ref(&x));
+        compile(&module, &portable()).unwrap().image().weights.len()
+    });
+    assert_eq!(sizes[0] - sizes[1], 32 * 4 * 2);
+}
+
+#[test]
 fn filters_stay_narrow_through_winograd_and_a_scale() {
     for format in [HALVES, BYTES] {
         assert_stays_narrow(format, floats(&[1, 32, 12, 12]), &[32, 32, 3, 3], |b, x, filters| {

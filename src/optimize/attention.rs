@@ -4,9 +4,9 @@
 
 use std::ops::Range;
 
-use crate::graph::ScalarOp::{Add, Div, Equal, Mul, Not, Select, Sub, Tanh};
+use crate::graph::ScalarOp::{Add, Cast, Div, Equal, Mul, Not, Select, Sub, Tanh};
 use crate::graph::{
-    Attention, Builder, Graph, NanWeights, Op, ReduceOp, Result, Rewrite, ScalarOp, Value, ValueType, View,
+    Attention, Builder, Graph, NanWeights, Op, ReduceOp, Result, Rewrite, ScalarOp, Value, ValueType, View, is_half,
 };
 use crate::size::Size;
 use crate::tensor::ElementType;
@@ -149,13 +149,22 @@ fn corner(graph: &Graph, value: Value) -> Option<Value> {
     (source != value && from? == to?).then_some(source)
 }
 
+/// What `value` was before it was rounded to 16 bits. Eager attention in such a type rounds its scores or its weights.
+fn before_rounding(rewrite: &Rewrite, value: Value) -> Option<Value> {
+    let graph = rewrite.graph;
+    let [halves] = graph.as_map(value, Cast(ElementType::F32))?;
+    let element = graph[halves].ty.element;
+    let [source] = graph.as_map(halves, Cast(element))?;
+    (is_half(element) && rewrite.use_count(halves) == 1).then_some(source)
+}
+
 /// The scores, if `weights` is their softmax along the last axis, perhaps with each NaN replaced by 0.
 fn softmax_operand(rewrite: &Rewrite, weights: Value) -> Option<(Value, NanWeights)> {
     let graph = rewrite.graph;
     if rewrite.use_count(weights) != 1 {
         return None;
     }
-    if let Some(source) = regrouping(graph, weights) {
+    if let Some(source) = regrouping(graph, weights).or_else(|| before_rounding(rewrite, weights)) {
         return softmax_operand(rewrite, source);
     }
     let (softmax, nan_weights, uses) = match graph.as_map(weights, Select) {
@@ -187,6 +196,7 @@ fn trace(rewrite: &Rewrite, scores: Value, steps_left: usize) -> Option<(Value, 
             (x, Step::Mask { condition, kept_if: true, fill: y }),
             (y, Step::Mask { condition, kept_if: false, fill: x }),
         ],
+        (Op::Map(Cast(_)), _) => return trace(rewrite, before_rounding(rewrite, scores)?, steps_left - 1),
         _ => vec![(regrouping(graph, scores).or_else(|| corner(graph, scores))?, Step::Regroup)],
     };
     candidates.into_iter().find_map(|(earlier, step)| {

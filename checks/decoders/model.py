@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
-from checks.faults.graph import BOOL, FLOAT, INT32, INT64, Graph
+from checks.faults.graph import BOOL, FLOAT, INT32, INT64, Graph, Shape
 
 VOCABULARY, LAYERS, HEADS, KEY_HEADS, DEPTH = 50, 2, 4, 2, 16
 WIDTH = HEADS * DEPTH
@@ -23,6 +24,14 @@ class Form:
     has_encoder: bool = False
     # The name of the mask's second axis.
     total: str = "past + new"
+    # The type that it computes in, and that of its inputs and outputs.
+    inner: int = FLOAT
+    outer: int = FLOAT
+
+
+def inside(form: Form, name: str) -> str:
+    """The name of an input or an output in the type that the decoder computes in."""
+    return name if form.inner == form.outer else f"inner.{name}"
 
 
 def decoder(form: Form) -> Graph:
@@ -32,26 +41,37 @@ def decoder(form: Form) -> Graph:
     if not form.is_fused:
         g.declare("position_ids", INT64, ["batch", "new"])
     if form.has_encoder:
-        g.declare("encoded", FLOAT, ["batch", "frames", WIDTH])
+        declare_floats(g, form, "encoded", ["batch", "frames", WIDTH])
     kinds = {"decoder": "past", "encoder": "frames"} if form.has_encoder else {"decoder": "past"}
     caches = {f"{n}.{kind}.{part}": kinds[kind] for n in range(LAYERS) for kind in kinds for part in ("key", "value")}
     for name, length in caches.items():
-        g.declare(f"past_key_values.{name}", FLOAT, ["batch", KEY_HEADS, length, DEPTH])
+        declare_floats(g, form, f"past_key_values.{name}", ["batch", KEY_HEADS, length, DEPTH])
     outputs = ["logits", *(f"present.{name}" for name in caches)]
+    results = [inside(form, name) for name in outputs]
     if form.is_merged:
         sides = {"then_branch": side(g, form, has_past=True), "else_branch": side(g, form, has_past=False)}
         condition = g.declare("use_cache_branch", BOOL, [1])
-        g.multi("If", [condition], outputs, **{name: graph.proto() for name, graph in sides.items()})
+        g.multi("If", [condition], results, **{name: graph.proto() for name, graph in sides.items()})
     else:
-        for name, result in zip(outputs, Pass(g, form, has_past=True).results(), strict=True):
+        for name, result in zip(results, Pass(g, form, has_past=True).results(), strict=True):
             g.op("Identity", result, out=name)
-    g.outputs += [helper.make_tensor_value_info(name, FLOAT, None) for name in outputs]
+    for name, result in zip(outputs, results, strict=True):
+        if result != name:
+            g.op("Cast", result, to=form.outer, out=name)
+    g.outputs += [helper.make_tensor_value_info(name, form.outer, None) for name in outputs]
     return g
+
+
+def declare_floats(g: Graph, form: Form, name: str, shape: Shape) -> None:
+    g.declare(name, form.outer, shape)
+    if form.inner != form.outer:
+        g.op("Cast", name, to=form.inner, out=inside(form, name))
 
 
 def side(outer: Graph, form: Form, *, has_past: bool) -> Graph:
     g = outer.scope()
-    g.outputs += [helper.make_tensor_value_info(name, FLOAT, None) for name in Pass(g, form, has_past).results()]
+    results = Pass(g, form, has_past).results()
+    g.outputs += [helper.make_tensor_value_info(name, form.inner, None) for name in results]
     return g
 
 
@@ -61,8 +81,9 @@ class Pass:
     def __init__(self, g: Graph, form: Form, has_past: bool) -> None:
         self.g, self.form, self.has_past = g, form, has_past
         self.present: list[str] = []
+        self.dtype = helper.tensor_dtype_to_np_dtype(form.inner)
         angles = np.arange(POSITIONS)[:, None] * 0.01 ** (np.arange(DEPTH // 2) / DEPTH)
-        self.rotation = [g.const(np.cos(angles)), g.const(np.sin(angles))]
+        self.rotation = [self.const(np.cos(angles)), self.const(np.sin(angles))]
 
     def results(self) -> list[str]:
         g = self.g
@@ -73,8 +94,11 @@ class Pass:
                 x = g.op("Add", x, self.attend_to_encoder(layer, x))
         return [self.project(x, 9, VOCABULARY), *self.present]
 
+    def const(self, value: ArrayLike) -> str:
+        return self.g.const(value, self.dtype)
+
     def weight(self, number: int, rows: int, columns: int) -> str:
-        return self.g.const(np.random.default_rng(number).standard_normal((rows, columns)) / (6 if number else 1))
+        return self.const(np.random.default_rng(number).standard_normal((rows, columns)) / (6 if number else 1))
 
     def project(self, x: str, number: int, width: int) -> str:
         return self.g.op("MatMul", x, self.weight(number, WIDTH, width))
@@ -85,7 +109,7 @@ class Pass:
             self.project(x, 10 * layer + number, heads * DEPTH)
             for number, heads in ((1, HEADS), (2, KEY_HEADS), (3, KEY_HEADS))
         )
-        past = [f"past_key_values.{layer}.decoder.{part}" for part in ("key", "value")]
+        past = [inside(self.form, f"past_key_values.{layer}.decoder.{part}") for part in ("key", "value")]
         if self.form.is_fused:
             return self.fused(layer, [query, key, value, *past])
         query, key, value = self.rotated(self.in_heads(query)), self.rotated(self.in_heads(key)), self.in_heads(value)
@@ -113,19 +137,21 @@ class Pass:
     def attend_to_encoder(self, layer: int, x: str) -> str:
         g = self.g
         if self.has_past:
-            cache = [f"past_key_values.{layer}.encoder.{part}" for part in ("key", "value")]
-            empty = numpy_helper.from_array(np.zeros((0, KEY_HEADS, 1, DEPTH), np.float32))
+            cache = [inside(self.form, f"past_key_values.{layer}.encoder.{part}") for part in ("key", "value")]
+            empty = numpy_helper.from_array(np.zeros((0, KEY_HEADS, 1, DEPTH), self.dtype))
             self.present += [g.op("Constant", value=empty) for _ in cache]
         else:
-            cache = [self.in_heads(self.project("encoded", 10 * layer + n, KEY_HEADS * DEPTH)) for n in (6, 7)]
+            encoded = inside(self.form, "encoded")
+            cache = [self.in_heads(self.project(encoded, 10 * layer + n, KEY_HEADS * DEPTH)) for n in (6, 7)]
             self.present += cache
-        return self.attend(self.in_heads(self.project(x, 10 * layer + 5, WIDTH)), cache[0], cache[1], g.const(0))
+        return self.attend(self.in_heads(self.project(x, 10 * layer + 5, WIDTH)), cache[0], cache[1], self.const(0))
 
     def attend(self, query: str, key: str, value: str, bias: str) -> str:
         g = self.g
         columns = g.op("Transpose", self.repeated(key), perm=[0, 1, 3, 2])
-        scores = g.op("Add", g.op("Mul", g.op("MatMul", query, columns), g.const(DEPTH**-0.5)), bias)
-        mixed = g.op("MatMul", g.op("Softmax", scores), self.repeated(value))
+        scores = g.op("Add", g.op("Mul", g.op("MatMul", query, columns), self.const(DEPTH**-0.5)), bias)
+        weights = g.op("Softmax", g.op("Cast", scores, to=self.form.inner))
+        mixed = g.op("MatMul", g.op("Cast", weights, to=self.form.inner), self.repeated(value))
         return g.op("Reshape", g.op("Transpose", mixed, perm=[0, 2, 1, 3]), g.ints(0, 0, WIDTH))
 
     def causal_bias(self) -> str:
@@ -135,7 +161,7 @@ class Pass:
         rows = g.op("Range", g.op("Sub", total, self.extent("input_ids", 1)), total, one)
         is_earlier = g.op("LessOrEqual", columns, g.op("Unsqueeze", rows, g.ints(1)))
         is_real = g.op("Unsqueeze", g.op("Cast", "attention_mask", to=BOOL), g.ints(1, 2))
-        return g.op("Where", g.op("And", is_earlier, is_real), g.const(0), g.const(np.finfo(np.float32).min))
+        return g.op("Where", g.op("And", is_earlier, is_real), self.const(0), self.const(np.finfo(self.dtype).min))
 
     def rotated(self, x: str) -> str:
         g = self.g

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import castnet
 from checks.decoders.model import DEPTH, KEY_HEADS, VOCABULARY, WIDTH, Form, decoder
+from checks.faults.graph import FLOAT16
 from checks.onnx_runtime import run_onnx_runtime
 
 FORMS = {
@@ -13,6 +15,9 @@ FORMS = {
     "merged": Form(is_merged=True, total="new"),
     "merged-with-encoder": Form(is_merged=True, has_encoder=True, total="total"),
     "genai": Form(is_fused=True, total="total"),
+    "halves-with-encoder": Form(is_merged=True, has_encoder=True, total="total", inner=FLOAT16, outer=FLOAT16),
+    "halves-inside-with-encoder": Form(is_merged=True, has_encoder=True, total="total", inner=FLOAT16),
+    "halves-inside-genai": Form(is_fused=True, total="total", inner=FLOAT16),
 }
 ROOM, CHUNK, FRAMES = 4096, 80, 9
 # Past two panels of keys, and past a block of queries.
@@ -33,6 +38,7 @@ class Text:
         self.model = decoder(form).model()
         self.mask, self.ids = mask, rng.integers(0, VOCABULARY, mask.shape)
         self.encoded = rng.standard_normal((len(mask), FRAMES, WIDTH), np.float32)
+        self.encoded = self.encoded.astype(helper.tensor_dtype_to_np_dtype(form.outer))
         self.names = [value.name for value in self.model.graph.input]
 
     def feeds(self, start, end):
@@ -47,7 +53,7 @@ class Text:
 
     def reference(self, steps):
         """For each step, its feeds and ONNX Runtime's logits."""
-        empty = np.zeros((len(self.mask), KEY_HEADS, 0, DEPTH), np.float32)
+        empty = np.zeros((len(self.mask), KEY_HEADS, 0, DEPTH), self.encoded.dtype)
         cache = {name: empty for name in self.names if name.startswith("past")}
         for count, end in zip(steps, np.cumsum(steps), strict=True):
             feeds = self.feeds(end - count, end)
@@ -57,8 +63,9 @@ class Text:
             yield feeds, outputs["logits"]
 
 
-def assert_close(found, expected):
-    np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+def assert_close(form, found, expected):
+    tolerance = 1e-2 if form.inner == FLOAT16 else 1e-4
+    np.testing.assert_allclose(found, expected, atol=tolerance * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
@@ -67,14 +74,14 @@ def test_steps(form):
     session, found = model.session(), []
     for feeds, expected in text.reference(STEPS):
         found.append(session.run(feeds)["logits"])
-        assert_close(found[-1], expected)
+        assert_close(form, found[-1], expected)
     ((_, whole),) = text.reference([sum(STEPS)])
-    assert_close(np.hstack(found), whole)
+    assert_close(form, np.hstack(found), whole)
 
     session.rewind(70)
-    assert_close(session.run(text.feeds(70, 140))["logits"], whole[:, 70:140])
+    assert_close(form, session.run(text.feeds(70, 140))["logits"], whole[:, 70:140])
     session.reset()
-    assert_close(session.run(text.feeds(0, 5))["logits"], whole[:, :5])
+    assert_close(form, session.run(text.feeds(0, 5))["logits"], whole[:, :5])
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
@@ -96,7 +103,7 @@ def test_a_batch_of_two_lengths(name):
     session, real = compiled(form, 2).session(), mask.astype(bool)
     for feeds, expected in Text(form, mask).reference([9, 1, 1, 1]):
         is_real = real[:, session.length : feeds["attention_mask"].shape[1]]
-        assert_close(session.run(feeds)["logits"][is_real], expected[is_real])
+        assert_close(form, session.run(feeds)["logits"][is_real], expected[is_real])
 
 
 def test_a_first_step_that_has_a_past_is_refused():

@@ -159,7 +159,7 @@ impl Builder {
     }
 
     /// The `f32` behind `value`, if that is unrounded.
-    pub(super) fn unrounded(&self, value: Value) -> Option<Value> {
+    pub(crate) fn unrounded(&self, value: Value) -> Option<Value> {
         self.state.borrow().unrounded.get(&value).copied()
     }
 

@@ -6,6 +6,7 @@
 mod sizes;
 
 use std::cell::Cell;
+use std::collections::HashMap;
 
 use super::attribute::FromAttribute;
 use super::importer::Importer;
@@ -101,15 +102,21 @@ impl Node<'_> {
         self.importer.resolve(&self.proto.input[index], self.scope)
     }
 
-    /// Whether `value` is state that the caller keeps.
+    /// Whether `value` is state that the caller keeps, perhaps narrowed in name.
     pub fn is_state(&self, value: Value) -> bool {
-        self.importer.carried.contains(value)
+        self.importer.carried.contains(self.importer.builder.unrounded(value).unwrap_or(value))
     }
 
-    /// The state whose next value each output is.
+    /// The state whose next value each output is, as it is or after a Cast or an Identity.
     pub fn replaced_states(&self) -> Vec<Option<Value>> {
-        let is_outermost = self.scope.is_outermost();
-        self.proto.output.iter().map(|name| self.importer.carried.old(name).filter(|_| is_outermost)).collect()
+        let Importer { carried, model, .. } = self.importer;
+        if carried.is_empty() || !self.scope.is_outermost() {
+            return Vec::new();
+        }
+        let copies = model.graph.node.iter().filter(|node| matches!(&*node.op_type, "Cast" | "Identity"));
+        let copied: HashMap<&String, Value> =
+            copies.filter_map(|node| Some((node.input.first()?, carried.old(node.output.first()?)?))).collect();
+        self.proto.output.iter().map(|name| carried.old(name).or(copied.get(name).copied())).collect()
     }
 
     pub fn input_count(&self) -> usize {

@@ -139,11 +139,11 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    /// Binds a name, whatever it stood for.
     pub fn is_outermost(&self) -> bool {
         self.outer.is_none() && self.opsets.is_none()
     }
 
+    /// Binds a name, whatever it stood for.
     pub fn replace(&self, name: &str, binding: Binding) {
         self.bindings.borrow_mut().insert(name.to_owned(), binding);
     }

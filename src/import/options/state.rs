@@ -78,6 +78,10 @@ impl Carried {
         self.0.get(name).map(|&(_, value)| value)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn contains(&self, value: Value) -> bool {
         self.0.values().any(|&(_, state)| state == value)
     }

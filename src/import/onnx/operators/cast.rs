@@ -1,6 +1,7 @@
 //! Conversions between element types.
 
 use super::prelude::*;
+use crate::graph::is_half;
 use crate::import::onnx::proto::TensorTypeProto;
 use crate::import::onnx::scope::Binding;
 use crate::tensor::ElementType::*;
@@ -45,6 +46,8 @@ fn cast(b: &Builder, n: &Node, to: ElementType) -> Result<Value> {
         // Before opset 24 the specification's table has NaN for an infinity in the FNUZ types, but its reference
         // implementation saturates that too.
         _ if is_float8(to) && saturates => b.cast_saturating(before_narrowing(b, x, to)?, to),
+        // A model that was converted to halves may keep its cache in `f32`. Rounding would rewrite all of it in each step.
+        _ if from == F32 && is_half(to) && n.is_state(x) => b.narrow(x, to),
         _ if from == to => b.cast(x, to),
         _ if to.is_float() && to.size() < 4 => b.cast(before_narrowing(b, x, to)?, to),
         // A float out of range is undefined. For these types the reference implementation gives 0.

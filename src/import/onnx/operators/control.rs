@@ -5,11 +5,12 @@ use std::cell::RefCell;
 use super::prelude::*;
 use super::region::{first_difference, flatten, is_inner, known, single, unflatten};
 use crate::Status;
-use crate::graph::GraphError;
+use crate::graph::{GraphError, is_half};
 use crate::import::error::About;
 use crate::import::onnx::proto::GraphProto;
 use crate::import::onnx::scope::Binding;
 use crate::import::options::Carried;
+use crate::tensor::ElementType::F32;
 
 pub(super) const OPERATORS: &[Operator] = &[Operator::general("If", 1, branch)
     .limits("Unless the condition is known at compile time, both branches must give the same types and ranks")];
@@ -98,21 +99,29 @@ fn with_state_alike(b: &Builder, n: &Node, own: &[Value], other: &[Value]) -> Re
         return Ok(own.to_vec());
     }
     let alike = |((&own, &other), state): ((&Value, &Value), Option<Value>)| {
-        let Some(old) = state else { return Ok(own) };
-        let [own, other] = [own, other].map(|next| Carried::or_unchanged(b, next, old));
-        let why = || format!("its branches give {} and {} for the state {}", b.ty(own), b.ty(other), b.ty(old));
-        let appending = b.graph().appending_axis(other, old);
-        match appending {
-            _ if b.shape(own) == b.shape(other) => Ok(own),
-            _ if own == old => b.conform(own, b.shape(other), why),
-            Some(axis) if !b.graph().extends(own, old) => {
-                b.require(b.extent(old, axis)?, 0, why)?;
-                b.concat(&[old, own], axis)
-            }
-            _ => Ok(own),
-        }
+        let element = b.element(own);
+        let holds = |&old: &Value| b.element(old) == element || (b.element(old) == F32 && is_half(element));
+        let Some(old) = state.filter(holds) else { return Ok(own) };
+        // In any type but its own, state would be converted whole on both sides of the branch.
+        let [own, other] = [own, other].map(|next| b.cast(Carried::or_unchanged(b, next, old), b.element(old)));
+        b.narrow(next_like(b, old, own?, other?)?, element)
     };
     own.iter().zip(other).zip(states).map(alike).collect()
+}
+
+/// `own`, a next value of the state `old`, in the shape of the `other`.
+fn next_like(b: &Builder, old: Value, own: Value, other: Value) -> Result<Value> {
+    let why = || format!("its branches give {} and {} for the state {}", b.ty(own), b.ty(other), b.ty(old));
+    let appending = b.graph().appending_axis(other, old);
+    match appending {
+        _ if b.shape(own) == b.shape(other) => Ok(own),
+        _ if own == old => b.conform(own, b.shape(other), why),
+        Some(axis) if !b.graph().extends(own, old) => {
+            b.require(b.extent(old, axis)?, 0, why)?;
+            b.concat(&[old, own], axis)
+        }
+        _ => Ok(own),
+    }
 }
 
 /// Zeros of the type of `x`, without the lengths that are defined from the node `start` on.

@@ -42,10 +42,10 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
     }
     let Some((scores, nan_weights)) = softmax_operand(rewrite, node.inputs[0]) else { return Ok(None) };
     let Some((product, steps)) = trace(rewrite, scores, MAX_STEPS) else { return Ok(None) };
-    // Only scales and a cap that come first can be applied to the product alone.
+    // Only a cap that comes first can be applied to the product alone.
     let others = steps.iter().skip_while(|step| matches!(step, Step::Scale(_) | Step::Squash | Step::Regroup));
     let caps = steps.iter().filter(|step| matches!(step, Step::Squash)).count();
-    if caps > 1 || others.clone().any(|step| matches!(step, Step::Scale(_) | Step::Squash)) {
+    if caps > 1 || others.clone().any(|step| matches!(step, Step::Squash)) {
         return Ok(None);
     }
     let mut boundary: Vec<Value> = [&graph[product].inputs[..], &node.inputs[1..]].concat();
@@ -76,7 +76,11 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
     let mut cap = None;
     for step in steps {
         match step {
-            Step::Scale(factor) => *cap.as_mut().unwrap_or(&mut scale) *= factor,
+            Step::Scale(factor) => {
+                *cap.as_mut().unwrap_or(&mut scale) *= factor;
+                let scaled = |x: Value| if x == zeros { Ok(x) } else { scaled_once(b, x, factor) };
+                (bias, fill) = (scaled(bias)?, scaled(fill)?);
+            }
             Step::Squash => cap = Some(1.0),
             Step::Shift(op, amount) => {
                 let shifted = |x: Value| match (op, operand(amount)?) {
@@ -110,6 +114,11 @@ pub(super) fn rule(rewrite: &Rewrite) -> Result<Option<Value>> {
         ],
     )
     .map(Some)
+}
+
+/// `x` times `factor`, still repeated along the axes that `x` is, so that heads go on sharing a mask.
+fn scaled_once(b: &Builder, x: Value, factor: f64) -> Result<Value> {
+    b.broadcast(b.mul(b.compacted(x, &b.repeating_axes(x))?, factor)?, b.shape(x))
 }
 
 /// For each query, one more than its last key that a mask leaves any weight. Heads and layers with one mask share this.

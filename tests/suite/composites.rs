@@ -148,7 +148,7 @@ fn attention_is_found([queries, keys, depth, features]: [usize; 4], rest: Rest) 
 
 #[test]
 fn each_spelling_of_attention_is_found_at_awkward_sizes() {
-    let spellings: [Rest; 5] = [
+    let spellings: [Rest; 6] = [
         |f, [scores, values, ..]| Ok(vec![f.matmul(f.softmax(scores, 3)?, values)?]),
         |f, [scores, values, bias, mask]| {
             let scores = f.add(bias, f.select(mask, f.div(scores, 3.0)?, f32::MIN)?)?;
@@ -167,9 +167,13 @@ fn each_spelling_of_attention_is_found_at_awkward_sizes() {
             let merged = |x: Value| f.reshape(x, [&[6], &f.shape(x).room()[2..]].concat());
             Ok(vec![f.matmul(f.softmax(merged(f.add(scores, bias)?)?, 2)?, merged(values)?)?])
         },
+        |f, [scores, values, bias, mask]| {
+            let scores = f.div(f.select(mask, f.add(scores, bias)?, -2.0)?, 3.0)?;
+            Ok(vec![f.matmul(f.softmax(f.add(scores, bias)?, 3)?, values)?])
+        },
     ];
     for sizes in [[2, 17, 3, 5], [19, 19, 17, 18], [37, 71, 9, 33], [300, 5, 4, 16]] {
-        assert_eq!(spellings.map(|rest| attention_is_found(sizes, rest)), [true; 5], "{sizes:?}");
+        assert_eq!(spellings.map(|rest| attention_is_found(sizes, rest)), [true; 6], "{sizes:?}");
     }
     for sizes in [[1, 40, 16, 16], [3, 1, 1, 1]] {
         spellings.into_iter().for_each(|rest| _ = attention_is_found(sizes, rest));

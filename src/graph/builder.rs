@@ -21,7 +21,7 @@ const MAX_ORIGINS: usize = 64;
 /// same operands gives the same value.
 ///
 /// Floats narrower than `f32` are computed in `f32`, and stay that exact from one operation to the next. They are rounded
-/// by a [cast](Self::cast) to such a type, and in a function's outputs.
+/// by a [cast](Self::cast) to such a type, where they join state, and in a function's outputs.
 #[derive(Debug)]
 pub struct Builder {
     state: RefCell<State>,
@@ -36,6 +36,8 @@ struct State {
     /// The `f32` behind each [unrounded](super::stored) value, and the other way round.
     unrounded: HashMap<Value, Value>,
     narrowed: HashMap<(Value, ElementType), Value>,
+    /// The parameters that are [state](Builder::mark_state).
+    carried: HashSet<Value>,
     /// For each node, how much of it is known at compile time.
     knowledge: Vec<Knowledge>,
     /// The variable that each value has become, within each range.
@@ -118,6 +120,17 @@ impl Builder {
         Ok(self.state.borrow_mut().append(Op::Parameter, &[], ty))
     }
 
+    /// Notes that a run will update `parameter` in place.
+    pub(crate) fn mark_state(&self, parameter: Value) {
+        self.state.borrow_mut().carried.insert(parameter);
+    }
+
+    /// Whether `value` is [such a parameter](Self::mark_state), perhaps narrowed in name.
+    pub(crate) fn is_state(&self, value: Value) -> bool {
+        let value = self.unrounded(value).unwrap_or(value);
+        self.state.borrow().carried.contains(&value)
+    }
+
     /// Adds a node as it is given, unless it would round what it only moves.
     pub(super) fn push(&self, op: Op, inputs: &[Value]) -> Result<Value> {
         let count = self.graph().len();
@@ -159,7 +172,7 @@ impl Builder {
     }
 
     /// The `f32` behind `value`, if that is unrounded.
-    pub(crate) fn unrounded(&self, value: Value) -> Option<Value> {
+    pub(super) fn unrounded(&self, value: Value) -> Option<Value> {
         self.state.borrow().unrounded.get(&value).copied()
     }
 

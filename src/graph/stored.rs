@@ -62,10 +62,11 @@ impl Builder {
     pub(super) fn moved_unrounded(&self, op: &Op, inputs: &[Value], element: ElementType) -> Result<Option<Value>> {
         let moves = matches!(op, Op::View(_) | Op::Reshape(_) | Op::Concat { .. } | Op::Gather | Op::Scatter(None))
             || matches!(op, Op::Map(ScalarOp::Select) | Op::Check(_));
-        // What joins a parameter is rounded, so that a cache need not be widened whole.
-        let joins_parameter =
-            matches!(op, Op::Concat { .. } | Op::Scatter(_)) && self.graph()[inputs[0]].op == Op::Parameter;
-        if !moves || joins_parameter || inputs.iter().all(|&input| self.unrounded(input).is_none()) {
+        // What joins narrow state is rounded, so that a cache need not be widened whole.
+        let joins_state = matches!(op, Op::Concat { .. } | Op::Scatter(_))
+            && self.is_state(inputs[0])
+            && self.unrounded(inputs[0]).is_none();
+        if !moves || joins_state || inputs.iter().all(|&input| self.unrounded(input).is_none()) {
             return Ok(None);
         }
         self.narrow(self.apply(op.clone(), &self.with_wide_floats(inputs)?)?, element).map(Some)

@@ -12,7 +12,9 @@ impl FunctionBuilder<'_> {
     /// Adds a placeholder to the module, and reads it. It becomes state once it is [carried](Self::carry).
     pub fn state(&mut self, name: &str, ty: impl Into<ValueType>) -> Result<Placeholder> {
         let state = self.module.add_placeholder(name, ty);
-        self.read(state).map(|_| state)
+        let value = self.read(state)?;
+        self.mark_state(value);
+        Ok(state)
     }
 
     /// Makes `value` what the next run reads from `state`. Unlike [`write`](Self::write), it may have another length along

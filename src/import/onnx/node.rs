@@ -102,11 +102,6 @@ impl Node<'_> {
         self.importer.resolve(&self.proto.input[index], self.scope)
     }
 
-    /// Whether `value` is state that the caller keeps, perhaps narrowed in name.
-    pub fn is_state(&self, value: Value) -> bool {
-        self.importer.carried.contains(self.importer.builder.unrounded(value).unwrap_or(value))
-    }
-
     /// The state whose next value each output is, as it is or after a Cast or an Identity.
     pub fn replaced_states(&self) -> Vec<Option<Value>> {
         let Importer { carried, model, .. } = self.importer;

@@ -70,7 +70,9 @@ impl Carried {
     /// `function` has read its inputs, and the state of `options` is [spelled out](ImportOptions::with_state_named).
     pub fn new(function: &FunctionBuilder, options: &ImportOptions) -> Self {
         let pair = |(name, input, value)| Some((options.state.get::<str>(name)?.clone(), (input, value)));
-        Self(function.inputs().filter_map(pair).collect())
+        let carried = Self(function.inputs().filter_map(pair).collect());
+        carried.0.values().for_each(|&(_, state)| function.mark_state(state));
+        carried
     }
 
     /// The state that the output `name` replaces.
@@ -80,10 +82,6 @@ impl Carried {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
-    }
-
-    pub fn contains(&self, value: Value) -> bool {
-        self.0.values().any(|&(_, state)| state == value)
     }
 
     /// Makes `value` the next value of its state, or else adds it as the output `name`.

@@ -47,7 +47,7 @@ fn cast(b: &Builder, n: &Node, to: ElementType) -> Result<Value> {
         // implementation saturates that too.
         _ if is_float8(to) && saturates => b.cast_saturating(before_narrowing(b, x, to)?, to),
         // A model that was converted to halves may keep its cache in `f32`. Rounding would rewrite all of it in each step.
-        _ if from == F32 && is_half(to) && n.is_state(x) => b.narrow(x, to),
+        _ if from == F32 && is_half(to) && b.is_state(x) => b.narrow(x, to),
         _ if from == to => b.cast(x, to),
         _ if to.is_float() && to.size() < 4 => b.cast(before_narrowing(b, x, to)?, to),
         // A float out of range is undefined. For these types the reference implementation gives 0.

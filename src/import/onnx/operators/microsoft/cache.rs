@@ -50,7 +50,7 @@ impl<'a> Cache<'a> {
     /// `keys` are those of the past, and `new` is the extent of the new ones.
     pub fn read(b: &'a Builder, n: &Node, query: Value, keys: Option<Value>, new: &Size) -> Result<Self> {
         let past = &keys.map_or(Ok(0.into()), |keys| b.extent(keys, 2))?;
-        let is_state = keys.is_some_and(|keys| n.is_state(keys));
+        let is_state = keys.is_some_and(|keys| b.is_state(keys));
         let [batch, _, queries, _] = extents(b, query)?;
         let per_sequence = |index: usize| b.reshape(integers(b, n, index)?, [batch.clone()]);
         let lengths = b.add(per_sequence(LAST_POSITIONS)?, 1)?;

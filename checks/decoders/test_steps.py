@@ -6,7 +6,7 @@ from onnx import helper
 
 import castnet
 from checks.decoders.model import DEPTH, KEY_HEADS, VOCABULARY, WIDTH, Form, decoder
-from checks.faults.graph import FLOAT16
+from checks.faults.graph import FLOAT, FLOAT16, Graph
 from checks.onnx_runtime import run_onnx_runtime
 
 FORMS = {
@@ -104,6 +104,23 @@ def test_a_batch_of_two_lengths(name):
     for feeds, expected in Text(form, mask).reference([9, 1, 1, 1]):
         is_real = real[:, session.length : feeds["attention_mask"].shape[1]]
         assert_close(form, session.run(feeds)["logits"][is_real], expected[is_real])
+
+
+def test_keys_and_values_in_one_tensor_grow_in_place():
+    g = Graph("stacked")
+    past = g.declare("past", FLOAT, [2, 1, 2, "past", DEPTH])
+    weights = [g.weight(WIDTH, 6 * DEPTH), g.weight(6 * DEPTH)]
+    inputs = [g.declare("x", FLOAT, [1, "new", WIDTH]), *weights, "", past]
+    g.multi("Attention", inputs, ["y", "present"], domain="com.microsoft", num_heads=2, unidirectional=1)
+    g.outputs += [helper.make_tensor_value_info(name, FLOAT, None) for name in ("y", "present")]
+    dims = {"new": range(1, 4), "past": range(ROOM)}
+    model = castnet.compile(g.model(), dims=dims, state={"past": "present"}, cpu="native")
+    assert model.functions[0].workspace_bytes < 4 * ROOM * DEPTH
+    session, x = model.session(), g.normal(1, 5, WIDTH)
+    whole = run_onnx_runtime(g.model().SerializeToString(), {"x": x} | session.state())["y"]
+    session.run({"x": x[:, :3]})
+    session.rewind(2)
+    assert_close(Form(), session.run({"x": x[:, 2:]})["y"], whole[:, 2:])
 
 
 def test_a_first_step_that_has_a_past_is_refused():

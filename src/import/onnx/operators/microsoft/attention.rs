@@ -51,11 +51,14 @@ fn self_attention(b: &Builder, n: &Node, projected: Value, past: Option<Value>, 
     let parts = cut(b, projected, 2, &widths)?;
     let part = |index: usize| in_heads(b, parts[index], n.attribute("num_heads")?);
     let new = [part(1)?, part(2)?];
-    let [key, value] = after_past(b, past.map(|past| unstacked(b, past, 0)).transpose()?, new)?;
+    let stacked = || b.concat(&[b.unsqueeze(new[0], 0)?, b.unsqueeze(new[1], 0)?], 0);
+    // As one concatenation that begins with the past, it can grow in place.
+    let present = past.map(|past| b.concat(&[past, stacked()?], 3)).transpose()?;
+    let [key, value] = present.map_or(Ok(new), |present| unstacked(b, present, 0))?;
     let heads = Heads::new(b, part(0)?, key, value)?;
     let mut outputs = vec![attend(b, n, &heads, b.extent(new[0], 2)?, masks)?.0];
     if n.has_output(1) {
-        outputs.push(b.concat(&[b.unsqueeze(key, 0)?, b.unsqueeze(value, 0)?], 0)?);
+        outputs.push(present.map_or_else(stacked, Ok)?);
     }
     Ok(outputs)
 }

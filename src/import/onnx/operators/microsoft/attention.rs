@@ -53,7 +53,8 @@ fn self_attention(b: &Builder, n: &Node, projected: Value, past: Option<Value>, 
     let new = [part(1)?, part(2)?];
     let stacked = || b.concat(&[b.unsqueeze(new[0], 0)?, b.unsqueeze(new[1], 0)?], 0);
     // As one concatenation that begins with the past, it can grow in place.
-    let present = past.map(|past| b.concat(&[past, stacked()?], 3)).transpose()?;
+    let joined = |past: Value| check_stack(b, past, 0, 2).and_then(|()| b.concat(&[past, stacked()?], 3));
+    let present = past.map(joined).transpose()?;
     let [key, value] = present.map_or(Ok(new), |present| unstacked(b, present, 0))?;
     let heads = Heads::new(b, part(0)?, key, value)?;
     let mut outputs = vec![attend(b, n, &heads, b.extent(new[0], 2)?, masks)?.0];
@@ -100,10 +101,14 @@ fn with_biases(b: &Builder, n: &Node, mut projections: [Value; 3]) -> Result<[Va
     Ok(projections)
 }
 
+fn check_stack(b: &Builder, x: Value, axis: usize, count: usize) -> Result<()> {
+    let stacked = &extents::<5>(b, x)?[axis];
+    b.agree(stacked, count, || format!("{} must have {count} entries along axis {axis}", b.ty(x))).map(drop)
+}
+
 /// The `N` entries of `x`, which has five axes, along `axis`.
 fn unstacked<const N: usize>(b: &Builder, x: Value, axis: usize) -> Result<[Value; N]> {
-    let stacked = &extents::<5>(b, x)?[axis];
-    b.agree(stacked, N, || format!("{} must have {N} entries along axis {axis}", b.ty(x)))?;
+    check_stack(b, x, axis, N)?;
     let mut entries = [x; N];
     for (index, part) in entries.iter_mut().enumerate() {
         *part = entry(b, x, axis, index)?;

@@ -39,7 +39,8 @@ impl Graph {
             return Some(Update::Appends);
         } else if let Op::Scatter(_) = node.op {
             let data = node.inputs[0];
-            let is_whole = data == old || self.appending_axis(data, old).is_some();
+            let is_whole =
+                data == old || (self.appending_axis(data, old).is_some() && is_private(self[data].inputs[0]));
             return (is_whole && is_private(data) && is_private(old)).then_some(Update::Overwrites(next));
         }
         match self.sides(next, old)?.iter().all(|&(side, next, old)| side.extends(next, old)) {

@@ -87,6 +87,20 @@ fn weights_larger_than_the_cache_give_the_right_sums() {
 }
 
 #[test]
+fn a_scatter_changes_nothing_that_is_read_elsewhere() {
+    for is_joined in [false, true] {
+        let module = module(&[floats(&[4, 4])], |b, inputs| {
+            let shared = b.softmax(inputs[0], 1)?;
+            let data = b.unsqueeze(if is_joined { b.concat(&[shared, inputs[0]], 1)? } else { shared }, 0)?;
+            let updates = b.unsqueeze(b.reverse(shared, 1)?, 0)?;
+            let indices = b.indices_along(2, b.iota(b.shape(updates), 2)?)?;
+            Ok(vec![b.scatter(None, data, updates, &indices)?])
+        });
+        assert_agrees(&module, &[noise(&[4, 4], 1)]);
+    }
+}
+
+#[test]
 fn compiling_twice_gives_the_same_bytes_for_every_architecture() {
     for seed in 0..30 {
         let case = crate::differential::generate(seed);

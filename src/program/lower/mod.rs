@@ -285,7 +285,10 @@ impl<'a, 's> Lowering<'a, 's> {
         for (result, place) in self.graph.results.iter().zip(results) {
             self.wanted[result.index()].get_or_insert_with(|| place.clone());
         }
+        // A scatter changes its data in place, so nothing else may read what lies there.
+        let mut is_overwritten = vec![false; self.graph.len()];
         for (value, node) in self.graph.nodes().rev().filter(|(_, node)| !node.ty.is_empty()) {
+            let overwrites = is_overwritten[value.index()] || matches!(node.op, Op::Scatter(_));
             let source = || self.shape(node.inputs[0]);
             let wishes = match (&node.op, &self.wanted[value.index()]) {
                 (&Op::Concat { axis }, _) => {
@@ -297,9 +300,7 @@ impl<'a, 's> Lowering<'a, 's> {
                 (Op::Reshape(_), None) if self.transposes_product(node.inputs[0]) => {
                     vec![Some(self.allocate(node.inputs[0], None))]
                 }
-                (Op::Scatter(_), Some(place)) if self.use_counts[node.inputs[0].index()] == 1 => {
-                    vec![Some(place.clone())]
-                }
+                (Op::Scatter(_), Some(place)) => vec![Some(place.clone())],
                 (Op::Reshape(shape), Some(place)) => vec![place.reshaped(shape, source())],
                 (Op::View(view), Some(place)) => vec![view.inverse(source()).map(|inverse| place.viewed(inverse))],
                 (&Op::Result(position), Some(place)) if self.is_settled(place, node.inputs[0]) => {
@@ -309,7 +310,9 @@ impl<'a, 's> Lowering<'a, 's> {
                 _ => Vec::new(),
             };
             for (&input, wish) in node.inputs.iter().zip(wishes) {
-                let wish = wish.filter(|place| self.is_settled(place, input));
+                let is_free = !overwrites || self.use_counts[input.index()] == 1;
+                let wish = wish.filter(|place| is_free && self.is_settled(place, input));
+                is_overwritten[input.index()] |= overwrites && wish.is_some();
                 self.wanted[input.index()] = self.wanted[input.index()].take().or(wish);
             }
         }

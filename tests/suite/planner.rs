@@ -89,14 +89,14 @@ fn weights_larger_than_the_cache_give_the_right_sums() {
 #[test]
 fn a_scatter_changes_nothing_that_is_read_elsewhere() {
     for is_joined in [false, true] {
-        let module = module(&[floats(&[4, 4])], |b, inputs| {
-            let shared = b.softmax(inputs[0], 1)?;
+        let module = module(&[floats(&[19, 19])], |b, inputs| {
+            let shared = b.matmul(inputs[0], inputs[0])?;
             let data = b.unsqueeze(if is_joined { b.concat(&[shared, inputs[0]], 1)? } else { shared }, 0)?;
-            let updates = b.unsqueeze(b.reverse(shared, 1)?, 0)?;
+            let updates = b.reverse(b.unsqueeze(shared, 0)?, 1)?;
             let indices = b.indices_along(2, b.iota(b.shape(updates), 2)?)?;
             Ok(vec![b.scatter(None, data, updates, &indices)?])
         });
-        assert_agrees(&module, &[noise(&[4, 4], 1)]);
+        assert_agrees(&module, &[noise(&[19, 19], 1)]);
     }
 }
 

@@ -106,6 +106,11 @@ def test_a_batch_of_two_lengths(name):
         assert_close(form, session.run(feeds)["logits"][is_real], expected[is_real])
 
 
+def test_a_batch_does_not_widen_a_cache_of_halves():
+    floats, halves = (compiled(Form(is_fused=True, total="total", inner=t, outer=t), 2) for t in (FLOAT, FLOAT16))
+    assert halves.functions[0].workspace_bytes <= floats.functions[0].workspace_bytes
+
+
 def test_keys_and_values_in_one_tensor_grow_in_place():
     g = Graph("stacked")
     past = g.declare("past", FLOAT, [2, 1, 2, "past", DEPTH])

@@ -93,8 +93,9 @@ impl<'a> Cache<'a> {
         Ok(match &self.layout {
             Layout::Full => Updated { in_use: joined, present: joined },
             Layout::Ragged => {
-                let present =
-                    self.written(b.concat(&[past, b.cast(b.full(b.ty(new), 0)?, b.element(past))?], 2)?, new)?;
+                // Both are rounded, or else a cache of halves would be widened whole.
+                let [zeros, new] = [b.full(b.ty(new), 0)?, new].map(|x| b.cast(x, b.element(past)));
+                let present = self.written(b.concat(&[past, zeros?], 2)?, new?)?;
                 Updated { in_use: present, present }
             }
             Layout::Whole { total } => {

@@ -1,8 +1,7 @@
 //! Turns a legal graph into steps.
 //!
 //! A kernel asks its operands for their value at an index expression, so views, broadcasts, reshapes and elementwise
-//! chains fuse with no rule for any pair of them. Results and the parts of a concatenation are written straight to
-//! where they are wanted whenever their kernel can write there.
+//! chains fuse with no rule for any pair of them.
 
 mod attention;
 mod bounds;
@@ -16,6 +15,7 @@ mod panels;
 mod product;
 mod stencil;
 mod winograd;
+mod wishes;
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -28,7 +28,7 @@ use super::fusion::{Fusion, Role};
 use super::layout::{Place, axis_order, preferred_axes, required_axis};
 use super::narrow::Narrow;
 use super::{Buffer, BufferId, Cell, Cells, Library, Program, Step, Stock, Storage};
-use crate::graph::{Function, Graph, Module, Op, Result, Update, Value, ValueType, View};
+use crate::graph::{Function, Graph, Module, Op, Result, Value, ValueType};
 use crate::kernel::{Axis, Index, Rounded, WORD};
 use crate::size::{Atom, Size, Variable};
 use crate::target::{Goal, Machine};
@@ -259,82 +259,12 @@ impl<'a, 's> Lowering<'a, 's> {
         Ok(())
     }
 
-    /// Where each result is computed. One that replaces a parameter, and cannot [update](Update) it in place, waits in a
-    /// buffer of its own until the old value has no more readers.
-    fn stage(&mut self, parameters: &[Place], results: &[Place]) -> Vec<Place> {
-        let graph = self.graph;
-        let old: HashMap<&Place, Value> = parameters.iter().zip(graph.parameters.iter().copied()).collect();
-        let last_stop = graph.last_stop();
-        let mut staged = Vec::new();
-        for (&result, place) in graph.results.iter().zip(results) {
-            let is_callers = matches!(self.state.program[place.buffer].storage, Storage::Io(_));
-            let is_direct = old.get(place).is_none_or(|&old| match graph.update(result, old, &self.use_counts) {
-                Some(Update::Appends) => true,
-                // A run that stops leaves the caller's state as it was.
-                Some(Update::Overwrites(first)) => !is_callers || last_stop <= Some(first),
-                None => false,
-            });
-            staged.push(if is_direct { place.clone() } else { self.allocate(result, None) });
-            self.state.staged.extend(staged.last().filter(|_| !is_direct).map(|place| place.buffer));
-        }
-        staged
-    }
-
-    /// Passes the place of each result back to the node that computes it, and gives each concatenation a place.
-    fn propagate_wishes(&mut self, results: &[Place]) {
-        for (result, place) in self.graph.results.iter().zip(results) {
-            self.wanted[result.index()].get_or_insert_with(|| place.clone());
-        }
-        // A scatter changes its data in place, so nothing else may read what lies there.
-        let mut is_overwritten = vec![false; self.graph.len()];
-        for (value, node) in self.graph.nodes().rev().filter(|(_, node)| !node.ty.is_empty()) {
-            let overwrites = is_overwritten[value.index()] || matches!(node.op, Op::Scatter(_));
-            let source = || self.shape(node.inputs[0]);
-            let wishes = match (&node.op, &self.wanted[value.index()]) {
-                (&Op::Concat { axis }, _) => {
-                    let place = self.destination(value, None);
-                    self.wanted[value.index()] = Some(place.clone());
-                    self.parts(value, axis, &place).into_iter().map(Some).collect()
-                }
-                // A product can write its rows in any order, such as the one in which this reshape is no copy.
-                (Op::Reshape(_), None) if self.transposes_product(node.inputs[0]) => {
-                    vec![Some(self.allocate(node.inputs[0], None))]
-                }
-                (Op::Scatter(_), Some(place)) => vec![Some(place.clone())],
-                (Op::Reshape(shape), Some(place)) => vec![place.reshaped(shape, source())],
-                (Op::View(view), Some(place)) => vec![view.inverse(source()).map(|inverse| place.viewed(inverse))],
-                (&Op::Result(position), Some(place)) if self.is_settled(place, node.inputs[0]) => {
-                    self.wanted_results.insert((node.inputs[0], position), place.clone());
-                    Vec::new()
-                }
-                _ => Vec::new(),
-            };
-            for (&input, wish) in node.inputs.iter().zip(wishes) {
-                let is_free = !overwrites || self.use_counts[input.index()] == 1;
-                let wish = wish.filter(|place| is_free && self.is_settled(place, input));
-                is_overwritten[input.index()] |= overwrites && wish.is_some();
-                self.wanted[input.index()] = self.wanted[input.index()].take().or(wish);
-            }
-        }
-    }
-
-    /// Whether the sizes that say where `place` lies are known before `value` is computed.
-    fn is_settled(&self, place: &Place, value: Value) -> bool {
-        let mut definitions =
-            place.steps.iter().chain([&place.offset]).flat_map(|size| self.graph.definitions_behind(size));
-        definitions.all(|definition| definition < value)
-    }
-
     /// Tests the requirements that wait for this definition.
     fn require_after(&mut self, definition: Option<Value>) {
         for requirement in self.graph.requirements_after(definition) {
             let cells = self.state.cells(requirement.excess.variables());
             self.state.push(Step::Require(requirement.excess.clone(), cells, requirement.status));
         }
-    }
-
-    fn transposes_product(&self, value: Value) -> bool {
-        self.graph.as_view(value).is_some_and(|(_, source)| matches!(self.graph[source].op, Op::Dot | Op::Attention(_)))
     }
 
     fn lower_node(&mut self, value: Value, op: &'a Op) -> Result<()> {
@@ -415,18 +345,6 @@ impl<'a, 's> Lowering<'a, 's> {
 
     fn name(&self, value: Value) -> &'a str {
         self.graph[value].origin.last().map_or("", |name| name)
-    }
-
-    /// The places of the operands of a concatenation that is at `place`.
-    fn parts(&self, concat: Value, axis: usize, place: &Place) -> Vec<Place> {
-        let mut start = Size::default();
-        let part = |&part: &Value| {
-            let mut view = View::identity(self.shape(part));
-            view.coordinates[axis].offset = start.clone();
-            start = &start + &self.shape(part)[axis];
-            place.viewed(view)
-        };
-        self.graph[concat].inputs.iter().map(part).collect()
     }
 
     /// A new buffer for `value`.

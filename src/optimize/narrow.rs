@@ -5,17 +5,27 @@ use crate::tensor::ElementType::F32;
 
 /// What takes the place of a node that must not be folded.
 pub(super) fn kept(rewrite: &Rewrite) -> Result<Option<Value>> {
-    let &Rewrite { builder: b, value, node, inputs, .. } = rewrite;
+    let &Rewrite { builder: b, graph, value, node, inputs, .. } = rewrite;
     let has_halves = || is_half(b.element(inputs[0])) && b.graph().is_fixed_constant(inputs[0], usize::MAX);
     let is_multiplied = |old: Value| rewrite.reader(old) == Some(Reader::Product);
+    let is_table = |old: Value| rewrite.reader(old) == Some(Reader::Gather);
     Ok(Some(match node.op {
         _ if node.ty.is_empty() => return Ok(None),
         Op::Dequantize(_) if rewrite.reader(value).is_some() => b.apply(node.op.clone(), inputs)?,
         Op::Map(ScalarOp::Cast(F32)) if has_halves() && rewrite.reader(value).is_some() => widened(b, inputs[0])?,
         // A product packs its weights through any view.
         Op::View(_) if inputs.len() == 1 && has_halves() && is_multiplied(value) => b.apply(node.op.clone(), inputs)?,
-        // A table that is a product's weights too is read where the product has them.
-        Op::Gather if has_halves() && is_multiplied(node.inputs[0]) && !b.is_known(b.apply(Op::Gather, inputs)?) => {
+        // A table that is a product's weights too, or their transpose, is read where the product has them.
+        Op::View(_)
+            if inputs.len() == 1 && b.is_known(inputs[0]) && is_table(value) && is_multiplied(node.inputs[0]) =>
+        {
+            b.apply(node.op.clone(), inputs)?
+        }
+        Op::Gather
+            if has_halves()
+                && is_multiplied(graph.viewed(node.inputs[0]))
+                && !b.is_known(b.apply(Op::Gather, inputs)?) =>
+        {
             b.cast(b.apply(Op::Gather, &[&[widened(b, inputs[0])?], &inputs[1..]].concat())?, node.ty.element)?
         }
         _ => return Ok(None),

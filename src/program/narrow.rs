@@ -3,6 +3,7 @@
 use super::stock::{Identical, Matrices};
 use crate::graph::Coding;
 use crate::kernel::{Codes, Format, Index, Layout, Var};
+use crate::size::Size;
 use crate::tensor::{ElementType, Scalar, Tensor, for_each_offset};
 
 /// A Dequantize of constants. A *position* is that of a real number in its row-major result.
@@ -229,12 +230,19 @@ impl Narrow {
         }
     }
 
-    /// Its positions as a table: matrices whose depth is the last axis along which a block is long. Also gives the
-    /// column and the step of a position, where the columns of all the matrices count together.
-    pub fn as_table(&self) -> (Matrices, impl Fn(&Index) -> [Index; 2] + use<>) {
+    /// The axis that is the depth of a table whose rows have this `step`. For codes it is the last along which a block is long.
+    pub fn table_axis(&self, step: &Size) -> usize {
         let is_long =
             |&axis: &usize| self.shape[axis] > 1 && self.coding.block.get(axis).is_none_or(|&block| block > 1);
-        let axis = (0..self.shape.len()).rfind(is_long).unwrap_or(self.shape.len().saturating_sub(1));
+        match self.shape[..] {
+            [_, columns] if self.coding.block.is_empty() && columns > 1 && *step == columns => 0,
+            _ => (0..self.shape.len()).rfind(is_long).unwrap_or(self.shape.len().saturating_sub(1)),
+        }
+    }
+
+    /// Its positions as a table: matrices whose depth is `axis`. Also gives the column and the step of a position, where the
+    /// columns of all the matrices count together.
+    pub fn as_table(&self, axis: usize) -> (Matrices, impl Fn(&Index) -> [Index; 2] + use<>) {
         let outer: usize = self.shape[..axis].iter().product();
         let depth = self.shape.get(axis).copied().unwrap_or(1);
         let inner: usize = self.shape.iter().skip(axis + 1).product();

@@ -176,31 +176,21 @@ fn a_matrix_that_is_a_table_too_is_stored_once_and_as_narrow_as_it_came() {
 }
 
 #[test]
-fn a_table_of_halves_is_stored_once_though_it_is_widened_after_the_gather() {
-    let listed = Tensor::vector(&[5i64, 63]);
-    let table = noise(&[64, 256], 1).converted(F16).unwrap();
-    let module = module(&[listed.ty().clone()], |f, x| {
-        let table = f.constant(table.clone())?;
-        Ok(vec![f.widen(project(f, f.take(table, 0, x[0])?, table)?)?])
-    });
-    assert!(compile(&module, &portable()).unwrap().image().weights.len() * 10 <= table.bytes().len() * 11);
-    assert_agrees(&module, &[listed]);
-}
-
-#[test]
-fn a_large_table_of_f32_is_stored_once_too() {
-    let listed = Tensor::vector(&[5i64, 4098]);
-    let table = noise(&[4099, 259], 1);
-    let module = module(&[listed.ty().clone()], |f, x| {
-        let table = f.constant(table.clone())?;
-        Ok(vec![project(f, f.take(table, 0, x[0])?, table)?])
-    });
-    let compiled = compile(&module, &portable()).unwrap();
-    assert!(compiled.image().weights.len() * 10 <= table.bytes().len() * 11);
-    let inputs = [listed];
-    let expected = interpret(&module.functions()[0], &inputs).unwrap();
-    for model in at_each_level(&castnet::stub::Model::from_image(compiled.into_image()).unwrap()) {
-        assert_eq!(mismatch(&run(&model, &inputs, None).unwrap()[0], &expected[0], 1e-5), None);
+fn a_table_of_floats_is_stored_once_whichever_reader_transposes_it() {
+    let inputs = [Tensor::vector(&[5i64, 63])];
+    // Only a large one of `f32` is worth it.
+    for (element, rows, is_transposed) in [(F16, 64, false), (F16, 64, true), (F32, 4099, false), (F32, 4099, true)] {
+        let stored = noise(&if is_transposed { [259, rows] } else { [rows, 259] }, 1).converted(element).unwrap();
+        let module = module(&[inputs[0].ty().clone()], |f, x| {
+            let table = f.move_axis(f.constant(stored.clone())?, is_transposed.into(), 0)?;
+            Ok(vec![f.widen(project(f, f.take(table, 0, x[0])?, table)?)?])
+        });
+        let image = compile(&module, &portable()).unwrap().into_image();
+        assert!(image.weights.len() * 10 <= stored.bytes().len() * 11, "{}", stored.ty());
+        let expected = interpret(&module.functions()[0], &inputs).unwrap();
+        for model in at_each_level(&castnet::stub::Model::from_image(image).unwrap()) {
+            assert_eq!(mismatch(&run(&model, &inputs, None).unwrap()[0], &expected[0], 1e-5), None);
+        }
     }
 }
 

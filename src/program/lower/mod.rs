@@ -109,7 +109,7 @@ struct State<'a> {
     constants: HashMap<BufferId, Tensor>,
     /// The same for the buffer of each Dequantize, and its panels if a Gather reads it.
     narrow: HashMap<BufferId, Narrow>,
-    tables: HashMap<BufferId, Packed>,
+    tables: HashMap<BufferId, (Packed, usize)>,
     /// The buffers that may yet be replaced by the caller's state.
     staged: HashSet<BufferId>,
     /// Where each variable so far has its value.

@@ -177,12 +177,14 @@ impl Lowering<'_, '_> {
         let Some((&source, narrow)) = place.and_then(|place| self.state.narrow.get_key_value(&place.buffer)) else {
             return;
         };
-        let (matrices, _) = narrow.as_table();
+        let step = self.locate(data).and_then(|place| place.steps.last().cloned());
+        let axis = narrow.table_axis(&step.unwrap_or_default());
+        let (matrices, _) = narrow.as_table(axis);
         // Equal bytes are stored once, so it is enough to lay them out as the product will.
         let width =
-            if matrices.batch == 0 && self.is_multiplied(narrow) { self.panel_width(matrices.columns()) } else { 1 };
+            if matrices.count() == 1 && self.is_multiplied(narrow) { self.panel_width(matrices.columns()) } else { 1 };
         let packed = self.pack_narrow(source, matrices, width);
-        self.state.tables.extend(packed.map(|packed| (source, packed)));
+        self.state.tables.extend(packed.map(|packed| (source, (packed, axis))));
     }
 
     /// Treats a large table of `f32` as narrow if a product reads it too, since it is then stored once.
@@ -209,9 +211,9 @@ impl Lowering<'_, '_> {
     }
 
     /// The term for the real number at a position of a packed table.
-    pub(super) fn table_entry(&self, draft: &mut Draft, table: &Packed, position: &Index) -> TermId {
+    pub(super) fn table_entry(&self, draft: &mut Draft, (table, axis): &(Packed, usize), position: &Index) -> TermId {
         let layout = table.layout;
-        let [column, k] = self.state.narrow[&table.source].as_table().1(position);
+        let [column, k] = self.state.narrow[&table.source].as_table(*axis).1(position);
         let block = k.quotient(layout.block() as i64);
         let within = k.remainder(layout.block() as i64);
         let unit = layout.format.unit() as i64;

@@ -55,7 +55,7 @@ pub use compile::{CompileError, CompileOptions, Compiled, Dump, UnknownStage, co
 pub use emit::{EmitError, Weights};
 pub use execute::{ExecuteError, execute};
 pub use graph::{Function, Module};
-pub use import::{DeclaredTensor, Dimension, Extent, ImportError, ImportOptions, ModelFile};
+pub use import::{DeclaredTensor, Dimension, Extent, ImportError, ImportOptions, Metadata, ModelFile};
 pub use interpret::{InterpretError, interpret};
 pub use size::{Shape, Size, Variable};
 pub use target::{Goal, Target, TargetError};

@@ -10,6 +10,7 @@ mod file;
 mod fourier;
 mod indexing;
 mod interface;
+mod metadata;
 mod onnx;
 mod options;
 mod resample;
@@ -25,6 +26,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use castnet_runtime_stub::Symbol;
 pub(crate) use interface::{Need, RANDOM, STARTED, is_random_name};
+pub use metadata::Metadata;
 pub use options::{Extent, ImportOptions};
 pub(crate) use options::{suggestion, usual_size};
 

@@ -11,6 +11,7 @@ mod functions;
 mod importer;
 mod inputs;
 mod job;
+mod metadata;
 mod model;
 mod node;
 mod noise;

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use castnet::stub::Image;
-use castnet::{Compiled, ModelFile, Tensor};
+use castnet::{Compiled, Dimension, ImportError, ModelFile, Tensor};
 use clap::{Args, FromArgMatches};
 
 use super::compile::parse_size;
@@ -33,6 +33,36 @@ pub struct Tensors {
     pub constants: BTreeMap<String, Tensor>,
     /// As for `--params`.
     pub params: BTreeMap<String, Tensor>,
+}
+
+/// A model in memory, which is compiled whenever its inputs call for other code.
+pub struct Held(ModelFile);
+
+impl Held {
+    /// The file, and its external data, may change afterwards.
+    pub fn read(path: &Path) -> Result<Self, ImportError> {
+        ModelFile::read(path).map(Self)
+    }
+
+    /// From the contents of a file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, ImportError> {
+        ModelFile::from_bytes(bytes).map(Self)
+    }
+
+    /// Fails if it cannot be compiled for any inputs, as far as that shows without them.
+    pub fn check(&self) -> Result<(), ImportError> {
+        self.0.check_support()
+    }
+
+    /// Its `metadata` and its `declarations` as JSON. A TFLite file has none of the latter.
+    pub fn describe(&self) -> String {
+        serde_json::json!({ "metadata": self.0.metadata(), "declarations": self.0.declarations() }).to_string()
+    }
+
+    /// The model, with exactly the inputs of `shapes` needing a value, and declared with these axes.
+    pub fn taking(&self, shapes: &BTreeMap<String, Vec<Dimension>>) -> Result<ModelFile, ImportError> {
+        self.0.redeclared(shapes)
+    }
 }
 
 /// Compiles `file`, which messages call `name`. It also returns the files that it has read, for [`save`] to spare.

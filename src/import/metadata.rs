@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Model, ModelFile};
 
 /// The descriptive fields of an ONNX file. Those that it leaves out are empty, as are all of a TFLite file's.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Metadata {
     /// The program that wrote the file.

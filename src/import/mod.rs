@@ -8,6 +8,8 @@ mod common;
 mod error;
 mod file;
 mod fourier;
+#[cfg(feature = "cli")]
+mod held;
 mod indexing;
 mod interface;
 mod metadata;

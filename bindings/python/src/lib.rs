@@ -3,24 +3,28 @@
 mod arrays;
 mod program;
 mod session;
+mod source;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::path::PathBuf;
 
 use castnet::cli::embedded::{self, Tensors};
-use castnet::{ImportError, ModelFile, Tensor, stub};
+use castnet::{Status, Tensor, stub};
 use program::Program;
 use pyo3::prelude::*;
+use source::Source;
 
+pyo3::import_exception!(castnet._errors, BoundError);
 pyo3::import_exception!(castnet._errors, CompileError);
 pyo3::import_exception!(castnet._errors, Error);
 pyo3::import_exception!(castnet._errors, InputError);
+pyo3::import_exception!(castnet._errors, MisfitError);
 pyo3::import_exception!(castnet._errors, ProcessorError);
 pyo3::import_exception!(castnet._errors, RunError);
 pyo3::import_exception!(castnet._errors, StateFullError);
 pyo3::import_exception!(castnet._errors, StreamError);
+pyo3::import_exception!(castnet._errors, WorkspaceError);
 
 /// An error with all its causes.
 fn explained(error: impl Display) -> String {
@@ -28,7 +32,10 @@ fn explained(error: impl Display) -> String {
 }
 
 fn raised(error: stub::RunError) -> PyErr {
-    use stub::RunError::{Buffer, Rewind, Shape, SizeNotSet, SizeOutOfRange, SizesDisagree, StateFull};
+    use stub::CallError::Stopped;
+    use stub::RunError::{
+        Buffer, Call, Rewind, Shape, SizeNotSet, SizeOutOfRange, SizesDisagree, StateFull, Workspace,
+    };
     let message = error.to_string();
     match error {
         StateFull { .. } => StateFullError::new_err(message),
@@ -38,15 +45,17 @@ fn raised(error: stub::RunError) -> PyErr {
         Buffer { .. } | Rewind(_) | Shape { .. } | SizeOutOfRange { .. } | SizesDisagree(_) => {
             InputError::new_err(message)
         }
+        Call(Stopped(Status::BoundExceeded)) => BoundError::new_err(message),
+        Call(Stopped(Status::SizesDisagree | Status::InvalidValue)) => MisfitError::new_err(message),
+        Workspace { .. } => WorkspaceError::new_err(message),
         _ => RunError::new_err(message),
     }
 }
 
-/// `source` is a path, or the bytes of a file.
 #[pyfunction]
 fn compile(
     py: Python,
-    source: &Bound<PyAny>,
+    source: Source,
     flags: Vec<OsString>,
     constants: BTreeMap<String, arrays::Packed>,
     params: BTreeMap<String, arrays::Packed>,
@@ -56,17 +65,10 @@ fn compile(
         packed.into_iter().map(|(name, packed)| Ok((name, packed.into_tensor()?))).collect()
     };
     let tensors = Tensors { constants: tensors(constants)?, params: tensors(params)? };
-    let (name, file) = match source.extract::<&[u8]>() {
-        Ok(bytes) => (PathBuf::from("the model"), ModelFile::from_bytes(bytes)),
-        Err(_) => source.extract::<PathBuf>().map(|path| (path.clone(), ModelFile::open(path)))?,
-    };
-    let file = file.map_err(|error| match &error {
-        ImportError::Read { cause, .. } => std::io::Error::new(cause.kind(), error.to_string()).into(),
-        _ => CompileError::new_err(error.to_string()),
-    })?;
+    let (name, file) = source.open()?;
     let compiled = py.detach(|| embedded::compile(&name, file, flags, tensors));
     let (compiled, sources) = compiled.map_err(|error| CompileError::new_err(explained(error)))?;
-    Program::from_image(py, compiled.into_image(), sources, threads)
+    Program::from_image(py, compiled.into_image(), sources, source.pool(threads)?)
 }
 
 /// The `castnet` command.
@@ -80,6 +82,7 @@ fn main(py: Python, words: Vec<OsString>) -> u8 {
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Program>()?;
+    module.add_class::<source::Held>()?;
     module.add_class::<session::Session>()?;
     module.add_function(wrap_pyfunction!(compile, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)

@@ -55,11 +55,17 @@ impl Code {
 }
 
 impl Program {
-    pub fn from_image(py: Python, image: Image, sources: Sources, threads: usize) -> PyResult<Self> {
-        let mut stream = Vec::new();
-        image.write_to(&mut stream)?;
-        drop(image);
-        Ok(Self { sources, ..Self::new(py, &stream, threads)? })
+    pub fn from_image(py: Python, image: Image, sources: Sources, pool: Arc<ThreadPool>) -> PyResult<Self> {
+        let description = image.description();
+        let code = match description.processor.check_host() {
+            Ok(()) => Code::loaded(py, py.detach(|| Model::from_image(image)).map_err(unloadable)?, pool)?,
+            Err(refusal) => {
+                let mut stream = Vec::new();
+                image.write_to(&mut stream)?;
+                Code::Foreign { stream, reason: refusal.to_string() }
+            }
+        };
+        Ok(Self { description, code, sources })
     }
 
     /// `stream` gives the bytes again, if they turn out not to be for this processor.
@@ -78,8 +84,7 @@ impl Program {
                     Description::from_stream(&stream).map_err(|error| StreamError::new_err(error.to_string()))?;
                 return Ok(Self { description, code: Code::Foreign { stream, reason: refusal.to_string() }, sources });
             }
-            Err(LoadError::Read(error) | LoadError::Memory(error)) => return Err(error.into()),
-            Err(error) => return Err(StreamError::new_err(error.to_string())),
+            Err(error) => return Err(unloadable(error)),
         };
         let description = model.description().clone();
         Ok(Self { description, code: Code::loaded(py, model, Arc::new(ThreadPool::new(threads)?))?, sources })
@@ -239,6 +244,13 @@ impl Function {
         });
         outcome.map_err(raised)?;
         Ok(Some(written.into_iter().map(|fresh| fresh.array).collect()))
+    }
+}
+
+fn unloadable(error: LoadError) -> PyErr {
+    match error {
+        LoadError::Read(error) | LoadError::Memory(error) => error.into(),
+        _ => StreamError::new_err(error.to_string()),
     }
 }
 

@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{fmt, hint, io, ptr};
+use std::{fmt, hint, io, mem, process, ptr};
 
 use crate::abi::{Pool, Task};
 
@@ -30,11 +30,14 @@ const FINEST_SPLIT: u32 = 32;
 
 /// Threads that share the work of each kernel.
 ///
-/// Any number of sessions may use one pool. While it works for one, another runs its kernel on its own thread.
+/// Any number of sessions may use one pool. While it works for one, another runs its kernel on its own thread. So
+/// does a process that was forked after the pool had started, since it has none of the workers.
 pub struct ThreadPool {
     shared: Arc<Shared>,
     /// Threads 1 and up.
     workers: Vec<JoinHandle<()>>,
+    /// The one that has the workers, if there are any.
+    process: Option<u32>,
     busy: Padded<AtomicBool>,
 }
 
@@ -171,7 +174,8 @@ impl ThreadPool {
         shares.try_reserve_exact(threads)?;
         shares.resize_with(threads.max(1), Padded::default);
         let shared = Shared { shares: shares.into(), progress: Padded::default(), stopping: AtomicBool::new(false) };
-        let mut pool = Self { shared: Arc::new(shared), workers: Vec::new(), busy: Padded::default() };
+        let process = (threads > 1).then(process::id);
+        let mut pool = Self { shared: Arc::new(shared), workers: Vec::new(), process, busy: Padded::default() };
         for thread in 1..threads {
             let shared = Arc::clone(&pool.shared);
             pool.workers
@@ -233,6 +237,9 @@ impl ThreadPool {
 
 impl Drop for ThreadPool {
     fn drop(&mut self) {
+        if self.process.is_some_and(|owner| owner != process::id()) {
+            return mem::take(&mut self.workers).into_iter().for_each(mem::forget);
+        }
         self.shared.stopping.store(true, Release);
         for worker in &self.workers {
             worker.thread().unpark();

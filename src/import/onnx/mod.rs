@@ -6,8 +6,12 @@
 mod attribute;
 
 mod census;
+#[cfg(feature = "cli")]
+mod declarations;
 mod external;
 mod functions;
+#[cfg(feature = "cli")]
+mod held;
 mod importer;
 mod inputs;
 mod job;
@@ -21,6 +25,7 @@ mod opsets;
 mod order;
 mod proto;
 mod scope;
+
 mod strings;
 mod support;
 mod tensors;

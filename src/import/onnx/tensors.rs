@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 
@@ -17,15 +17,16 @@ use crate::import::file;
 use crate::tensor::proto::raw_size;
 use crate::tensor::{Tensor, TensorType};
 
+#[derive(Clone)]
 pub(super) struct TensorReader {
     /// `None` for a model that did not come from a file.
     folder: Option<PathBuf>,
-    mapped: Mutex<BTreeMap<PathBuf, Bytes>>,
+    mapped: Arc<Mutex<BTreeMap<PathBuf, Bytes>>>,
 }
 
 impl TensorReader {
     pub fn new(folder: Option<&Path>) -> Self {
-        Self { folder: folder.map(Path::to_owned), mapped: Mutex::default() }
+        Self { folder: folder.map(Path::to_owned), mapped: Arc::default() }
     }
 
     pub fn load(&self, tensor: &TensorProto, budget: &Budget) -> Result<Tensor> {
@@ -91,6 +92,14 @@ impl TensorReader {
     /// The file that `location` stands for, if the model may name it.
     pub fn path(&self, location: &str) -> Option<PathBuf> {
         Some(self.folder.as_ref()?.join(confined(Path::new(location))?))
+    }
+
+    /// Copies the file that `location` stands for, and reads the copy from now on.
+    #[cfg(feature = "cli")]
+    pub fn hold(&self, location: &str) -> Result<()> {
+        let copy = Bytes::copy_from_slice(&self.file(location)?);
+        self.mapped.lock().unwrap_or_else(PoisonError::into_inner).extend(self.path(location).zip(Some(copy)));
+        Ok(())
     }
 
     fn file(&self, location: &str) -> Result<Bytes> {

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,8 +29,15 @@ class Message(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
+class Redeclared(NamedTuple):
+    """A model that is in memory, with the axes of each input that it is to take."""
+
+    held: _native.Held
+    shapes: dict[str, tuple[int | str, ...]]
+
+
 def compile(
-    model: Path | bytes | Message,
+    model: Path | bytes | Message | Redeclared,
     dims: Mapping[str, int | Iterable[int]] | None = None,
     *,
     shapes: Mapping[str, Sequence[int | range]] | None = None,
@@ -99,15 +106,17 @@ def compile(
         instrument=bool(instrument),
         dump_dir=dump_dir,
     )
+    source = model if isinstance(model, Redeclared) else file_of(model)
     try:
-        program = _native.compile(_source(model), list(flags), _packed(constants or {}), _packed(tensors), threads)
+        program = _native.compile(source, list(flags), _packed(constants or {}), _packed(tensors), threads)
     except CompileError as error:
         advice = [f"{flag} is {form}" for flag, form in _KEYWORDS.items() if re.search(rf"{flag}\b", str(error))]
         raise CompileError(f"{error}\nIn Python, {' and '.join(advice)}." if advice else str(error)) from None
     return Model(program, threads)
 
 
-def _source(model: Path | bytes | Message) -> str | bytes:
+def file_of(model: Path | bytes | Message) -> str | bytes:
+    """Its path, or its bytes."""
     if isinstance(model, str | os.PathLike):
         return os.fsdecode(model)
     if isinstance(model, bytes | bytearray | memoryview):

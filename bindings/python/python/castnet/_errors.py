@@ -31,3 +31,15 @@ class RunError(Error):
 
 class StateFullError(RunError):
     """State that grows has no room for the run. It is as it was."""
+
+
+class BoundError(RunError):
+    """A length that the data decides needs more than its room."""
+
+
+class MisfitError(RunError):
+    """The code cannot take these sizes or values together."""
+
+
+class WorkspaceError(RunError):
+    """There is not enough memory for a workspace."""

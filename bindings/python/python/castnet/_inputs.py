@@ -3,7 +3,8 @@
 import difflib
 import operator
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -67,9 +68,14 @@ def _arrays(
 def _check_names(feeds: Mapping[str, ArrayLike], function: Function, names: list[str], optional: Sequence[str]) -> None:
     if not isinstance(feeds, Mapping):
         raise InputTypeError(f"the inputs must be a dict with the keys {names}, not {type(feeds).__name__}")
-    missing = [name for name in names if name not in feeds and name not in optional]
     if fixed := [name for name in feeds if name in function.fixed_inputs]:
         raise InputError(f"the input {fixed[0]!r} was fixed when the model was compiled: give its value in constants=")
+    check_given(feeds, names, optional)
+
+
+def check_given(feeds: Collection[str], names: list[str], optional: Collection[str]) -> None:
+    """Fails unless `feeds` are all of `names`, or all but some that are `optional`."""
+    missing = [name for name in names if name not in feeds and name not in optional]
     if unknown := [name for name in feeds if name not in names]:
         hint = "".join(f"; did you mean {name!r}?" for name in difflib.get_close_matches(str(unknown[0]), missing, 1))
         raise InputError(f"the model has no input {unknown[0]!r}: it has {names}{hint}")
@@ -101,25 +107,31 @@ def _random_state(given: dict[str, Array], seed: int | None, function: Function)
 
 
 def _array(value: ArrayLike, tensor: Tensor) -> Array:
-    try:
-        array = native(np.asarray(value))
-    except ValueError as error:
-        raise InputError(f"the input {tensor.name!r} is not an array: {error}") from error
-    # Python's own numbers have no width, so they take the model's.
-    if type(value) in (list, tuple, int, float):
-        array = _converted(array, tensor)
-    if array.dtype != tensor.dtype:
-        raise InputTypeError(f"the input {tensor.name!r} must be {tensor.dtype}, but is {array.dtype}")
+    array = typed(value, tensor.name, tensor.dtype)
     if not tensor.lengths and array.shape != tensor.shape:
         raise InputError(f"the input {tensor.name!r} must have the shape {tensor.shape}, but has {array.shape}")
     return array
 
 
-def _converted(array: Array, tensor: Tensor) -> Array:
-    """`array` in the tensor's type, or as it is if that would do more than round a float."""
+def typed(value: ArrayLike, name: str, dtype: np.dtype[Any]) -> Array:
+    """The value of the input `name`, as an array of its type."""
+    try:
+        array = native(np.asarray(value))
+    except ValueError as error:
+        raise InputError(f"the input {name!r} is not an array: {error}") from error
+    # Python's own numbers have no width, so they take the model's.
+    if type(value) in (list, tuple, int, float):
+        array = _converted(array, dtype)
+    if array.dtype != dtype:
+        raise InputTypeError(f"the input {name!r} must be {dtype}, but is {array.dtype}")
+    return array
+
+
+def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
+    """`array` in that type, or as it is if that would do more than round a float."""
     if array.dtype.kind not in "iuf":
         return array
     with np.errstate(all="ignore"):
-        converted = array.astype(tensor.dtype)
-    is_rounded = tensor.dtype.kind == "f" and np.array_equal(np.isfinite(converted), np.isfinite(array))
+        converted = array.astype(dtype)
+    is_rounded = dtype.kind == "f" and np.array_equal(np.isfinite(converted), np.isfinite(array))
     return converted if is_rounded or np.array_equal(converted, array) else array

@@ -1,8 +1,6 @@
 """castnet behind ONNX's standard backend interface. It needs the `onnx` package.
 
-The interface gives no ranges for sizes, so a model is compiled when it first runs, and again for each new set of
-shapes. An input whose value decides a shape counts as part of them, as does one that is given in place of its
-initializer.
+The interface gives no ranges for sizes, so a model is compiled for the inputs that it meets.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,76 +11,33 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.backend import base
 
-from castnet._compile import compile
-from castnet._errors import CompileError, InputError
-from castnet._model import Model
+from castnet._adaptive import AdaptiveModel
+from castnet._errors import InputError
 from castnet._types import Array
-
-# The oldest compiled forms of a model are dropped when there are more.
-MOST_KEPT = 16
 
 
 class BackendRep(base.BackendRep):
     """A model that is ready to run."""
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
-        weights = [*model.graph.initializer, *(sparse.values for sparse in model.graph.sparse_initializer)]
-        self._all_inputs = [value.name for value in model.graph.input]
-        self._optional = frozenset(tensor.name for tensor in weights).intersection(self._all_inputs)
-        self._inputs = [name for name in self._all_inputs if name not in self._optional]
-        self._outputs = [value.name for value in model.graph.output]
-        self._results = base.namedtupledict("Outputs", self._outputs)
-        self._model = model.SerializeToString()
-        self._options = {"cpu": "native", **options}
-        self._fixed: frozenset[str] = frozenset()
-        self._compiled: dict[object, Model] = {}
+        self._model = AdaptiveModel(model.SerializeToString(), options.get("threads", 1), options)
+        self._results = base.namedtupledict("Outputs", [output.name for output in self._model.outputs])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` are in the model's order, by name, or one array. The outputs can be indexed by position or name."""
         if not isinstance(inputs, Mapping):
             values = [inputs] if isinstance(inputs, np.ndarray | np.generic) else list(inputs)
-            names = self._all_inputs if len(values) == len(self._all_inputs) else self._inputs
+            needed = [name for name, declared in self._model.inputs.items() if not declared.has_default]
+            names = list(self._model.inputs) if len(values) == len(self._model.inputs) else needed
             if len(values) != len(names):
-                raise InputError(f"the model has the inputs {self._inputs}, but {len(values)} were given")
+                raise InputError(f"the model has the inputs {needed}, but {len(values)} were given")
             inputs = dict(zip(names, values, strict=True))
-        feeds = {name: _array(value) for name, value in inputs.items()}
-        model, fixed = self._model_for(feeds)
-        outputs = model.run({name: array for name, array in feeds.items() if name not in fixed})
-        return self._results(*(outputs[name] for name in self._outputs))
-
-    def _model_for(self, feeds: dict[str, Array]) -> tuple[Model, frozenset[str]]:
-        """The compiled form for these inputs, and those of them whose values are part of it."""
-        fixed = self._fixed | self._optional
-        shapes = {name: array.shape for name, array in feeds.items()}
-        constants = {name: array for name, array in feeds.items() if name in fixed}
-        key = (*shapes.items(), *((name, array.dtype, array.tobytes()) for name, array in constants.items()))
-        if (model := self._compiled.get(key)) is None:
-            try:
-                model = compile(self._model, shapes=shapes, constants=constants, **self._options)
-            except CompileError as error:
-                if not (more := _needed(str(error), {name: feeds[name] for name in feeds.keys() - fixed})):
-                    raise
-                self._fixed = fixed | more
-                return self._model_for(feeds)
-            self._compiled = {**dict(list(self._compiled.items())[1 - MOST_KEPT :]), key: model}
-        return model, fixed
+        results = self._model.run({name: _array(value) for name, value in inputs.items()})
+        return self._results(*(array for _, array in results))
 
 
 def _array(value: Any) -> Array:
     return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-
-
-def _needed(message: str, feeds: dict[str, Array]) -> set[str]:
-    """The inputs whose values a refusal asks for, or that would make a bound needless.
-
-    If it names none, single numbers are the likeliest, as behind a loop or a branch. After them come lists of integers.
-    """
-    named = {name for name in feeds if f"--const {name}=FILE" in message or f'data of the input "{name}"' in message}
-    controls = {name for name, array in feeds.items() if array.size == 1}
-    if "--bound" in message:
-        lists = {name for name, array in feeds.items() if array.ndim == 1 and array.dtype.kind in "iu"}
-        return named or controls or lists or set(feeds)
-    return named or (controls if "with --const" in message else set())
 
 
 class Backend(base.Backend):

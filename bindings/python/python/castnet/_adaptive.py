@@ -1,0 +1,222 @@
+"""A model that needs no options, because it is compiled for the inputs that it meets."""
+
+import itertools
+import json
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from castnet._compile import Redeclared, compile
+from castnet._description import Tensor
+from castnet._errors import BoundError, CompileError, Error, InputError, MisfitError, WorkspaceError
+from castnet._inputs import check_given, typed
+from castnet._model import Model
+from castnet._native import Held
+from castnet._plan import Axis, Feeds, Plan, widest
+from castnet._types import Array, dtype_of
+
+# Beyond two, the forms that have run least lately are dropped when they are more than this, or take more than this.
+MOST_FORMS = 16
+MOST_BYTES = 512 << 20
+# Room to grow is given up if it makes a workspace larger than this.
+_AMPLE_WORKSPACE = 4 << 30
+_FIRST_BOUND = 2048
+# The most elements of an input whose value may become part of the code.
+_MOST_IN_SETTING = 1024
+
+# What stops a run that code of another plan may finish.
+_REFUSALS = (BoundError, MisfitError, WorkspaceError)
+
+Results = list[tuple[Tensor, Array]]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """An input or an output, in ONNX's words."""
+
+    name: str
+    type: str
+    shape: list[Axis | None] | None
+    element: str | None
+    has_default: bool
+
+
+@dataclass(eq=False)
+class _Form:
+    plan: Plan
+    model: Model
+    last_use: int = 0
+
+    def run(self, feeds: Feeds, seed: int | None) -> Results:
+        function = self.model.functions[0]
+        if constants := self.plan.constants:
+            feeds = {name: array for name, array in feeds.items() if name not in constants}
+        results = self.model.run(feeds, seed=seed if function.random_state else None)
+        # A view would keep all the room of a length that the data decides.
+        return [
+            (tensor, results[tensor.name].copy() if tensor.bounded_axes else results[tensor.name])
+            for tensor in function.outputs
+            if tensor.name != function.random_state
+        ]
+
+    def bytes(self) -> int:
+        return self.model.weights_bytes + self.model.code_bytes + self.model.functions[0].workspace_bytes
+
+
+class AdaptiveModel:
+    """An ONNX model and its compiled forms. Any number of threads may run it.
+
+    A run takes a form that fits its inputs. If there is none, the widest plan is tried, and then narrower ones, as each
+    refusal suggests, down to one for exactly these inputs.
+    """
+
+    def __init__(self, file: str | bytes, threads: int | None, options: Mapping[str, Any]) -> None:
+        """`options` go to `compile`. No number of `threads` stands for one on each core."""
+        self._held = Held(file, threads)
+        description = json.loads(self._held.describe())
+        if (declarations := description["declarations"]) is None:
+            raise CompileError("this is a TFLite file, not an ONNX model: use castnet.compile")
+        self.metadata: dict[str, Any] = description["metadata"]
+        self.ir_version: int = declarations["ir_version"]
+        self.inputs = {each["name"]: Declaration(**each) for each in declarations["inputs"]}
+        self.outputs = [Declaration(**each) for each in declarations["outputs"]]
+        self.compilations = 0
+        self._dtypes = {name: dtype_of(each.element) for name, each in self.inputs.items() if each.element}
+        self._options: dict[str, Any] = {"cpu": "native", **options, "threads": self._held.threads}
+        # Runs read this without the lock, so it is replaced, never changed. The newest form comes first.
+        self._forms: tuple[_Form, ...] = ()
+        self._compiling = threading.Lock()
+        self._clock = itertools.count(1)
+
+    def check(self) -> None:
+        """Fails if no inputs could make it compile, as far as that shows without them."""
+        self._held.check()
+
+    def prepare(self) -> tuple[Tensor, ...] | None:
+        """Compiles it now, and gives its outputs, if the model leaves nothing for its inputs to decide."""
+        needed = [each for each in self.inputs.values() if not each.has_default]
+        if not all(each.shape is not None and all(isinstance(axis, int) for axis in each.shape) for each in needed):
+            return None
+        plan = Plan({each.name: tuple(axis or 0 for axis in each.shape or ()) for each in needed}, {})
+        try:
+            self._forms = (self._compile(plan, {}),)
+        except CompileError as error:
+            if not _depends_on_data(error):
+                raise
+            return None
+        return self._forms[0].model.outputs
+
+    def run(self, inputs: Mapping[str, ArrayLike], seed: int | None = None) -> Results:
+        """The model's outputs, in its order."""
+        feeds = self._feeds(inputs)
+        refusals: dict[_Form, Error] = {}
+        if (results := self._run_known(feeds, seed, refusals)) is not None:
+            return results
+        self._check_shapes(feeds)
+        with self._compiling:
+            return self._run_known(feeds, seed, refusals) or self._run_new(feeds, seed, refusals)
+
+    def _feeds(self, inputs: Mapping[str, ArrayLike]) -> Feeds:
+        feeds = {}
+        for name, value in inputs.items():
+            if (dtype := self._dtypes.get(name)) is None:
+                self._check_names(inputs)
+                raise InputError(f"the input {name!r} is a {self.inputs[name].type}, which castnet cannot take")
+            feeds[name] = value if type(value) is np.ndarray and value.dtype == dtype else typed(value, name, dtype)
+        return feeds
+
+    def _check_names(self, feeds: Mapping[str, ArrayLike]) -> None:
+        check_given(feeds, list(self.inputs), {name for name, each in self.inputs.items() if each.has_default})
+
+    def _check_shapes(self, feeds: Feeds) -> None:
+        self._check_names(feeds)
+        for name, array in feeds.items():
+            if (axes := self.inputs[name].shape) is None:
+                continue
+            pairs = zip(axes, array.shape, strict=False)
+            if len(axes) != array.ndim or any(isinstance(axis, int) and axis != length for axis, length in pairs):
+                raise InputError(f"the input {name!r} must have the shape {axes}, but has {list(array.shape)}")
+
+    def _run_known(self, feeds: Feeds, seed: int | None, refusals: dict[_Form, Error]) -> Results | None:
+        for form in self._forms:
+            if form not in refusals and form.plan.fits(feeds):
+                form.last_use = next(self._clock)
+                try:
+                    return form.run(feeds, seed)
+                except _REFUSALS as refusal:
+                    refusals[form] = refusal.with_traceback(None)
+        return None
+
+    def _run_new(self, feeds: Feeds, seed: int | None, refusals: dict[_Form, Error]) -> Results:
+        if refusals:
+            form, refusal = next(iter(refusals.items()))
+            plan = self._after(form.plan, refusal, feeds)
+        else:
+            declared = {name: self.inputs[name].shape or () for name in feeds}
+            plan = widest(feeds, declared, [form.plan for form in self._forms])
+        while True:
+            try:
+                form = self._compile(plan, feeds)
+                if form.model.functions[0].workspace_bytes > _AMPLE_WORKSPACE and plan != plan.tightened(feeds):
+                    raise WorkspaceError
+                self._keep(form)
+                results = form.run(feeds, seed)
+            except (CompileError, *_REFUSALS) as refusal:
+                plan = self._after(plan, refusal, feeds)
+            else:
+                self._forms = tuple(other for other in self._forms if other is form or not plan.covers(other.plan))
+                return results
+
+    def _compile(self, plan: Plan, feeds: Feeds) -> _Form:
+        constants = {name: feeds[name] for name in plan.constants}
+        options: dict[str, Any] = {**self._options, "dims": plan.sizes, "constants": constants, "bound": plan.bound}
+        model = compile(Redeclared(self._held, plan.shapes), **options)
+        self.compilations += 1
+        return _Form(plan, model, next(self._clock))
+
+    def _keep(self, form: _Form) -> None:
+        kept = sorted((form, *self._forms), key=lambda each: (each is not form, -each.last_use))[:MOST_FORMS]
+        while len(kept) > 2 and sum(each.bytes() for each in kept) > MOST_BYTES:
+            kept.pop()
+        self._forms = (form, *(each for each in self._forms if each in kept))
+
+    def _after(self, plan: Plan, refusal: Error, feeds: Feeds) -> Plan:
+        """The plan to try next. If there is none, the refusal stands."""
+        if (other := next((other for other in self._remedies(plan, refusal, feeds) if other != plan), None)) is None:
+            raise refusal
+        return other
+
+    def _remedies(self, plan: Plan, refusal: Error, feeds: Feeds) -> Iterator[Plan]:
+        """A compiler's error names the flags that would mend it. Each plan is narrower, or has a greater bound."""
+        message = str(refusal)
+        small = [name for name, array in feeds.items() if array.size <= _MOST_IN_SETTING]
+        if isinstance(refusal, BoundError):
+            yield replace(plan, bound=4 * (plan.bound or _FIRST_BOUND))
+        elif isinstance(refusal, CompileError):
+            named = [name for name in small if f"--const {name}=FILE" in message or f'the input "{name}"' in message]
+            named = named if _depends_on_data(refusal) else []
+            # An input that keeps changing is better off with room for what it decides.
+            is_restless = sum(not form.plan.constants.keys().isdisjoint(named) for form in self._forms) >= 2
+            if "--bound" in message and not plan.bound and (is_restless or "--const" not in message):
+                yield replace(plan, bound=max([_FIRST_BOUND, *(form.plan.bound or 0 for form in self._forms)]))
+            yield plan.holding(named, feeds)
+            yield plan.without_ones(feeds)
+            yield plan.fixing([size for size in plan.sizes if f"--dim {size}=" in message], feeds)
+        elif isinstance(refusal, MisfitError) and plan.without_ones(feeds).shapes != plan.shapes:
+            yield plan.without_ones(feeds)
+        if not isinstance(refusal, MisfitError):
+            yield plan.tightened(feeds)
+        yield plan.fixing(plan.sizes, feeds)
+        if plan.bound or _depends_on_data(refusal):
+            # Single numbers are the likeliest cause, as behind a loop or a branch. After them come lists of integers.
+            yield plan.holding([name for name in small if feeds[name].size == 1], feeds)
+            lists = [name for name in small if feeds[name].ndim == 1 and feeds[name].dtype.kind in "iu"]
+            yield plan.holding(lists, feeds)
+
+
+def _depends_on_data(error: Error) -> bool:
+    return any(words in str(error) for words in ("--const", "--bound", "depends on the data"))

@@ -1,8 +1,12 @@
+import os
 from pathlib import Path
 
 import numpy as np
 import onnx.parser
 import pytest
+
+# These libraries report their usage unless they are told not to before they are imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 DIGITS = Path(__file__).parents[3] / "examples" / "digits"
 

@@ -144,3 +144,14 @@ def test_the_widest_plan_takes_all_that_came_before(seed):
         assert all(map(plan.fits, seen)) and all(map(plan.covers, plans + narrower))
         assert all(each.fits(seen[-1]) for each in narrower)
         plans = [plan]
+
+
+def test_a_switch_is_held_if_its_other_branch_cannot_be_compiled(compared):
+    text = """(float[n] x, bool flat) => (float[] y) {
+        y = If(flat) <
+            then_branch = a () => (float[] same) { same = Neg(x) },
+            else_branch = b () => (float[] column) <int64[1] axis = {1}> { column = Unsqueeze(x, axis) }
+        >
+    }"""
+    session = compared(text, ({"x": ramp(n), "flat": np.array(n % 2 == 0)} for n in range(2, 12)))
+    assert session.compilations == 2

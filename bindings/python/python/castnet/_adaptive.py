@@ -156,8 +156,7 @@ class AdaptiveModel:
             form, refusal = next(iter(refusals.items()))
             plan = self._after(form.plan, refusal, feeds)
         else:
-            declared = {name: self.inputs[name].shape or () for name in feeds}
-            plan = widest(feeds, declared, [form.plan for form in self._forms])
+            plan = self._widest(feeds)
         while True:
             try:
                 form = self._compile(plan, feeds)
@@ -170,6 +169,10 @@ class AdaptiveModel:
             else:
                 self._forms = tuple(other for other in self._forms if other is form or not plan.covers(other.plan))
                 return results
+
+    def _widest(self, feeds: Feeds) -> Plan:
+        declared = {name: self.inputs[name].shape or () for name in feeds}
+        return widest(feeds, declared, [form.plan for form in self._forms])
 
     def _compile(self, plan: Plan, feeds: Feeds) -> _Form:
         constants = {name: feeds[name] for name in plan.constants}
@@ -191,12 +194,13 @@ class AdaptiveModel:
         return other
 
     def _remedies(self, plan: Plan, refusal: Error, feeds: Feeds) -> Iterator[Plan]:
-        """A compiler's error names the flags that would mend it. Each plan is narrower, or has a greater bound."""
+        """Each plan is narrower, or has a greater bound, or more constants."""
         message = str(refusal)
         small = [name for name, array in feeds.items() if array.size <= _MOST_IN_SETTING]
         if isinstance(refusal, BoundError):
             yield replace(plan, bound=4 * (plan.bound or _FIRST_BOUND))
         elif isinstance(refusal, CompileError):
+            # The compiler names the flags that would help.
             named = [name for name in small if f"--const {name}=FILE" in message or f'the input "{name}"' in message]
             named = named if _depends_on_data(refusal) else []
             # An input that keeps changing is better off with room for what it decides.
@@ -211,11 +215,16 @@ class AdaptiveModel:
         if not isinstance(refusal, MisfitError):
             yield plan.tightened(feeds)
         yield plan.fixing(plan.sizes, feeds)
-        if plan.bound or _depends_on_data(refusal):
-            # Single numbers are the likeliest cause, as behind a loop or a branch. After them come lists of integers.
-            yield plan.holding([name for name in small if feeds[name].size == 1], feeds)
-            lists = [name for name in small if feeds[name].ndim == 1 and feeds[name].dtype.kind in "iu"]
-            yield plan.holding(lists, feeds)
+        if isinstance(refusal, CompileError) or (plan.bound and isinstance(refusal, MisfitError)):
+            # No input is named. Switches are the likeliest cause, as of a branch that does not fit these shapes.
+            integers = [name for name in small if feeds[name].dtype.kind in "biu" and feeds[name].ndim <= 1]
+            numbers = [name for name in small if feeds[name].size == 1]
+            switches = [name for name in integers if name in numbers]
+            suspects = [[name for name in switches if feeds[name].dtype == bool], switches]
+            suspects += [numbers, integers] if plan.bound or _depends_on_data(refusal) else []
+            for names in suspects:
+                if set(names) - plan.constants.keys():
+                    yield self._widest(feeds).holding([*plan.constants, *names], feeds)
 
 
 def _depends_on_data(error: Error) -> bool:

@@ -105,7 +105,7 @@ impl<'a> Layer<'a> {
         let reversed = n.choice("direction", &directions)?;
         let is_batch_first = n.opset >= 14 && n.attribute_or("layout", false)?;
         let x = b.widen(n.input(0)?)?;
-        ensure!(b.rank(x) == 3, "its input must have three axes, but is {}", b.ty(x));
+        ensure!(b.rank(x) == 3, Misfit, "its input must have three axes, but is {}", b.ty(x));
         let hidden = b.fixed(&b.extent(weights.recurrent, 2)?)?;
         let stated = n.attribute_or("hidden_size", hidden)?;
         ensure!(stated == hidden, "its hidden_size is {stated}, but its weights have {hidden}");

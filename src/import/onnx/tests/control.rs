@@ -74,6 +74,10 @@ fn a_branch_that_cannot_fit_the_sizes_stops_the_run_that_takes_it() {
         branch(model(!condition), then.clone(), otherwise.clone()).refuses("y", &Status::SizesDisagree.to_string());
     }
     branch(model(true), bad.clone(), bad).refuses("y", "cannot reshape");
+    // Silero's voice detector has a side for each sample rate, and only one of them squeezes its frames to three axes.
+    let weights = floats(&[1, 1, 1], &[1.0]);
+    let layer = applying("RNN", &["x", "w", "w"]).with("hidden_size", 1).initializer("w", weights);
+    assert_eq!(branch(model(true), good, layer).value("y"), counting(&[2]));
 }
 
 /// Doubles `x` and scans it, while the pass's number is below `stop`.

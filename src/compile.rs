@@ -7,6 +7,7 @@ mod generate;
 mod levels;
 mod options;
 pub(crate) mod ram;
+mod shared;
 #[cfg(doctest)]
 mod trust;
 
@@ -22,7 +23,7 @@ use generate::Linked;
 pub use options::CompileOptions;
 
 use crate::codegen::Source;
-use crate::emit::{self, EmitError, Weights};
+use crate::emit::{self, EmitError, Linking, Weights};
 use crate::graph::Module;
 use crate::optimize::{PASSES, Pass, Purpose, WIDEN_WEIGHTS};
 use crate::program::Schedule;
@@ -87,7 +88,7 @@ fn run_passes<'a>(module: &Module, passes: impl Iterator<Item = &'a Pass> + Clon
     Ok(optimized)
 }
 
-/// An image, and the ways out for it: an object and its header, a block stream, or the JIT. Code for 32 bits can also
+/// An image, and the ways out for it: an object or a library and its header, a block stream, or the JIT. Code for 32 bits can also
 /// be written as C, and that for [`Target::c_source`] only so.
 #[derive(Clone, Debug)]
 pub struct Compiled {
@@ -159,7 +160,7 @@ impl Compiled {
 
     /// The C header for that object.
     pub fn header(&self, name: &str, weights: Weights) -> Result<String, EmitError> {
-        emit::header(&self.image, &self.target, name, weights)
+        emit::header(&self.image, &self.target, name, weights, Linking::Static)
     }
 
     /// The text of each stage that [`CompileOptions::dumps`] asked for.

@@ -1,4 +1,4 @@
-//! `castnet compile`: a model to an object, a static library or C with its header, to a block stream, or to WebAssembly.
+//! `castnet compile`: a model to an object, a library or C with its header, to a block stream, or to WebAssembly.
 
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -45,6 +45,7 @@ impl Arguments {
         }
 
         let mut source = Source::open(&self.path, &self.model, format.audience())?;
+        self.output.check(&source.compile_options().target)?;
         source.options.training = self.train;
         let mut module = source.import(&Named::new())?;
         if self.train {

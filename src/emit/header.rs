@@ -1,4 +1,4 @@
-//! The C header of an object.
+//! The C header of an object or a shared library.
 //!
 //! It is C99 and C++, includes only freestanding headers, and costs a program nothing for the parts that it does not
 //! use. What all models share is behind a guard of its own, so one file can include several.
@@ -11,7 +11,7 @@ use castnet_runtime_stub::{Category, ElementType, Function, Image, Level, Runtim
 
 use super::levels::Levels;
 use super::names::{fields, function_prefixes, parameters};
-use super::{EmitError, Weights, header_sizes};
+use super::{EmitError, Weights, description, header_sizes};
 use crate::codegen::Export;
 use crate::codegen::c::{HOOKS, Literal, PARAMETERS};
 use crate::target::Target;
@@ -19,8 +19,21 @@ use crate::target::Target;
 /// The most weights whose start is within 2 GiB of a program's code, even if the linker puts them before all else.
 const NEAR_WEIGHTS: usize = (1 << 31) - (1 << 28);
 
-/// The header for the [`object`](super::object()) that has the same image, name and weights.
-pub(crate) fn header(image: &Image, target: &Target, name: &str, weights: Weights) -> Result<String, EmitError> {
+/// When a program gets the code that a header declares.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Linking {
+    Static,
+    Shared,
+}
+
+/// The header for the [`object`](super::object()) or the shared library that has the same image, name and weights.
+pub(crate) fn header(
+    image: &Image,
+    target: &Target,
+    name: &str,
+    weights: Weights,
+    linking: Linking,
+) -> Result<String, EmitError> {
     let prefixes = function_prefixes(image, name)?;
     let levels = Levels::new(image, target)?;
     let header = fmt::from_fn(|f| {
@@ -35,7 +48,10 @@ pub(crate) fn header(image: &Image, target: &Target, name: &str, weights: Weight
         if is_compiled {
             writeln!(f, "#define {}_CODE_SIZE {}", name.to_ascii_uppercase(), levels.code_size())?;
         }
-        weights_declarations(f, image, name, weights)?;
+        weights_declarations(f, image, name, weights, linking)?;
+        if linking == Linking::Shared {
+            description::declarations(f, name, &prefixes)?;
+        }
         level_functions(f, &levels, target, name)?;
         for (number, (function, prefix)) in image.functions.iter().zip(&prefixes).enumerate() {
             let at_each_level: Vec<(Level, &Function)> =
@@ -84,7 +100,13 @@ fn shared_declarations(f: &mut Formatter) -> fmt::Result {
     writeln!(f, "{}", include_str!("open.h"))
 }
 
-fn weights_declarations(f: &mut Formatter, image: &Image, name: &str, weights: Weights) -> fmt::Result {
+fn weights_declarations(
+    f: &mut Formatter,
+    image: &Image,
+    name: &str,
+    weights: Weights,
+    linking: Linking,
+) -> fmt::Result {
     let upper = name.to_ascii_uppercase();
     writeln!(f, "#define {upper}_WEIGHTS_SIZE {}", image.weights.len())?;
     match weights {
@@ -98,6 +120,16 @@ static inline const unsigned char *{name}_weights_address(void) {{
     return address;
 }}
 #define {name}_weights ({name}_weights_address())
+"
+        ),
+        Weights::Embedded if linking == Linking::Shared => writeln!(
+            f,
+            "\
+#ifdef __GNUC__
+/* A position-independent program then uses the library's weights, and does not copy them as it starts. */
+__attribute__((weak))
+#endif
+extern const unsigned char {name}_weights[];
 "
         ),
         Weights::Embedded => writeln!(f, "extern const unsigned char {name}_weights[];\n"),
@@ -144,8 +176,7 @@ fn level_functions(f: &mut Formatter, levels: &Levels, target: &Target, name: &s
 fn entry_point(f: &mut Formatter, function: &Function, prefix: &str, stack_size: Option<u64>) -> fmt::Result {
     let bundle = &function.bundle;
     let upper = prefix.to_ascii_uppercase();
-    // C has no empty array.
-    let workspace_size = bundle.workspace_size.max(ALIGNMENT as u64);
+    let workspace_size = description::workspace_size(function);
     let stack = stack_size.map_or_else(String::new, |size| {
         let meaning = "Bytes of stack that a call needs, apart from the pool's and the tracer's own.";
         format!("/* {meaning} */\n#define {upper}_STACK_SIZE {size}\n")

@@ -1,7 +1,9 @@
-//! An image as a C program takes it: an object file or C source, and a header that declares what it exports.
+//! An image as a C program takes it: an object file, a shared library or C source, and a header that declares what it exports.
 //!
 //! The third way out, the block stream, is written by `castnet-runtime-stub`, which owns that format.
 
+mod description;
+mod elf;
 mod header;
 mod header_sizes;
 mod lengths;
@@ -10,12 +12,15 @@ mod names;
 mod object;
 mod rust;
 mod rust_sizes;
+mod shared;
 mod source;
+mod text;
 
-pub(crate) use header::header;
+pub(crate) use header::{Linking, header};
 pub use names::symbol_prefix;
 pub(crate) use object::object;
 pub(crate) use rust::rust;
+pub(crate) use shared::{check_shared, shared_library};
 pub(crate) use source::{source, wasm_module, wasm_object};
 
 use crate::codegen::CodegenError;

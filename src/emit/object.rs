@@ -1,11 +1,10 @@
-//! The object file. The image's code goes in as one piece, since its calls are already resolved, and the symbols are
-//! laid over it. So the object has no undefined symbol, and only its [selector](Selector) has relocations.
+//! The object file: the [text](Text) and the weights, in the target's format.
 
 use std::io::Write;
 use std::ops::Range;
 
+use castnet_runtime_stub::Image;
 use castnet_runtime_stub::abi::ALIGNMENT;
-use castnet_runtime_stub::{Function, Image};
 use cranelift_codegen::{isa, settings};
 use cranelift_module::{Linkage, Module, default_libcall_names};
 use cranelift_object::object::write::{
@@ -17,9 +16,8 @@ use cranelift_object::object::{
 };
 use cranelift_object::{ObjectBuilder, ObjectModule};
 
-use super::names::{function_prefixes, words};
+use super::text::{Routine, Text, Word};
 use super::{EmitError, Weights};
-use crate::codegen::{Export, Selector, protection};
 use crate::target::{Isa, System, Target};
 
 /// Writes `image` as an object in the target's format. Each label becomes a local symbol, for profilers and debuggers.
@@ -31,83 +29,38 @@ pub(crate) fn object(
     weights: Weights,
     out: impl Write,
 ) -> Result<(), EmitError> {
-    let isa = target.isa();
-    let prefixes = function_prefixes(image, name)?;
-    let selector = Selector::new(image, target)?;
-    let mut text = image.code.clone();
-    if let Some(selector) = &selector {
-        text.resize(selector.start, 0);
-        text.extend(&selector.code);
-    }
-    let (mut object, code) = with_code(&text, target, name)?;
-    for (label, range) in labels {
-        add_function(&mut object, code, format!("{name}.{}", words(label)), range.clone(), SymbolScope::Compilation);
-    }
-    for (export, range) in exports(image, labels, selector.as_ref()) {
-        let symbol = match export {
-            Export::Run(number) => format!("{}_run", prefixes[number]),
-            Export::RunTraced(number) => format!("{}_run_traced", prefixes[number]),
-            Export::Level => format!("{name}_level"),
-            Export::LimitLevel => format!("{name}_limit_level"),
-        };
-        add_function(&mut object, code, symbol, range, SymbolScope::Dynamic);
-    }
-    if let Some(selector) = selector.filter(|selector| !selector.relocations.is_empty()) {
-        add_word(&mut object, code, format!("{name}.lacking"), &selector)?;
+    let text = Text::new(image, labels, target, name)?;
+    let (mut object, code) = with_code(&text.code, target, name)?;
+    text.routines.into_iter().for_each(|routine| add_routine(&mut object, code, routine));
+    if let Some(word) = text.word {
+        add_word(&mut object, code, word)?;
     }
     if weights == Weights::Embedded {
-        add_weights(&mut object, isa, format!("{name}_weights"), &image.weights)?;
+        add_weights(&mut object, target.isa(), format!("{name}_weights"), &image.weights)?;
     }
-    // A linker protects a program only if all its objects make this claim. Code from a stored stream may have no pads.
-    let is_padded = |function: &Function| protection::begins_with_pad(isa, &image.code[function.entry as usize..]);
-    if let Some((property, value)) = protection::elf_property(isa).filter(|_| image.functions.iter().all(is_padded)) {
+    if let Some((property, value)) = text.property {
         object.add_elf_gnu_property_u32(property, value);
     }
     object.write_stream(out).map_err(failure)
 }
 
-/// What the selector exports, and the image's own entry points where it has none for them.
-fn exports(
-    image: &Image,
-    labels: &[(String, Range<usize>)],
-    selector: Option<&Selector>,
-) -> Vec<(Export, Range<usize>)> {
-    let mut exports = selector.map_or_else(Vec::new, |selector| selector.exports.clone());
-    for (number, function) in image.functions.iter().enumerate() {
-        for (export, entry) in
-            [(Export::Run(number), Some(function.entry)), (Export::RunTraced(number), function.traced_entry)]
-        {
-            let Some(start) = entry.filter(|_| selector.is_none_or(|selector| !selector.exports(export))) else {
-                continue;
-            };
-            let start = start as usize;
-            exports.push((
-                export,
-                start..labels.iter().find(|(_, range)| range.start == start).map_or(start, |(_, range)| range.end),
-            ));
-        }
-    }
-    exports
-}
-
 /// Adds the selector's word, and its references to it.
-fn add_word(object: &mut Object, code: SymbolId, name: String, selector: &Selector) -> Result<(), EmitError> {
-    const SIZE: u64 = size_of::<u32>() as u64;
+fn add_word(object: &mut Object, code: SymbolId, word: Word) -> Result<(), EmitError> {
     let data = object.section_id(StandardSection::UninitializedData);
     let symbol = object.add_symbol(Symbol {
-        name: name.into_bytes(),
+        name: word.name.into_bytes(),
         value: 0,
-        size: SIZE,
+        size: Word::SIZE,
         kind: SymbolKind::Data,
         scope: SymbolScope::Compilation,
         weak: false,
         section: SymbolSection::Undefined,
         flags: SymbolFlags::None,
     });
-    object.add_symbol_bss(symbol, data, SIZE, SIZE);
+    object.add_symbol_bss(symbol, data, Word::SIZE, Word::SIZE);
     let &Symbol { value, section, .. } = object.symbol(code);
     let text = section.id().expect("the code is in a section");
-    selector.relocations.iter().try_for_each(|&(at, flags, addend)| {
+    word.relocations.iter().try_for_each(|&(at, flags, addend)| {
         object.add_relocation(text, Relocation { offset: value + at as u64, symbol, addend, flags }).map_err(failure)
     })
 }
@@ -158,17 +111,17 @@ fn with_32_bit_code<'a>(code: &[u8], target: &Target, name: &str) -> (Object<'a>
 }
 
 /// Names a range of the code that starts at the symbol `code`.
-fn add_function(object: &mut Object, code: SymbolId, name: String, range: Range<usize>, scope: SymbolScope) {
+fn add_routine(object: &mut Object, code: SymbolId, routine: Routine) {
     let &Symbol { value, section, .. } = object.symbol(code);
     // Apple's linker cuts a section at each ordinary symbol, and drops the pieces that no relocation reaches.
     let flags = match object.format() {
         BinaryFormat::MachO => SymbolFlags::MachO { n_desc: macho::N_ALT_ENTRY },
         _ => SymbolFlags::None,
     };
-    let name = name.into_bytes();
-    // The address of a Thumb function is odd.
-    let value = value + range.start as u64 + u64::from(object.architecture() == Architecture::Arm);
-    let size = range.len() as u64;
+    let name = routine.name.into_bytes();
+    let value = value + routine.address;
+    let size = routine.size;
+    let scope = if routine.is_exported { SymbolScope::Dynamic } else { SymbolScope::Compilation };
     object.add_symbol(Symbol { name, value, size, kind: SymbolKind::Text, scope, weak: false, section, flags });
 }
 
@@ -213,7 +166,7 @@ fn add_weights<'a>(object: &mut Object<'a>, isa: Isa, name: String, weights: &'a
     Ok(())
 }
 
-fn failure(error: impl ToString) -> EmitError {
+pub(super) fn failure(error: impl ToString) -> EmitError {
     EmitError::Object(error.to_string())
 }
 
@@ -270,8 +223,11 @@ mod tests {
         let main = r#"
             #include <stdio.h>
             int main(void) { printf("ends: %d %d", m_weights[0], m_weights[M_WEIGHTS_SIZE - 1]); }"#;
-        fs::write(path("main.c"), crate::emit::header(&image, &target, "m", Weights::Embedded).unwrap() + main)
-            .unwrap();
+        fs::write(
+            path("main.c"),
+            crate::emit::header(&image, &target, "m", Weights::Embedded, crate::emit::Linking::Static).unwrap() + main,
+        )
+        .unwrap();
         let flags = ["-O2", "-fPIE", "-pie", "-fuse-ld=lld", "-Wl,--build-id=none", "main.c", "m.o"];
         assert!(Command::new("cc").current_dir(&folder).args(flags).status().unwrap().success());
         assert_eq!(Command::new(path("a.out")).output().unwrap().stdout, b"ends: 0 0");

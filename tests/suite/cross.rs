@@ -51,6 +51,12 @@ impl Machine {
         command.current_dir(folder);
         command
     }
+
+    fn qemu(self, core: &str) -> Command {
+        let mut command = Command::new(format!("qemu-{}", self.prefix.split('-').next().unwrap()));
+        command.args(["-cpu", core]);
+        command
+    }
 }
 
 fn write_object(compiled: &Compiled, name: &str, folder: &Path) -> String {
@@ -68,8 +74,7 @@ fn assert_agrees_with_the_interpreter(machine: Machine, share: [usize; 2]) {
         let models = write_models(&problems, &machine.options(goal).target, Form::Object, folder);
         link_driver(machine.tool("gcc", folder).arg("-static"), &models, folder);
         for core in machine.cores {
-            let qemu = format!("qemu-{}", machine.prefix.split('-').next().unwrap());
-            assert_solved(&problems, Command::new(qemu).args(["-cpu", core, "./driver"]), folder);
+            assert_solved(&problems, machine.qemu(core).arg("./driver"), folder);
         }
     }
 }
@@ -102,6 +107,22 @@ fn an_x86_64_object_agrees_with_the_interpreter_on_the_oldest_processor() {
 #[ignore = "needs qemu-user and gcc-riscv64-linux-gnu"]
 fn riscv_agrees_with_the_interpreter() {
     assert_agrees_with_the_interpreter(RISCV, [0, 1]);
+}
+
+#[test]
+#[ignore = "needs qemu-user, and gcc for aarch64, riscv64 and armhf"]
+fn shared_libraries_agree_with_the_interpreter() {
+    for (machine, step) in [(PORTABLE_ARM, 31), (RISCV, 61), (ARMV7, 200)] {
+        let problems = problems(3, step);
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        let models = write_models(&problems, &machine.options(Goal::Speed).target, Form::Shared, folder);
+        link_driver(machine.tool("gcc", folder).arg("-Wl,-rpath,$ORIGIN,--fatal-warnings"), &models, folder);
+        for core in machine.cores {
+            let root = format!("/usr/{}", machine.prefix);
+            assert_solved(&problems, machine.qemu(core).args(["-L", &root, "./driver"]), folder);
+        }
+    }
 }
 
 /// The instructions of each loop that is in a tile and has no loop inside it.

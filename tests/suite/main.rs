@@ -49,6 +49,8 @@ mod quantizer;
 mod ram;
 mod runtime;
 mod sessions;
+#[cfg(feature = "cli")]
+mod shared;
 mod sorting;
 mod stored_types;
 mod stress;

@@ -115,6 +115,7 @@ pub fn problems(first: usize, step: usize) -> Vec<Problem> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
     Object,
+    Shared,
     Source,
 }
 
@@ -127,10 +128,15 @@ pub fn write_models(problems: &[Problem], target: &Target, form: Form, folder: &
     for (number, problem) in problems.iter().enumerate() {
         let compiled = problem.compile(target);
         let name = format!("m{number}");
-        let file = format!("{name}.{}", if form == Form::Object { "o" } else { "c" });
+        let file = match form {
+            Form::Object => format!("{name}.o"),
+            Form::Shared => format!("{name}.so"),
+            Form::Source => format!("{name}.c"),
+        };
         let out = std::io::BufWriter::new(File::create(folder.join(&file)).unwrap());
         match form {
             Form::Object => compiled.write_object(&name, Weights::Embedded, out).unwrap(),
+            Form::Shared => compiled.write_shared(&name, Weights::Embedded, &file, out).unwrap(),
             Form::Source => compiled.write_source(&name, Weights::Embedded, out).unwrap(),
         }
         let bundle = &compiled.image().functions[0].bundle;

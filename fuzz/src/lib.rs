@@ -1,5 +1,6 @@
 //! What the fuzz targets do with their bytes. A refusal is fine; a panic, a hang or a huge allocation is a fault.
 
+use castnet::cli::Wav;
 use castnet::stub::abi::ALIGNMENT;
 use castnet::stub::{Description, ImageParts, Model, RuntimeBundle, SizeRange};
 use castnet::{CompileOptions, Dimension, Extent, ImportOptions, ModelFile, Target, compile};
@@ -8,6 +9,7 @@ use castnet::{CompileOptions, Dimension, Extent, ImportOptions, ModelFile, Targe
 /// state too, and with all its signatures.
 pub fn model(bytes: &[u8]) {
     let Ok(file) = ModelFile::from_bytes(bytes) else { return };
+    std::hint::black_box(file.metadata());
     let [mut fixed, mut open] = [(); 2].map(|()| ImportOptions::default());
     open.bound = Some(9);
     for input in file.inputs() {
@@ -42,6 +44,15 @@ fn build(file: &ModelFile, options: &ImportOptions) {
     // After the import, only a limit may stop a model. Anything else is a verifier that has caught the compiler out.
     if let Err(error) = compile(&module, &CompileOptions::new(target)) {
         assert!(error.to_string().contains("limit"), "{error}");
+    }
+}
+
+/// Decodes every sample of a sound.
+pub fn wav(bytes: &[u8]) {
+    let Ok(wav) = Wav::parse(bytes.to_vec().into()) else { return };
+    assert!((1..=bytes.len()).contains(&(wav.frames() * wav.channels)) && wav.rate > 0);
+    for frame in 0..wav.frames() {
+        (0..wav.channels).for_each(|channel| _ = std::hint::black_box(wav.sample(frame, channel)));
     }
 }
 

@@ -21,8 +21,8 @@ use crate::output::Outputs;
 
 #[derive(clap::Args)]
 #[command(mut_arg("sets", |set| set.help(
-    "The samples: an .npz file in which the first axis of each array counts them, or a folder of images or input_N.pb. \
-     For samples of different sizes, repeat it, or give a folder of sets"
+    "The samples: an .npz file in which the first axis of each array counts them, or a folder of images, WAV files or \
+     input_N.pb. For samples of different sizes, repeat it, or give a folder of sets"
 )))]
 pub struct Arguments {
     /// The model's file

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use castnet::tensor_file::{self, Role};
 use castnet::{DeclaredTensor, ElementType, Scalar, Tensor, TensorType};
 
-use super::images::{FORMATS, ImageFlags, is_image};
+use super::media::{MediaFlags, Medium};
 use super::model::agreeing;
 use super::names::{Names, already_fixed};
 use super::{Usage, extension, results, text};
@@ -26,11 +26,11 @@ pub struct InputFlags {
     /// An .npz file keyed by tensor name, or a folder of input_N.pb
     #[arg(long = "inputs", value_name = "SET")]
     sets: Vec<PathBuf>,
-    /// One input, from an .npy, a .pb or an image file. A model with one input needs no NAME
+    /// One input, from an .npy, a .pb, an image or a WAV file. A model with one input needs no NAME
     #[arg(long = "input", value_name = "NAME=FILE")]
     singles: Vec<String>,
     #[command(flatten)]
-    pub images: ImageFlags,
+    pub media: MediaFlags,
 }
 
 impl InputFlags {
@@ -47,9 +47,16 @@ impl InputFlags {
         &self.sets
     }
 
-    /// The set, unless `--input` adds to it.
-    pub fn only_set(&self) -> Option<&Path> {
-        self.set().filter(|_| self.sets.len() == 1 && self.singles.is_empty())
+    pub fn has_only_sets(&self) -> bool {
+        !self.sets.is_empty() && self.singles.is_empty()
+    }
+
+    /// The file of `--input`, if there is nothing else.
+    pub fn only_single<'a>(&'a self, names: &'a Names) -> Result<Option<&'a Path>> {
+        Ok(match self.singles(names)?[..] {
+            [(name, path)] if self.sets.is_empty() && names.inputs == [name] => Some(path),
+            _ => None,
+        })
     }
 
     /// Reads the inputs that were given, which need not be all. `--input` overrides `--inputs`.
@@ -61,25 +68,23 @@ impl InputFlags {
     /// The same, with `set` for `--inputs`.
     pub fn read_with(&self, set: Option<&Path>, names: &Names, sources: &Sources) -> Result<Named> {
         let files = self.singles(names)?;
+        self.media.check(&files.iter().filter_map(|(_, path)| Medium::of(path)).collect::<Vec<_>>())?;
         let mut singles = Vec::new();
-        ensure!(
-            self.images.is_empty() || files.iter().any(|(_, path)| is_image(path)),
-            Usage("--resize, --scale, --mean, --std and --bgr apply to images, and no input is one")
-        );
+        let mut media = Vec::new();
         for (name, path) in files {
             sources.add(path);
-            let form = &names.forms[name];
-            let tensor = if is_image(path) {
-                self.images.read(path, form)?
-            } else {
-                let is_tensor = matches!(extension(path).as_str(), "npy" | "pb");
-                ensure!(is_tensor || !path.exists(), "{} is not an .npy or a .pb file, or {FORMATS}", path.display());
-                fit_element(&tensor_file::read(path)?, form, path)?
-            };
-            singles.push((name.to_owned(), tensor));
+            match Medium::of(path) {
+                Some(medium) => media.push((name, medium, path)),
+                None => singles.push((name.to_owned(), read_single(path, &names.forms[name])?)),
+            }
         }
         set.iter().for_each(|set| spare_set(set, sources));
         let mut inputs = set.map_or(Ok(Named::new()), |set| read_set(set, Role::Input, names))?;
+        // These come last, since one of the tensors may be their sample rate.
+        inputs.extend(singles.clone());
+        for (name, medium, path) in media {
+            singles.push((name.to_owned(), self.media.read(medium, path, &names.forms[name], &names.sound, &inputs)?));
+        }
         inputs.extend(agreeing("--input", singles)?);
         names.resume(&mut inputs)?;
         Ok(inputs)
@@ -96,6 +101,13 @@ impl InputFlags {
         };
         self.singles.iter().map(split).collect()
     }
+}
+
+fn read_single(path: &Path, input: &DeclaredTensor) -> Result<Tensor> {
+    let [images, sounds] = [Medium::Image, Medium::Sound].map(Medium::formats);
+    let is_tensor = matches!(extension(path).as_str(), "npy" | "pb");
+    ensure!(is_tensor || !path.exists(), "{} is not an .npy or a .pb file, {sounds}, or {images}", path.display());
+    fit_element(&tensor_file::read(path)?, input, path)
 }
 
 /// Splits `NAME=FILE` after the longest of `names` that fits, since both sides may hold `=`.
@@ -123,7 +135,7 @@ pub fn spare_set(path: &Path, sources: &Sources) {
 pub fn read_set(path: &Path, role: Role, names: &Names) -> Result<Named> {
     let is_folder = path.is_dir();
     ensure!(
-        is_folder || !(is_image(path) || matches!(extension(path).as_str(), "npy" | "pb")),
+        is_folder || !(Medium::of(path).is_some() || matches!(extension(path).as_str(), "npy" | "pb")),
         "{} is one tensor, not a set: pass it with --input",
         path.display()
     );

@@ -14,9 +14,9 @@ mod verify;
 mod compare;
 pub mod embedded;
 mod examples;
-mod images;
 mod inputs;
 mod labels;
+mod media;
 mod model;
 mod names;
 mod output;
@@ -36,6 +36,8 @@ use std::panic;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
+// For the fuzzer.
+pub use media::Wav;
 
 use crate::output::{Fault, OutputError};
 use crate::tensor::file::extension;

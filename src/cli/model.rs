@@ -13,6 +13,7 @@ use castnet::{
 use clap::builder::PossibleValuesParser;
 
 use super::inputs::{Named, Shapes, fit_element, split_assignment};
+use super::media::Stated;
 use super::names::Names;
 use super::quantization::QuantizationFlags;
 use super::sizes::{self, Dim, parse_bound, parse_dim, parse_shape};
@@ -244,7 +245,7 @@ impl<'a> Source<'a> {
                 Need::State => names.state.push(name.clone()),
             }
         }
-        names
+        Names { sound: Stated::of_model(&self.file, &self.options.constants), ..names }
     }
 
     /// Takes the values of optional inputs out of `given`, and has them act as `--const`.

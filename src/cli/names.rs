@@ -11,6 +11,7 @@ use castnet::tensor_file::{Entry, Role};
 use castnet::{DeclaredTensor, Tensor};
 
 use super::inputs::Named;
+use super::media::Stated;
 use super::text;
 use crate::import::{STARTED, is_random_name, suggestion};
 
@@ -33,6 +34,8 @@ pub struct Names {
     pub fixed: Vec<FixedInput>,
     /// What is known of the type of each that is declared.
     pub forms: BTreeMap<String, DeclaredTensor>,
+    /// What else it says of the sound that it takes.
+    pub sound: Stated,
 }
 
 impl Names {

@@ -9,6 +9,7 @@ use castnet::stub::{Category, RuntimeBundle, SizeRange, Symbol};
 use castnet::{Status, Tensor, TensorType};
 
 use super::inputs::{Named, seeded};
+use super::media::Stated;
 use super::names::Names;
 use super::{sizes, text};
 use crate::runtime::{own_outputs, trimmed};
@@ -153,6 +154,7 @@ pub fn names(bundle: &RuntimeBundle) -> Names {
         next: BTreeMap::new(),
         fixed: bundle.fixed_inputs.clone(),
         forms: bundle.inputs().iter().map(|symbol| (name(symbol), symbol.into())).collect(),
+        sound: Stated::of_function(bundle),
     }
 }
 

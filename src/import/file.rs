@@ -7,7 +7,7 @@ use std::path::Path;
 use bytes::Bytes;
 
 /// The contents of a file, which are read only as they are used.
-pub(super) fn map(path: &Path) -> io::Result<Bytes> {
+pub(crate) fn map(path: &Path) -> io::Result<Bytes> {
     let kind = fs::metadata(path)?.file_type();
     if !kind.is_file() {
         return Err(io::Error::other(if kind.is_dir() { "it is a folder" } else { "it is not a regular file" }));

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use castnet_runtime_stub::Quantization;
+
 use super::{Model, ModelFile};
 
-/// The descriptive fields of an ONNX file. Those that it leaves out are empty, as are all of a TFLite file's.
+/// The descriptive fields of an ONNX file. Those that it leaves out are empty. A TFLite file has only the property
+/// `sample_rate`, if its metadata gives one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Metadata {
@@ -29,7 +32,15 @@ impl ModelFile {
     pub fn metadata(&self) -> Metadata {
         match &self.model {
             Model::Onnx(model) => model.metadata(),
-            Model::Tflite(_) => Metadata::default(),
+            Model::Tflite(model) => model.metadata(),
+        }
+    }
+
+    /// The scale and the zero point of each input that has them, which none does in ONNX.
+    pub(crate) fn input_quantization(&self) -> BTreeMap<String, Quantization> {
+        match &self.model {
+            Model::Onnx(_) => BTreeMap::new(),
+            Model::Tflite(model) => model.input_quantization(),
         }
     }
 }

@@ -27,6 +27,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use castnet_runtime_stub::Symbol;
+pub(crate) use file::map;
 pub(crate) use interface::{Need, RANDOM, STARTED, is_random_name};
 pub use metadata::Metadata;
 pub use options::{Extent, ImportOptions};

@@ -19,6 +19,8 @@ mod cli_quantize;
 #[cfg(feature = "cli")]
 mod cli_sizes;
 #[cfg(feature = "cli")]
+mod cli_sounds;
+#[cfg(feature = "cli")]
 mod cli_state;
 #[cfg(feature = "cli")]
 mod cli_train;

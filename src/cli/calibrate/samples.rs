@@ -1,4 +1,4 @@
-//! The samples that `calibrate` measures. Those of one set of arrays have one size, and images may each have their own.
+//! The samples that `calibrate` measures. Those of a set of arrays have one size, and media may each have their own.
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use castnet::tensor_file::Role;
-use castnet::{DeclaredTensor, Dimension, Extent, Tensor, TensorType};
+use castnet::{Dimension, Tensor, TensorType};
 
 use crate::cli::extension;
-use crate::cli::images::{self, ImageFlags};
 use crate::cli::inputs::{InputFlags, Named, Shapes};
+use crate::cli::media::{self, Group, Medium};
 use crate::cli::model::Source;
 use crate::cli::names::Names;
 
@@ -18,16 +18,20 @@ use crate::cli::names::Names;
 pub enum Samples<'a> {
     /// The first axis of each has the same extent. The set has a `path` if it is one of several.
     Arrays { arrays: Named, path: Option<PathBuf> },
-    /// They are decoded as they are needed, so there may be any number.
-    Images { paths: Vec<PathBuf>, flags: &'a ImageFlags, input: DeclaredTensor },
+    /// Images or sounds, for the input of this name.
+    Media { input: String, group: Group<'a> },
 }
 
 impl<'a> Samples<'a> {
     /// One or more sets.
     pub fn read(flags: &'a InputFlags, names: &Names, source: &mut Source) -> Result<Vec<Self>> {
         let paths: Vec<PathBuf> = flags.sets().iter().flat_map(|set| sets_in(set)).collect();
-        if let Some(folder) = flags.only_set().filter(|&set| set.is_dir() && !has_numbered(set) && paths == [set]) {
-            return Ok(vec![Self::images(folder, flags, names, source)?]);
+        if let Some(path) = flags.only_single(names)?.filter(|path| Medium::of(path).is_some()) {
+            return Self::media(&[path.to_owned()], flags, names, source);
+        }
+        let is_media = |path: &PathBuf| if path.is_dir() { !has_numbered(path) } else { Medium::of(path).is_some() };
+        if flags.has_only_sets() && paths.iter().all(is_media) {
+            return Self::media(&paths, flags, names, source);
         }
         if paths.len() <= 1 {
             let mut arrays = flags.read_with(paths.first().map(PathBuf::as_path), names, &source.sources)?;
@@ -60,23 +64,14 @@ impl<'a> Samples<'a> {
         paths.iter().map(|path| read(path).with_context(|| path.display().to_string())).collect()
     }
 
-    fn images(folder: &Path, flags: &'a InputFlags, names: &Names, source: &Source) -> Result<Self> {
-        let paths = images::list(folder)?;
-        source.sources.add_parts(&paths);
-        let first = paths.first().with_context(|| format!("{} has no image, set or input_N.pb", folder.display()))?;
+    fn media(paths: &[PathBuf], flags: &'a InputFlags, names: &Names, source: &Source) -> Result<Vec<Self>> {
+        let files = media::list(paths, names.inputs.first().map(|name| &names.forms[name]), &source.sources)?;
         let [name] = &names.inputs[..] else {
-            bail!("images fill one input, but the model has {:?}: fix the others with --const", names.inputs);
+            bail!("images or sounds fill one input, but the model has {:?}: fix the others with --const", names.inputs);
         };
-        // The first image settles a size that neither the model nor a flag does.
-        let mut input = names.forms[name].clone();
-        let extents = source.extents(&input).unwrap_or_default();
-        let image = flags.images.read(first, &input)?;
-        for ((axis, &extent), flag) in input.shape.iter_mut().flatten().zip(image.shape()).zip(extents) {
-            if !matches!(flag, Some(Extent::Range(_))) {
-                *axis = Dimension::Fixed(extent);
-            }
-        }
-        Ok(Self::Images { paths, flags: &flags.images, input })
+        let input = &names.forms[name];
+        let groups = flags.media.samples(&files, input, &source.extents(input).unwrap_or_default(), &names.sound)?;
+        Ok(groups.into_iter().map(|group| Self::Media { input: name.clone(), group }).collect())
     }
 
     fn arrays(arrays: Named, path: Option<PathBuf>) -> Result<Self> {
@@ -92,7 +87,7 @@ impl<'a> Samples<'a> {
     pub fn count(&self) -> usize {
         match self {
             Self::Arrays { arrays, .. } => arrays.values().next().map_or(0, |array| array.shape()[0]),
-            Self::Images { paths, .. } => paths.len(),
+            Self::Media { group, .. } => group.samples.len(),
         }
     }
 
@@ -102,15 +97,12 @@ impl<'a> Samples<'a> {
         let mut shapes = Shapes::new();
         let given = match self {
             Self::Arrays { arrays, .. } => arrays.keys().collect(),
-            Self::Images { input, .. } => vec![&input.name],
+            Self::Media { input, .. } => vec![input],
         };
         for name in given {
             let sample = match self {
                 Self::Arrays { arrays, .. } => arrays[name].shape()[1..].to_vec(),
-                Self::Images { paths, flags, input } => {
-                    let image = flags.read(&paths[0], input)?;
-                    image.shape()[image.ty().rank() - 3..].to_vec()
-                }
+                Self::Media { group, .. } => group.shape.clone(),
             };
             let first = source.extents(&names.forms[name]).and_then(|extents| extents.into_iter().next()?);
             let fewest = first.map_or(1, |extent| *extent.range().start()).max(1);
@@ -143,16 +135,17 @@ impl<'a> Samples<'a> {
                 let taken = arrays[name].rows(rows.iter().copied())?;
                 (TensorType::new(taken.element(), shape), taken.bytes().to_vec())
             }
-            Self::Images { paths, flags, input } => {
-                let images = rows.iter().map(|&row| flags.read(&paths[row], input)).collect::<Result<Vec<_>>>()?;
-                let first = images[0].ty();
+            Self::Media { group, .. } => {
+                let tensors = rows.iter().map(|&row| (group.samples[row].read)()).collect::<Result<Vec<_>>>()?;
+                let first = tensors[0].ty();
                 ensure!(
-                    images.iter().all(|image| image.ty() == first),
+                    tensors.iter().all(|tensor| tensor.ty() == first),
                     "{}: one batch cannot hold images of different sizes",
                     self.describe(rows)
                 );
-                let shape = [&shape[..shape.len() - 3], &first.shape[first.rank() - 3..]].concat();
-                (TensorType::new(first.element, shape), images.iter().flat_map(Tensor::bytes).copied().collect())
+                let rank = group.shape.len();
+                let shape = [&shape[..shape.len() - rank], &first.shape[first.rank() - rank..]].concat();
+                (TensorType::new(first.element, shape), tensors.iter().flat_map(Tensor::bytes).copied().collect())
             }
         };
         Ok(Tensor::from_bytes(ty, &bytes)?)
@@ -160,7 +153,7 @@ impl<'a> Samples<'a> {
 
     pub fn describe(&self, rows: &[usize]) -> String {
         let samples = match (self, rows) {
-            (Self::Images { paths, .. }, &[row]) => paths[row].display().to_string(),
+            (Self::Media { group, .. }, &[row]) => group.samples[row].title.clone(),
             (_, [row]) => format!("sample {row}"),
             _ => format!("samples {} to {}", rows[0], rows[rows.len() - 1]),
         };
@@ -183,5 +176,9 @@ fn sets_in(path: &Path) -> Vec<PathBuf> {
     let all: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
     let mut sets: Vec<PathBuf> = all.iter().filter(|path| is_set(path)).cloned().collect();
     sets.sort();
-    if sets.is_empty() || all.iter().any(|path| images::is_image(path)) { vec![path.to_owned()] } else { sets }
+    if sets.is_empty() || all.iter().any(|path| Medium::of(path) == Some(Medium::Image)) {
+        vec![path.to_owned()]
+    } else {
+        sets
+    }
 }

@@ -12,6 +12,7 @@ mod fixed_math;
 mod fixed_point;
 mod flexbuffer;
 mod importer;
+mod metadata;
 mod naming;
 mod node;
 mod operators;

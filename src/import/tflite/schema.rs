@@ -47,7 +47,7 @@ pub(super) fn read(file: &Bytes) -> Result<Vec<Subgraph>> {
     let version = model.number(0, 0u32)?;
     ensure!(version == 3, "it has version {version} of the format, not 3");
     let codes = model.tables(1, read_code)?;
-    let buffers = model.tables(4, |buffer| read_bytes(file, buffer, [0, 1, 2]))?;
+    let buffers = read_buffers(file, model)?;
     let subgraphs = model.tables(2, |subgraph| {
         let tensors = subgraph.tables(0, |tensor| TensorInfo::read(tensor, &buffers))?;
         let operations = subgraph.tables(3, |operation| read_operation(file, operation, &codes, tensors.len()))?;
@@ -62,6 +62,10 @@ pub(super) fn read(file: &Bytes) -> Result<Vec<Subgraph>> {
     })?;
     ensure!(!subgraphs.is_empty(), "it has no graph");
     Ok(subgraphs)
+}
+
+pub(super) fn read_buffers(file: &Bytes, model: Table) -> Result<Vec<Bytes>> {
+    model.tables(4, |buffer| read_bytes(file, buffer, [0, 1, 2]))
 }
 
 /// An operator and its version.

@@ -74,9 +74,13 @@ fn model(codes: &[Fields], buffer: Fields) -> Vec<u8> {
     let signatures = Tables(vec![vec![(0, named("rows", 0)), (1, named("sums", 2)), (2, Text("project"))]]);
     let buffers = Tables(vec![vec![], buffer]);
     let root = vec![(0, Int(3)), (1, Tables(codes.to_vec())), (2, Tables(vec![graph])), (4, buffers), (7, signatures)];
+    finish(&root, "TFL3")
+}
+
+fn finish(root: &Fields, identifier: &str) -> Vec<u8> {
     let mut out = FlatBufferBuilder::new();
-    let root = write(&mut out, &root);
-    out.finish(root, Some("TFL3"));
+    let root = write(&mut out, root);
+    out.finish(root, Some(identifier));
     out.finished_data().to_vec()
 }
 
@@ -101,6 +105,24 @@ fn scales_reach_the_symbols() {
     let module = import(&plain(), &ImportOptions::default()).unwrap();
     let found: Vec<_> = module.functions()[0].symbols(&module).iter().map(|symbol| symbol.quantization).collect();
     assert_eq!(found, [(0.5, 1), (1.0, -3)].map(|(scale, zero_point)| Some(Quantization { scale, zero_point })));
+}
+
+#[test]
+fn a_file_gives_the_scales_and_the_sample_rate_of_its_inputs() {
+    let scales = ModelFile::from_bytes(plain()).unwrap().input_quantization();
+    assert_eq!(scales, [("x".to_owned(), Quantization { scale: 0.5, zero_point: 1 })].into());
+
+    let properties = |kind, length: usize| {
+        let content = Table(vec![(0, Byte(kind)), (1, Table(vec![(0, Int(8000))]))]);
+        let metadata = finish(&vec![(3, Tables(vec![vec![(2, Tables(vec![vec![], vec![(3, content)]]))]]))], "M001");
+        let buffers =
+            Tables(vec![vec![], vec![(0, Bytes(metadata.iter().take(length).map(|&byte| byte as i8).collect()))]]);
+        let entries = Tables(vec![vec![(0, Text("TFLITE_METADATA")), (1, Int(1))]]);
+        let file = finish(&vec![(0, Int(3)), (2, Tables(vec![vec![]])), (4, buffers), (6, entries)], "TFL3");
+        ModelFile::from_bytes(file).unwrap().metadata().properties
+    };
+    assert_eq!(properties(4, usize::MAX), [("sample_rate".to_owned(), "8000".to_owned())].into());
+    assert!(properties(2, usize::MAX).is_empty() && properties(4, 30).is_empty());
 }
 
 #[test]

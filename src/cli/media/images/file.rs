@@ -1,7 +1,7 @@
 //! Recognizes and decodes image files. One that is cut short is refused.
 
-use std::fs::{self, File};
-use std::io::{Cursor, Read};
+use std::fs;
+use std::io::Cursor;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -11,12 +11,13 @@ use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
 use crate::cli::extension;
+use crate::cli::media::start_of;
 
 /// For messages.
 pub const FORMATS: &str = "a JPEG, PNG, WebP, BMP, GIF, TIFF or PNM image";
 
 pub fn is_image(path: &Path) -> bool {
-    named_format(path).is_some() || (path.is_file() && has_signature(path))
+    named_format(path).is_some() || has_signature(path)
 }
 
 fn named_format(path: &Path) -> Option<ImageFormat> {
@@ -26,9 +27,7 @@ fn named_format(path: &Path) -> Option<ImageFormat> {
 /// Text can begin as a BMP or a PNM file does, and a camera's raw file as a TIFF does, so those need their extension.
 fn has_signature(path: &Path) -> bool {
     use ImageFormat::{Gif, Jpeg, Png, WebP};
-    let mut start = Vec::new();
-    File::open(path).and_then(|file| file.take(16).read_to_end(&mut start)).is_ok()
-        && matches!(image::guess_format(&start), Ok(Jpeg | Png | WebP | Gif))
+    matches!(image::guess_format(&start_of(path)), Ok(Jpeg | Png | WebP | Gif))
 }
 
 /// The image, upright. Of several frames or pages, it is the first.

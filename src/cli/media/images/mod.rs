@@ -1,17 +1,18 @@
 //! Image files as tensors, in the shape and the type of a model's input.
 
 mod file;
-mod folder;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
-use castnet::{DeclaredTensor, Dimension, ElementType, Tensor, TensorType};
+use castnet::{DeclaredTensor, Dimension, ElementType, Extent, Tensor, TensorType};
 use file::decode;
 pub use file::{FORMATS, is_image};
-pub use folder::list;
 use image::DynamicImage;
 use image::imageops::FilterType;
+
+use super::{Group, Sample};
 
 /// The longest side that an image is resized to.
 const MAX_SIDE: usize = 1 << 14;
@@ -69,6 +70,28 @@ impl ImageFlags {
             self.tensor(&image, &layout, input.element.unwrap_or(ElementType::F32))
         };
         convert().with_context(|| format!("cannot use the image {}", path.display()))
+    }
+
+    /// A sample for each of `paths`. The first settles a size that neither the model nor the `extents` of a flag do.
+    pub fn samples(
+        &self,
+        paths: &[PathBuf],
+        mut input: DeclaredTensor,
+        extents: &[Option<Extent>],
+    ) -> Result<Group<'_>> {
+        let first = self.read(&paths[0], &input)?;
+        for ((axis, &extent), flag) in input.shape.iter_mut().flatten().zip(first.shape()).zip(extents) {
+            if !matches!(flag, Some(Extent::Range(_))) {
+                *axis = Dimension::Fixed(extent);
+            }
+        }
+        let input = Rc::new(input);
+        let sample = |path: PathBuf| {
+            let input = input.clone();
+            Sample { title: path.display().to_string(), read: Box::new(move || self.read(&path, &input)) }
+        };
+        let shape = first.shape()[first.ty().rank() - 3..].to_vec();
+        Ok(Group { shape, samples: paths.iter().cloned().map(sample).collect() })
     }
 
     fn tensor(&self, image: &DynamicImage, layout: &Layout, element: ElementType) -> Result<Tensor> {

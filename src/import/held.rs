@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use bytes::Bytes;
-
 use super::{Dimension, ImportError, Model, ModelFile, file};
 
 /// An input or an output in ONNX's own words, which also cover what castnet cannot take.
@@ -33,8 +31,9 @@ impl ModelFile {
     /// Like [`open`](Self::open), but copies the file and its external data, which may then change.
     pub(crate) fn read(path: impl AsRef<Path>) -> Result<Self, ImportError> {
         let path = path.as_ref();
-        let mapped = file::map(path).map_err(|cause| ImportError::Read { path: path.to_owned(), cause })?;
-        let file = Self::parse(Bytes::copy_from_slice(&mapped), Some(path))?;
+        let unreadable = |cause| ImportError::Read { path: path.to_owned(), cause };
+        let mapped = file::map(path).map_err(unreadable)?;
+        let file = Self::parse(file::copy(&mapped).map_err(unreadable)?, Some(path))?;
         if let Model::Onnx(model) = &file.model {
             model.hold_external_data()?;
         }

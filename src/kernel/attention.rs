@@ -99,7 +99,7 @@ struct Block<'a> {
 impl Attention {
     pub(super) fn emit(self, b: &Builder) {
         // An odd number of cache lines, so that the rows of a tile do not compete for one set of the cache.
-        let row_step = (self.key.room().div_ceil(16) | 1) * 16;
+        let row_step = ((self.key.room() + self.padding(b)).div_ceil(16) | 1) * 16;
         let size = self.block_size(b);
         let rows = size * self.member.room();
         let (weights, factors) = (Table::new(b, rows, row_step), Table::new(b, rows, 1));
@@ -120,9 +120,18 @@ impl Attention {
                 block.seen = block.keys_within(reach);
             }
             b.freeing_scratch(|| block.multiply_keys());
-            block.for_each_row(|row, point| block.exponentiate(&row, &point));
+            // In one pass, each row would wait for its own stores and its own maximum.
+            block.for_each_row(|row, point| block.score(&row, &point));
+            block.for_each_row(|row, _| b.vectorized(|| block.exponentiate(&row)));
+            block.for_each_row(|row, _| block.clear_if_weightless(&row));
             b.freeing_scratch(|| block.multiply_values());
         });
+    }
+
+    /// The scores without weight that follow a row, so that its exponentials are of whole vectors.
+    fn padding(&self, b: &Builder) -> usize {
+        let lanes = b.machine.float_lanes;
+        if self.key.length.exactly_over(lanes).is_some() { 0 } else { lanes }
     }
 
     /// The queries in a block. Its scores take no more than most of the cache, nor than a head's keys and values.
@@ -191,21 +200,42 @@ impl Block<'_> {
         });
     }
 
-    fn exponentiate(&self, row: &Index, point: &Point) {
+    fn line(&self, row: &Index, length: Index) -> Row {
+        Row { element: F32, start: self.weights.at(row, &Index::default()), length }
+    }
+
+    /// Makes a row of products into scores. The greatest waits in the place of its factor.
+    fn score(&self, row: &Index, point: &Point) {
         let Self { b, kernel, .. } = self;
         let Attention { key, formula, .. } = kernel;
-        let origin = Index::default();
-        let line = Row { element: F32, start: self.weights.at(row, &origin), length: self.seen.clone() };
+        let line = self.line(row, self.seen.clone());
         let point = formula.hoist(b, point, &[key.var]);
-        let set_factor = |factor: Reg| self.factors.store(b, row, &origin, 1, factor);
         b.vectorized(|| {
             self.fetch_next_head(row, &point);
-            let score = |at: Index, count| {
+            let greatest = line.fill(b, |at, count| {
                 let product = line.load(b, &at, count);
                 formula.emit(b, kernel.score, &point.moved(key, at), Lanes { axis: key.var, count }, Some(product))
-            };
-            set_factor(line.exponentiate(b, score));
+            });
+            self.factors.store(b, row, &Index::default(), 1, greatest);
+            b.for_each_piece(&Size::from(kernel.padding(b)), b.lanes(), |at, count| {
+                self.weights.store(b, row, &(self.seen.clone() + at), count, b.value(Type::F32, f64::NEG_INFINITY));
+            });
         });
+    }
+
+    fn exponentiate(&self, row: &Index) {
+        let Self { b, kernel, .. } = self;
+        let whole = kernel.padding(b).max(1);
+        let line = self.line(row, &self.seen.div_ceil(whole) * whole as i64);
+        let greatest = self.factors.load(b, row, &Index::default(), 1);
+        self.factors.store(b, row, &Index::default(), 1, line.exponentiate(b, greatest));
+    }
+
+    fn clear_if_weightless(&self, row: &Index) {
+        let Self { b, kernel, .. } = self;
+        let key = &kernel.key;
+        let origin = Index::default();
+        let set_factor = |factor: Reg| self.factors.store(b, row, &origin, 1, factor);
         // With no keys, the product with the values is 0 and the factor infinite.
         b.when_positive(&(-&key.length + 1).index(), || set_factor(b.value(Type::F32, 0.0)));
         // If one weight is NaN then so is the sum, and with it every weight of the row.

@@ -58,7 +58,7 @@ impl Rows {
         let read =
             |start, count| self.formula.emit(b, self.input, &point.moved(axis, start), Lanes { axis, count }, None);
         let factor = match self.op {
-            RowOp::Softmax => row.exponentiate(b, read),
+            RowOp::Softmax => row.exponentiate(b, row.fill(b, read)),
             RowOp::Normalize(kind, epsilon) => row.center(b, kind, f64::from_bits(epsilon), count, read),
         };
         b.for_each_piece(&row.length, b.lanes(), |start, count| {
@@ -92,12 +92,16 @@ impl Row {
         total.of_all_lanes(b)
     }
 
-    /// Fills the row so that, times the result, it is the softmax of what `read` gives.
-    pub fn exponentiate(&self, b: &Builder, read: impl Fn(Index, usize) -> Reg) -> Reg {
+    /// Fills the row with what `read` gives, and returns the greatest.
+    pub fn fill(&self, b: &Builder, read: impl Fn(Index, usize) -> Reg) -> Reg {
         // A NaN need not survive the maximum, because its own weight carries it into the sum.
         let total = Total::new(b, ReduceOp::Max, self.element).ignoring_nan();
         total.add_line(b, &self.length, |at, count| self.keep(b, &at, count, read(at.clone(), count)));
-        let greatest = total.of_all_lanes(b);
+        total.of_all_lanes(b)
+    }
+
+    /// Changes the row so that, times the result, it is its own softmax.
+    pub fn exponentiate(&self, b: &Builder, greatest: Reg) -> Reg {
         let weight = |at: Index, count| {
             self.keep(b, &at, count, math::exp_of_negative(b, b.sub(self.load(b, &at, count), greatest)))
         };

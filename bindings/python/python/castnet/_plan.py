@@ -15,7 +15,7 @@ Declared = Mapping[str, Sequence[Axis | None]]
 # The first inputs are often far smaller than later ones. So rooms start this large, unless that gives an input more
 # than this many elements. A run touches only as much of a workspace as its real sizes need.
 _LEAST_ROOM = 512
-_LEAST_BATCH = 32
+_LEAST_BATCH = 256
 _SMALL_INPUT = 1 << 18
 
 

@@ -29,7 +29,7 @@ pub struct Arguments {
     #[arg(value_name = "MODEL")]
     path: PathBuf,
     /// The profile, which --quantize reads
-    #[arg(short, long, value_name = "PROFILE.json")]
+    #[arg(short, long = "out", value_name = "PROFILE.json")]
     output: PathBuf,
     #[command(flatten)]
     inputs: InputFlags,

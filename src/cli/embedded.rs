@@ -76,7 +76,7 @@ pub fn compile(name: &Path, file: ModelFile, flags: Vec<OsString>, tensors: Tens
     Ok((source.compile_within(&module, instrument.into(), max_ram.unwrap_or(u64::MAX))?, source.sources))
 }
 
-/// Writes the files that `--output`, `--name` and `--weights` ask for.
+/// Writes the files that `--out`, `--name` and `--weights` ask for.
 pub fn save(image: Image, flags: Vec<OsString>, sources: &Sources) -> Result<()> {
     parse::<OutputFlags>(flags)?.save(&Compiled::from_image(image)?, sources)
 }

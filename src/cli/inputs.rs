@@ -91,7 +91,8 @@ impl InputFlags {
     }
 
     fn singles<'a>(&'a self, names: &'a Names) -> Result<Vec<(&'a str, &'a Path)>> {
-        let accepted = names.accepted();
+        let cut_off = names.cut_off();
+        let accepted = [&names.accepted()[..], &cut_off].concat();
         let split = |single: &'a String| match (&names.inputs[..], single.split_once('=')) {
             ([only], assignment) if assignment.is_none() || Path::new(single).is_file() => {
                 Ok((only.as_str(), Path::new(single)))
@@ -99,7 +100,8 @@ impl InputFlags {
             (_, Some((name, _))) if names.fixed_input(name).is_some() => bail!(already_fixed(name)),
             _ => split_assignment("--input", single, &accepted),
         };
-        self.singles.iter().map(split).collect()
+        let is_cut_off = |name: &str| cut_off.iter().any(|other| other == name);
+        self.singles.iter().map(split).filter(|single| !matches!(single, Ok((name, _)) if is_cut_off(name))).collect()
     }
 }
 

@@ -86,7 +86,9 @@ struct Usage(&'static str);
 ///
 /// A stream that the words name is run, so it must be one that their author trusts as a program.
 pub unsafe fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
-    let command = Command::parse_from(words);
+    let words: Vec<OsString> = words.into_iter().collect();
+    let command =
+        Command::try_parse_from(&words).unwrap_or_else(|error| model::outputs::explain_usage(error, &words).exit());
     panic::set_hook(Box::new(|panic| {
         text::note(&format!("internal error: castnet {panic}\nThis is a fault in castnet. Please report it."));
     }));

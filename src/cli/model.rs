@@ -1,148 +1,25 @@
-//! The flags of every command that takes a model, and the steps from its file to its image.
+//! The steps from a model's file to its image.
+
+mod flags;
+pub mod outputs;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use castnet::quantize::{Identity, Profile, QuantizeOptions, Quantizer};
 use castnet::stub::Level;
 use castnet::{
-    CompileOptions, Compiled, DeclaredTensor, Dimension, Dump, Extent, Goal, ImportOptions, ModelFile, Module, Target,
-    tensor_file,
+    CompileOptions, Compiled, DeclaredTensor, Dimension, Dump, Extent, ImportOptions, ModelFile, Module, Target,
 };
-use clap::builder::PossibleValuesParser;
+pub use flags::{Audience, ModelFlags, agreeing};
 
-use super::inputs::{Named, Shapes, fit_element, split_assignment};
+use super::inputs::{Named, Shapes};
 use super::media::Stated;
 use super::names::Names;
-use super::quantization::QuantizationFlags;
-use super::sizes::{self, Dim, parse_bound, parse_dim, parse_shape};
 use super::{Usage, text};
 use crate::import::Need;
 use crate::output::{Outputs, Sources, begins_with, make_folder};
-use crate::target::Isa;
-
-#[derive(clap::Args, Default, PartialEq)]
-#[command(next_help_heading = "Model")]
-pub struct ModelFlags {
-    /// Fix a symbolic dimension, compile several sizes (N,N), or leave it open until run time (LOW..HIGH)
-    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
-    dims: Vec<(String, Dim)>,
-    /// Fix an input's shape. An extent may be a range, as in 1x3x32..960x32..960
-    #[arg(long = "shape", value_name = "INPUT=1x3x224x224", value_parser = parse_shape)]
-    shapes: Vec<(String, Vec<Extent>)>,
-    /// The room for a length that the data decides, where nothing else limits it: for one node, or for all
-    #[arg(long = "bound", value_name = "[NODE=]N", value_parser = parse_bound)]
-    bounds: Vec<(Option<String>, usize)>,
-    /// Make an input state, whose next value is this output. A * in both names stands for any text, as in
-    /// 'past_key_values.*=present.*'
-    #[arg(long, value_name = "INPUT=OUTPUT")]
-    state: Vec<String>,
-    /// Fix an input's value, from an .npy or a .pb file. It stops being an input
-    #[arg(long = "const", value_name = "INPUT=FILE")]
-    constants: Vec<String>,
-    /// Replace initializers by name
-    #[arg(long, value_name = "FILE.safetensors")]
-    params: Option<PathBuf>,
-    /// Compile this signature of a TFLite file, with its names for the tensors. Each becomes a function [default: the
-    /// first subgraph]
-    #[arg(long = "signature", value_name = "NAME")]
-    signatures: Vec<String>,
-    /// The machine to compile for [default: this one]
-    #[arg(long, value_name = "TRIPLE")]
-    target: Option<String>,
-    /// native, x86-64-v2, x86-64-v3, x86-64-v4, armv8-a or rv64gc, with +feature suffixes, or a microcontroller
-    /// such as cortex-m4 or rv32imac [default: every level that the code can choose between as it runs; native where
-    /// the command runs the model itself]
-    #[arg(long)]
-    cpu: Option<String>,
-    /// What to choose kernels for [default: speed, or size for a target without an operating system]
-    #[arg(long, value_name = "GOAL", value_enum)]
-    optimize: Option<Preference>,
-    /// Convolve directly, which is slower than Winograd's method but keeps the weights small
-    #[arg(long)]
-    no_winograd: bool,
-    /// Skip the graph optimizer
-    #[arg(long)]
-    no_optimize: bool,
-    /// Print these stages of the compiler to standard error
-    #[arg(long, value_name = "STAGE", value_delimiter = ',', value_parser = PossibleValuesParser::new(stages()))]
-    dump: Vec<String>,
-    /// Write the stages into this folder instead; without --dump, all of them
-    #[arg(long, value_name = "FOLDER")]
-    dump_dir: Option<PathBuf>,
-    #[command(flatten)]
-    quantization: QuantizationFlags,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Preference {
-    /// The least time
-    Speed,
-    /// Little code and memory
-    Size,
-}
-
-impl ModelFlags {
-    fn target(&self, audience: Audience) -> Result<Target> {
-        let usual = (audience == Audience::ThisMachine && self.target.is_none()).then_some("native");
-        let triple = self.target.as_deref();
-        let cpu = self.cpu.as_deref().or(usual);
-        let target = match audience {
-            Audience::ThisMachine | Audience::AnyMachine => Target::new(triple, cpu)?,
-            Audience::Compiler => Target::c_source(triple, cpu)?,
-            Audience::WebAssembly => {
-                let target = Target::c_source(triple.or(Some(WASM32)), cpu)?;
-                ensure!(target.isa() == Isa::Wasm32, Usage("a .wasm file is for the target wasm32-unknown-unknown"));
-                target
-            }
-        };
-        Ok(match self.optimize {
-            Some(Preference::Speed) => target.with_goal(Goal::Speed),
-            Some(Preference::Size) => target.with_goal(Goal::Size),
-            None => target,
-        })
-    }
-
-    pub fn params(&self) -> Option<&Path> {
-        self.params.as_deref()
-    }
-
-    /// Fails if a size is left open, which training cannot take.
-    pub fn check_trainable(&self) -> Result<()> {
-        let is_range = |extent: &Extent| matches!(extent, Extent::Range(_));
-        let has_range = self.dims.iter().any(|(_, dim)| matches!(dim, Dim::Range(_)))
-            || self.shapes.iter().any(|(_, shape)| shape.iter().any(is_range));
-        self.check_one_signature()?;
-        ensure!(
-            !has_range,
-            Usage("training needs fixed sizes: give --dim and --shape numbers, not ranges. The weights serve any size")
-        );
-        Ok(())
-    }
-
-    /// For the commands that work on the first function alone.
-    pub fn check_one_signature(&self) -> Result<()> {
-        ensure!(self.signatures.len() <= 1, Usage("this command takes one --signature"));
-        Ok(())
-    }
-
-    pub fn quantizes(&self) -> bool {
-        self.quantization.profile.is_some()
-    }
-}
-
-/// Who runs the code, which decides its levels unless the flags do.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Audience {
-    ThisMachine,
-    AnyMachine,
-    /// The user's C compiler, for whichever machine.
-    Compiler,
-    WebAssembly,
-}
-
-const WASM32: &str = "wasm32-unknown-unknown";
 
 /// Whether compiled code can report its kernels as they run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -188,26 +65,9 @@ impl<'a> Source<'a> {
         file.path().into_iter().chain(flags.params()).for_each(|path| sources.add(path));
         flags.quantization.profile.iter().for_each(|path| sources.add(path));
         sources.add_parts(file.external_files());
-        let inputs = [file.inputs(), &file.optional_inputs()].concat();
-        let names: Vec<String> = inputs.iter().map(|input| input.name.clone()).collect();
-        let mut constants = Vec::new();
-        for assignment in &flags.constants {
-            let (name, path) = split_assignment("--const", assignment, &names)?;
-            let input = inputs.iter().find(|input| input.name == name).expect("the name is one of theirs");
-            sources.add(path);
-            constants.push((name.to_owned(), fit_element(&tensor_file::read(path)?, input, path)?));
-        }
-        let mut options = ImportOptions {
-            constants: agreeing("--const", constants)?,
-            params: flags.params().map(|path| read_params(path, &file)).transpose()?.unwrap_or_default(),
-            ..ImportOptions::default()
-        };
-        sizes::set(&mut options, &flags.dims, &flags.shapes, &flags.bounds)?;
-        options.state =
-            agreeing("--state", flags.state.iter().map(|pair| split_pair(pair, &names)).collect::<Result<_>>()?)?;
-        let named =
-            options.with_state_named(file.inputs(), file.outputs()).with_context(|| path.display().to_string())?;
-        options.state = named.state;
+        let options = flags.import_options(&file, &sources)?;
+        let cut = file.cut_by(&options).map_err(|error| outputs::explain_name(error, &options.outputs, &file));
+        let (file, options) = cut.with_context(|| path.display().to_string())?;
         Ok(Self { path, flags, file, options, sources, is_quiet: false, target, quantization })
     }
 
@@ -228,12 +88,16 @@ impl<'a> Source<'a> {
     }
 
     pub fn names(&self) -> Names {
+        Names { whole: self.file.whole().map(|whole| Box::new(self.names_in(whole))), ..self.names_in(&self.file) }
+    }
+
+    fn names_in(&self, file: &ModelFile) -> Names {
         let next: BTreeMap<_, _> =
             self.options.state.iter().map(|(input, output)| (output.clone(), input.clone())).collect();
-        let outputs = self.file.outputs().iter().map(|output| output.name.clone());
+        let outputs = file.outputs().iter().map(|output| output.name.clone());
         let outputs = outputs.filter(|name| !next.contains_key(name)).collect();
         let mut names = Names { outputs, next, ..Names::default() };
-        for (need, input) in self.file.interface() {
+        for (need, input) in file.interface() {
             let name = &input.name;
             names.declared.push(name.clone());
             names.forms.insert(name.clone(), self.form(&input));
@@ -396,29 +260,6 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Splits the value of `--state`. Both sides may hold `=`, so the longest of `inputs` that fits comes first.
-fn split_pair(text: &str, inputs: &[String]) -> Result<(String, String)> {
-    let named = inputs.iter().filter_map(|input| Some((&**input, text.strip_prefix(input)?.strip_prefix('=')?)));
-    let pair = named.max_by_key(|(input, _)| input.len()).or(text.split_once('='));
-    let usage = Usage("expected an input and the output that is its next value, as in 'past_key_values.*=present.*'");
-    let (input, output) = pair.ok_or(usage).with_context(|| format!("--state {text:?}"))?;
-    Ok((input.to_owned(), output.to_owned()))
-}
-
-/// An array that castnet has no type for is left out, unless it is meant to replace a weight.
-fn read_params(path: &Path, file: &ModelFile) -> Result<Named> {
-    let mut params = Named::new();
-    for (name, tensor) in tensor_file::read_entries(path)? {
-        match tensor {
-            Err(_) if !file.has_weight(&name) => {
-                text::note(&format!("warning: {} has {name:?}, which the model does not use", path.display()));
-            }
-            tensor => _ = params.insert(name, tensor?),
-        }
-    }
-    Ok(params)
-}
-
 /// The files are numbered, so that they sort in the order of the pipeline.
 fn write_dumps(dumps: &[(Dump, String)], folder: &Path, sources: &Sources) -> Result<()> {
     make_folder(folder)?;
@@ -439,20 +280,4 @@ fn write_dumps(dumps: &[(Dump, String)], folder: &Path, sources: &Sources) -> Re
         files.add_companion(&path, dump.as_bytes(), is_ours)?;
     }
     Ok(files.commit()?)
-}
-
-fn stages() -> Vec<String> {
-    Dump::all().into_iter().map(|stage| stage.to_string()).collect()
-}
-
-/// A flag may repeat a name only with the same value.
-pub fn agreeing<T: PartialEq>(flag: &str, pairs: Vec<(String, T)>) -> Result<BTreeMap<String, T>> {
-    let mut map = BTreeMap::new();
-    for (name, value) in pairs {
-        if map.get(&name).is_some_and(|earlier| *earlier != value) {
-            return Err(anyhow!("{flag} gives {name:?} two different values"));
-        }
-        map.insert(name, value);
-    }
-    Ok(map)
 }

@@ -36,12 +36,20 @@ pub struct Names {
     pub forms: BTreeMap<String, DeclaredTensor>,
     /// What else it says of the sound that it takes.
     pub sound: Stated,
+    /// Those of the model that `--output` has cut this one from. Its sets serve this one too.
+    pub whole: Option<Box<Self>>,
 }
 
 impl Names {
     /// The names that a value may be given for.
     pub fn accepted(&self) -> Vec<String> {
         [&self.inputs[..], &self.optional, &self.state].concat()
+    }
+
+    /// The names that a value may be given for, to no effect, because `--output` has cut them off.
+    pub fn cut_off(&self) -> Vec<String> {
+        let all = self.whole.iter().flat_map(|whole| whole.accepted());
+        all.filter(|name| !self.declared.contains(name)).collect()
     }
 
     /// Fails unless every input has a value.
@@ -79,9 +87,15 @@ impl Names {
     pub fn assign(&self, mut entries: Vec<Entry>, path: &Path, role: Role) -> Result<Named> {
         let is_folder = path.is_dir();
         let orders = self.orders(role);
+        let needed = orders[0].clone();
+        // Where a set without names fits both, it is the whole model's, unless it would then be of no use.
+        let whole = self.whole.iter().flat_map(|whole| whole.orders(role));
+        let (useful, useless): (Vec<_>, Vec<_>) =
+            whole.partition(|order| order.iter().any(|name| needed.contains(name)));
+        let orders = [useful, orders, useless].concat();
         let found: BTreeSet<&String> = entries.iter().map(|(name, _)| name).collect();
         let is_declared = |name: &String| orders.iter().any(|order| order.contains(&name));
-        let has_needed = orders[0].iter().all(|name| found.contains(name)) && found.iter().copied().any(is_declared);
+        let has_needed = needed.iter().all(|name| found.contains(name)) && found.iter().copied().any(is_declared);
         // Beside all that is needed, a tensor without a name may still be state or an optional input.
         let has_unnamed = found.contains(&String::new()) && orders.iter().any(|order| order.len() == entries.len());
         let names_fit =
@@ -91,7 +105,7 @@ impl Names {
         if !names_fit && (is_folder || (role == Role::Input && is_numbered())) {
             let kind = if role == Role::Input { "input" } else { "output" };
             let Some(order) = orders.iter().find(|order| order.len() == entries.len()) else {
-                bail!("{} has {} {kind}s, but the model's are {:?}", path.display(), entries.len(), orders[0]);
+                bail!("{} has {} {kind}s, but the model's are {needed:?}", path.display(), entries.len());
             };
             for (position, ((name, _), &expected)) in entries.iter_mut().zip(order).enumerate() {
                 ensure!(
@@ -152,14 +166,16 @@ impl Names {
         ]
     }
 
+    fn knows(&self, name: &String) -> bool {
+        self.declared.contains(name)
+            || self.outputs.contains(name)
+            || self.next.contains_key(name)
+            || self.fixed_input(name).is_some()
+            || self.whole.as_ref().is_some_and(|whole| whole.knows(name))
+    }
+
     fn warn_of_unknown(&self, entries: &[Entry], wanted: &[String], path: &Path) {
-        let is_known = |name: &String| {
-            self.declared.contains(name)
-                || self.outputs.contains(name)
-                || self.next.contains_key(name)
-                || self.fixed_input(name).is_some()
-        };
-        let unknown: Vec<&String> = entries.iter().map(|(name, _)| name).filter(|name| !is_known(name)).collect();
+        let unknown: Vec<&String> = entries.iter().map(|(name, _)| name).filter(|name| !self.knows(name)).collect();
         if !unknown.is_empty() {
             let absent = || wanted.iter().filter(|name| entries.iter().all(|(given, _)| given != *name));
             let nearest = unknown.iter().map(|name| suggestion(name, absent())).find(|hint| !hint.is_empty());

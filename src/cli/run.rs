@@ -17,7 +17,7 @@ use crate::output::Outputs;
 pub struct Arguments {
     /// Write the outputs to an .npz file, with the next state, or to a folder of output_N.pb, or the only one to an
     /// .npy or a .pb file
-    #[arg(short, long, value_name = "SET")]
+    #[arg(short, long = "out", value_name = "SET")]
     output: Option<PathBuf>,
     /// Name the top classes, from a text file with one name on each line
     #[arg(long, value_name = "FILE", conflicts_with = "output")]

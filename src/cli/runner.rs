@@ -152,6 +152,7 @@ pub fn names(bundle: &RuntimeBundle) -> Names {
         state: bundle.state().map(name).collect(),
         outputs: own_outputs(bundle.io()).map(name).collect(),
         next: BTreeMap::new(),
+        whole: None,
         fixed: bundle.fixed_inputs.clone(),
         forms: bundle.inputs().iter().map(|symbol| (name(symbol), symbol.into())).collect(),
         sound: Stated::of_function(bundle),

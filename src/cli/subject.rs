@@ -80,10 +80,9 @@ pub struct Prepared {
 /// Whether `path` is a stream, to which none of a model's flags may be applied.
 pub fn is_stream(path: &Path, flags: &ModelFlags) -> Result<bool> {
     let is_stream = extension(path) == "cnb";
-    ensure!(
-        !is_stream || *flags == ModelFlags::default(),
-        Usage("a stream is already compiled: give flags such as --dim and --cpu to `castnet compile`")
-    );
+    if is_stream {
+        flags.check_absent()?;
+    }
     Ok(is_stream)
 }
 

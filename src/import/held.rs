@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::{Dimension, ImportError, Model, ModelFile, file};
 
@@ -54,7 +55,7 @@ impl ModelFile {
     pub(crate) fn redeclared(&self, shapes: &BTreeMap<String, Vec<Dimension>>) -> Result<Self, ImportError> {
         let mut file = Self::parse(self.contents.clone(), self.path())?;
         if let (Model::Onnx(model), Model::Onnx(original)) = (&mut file.model, &self.model) {
-            model.redeclare(shapes, original);
+            Arc::get_mut(model).expect("it has just been parsed").redeclare(shapes, original);
             file.inputs = model.inputs();
         }
         Ok(file)

@@ -5,6 +5,7 @@
 
 mod causes;
 mod common;
+mod cut;
 mod error;
 mod file;
 mod fourier;
@@ -24,6 +25,7 @@ mod tflite;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use castnet_runtime_stub::Symbol;
@@ -46,17 +48,20 @@ use crate::tensor::ElementType;
 /// let module = ModelFile::open("resnet18.onnx")?.import(&options)?;
 /// # Ok::<(), castnet::ImportError>(())
 /// ```
+#[derive(Clone)]
 pub struct ModelFile {
     path: Option<PathBuf>,
     contents: Bytes,
     model: Model,
     inputs: Vec<DeclaredTensor>,
     outputs: Vec<DeclaredTensor>,
+    whole: Option<Arc<Self>>,
 }
 
+#[derive(Clone)]
 enum Model {
-    Onnx(Box<onnx::Model>),
-    Tflite(Box<tflite::Model>),
+    Onnx(Arc<onnx::Model>),
+    Tflite(Arc<tflite::Model>),
 }
 
 /// An input or an output, as the model describes it.
@@ -180,13 +185,7 @@ impl ModelFile {
         let refusal = |found| ImportError::NotAModel { path: path.map(Path::to_owned), found };
         if tflite::is_model(&bytes) {
             let model = tflite::Model::parse(bytes.clone()).map_err(refusal)?;
-            return Ok(Self {
-                path: path.map(Path::to_owned),
-                contents: bytes,
-                inputs: model.inputs(),
-                outputs: model.outputs(),
-                model: Model::Tflite(Box::new(model)),
-            });
+            return Ok(Self::new(path, bytes, Model::Tflite(Arc::new(model))));
         }
         let model = onnx::Model::parse(bytes.clone(), path.and_then(Path::parent)).map_err(|fault| {
             match (file::identify(&bytes), fault) {
@@ -197,13 +196,15 @@ impl ModelFile {
                 }
             }
         })?;
-        Ok(Self {
-            path: path.map(Path::to_owned),
-            contents: bytes,
-            inputs: model.inputs(),
-            outputs: model.outputs(),
-            model: Model::Onnx(Box::new(model)),
-        })
+        Ok(Self::new(path, bytes, Model::Onnx(Arc::new(model))))
+    }
+
+    fn new(path: Option<&Path>, contents: Bytes, model: Model) -> Self {
+        let (inputs, outputs) = match &model {
+            Model::Onnx(model) => (model.inputs(), model.outputs()),
+            Model::Tflite(model) => (model.inputs(), model.outputs()),
+        };
+        Self { path: path.map(Path::to_owned), contents, model, inputs, outputs, whole: None }
     }
 
     /// The file that it was opened from.
@@ -233,12 +234,13 @@ impl ModelFile {
             let rest = ImportOptions { signatures: Vec::new(), ..options.clone() };
             return self.with_signatures(&options.signatures)?.import(&rest);
         }
-        let options = &options.with_state_named(&self.inputs, &self.outputs)?;
-        let mut module = match &self.model {
+        let (file, options) = self.cut_by(options)?;
+        let options = &file.without_cut_off(&options);
+        let mut module = match &file.model {
             Model::Onnx(model) => model.import(options),
             Model::Tflite(model) => model.import(options),
         }?;
-        self.record_fixed_inputs(&mut module, options);
+        file.record_fixed_inputs(&mut module, options);
         Ok(module)
     }
 

@@ -2,6 +2,7 @@
 
 mod advice;
 mod formula;
+mod narrow;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -42,6 +43,10 @@ pub struct ImportOptions {
     /// Inputs that become [state](crate::graph::FunctionBuilder::carry), each with the output that is its next value. A `*` in both
     /// names stands for any text, as in `past_key_values.*` and `present.*`.
     pub state: BTreeMap<String, String>,
+    /// The tensors to compute in place of the model's outputs, in order. They may be inner ones. What they do not need is
+    /// cut off, and need not be supported: an input that they do not need stops being one. The next values of
+    /// [`state`](Self::state) are computed too, and stay state.
+    pub outputs: Vec<String>,
     /// The values of inputs, which then stop being inputs. One for an [optional](super::ModelFile::optional_inputs)
     /// input replaces its default.
     pub constants: BTreeMap<String, Tensor>,

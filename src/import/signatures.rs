@@ -1,5 +1,7 @@
 //! The choice among the signatures of a TFLite file.
 
+use std::sync::Arc;
+
 use super::{ImportError, ImportOptions, Model, ModelFile};
 
 impl ModelFile {
@@ -19,21 +21,16 @@ impl ModelFile {
                 "only a TFLite file has signatures, and this is an ONNX model".to_owned(),
             ));
         };
-        let model = Box::new(model.select(names)?);
-        Ok(Self {
-            path: self.path.clone(),
-            contents: self.contents.clone(),
-            inputs: model.inputs(),
-            outputs: model.outputs(),
-            model: Model::Tflite(model),
-        })
+        let model = Model::Tflite(Arc::new(model.select(names)?));
+        let whole = self.whole().map(|whole| whole.with_signatures(names)).transpose()?.map(Arc::new);
+        Ok(Self { whole, ..Self::new(self.path(), self.contents.clone(), model) })
     }
 
     /// What of `options` applies to one of the signatures that it imports.
     pub(crate) fn options_for(&self, signature: &str, options: &ImportOptions) -> ImportOptions {
         match &self.model {
             Model::Onnx(_) => options.clone(),
-            Model::Tflite(model) => model.options_for(signature, options),
+            Model::Tflite(model) => model.options_for(signature, &self.without_cut_off(options)),
         }
     }
 }

@@ -39,7 +39,7 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME", default_value = "labels")]
     labels: String,
     /// The trained weights, which --params reads
-    #[arg(short, long, value_name = "OUT.safetensors")]
+    #[arg(short, long = "out", value_name = "OUT.safetensors")]
     output: PathBuf,
     /// Samples that are not trained on, but scored after each epoch
     #[arg(long, value_name = "SET")]

@@ -48,9 +48,9 @@ impl Functions {
         self.0.values().flat_map(|function| &function.proto.node).map(NodeProto::node_count).sum()
     }
 
-    /// Gives every call in `graph` its body.
-    pub fn expand(&self, graph: &mut GraphProto) -> Result<()> {
-        Expansion { functions: self, active: Vec::new(), nodes: 0, bytes: 0 }.graph(graph, 0)
+    /// Gives every call among `nodes`, or inside them, its body.
+    pub fn expand<'a>(&self, nodes: impl IntoIterator<Item = &'a mut NodeProto>) -> Result<()> {
+        Expansion { functions: self, active: Vec::new(), nodes: 0, bytes: 0 }.calls(nodes, 0)
     }
 
     /// The body of `node` and the opsets that hold in it, if it is an [expanded](Self::expand) call.
@@ -72,14 +72,14 @@ struct Expansion<'a> {
 }
 
 impl<'a> Expansion<'a> {
-    fn graph(&mut self, graph: &mut GraphProto, depth: usize) -> Result<()> {
+    fn calls<'n>(&mut self, nodes: impl IntoIterator<Item = &'n mut NodeProto>, depth: usize) -> Result<()> {
         ensure!(depth <= MAX_DEPTH, Limit, "functions and subgraphs nest deeper than the limit of {MAX_DEPTH}");
-        for node in &mut graph.node {
+        for node in nodes {
             match self.functions.find(node) {
                 Some(function) => self.call(node, function, depth)?,
                 None => {
                     for subgraph in node.attribute.iter_mut().filter_map(|attribute| attribute.g.as_deref_mut()) {
-                        self.graph(subgraph, depth + 1)?;
+                        self.calls(&mut subgraph.node, depth + 1)?;
                     }
                 }
             }
@@ -99,7 +99,7 @@ impl<'a> Expansion<'a> {
         let mut body =
             self.body(call, function).about(|| format!("node {:?} ({})", call.label(), name.escape_debug()))?;
         self.active.push(function);
-        self.graph(&mut body, depth + 1)?;
+        self.calls(&mut body.node, depth + 1)?;
         self.active.pop();
         call.attribute = vec![AttributeProto { g: Some(Box::new(body)), ..AttributeProto::default() }];
         Ok(())

@@ -6,6 +6,7 @@
 mod attribute;
 
 mod census;
+mod cut;
 #[cfg(feature = "cli")]
 mod declarations;
 mod external;

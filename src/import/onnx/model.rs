@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::functions::Functions;
 use super::opsets::Opsets;
-use super::proto::{GraphProto, ModelProto};
+use super::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetId};
 use super::tensors::TensorReader;
 use super::{census, external};
 use crate::graph::Result;
@@ -45,16 +45,26 @@ impl Model {
             )),
             Ok(ModelProto { graph: None, .. }) => Unreadable::Lacks("graph"),
             Ok(ModelProto { opset_import, .. }) if opset_import.is_empty() => Unreadable::Lacks("opset"),
-            Ok(ModelProto { graph: Some(mut graph), opset_import, functions, .. }) => {
-                let opsets = Opsets::new(&opset_import);
-                let functions = Functions::new(functions, &opset_import);
-                let node_count = graph.node_count() + functions.node_count();
-                let expanded = functions.expand(&mut graph);
-                let tensors = TensorReader::new(folder);
-                return Ok(Self { bytes, node_count, graph, opsets, functions, expanded, tensors });
+            Ok(ModelProto { graph: Some(graph), opset_import, functions, .. }) => {
+                return Ok(Self::new(bytes, graph, &opset_import, functions, TensorReader::new(folder), |_| true));
             }
         };
         Err(if starts_well { fault } else { Unreadable::Found("not an ONNX model".to_owned()) })
+    }
+
+    /// Inlines the functions of those nodes of `graph` that are needed.
+    pub(super) fn new(
+        bytes: Bytes,
+        mut graph: GraphProto,
+        opsets: &[OperatorSetId],
+        functions: Vec<FunctionProto>,
+        tensors: TensorReader,
+        is_needed: impl Fn(&NodeProto) -> bool,
+    ) -> Self {
+        let functions = Functions::new(functions, opsets);
+        let node_count = graph.node_count() + functions.node_count();
+        let expanded = functions.expand(graph.node.iter_mut().filter(|node| is_needed(node)));
+        Self { bytes, node_count, graph, opsets: Opsets::new(opsets), functions, expanded, tensors }
     }
 
     pub fn external_files(&self) -> Vec<PathBuf> {

@@ -211,6 +211,11 @@ impl NodeProto {
         [&self.name].into_iter().chain(&self.output).find(|name| !name.is_empty()).unwrap_or(&self.op_type)
     }
 
+    /// What an error calls it.
+    pub fn place(&self) -> String {
+        format!("node {:?} ({})", self.label(), self.op_type.escape_debug())
+    }
+
     /// Itself, and the nodes of its subgraphs.
     pub fn node_count(&self) -> usize {
         1 + self.subgraphs().map(GraphProto::node_count).sum::<usize>()

@@ -2,6 +2,7 @@
 
 mod control;
 mod counts;
+mod cut;
 mod functions;
 mod open;
 mod random;

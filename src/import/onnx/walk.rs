@@ -24,11 +24,12 @@ impl Importer<'_> {
         );
         self.builder.budget.spend_on_node(graph.footprint() / 32)?;
         for node in order::needed_nodes(graph)? {
-            let subject = || format!("node {:?} ({})", node.label(), node.op_type.escape_debug());
             let inputs = node.input.iter().try_for_each(|name| scope.check(name));
             let carrier = Carrier::new(self.phase, node);
             let before = carrier.values();
-            if let Err(error) = inputs.and_then(|()| self.builder.attempt(|| self.node(node, scope)).about(subject)) {
+            if let Err(error) =
+                inputs.and_then(|()| self.builder.attempt(|| self.node(node, scope)).about(|| node.place()))
+            {
                 if self.builder.budget.check().is_err() {
                     return Err(error);
                 }

@@ -19,6 +19,7 @@ use crate::import::{DeclaredTensor, Dimension, ImportError, ImportOptions, Need}
 use crate::tensor::Tensor;
 
 /// A way into a file. The weights and the operators' options are still in the file's bytes.
+#[derive(Clone)]
 pub(super) struct Entry {
     pub bytes: Bytes,
     /// All of the file's, with the names that their tensors have in this entry.
@@ -27,7 +28,7 @@ pub(super) struct Entry {
     pub root: usize,
     pub signature: Option<String>,
     pub naming: Naming,
-    output_names: Vec<String>,
+    pub output_names: Vec<String>,
 }
 
 impl Entry {
@@ -148,8 +149,12 @@ impl Entry {
 
     /// The subgraphs that a run may come to. The others are other signatures', or data for tools.
     pub fn reachable(&self) -> impl Iterator<Item = &Subgraph> {
+        self.reachable_from(vec![self.root])
+    }
+
+    /// These subgraphs, and those that they may run.
+    pub fn reachable_from(&self, mut pending: Vec<usize>) -> impl Iterator<Item = &Subgraph> {
         let mut found = BTreeSet::new();
-        let mut pending = vec![self.root];
         while let Some(index) = pending.pop() {
             if index < self.subgraphs.len() && found.insert(index) {
                 let operations = self.subgraphs[index].operations.iter();

@@ -85,13 +85,9 @@ impl<'a> Importer<'a> {
             ensure!(info.element()? == found, "the input {:?} of subgraph {index} is given {found}", info.name);
             scope.define(tensor, Part::Real, value);
         }
-        for (position, operation) in graph.operations.iter().enumerate() {
-            let label = match graph.label(operation) {
-                "" => format!("#{position}"),
-                label => label.to_owned(),
-            };
-            self.builder.set_layer(&label);
-            self.operation(operation, &scope).about(|| format!("node {label:?} ({})", operation.code))?;
+        for operation in &graph.operations {
+            self.builder.set_layer(&graph.layer(operation));
+            self.operation(operation, &scope).about(|| graph.place(operation))?;
         }
         let output = |&tensor: &usize| {
             let value = self.resolve(tensor, Part::Real, &scope)?;

@@ -7,6 +7,7 @@
 
 mod builtin;
 mod curve;
+mod cut;
 mod entry;
 mod fixed_math;
 mod fixed_point;
@@ -82,8 +83,13 @@ impl Model {
                 )));
             };
             if entries.iter().all(|entry| entry.signature.as_ref() != Some(name)) {
-                entries
-                    .push(Entry::of(self.bytes.clone(), signature, &all).about(|| format!("the signature {name:?}"))?);
+                // One that is at hand may have been cut.
+                entries.push(match self.entries.iter().find(|entry| entry.signature.as_ref() == Some(name)) {
+                    Some(entry) => entry.clone(),
+                    None => {
+                        Entry::of(self.bytes.clone(), signature, &all).about(|| format!("the signature {name:?}"))?
+                    }
+                });
             }
         }
         Ok(Self { bytes: self.bytes.clone(), entries })

@@ -1,5 +1,5 @@
-//! Gives each input, state, output and constant a name of its own. The format needs no names, and tools strip them to
-//! save flash, but callers and `--params` find tensors by name.
+//! Gives each constant, and each tensor of the main subgraph, a name of its own. The format needs no names, and tools strip
+//! them to save flash, but callers, `--params` and `--output` find tensors by name.
 //!
 //! A name in the interface only gains underscores, and a number if it repeats in its own role. That leaves its C
 //! identifier as the file's name gives it.
@@ -36,6 +36,7 @@ impl Naming {
         naming.name_constants(subgraphs, |graph, index, info| {
             graph == 0 && (info.is_variable || interface.contains(&index))
         });
+        naming.name_inner(&mut subgraphs[0]);
         (naming, outputs)
     }
 
@@ -57,6 +58,7 @@ impl Naming {
         for (&index, name) in main.inputs.iter().zip(inputs) {
             main.tensors[index].name = name;
         }
+        own.name_inner(main);
         (shared, outputs)
     }
 
@@ -106,6 +108,20 @@ impl Naming {
             info.name.clone()
         };
         main.outputs.iter().map(output).collect()
+    }
+
+    /// An inner tensor without a name of its own is called after its position.
+    fn name_inner(&mut self, main: &mut Subgraph) {
+        let mut counts: HashMap<String, usize> = HashMap::new();
+        main.tensors.iter().for_each(|info| *counts.entry(info.name.clone()).or_default() += 1);
+        let interface: HashSet<usize> = main.inputs.iter().chain(&main.outputs).copied().collect();
+        for (index, info) in main.tensors.iter_mut().enumerate() {
+            let name = &info.name;
+            let is_inner = !info.is_stored() && !info.is_variable && !interface.contains(&index);
+            if is_inner && (name.is_empty() || counts[name] > 1 || self.claimed.contains(name)) {
+                info.name = self.names.fresh(&format!("{}_{index}", if name.is_empty() { "tensor" } else { name }));
+            }
+        }
     }
 
     /// A constant without a name of its own is called after its position, unless it `is_named` already.

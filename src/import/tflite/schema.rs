@@ -9,6 +9,7 @@ use super::tensor_info::TensorInfo;
 use super::{bail, builtin};
 use crate::graph::{Result, ensure};
 
+#[derive(Clone)]
 pub(super) struct Subgraph {
     pub tensors: Vec<TensorInfo>,
     pub inputs: Vec<usize>,
@@ -20,7 +21,10 @@ pub(super) struct Subgraph {
 }
 
 /// One use of an operator.
+#[derive(Clone)]
 pub(super) struct Operation {
+    /// Among those of its subgraph, as the file has them.
+    pub position: usize,
     pub code: Code,
     /// Of its operator. A later one may have options or types that an earlier one's kernel would misread.
     pub version: i32,
@@ -50,7 +54,8 @@ pub(super) fn read(file: &Bytes) -> Result<Vec<Subgraph>> {
     let buffers = read_buffers(file, model)?;
     let subgraphs = model.tables(2, |subgraph| {
         let tensors = subgraph.tables(0, |tensor| TensorInfo::read(tensor, &buffers))?;
-        let operations = subgraph.tables(3, |operation| read_operation(file, operation, &codes, tensors.len()))?;
+        let mut operations = subgraph.tables(3, |operation| read_operation(file, operation, &codes, tensors.len()))?;
+        operations.iter_mut().enumerate().for_each(|(position, operation)| operation.position = position);
         let sources = operations.iter().filter(|operation| operation.code == Code::Builtin("VAR_HANDLE"));
         Ok(Subgraph {
             inputs: read_indices(subgraph, 1, tensors.len())?,
@@ -107,6 +112,7 @@ fn read_operation(file: &Bytes, table: Table, codes: &[(Code, i32)], tensors: us
     };
     let input = |index: i32| (index != -1).then(|| tensor_index(index, tensors)).transpose();
     Ok(Operation {
+        position: 0,
         code: code.clone(),
         version: *version,
         inputs: table.numbers(1)?.into_iter().map(input).collect::<Result<_>>()?,
@@ -120,6 +126,19 @@ impl Subgraph {
     /// Operations have no names, so each goes by that of its first output.
     pub fn label(&self, operation: &Operation) -> &str {
         operation.outputs.first().map_or("", |&output| &self.tensors[output].stated_name)
+    }
+
+    /// Its label, or else its position.
+    pub fn layer(&self, operation: &Operation) -> String {
+        match self.label(operation) {
+            "" => format!("#{}", operation.position),
+            label => label.to_owned(),
+        }
+    }
+
+    /// What an error calls it.
+    pub fn place(&self, operation: &Operation) -> String {
+        format!("node {:?} ({})", self.layer(operation), operation.code)
     }
 }
 

@@ -12,6 +12,7 @@ use crate::tensor::{Tensor, TensorType};
 const MAX_ELEMENTS: usize = 1 << 31;
 const MALFORMED: &str = "its sparse form is malformed";
 
+#[derive(Clone)]
 pub(super) struct Sparsity {
     /// The axis of each level. Those of a block are numbered after the tensor's.
     order: Vec<u32>,
@@ -20,6 +21,7 @@ pub(super) struct Sparsity {
     levels: Vec<Level>,
 }
 
+#[derive(Clone)]
 enum Level {
     Dense(u32),
     /// The entries under the `i`th node of the level above are `entries[starts[i]..starts[i + 1]]`.

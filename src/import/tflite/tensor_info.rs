@@ -11,6 +11,7 @@ use crate::graph::{Budget, Resource, Result, ensure};
 use crate::import::{DeclaredTensor, Dimension};
 use crate::tensor::{ElementType, Tensor, TensorType};
 
+#[derive(Clone)]
 pub(super) struct TensorInfo {
     /// See [`super::naming`].
     pub name: String,

@@ -8,6 +8,7 @@ use crate::tensor::ElementType::{F32, I8, U8};
 use crate::tensor::Tensor;
 
 /// The quantization of a matrix each of whose rows is cut into blocks, with a scale for each.
+#[derive(Clone)]
 pub(super) struct Blocks {
     /// The tensor that holds the scales.
     scales: i32,

@@ -20,6 +20,7 @@ _KEYWORDS = {
     "--bound": "bound=N or bound={NODE: N}",
     "--const": "constants={INPUT: array}",
     "--state": "state={INPUT: OUTPUT}",
+    "--output": "outputs=[NAME, ...]",
 }
 
 
@@ -43,6 +44,7 @@ def compile(
     shapes: Mapping[str, Sequence[int | range]] | None = None,
     bound: int | Mapping[str, int] | None = None,
     state: Mapping[str, str] | None = None,
+    outputs: str | Iterable[str] = (),
     constants: Mapping[str, ArrayLike] | None = None,
     params: Path | Mapping[str, ArrayLike] | None = None,
     signatures: str | Iterable[str] = (),
@@ -69,6 +71,8 @@ def compile(
         bound: The room for a length that the data decides, where nothing else limits it: for all nodes, or by name.
         state: Inputs that become state, each with the output that is its next value. A `*` in both names stands for any
             text, as in `{"past_key_values.*": "present.*"}`.
+        outputs: The tensors to compute in place of the model's outputs, in order. They may be inner ones. What they do
+            not need is cut off, inputs too, and need not be supported.
         constants: The values of inputs, which then stop being inputs. It also replaces the default of one that has one.
         params: Replacements for the model's weights, by name or as a `.safetensors` or `.npz` file.
         signatures: The signatures of a TFLite file to compile, each as a function. By default its first subgraph is.
@@ -90,6 +94,7 @@ def compile(
         shape=[f"{name}={_shape(name, shape)}" for name, shape in (shapes or {}).items()],
         bound=[f"{node}={room}" for node, room in bound.items()] if isinstance(bound, Mapping) else bound,
         state=[f"{name}={output}" for name, output in (state or {}).items()],
+        output=outputs if isinstance(outputs, str) else list(outputs),
         params=file,
         signature=signatures if isinstance(signatures, str) else list(signatures),
         quantize=quantize,

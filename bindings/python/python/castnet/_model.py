@@ -107,7 +107,7 @@ class Model:
         castnet did not write.
         """
         named = [] if name is None else [f"--name={name}"]
-        self._program.save([f"--output={os.fspath(path)}", f"--weights={weights}", *named])
+        self._program.save([f"--out={os.fspath(path)}", f"--weights={weights}", *named])
 
     def to_bytes(self) -> bytes:
         """The stream, which `load` takes."""

@@ -96,7 +96,7 @@ def test_a_stream_does_not_pass_inputs_on_to_another_signature(model, tmp_path):
 
 def test_mistakes_are_explained(m, model):
     def error(path: Path, name: str) -> str:
-        return execute(castnet(), "inspect", path, "--signature", name).stderr
+        return execute(castnet(), "compile", path, "--signature", name, "-o", model.with_suffix(".cnb")).stderr
 
     assert 'no signature "totl": it has ["add", "project", "total", "other"]' in error(model, "totl")
     assert "UNIQUE" in error(model, "other")

@@ -15,7 +15,7 @@ use samples::Samples;
 
 use super::inputs::{InputFlags, Named, Shapes};
 use super::model::{Audience, ModelFlags, Source};
-use super::sizes::{self, set_shape};
+use super::sizes;
 use super::{Usage, extension, text};
 use crate::output::Outputs;
 
@@ -110,6 +110,6 @@ fn cover(batches: &[(NonZeroUsize, Shapes)], options: &mut ImportOptions) {
             if low == high { Extent::Fixed(own) } else { Extent::Range(low..=high) }
         };
         options.shapes.remove(name);
-        set_shape(options, name.clone(), first.iter().enumerate().map(extent).collect());
+        options.set_shape(name.clone(), first.iter().enumerate().map(extent).collect());
     }
 }

@@ -16,6 +16,8 @@ Examples:
     castnet compile model.onnx --dim batch=1 --dim sequence=32,64,128 --cpu x86-64-v3 -o model.cnb
   One function for any batch and any length in range:
     castnet compile model.onnx --dim batch=1..8 --dim sequence=1..512 -o model.o
+  Only the part of a model that gives an inner tensor:
+    castnet compile model.onnx --dim batch=1 --output embedding -o model.o
   A library for firmware that has 256 KiB of RAM:
     castnet compile model.tflite --target aarch64-unknown-none --max-ram 256K -o libmodel.a";
 
@@ -41,6 +43,7 @@ Examples:
 
 pub const INSPECT: &str = "\
 Examples:
+  castnet inspect model.onnx
   castnet inspect model.onnx --dim batch=1 --report model.html
   castnet inspect model.cnb --json";
 

@@ -1,4 +1,8 @@
-//! `castnet inspect`: what an image takes, gives and needs. Nothing runs, so it may be for any processor.
+//! `castnet inspect`: what an image takes, gives and needs. Nothing runs, so it may be for any processor. A model that
+//! gives no image still gets its overview.
+
+mod overview;
+mod spelling;
 
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -7,7 +11,9 @@ use anyhow::{Context, Result, ensure};
 use castnet::quantize::{self, Product, Quantizer, Scaling};
 use castnet::stub::{Category, Description, Function, Level, RuntimeBundle, Symbol};
 use castnet::{Module, TensorType};
+use overview::Overview;
 use serde_json::{Value, json};
+use spelling::Spelling;
 
 use super::inputs::Named;
 use super::model::{Audience, ModelFlags, Source, Tracing};
@@ -28,6 +34,9 @@ pub struct Arguments {
     level: Option<Level>,
     #[command(flatten)]
     pictures: PictureFlags,
+    // It comes first, because `model` takes its values out of the matches.
+    #[command(flatten)]
+    spelling: Spelling,
     #[command(flatten)]
     model: ModelFlags,
 }
@@ -38,27 +47,57 @@ struct Report {
     level: Level,
     /// For each function of a model that has a quantized layer. A stream does not record them.
     products: Vec<Vec<Product>>,
-    /// All that a TFLite file has.
-    signatures: Vec<String>,
+    /// A stream has none.
+    overview: Option<Overview>,
 }
 
 impl Arguments {
     pub fn execute(&self, out: &mut String) -> Result<()> {
         let is_stream = is_stream(&self.path, &self.model)?;
         self.pictures.check(is_stream)?;
-        let report = if is_stream {
+        if is_stream {
             let image = Description::open(&self.path).with_context(|| self.path.display().to_string())?;
-            Report { level: self.level(&image)?, image, products: Vec::new(), signatures: Vec::new() }
-        } else {
-            let source = Source::open(&self.path, &self.model, Audience::AnyMachine)?;
-            let (module, quantizer) = source.import_with_quantizer(&Named::new())?;
-            let products = products(&source, &module, quantizer.as_ref())?;
-            let compiled = source.compile(&module, Tracing::Off)?;
-            let image = compiled.image().description();
-            let level = self.level(&image)?;
-            self.pictures.write(&source, &module, &compiled, level)?;
-            Report { image, level, products, signatures: source.file.signatures() }
+            return self.show(&Report { level: self.level(&image)?, image, products: Vec::new(), overview: None }, out);
+        }
+        let source = Source::open(&self.path, &self.model, Audience::AnyMachine)?;
+        // Whoever says how to compile the model, or asks for a part of the code, must learn that there is none.
+        let is_looking = !self.model.settles_anything() && self.level.is_none() && self.pictures.paths().count() == 0;
+        let (module, quantizer) = match source.import_with_quantizer(&Named::new()) {
+            Err(_) if is_looking => {
+                let propose = || Overview::proposing(&source.file, &self.path, &self.spelling.0);
+                return self.show_alone(&text::busy("looking for flags", propose), out);
+            }
+            imported => imported?,
         };
+        let products = products(&source, &module, quantizer.as_ref())?;
+        let compiled = match source.compile(&module, Tracing::Off) {
+            Err(error) if is_looking && self.model == ModelFlags::default() => {
+                return self.show_alone(&Overview::refused(&source.file, &self.path, format!("{error:#}")), out);
+            }
+            compiled => compiled?,
+        };
+        let image = compiled.image().description();
+        let level = self.level(&image)?;
+        self.pictures.write(&source, &module, &compiled, level)?;
+        let overview = Some(Overview::new(&source.file, &self.path, &self.spelling.0));
+        self.show(&Report { image, level, products, overview }, out)
+    }
+
+    fn show_alone(&self, overview: &Overview, out: &mut String) -> Result<()> {
+        if self.json {
+            let mut json = json!({ "functions": [] });
+            overview.add_json(&mut json);
+            *out += &text::json(&json);
+            return Ok(());
+        }
+        if !overview.signatures.is_empty() {
+            writeln!(out, "signatures {}\n", text::printable(&overview.signatures.join(", ")))?;
+        }
+        overview.write_interface(out)?;
+        overview.write_rest(out)
+    }
+
+    fn show(&self, report: &Report, out: &mut String) -> Result<()> {
         if self.json {
             *out += &text::json(&report.to_json());
             return Ok(());
@@ -103,14 +142,19 @@ impl Report {
         writeln!(out, "levels     {}{shown}", level_names(&self.image).join(", "))?;
         writeln!(out, "code       {}", text::bytes(*code_size))?;
         writeln!(out, "weights    {}", text::bytes(*weights_size))?;
-        if !self.signatures.is_empty() {
-            writeln!(out, "signatures {}", text::printable(&self.signatures.join(", ")))?;
+        if let Some(Overview { signatures, .. }) = self.overview.as_ref().filter(|all| !all.signatures.is_empty()) {
+            writeln!(out, "signatures {}", text::printable(&signatures.join(", ")))?;
         }
         for (position, function) in self.functions().iter().enumerate() {
             write_function(function, out)?;
             self.products.get(position).map_or(Ok(()), |products| write_products(products, out))?;
         }
-        Ok(())
+        let Some(overview) = &self.overview else { return Ok(()) };
+        if overview.has_choices() {
+            writeln!(out)?;
+            overview.write_interface(out)?;
+        }
+        overview.write_rest(out)
     }
 
     /// The sizes at the top are the largest over the functions and the levels, and so are enough for any of them.
@@ -121,7 +165,7 @@ impl Report {
         for (function, products) in functions.iter_mut().zip(&self.products) {
             function["products"] = products.iter().map(product_json).collect();
         }
-        json!({
+        let mut json = json!({
             "target": self.image.triple,
             "features": self.image.processor.features.to_string(),
             "levels": level_names(&self.image),
@@ -132,9 +176,11 @@ impl Report {
             "thread_workspace_bytes": most(|bundle| bundle.thread_workspace_size),
             "peak_live_bytes": most(|bundle| bundle.peak_live_size),
             "stack_bytes": most(|bundle| bundle.stack_size),
-            "signatures": self.signatures,
+            "signatures": [],
             "functions": functions,
-        })
+        });
+        self.overview.iter().for_each(|overview| overview.add_json(&mut json));
+        json
     }
 }
 
@@ -170,7 +216,12 @@ fn write_function(Function { name, bundle, kernels, .. }: &Function, out: &mut S
     write!(out, "\n{}", text::table([">#", "kernel", ">operations", "nodes"], rows))?;
 
     let planned = |symbol: &Symbol| {
-        [symbol.offset.to_string(), symbol.size.to_string(), TensorType::from(symbol).to_string(), symbol.name.clone()]
+        [
+            symbol.offset.to_string(),
+            symbol.size.to_string(),
+            TensorType::from(symbol).to_string(),
+            text::short(&symbol.name),
+        ]
     };
     let plan: Vec<_> = symbols(bundle, &[Category::Activation]).map(planned).collect();
     if !plan.is_empty() {

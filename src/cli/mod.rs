@@ -58,7 +58,7 @@ enum Command {
     /// Time a model or a stream
     #[command(after_help = examples::BENCH)]
     Bench(bench::Arguments),
-    /// Show inputs, outputs, sizes, kernels and the memory plan
+    /// Show inputs, outputs, operators, kernels, the memory plan, and how to compile a model
     #[command(after_help = examples::INSPECT)]
     Inspect(inspect::Arguments),
     /// Record the ranges of a model's tensors on samples, for --quantize

@@ -214,7 +214,7 @@ impl<'a> Source<'a> {
                 }
             }
         }
-        self.step("importing", || self.file.import(&options))
+        self.step("importing", || self.file.import(&options).map_err(|error| outputs::offer_cut(error, &self.file)))
     }
 
     /// Does something to the model that may take a while, and may fail.

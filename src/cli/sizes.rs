@@ -20,7 +20,7 @@ pub enum Dim {
 pub fn parse_dim(text: &str) -> Result<(String, Dim), &'static str> {
     const FORM: &str = "expected a name and a size, a list or a range, as in batch=1, batch=1,2,4 or batch=1..8";
     let (name, extents) = parse_extents(text, ',').filter(|(_, extents)| !extents.is_empty()).ok_or(FORM)?;
-    match (fixed(&extents), &extents[..]) {
+    match (Extent::all_fixed(&extents), &extents[..]) {
         (Some(sizes), _) => Ok((name, Dim::Sizes(sizes))),
         (None, [only]) => Ok((name, Dim::Range(only.range()))),
         _ => Err("a list cannot hold a range: give one range that covers it all, as in batch=1..8"),
@@ -47,10 +47,6 @@ fn parse_extents(text: &str, separator: char) -> Option<(String, Vec<Extent>)> {
     Some((name.to_owned(), extents.split_terminator(separator).map(extent).collect::<Option<_>>()?))
 }
 
-fn fixed(extents: &[Extent]) -> Option<Vec<usize>> {
-    extents.iter().map(|extent| if let Extent::Fixed(extent) = *extent { Some(extent) } else { None }).collect()
-}
-
 /// Puts the values of the three flags into `options`.
 pub fn set(
     options: &mut ImportOptions,
@@ -64,20 +60,13 @@ pub fn set(
             Dim::Range(range) => _ = options.ranges.insert(name, range),
         }
     }
-    agreeing("--shape", shapes.to_vec())?.into_iter().for_each(|(name, extents)| set_shape(options, name, extents));
+    agreeing("--shape", shapes.to_vec())?.into_iter().for_each(|(name, extents)| options.set_shape(name, extents));
     let named = bounds.iter().filter_map(|(node, room)| Some((node.clone()?, *room)));
     options.bounds = agreeing("--bound", named.collect())?;
     for &(_, room) in bounds.iter().filter(|(node, _)| node.is_none()) {
         ensure!(*options.bound.get_or_insert(room) == room, "--bound gives two different values for all nodes");
     }
     Ok(())
-}
-
-pub fn set_shape(options: &mut ImportOptions, name: String, extents: Vec<Extent>) {
-    match fixed(&extents) {
-        Some(shape) => _ = options.shapes.insert(name, shape),
-        None => _ = options.open_shapes.insert(name, extents),
-    }
 }
 
 /// The value of each size of a function, if one of the `given` inputs shows it.

@@ -7,6 +7,8 @@ use comfy_table::{CellAlignment, Table, presets};
 use console::{Color, style};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::import::is_unprintable;
+
 /// `text` on one line, with escapes for the characters that could command a terminal or reorder what it shows.
 pub fn printable(text: &str) -> String {
     escaped(text, |c| c.escape_default().to_string())
@@ -21,7 +23,7 @@ pub fn json(value: &serde_json::Value) -> String {
 fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if is_unprintable(c) {
             safe += &escape(c);
         } else {
             safe.push(c);
@@ -101,13 +103,29 @@ pub fn microseconds(time: f64) -> String {
     }
 }
 
-/// The first few of a kernel's nodes.
+/// A name that fits in a table's column. TFLite's converter joins the names of all that it fuses with `;`, and the first
+/// of those stands for them.
+pub fn short(name: &str) -> String {
+    const LONGEST: usize = 80;
+    const KEPT: usize = LONGEST / 2 - 2;
+    if name.chars().count() <= LONGEST {
+        return name.to_owned();
+    }
+    let first = name.split_once(';').map_or(name.to_owned(), |(first, _)| format!("{first};..."));
+    let letters: Vec<char> = first.chars().collect();
+    if letters.len() <= LONGEST {
+        return first;
+    }
+    letters[..KEPT].iter().chain(&['.'; 3]).chain(&letters[letters.len() - KEPT..]).collect()
+}
+
+/// The first few of a kernel's nodes, or the first alone if their names are too long to show whole.
 pub fn nodes(names: &[String]) -> String {
     const SHOWN: usize = 4;
-    match names.split_at_checked(SHOWN) {
-        Some((shown, rest @ [_, _, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
+    let shown = if names.len() <= SHOWN + 1 { names } else { &names[..SHOWN] };
+    let shown = if shown.iter().all(|name| short(name) == *name) { shown } else { &shown[..1] };
+    let list = shown.iter().map(|name| short(name)).collect::<Vec<_>>().join(", ");
+    if shown.len() < names.len() { format!("{list} and {} more", names.len() - shown.len()) } else { list }
 }
 
 /// The index along each axis of the element at a row-major `position`.

@@ -9,7 +9,7 @@ use crate::size::Variable;
 const MAX_SETTING: usize = 16;
 
 /// A number that makes the advice for `--bound` a flag that can be pasted.
-const SOME_BOUND: usize = 1024;
+pub(super) const SOME_BOUND: usize = 1024;
 
 pub(super) struct Causes {
     /// The names of the inputs that the value depends on.

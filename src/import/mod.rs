@@ -16,6 +16,8 @@ mod interface;
 mod metadata;
 mod onnx;
 mod options;
+mod outline;
+mod proposal;
 mod resample;
 mod signatures;
 mod sizes;
@@ -33,7 +35,9 @@ pub(crate) use file::map;
 pub(crate) use interface::{Need, RANDOM, STARTED, is_random_name};
 pub use metadata::Metadata;
 pub use options::{Extent, ImportOptions};
-pub(crate) use options::{suggestion, usual_size};
+pub(crate) use options::{is_unprintable, option, quoted, suggestion, usual_size};
+pub(crate) use outline::{Operator, Outline};
+pub(crate) use proposal::{Failure, Proposal};
 
 use crate::graph::{GraphError, Module};
 use crate::tensor::ElementType;
@@ -103,6 +107,10 @@ impl Dimension {
     /// Whether an axis may have this extent.
     pub fn allows(&self, extent: usize) -> bool {
         !matches!(*self, Self::Fixed(fixed) if fixed != extent)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        !matches!(self, Self::Fixed(_))
     }
 
     fn symbol(&self) -> Option<&str> {

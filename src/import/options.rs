@@ -2,6 +2,7 @@
 
 mod advice;
 mod formula;
+mod guess;
 mod narrow;
 mod state;
 #[cfg(test)]
@@ -12,8 +13,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::RangeInclusive;
 
-pub(crate) use advice::{suggestion, usual_size};
+pub(super) use advice::flag;
+pub(crate) use advice::{is_unprintable, option, quoted, suggestion, usual_size};
 use formula::Formula;
+pub(super) use guess::{Guess, RANKS};
 pub(super) use state::Carried;
 pub(super) use variant::Variant;
 
@@ -79,6 +82,11 @@ impl Extent {
             Self::Range(range) => range.clone(),
         }
     }
+
+    /// The numbers, unless one of `extents` is a range.
+    pub(crate) fn all_fixed(extents: &[Self]) -> Option<Vec<usize>> {
+        extents.iter().map(|extent| if let Self::Fixed(extent) = *extent { Some(extent) } else { None }).collect()
+    }
 }
 
 /// As a flag takes it: `3`, or `1..8`.
@@ -108,6 +116,20 @@ impl ImportOptions {
     /// The room for a length that the node of this name makes.
     pub(super) fn bound_for(&self, node: &str) -> Option<usize> {
         self.bounds.get(node).copied().or(self.bound)
+    }
+
+    fn set_dim(&mut self, symbol: &str, extent: Extent) {
+        match extent {
+            Extent::Fixed(size) => _ = self.dims.insert(symbol.to_owned(), vec![size]),
+            Extent::Range(range) => _ = self.ranges.insert(symbol.to_owned(), range),
+        }
+    }
+
+    pub(crate) fn set_shape(&mut self, input: String, extents: Vec<Extent>) {
+        match Extent::all_fixed(&extents) {
+            Some(shape) => _ = self.shapes.insert(input, shape),
+            None => _ = self.open_shapes.insert(input, extents),
+        }
     }
 
     /// Whether some size is left for a run to choose.

@@ -331,7 +331,11 @@ fn a_stream_for_another_processor_can_be_inspected_but_not_run() {
     let flags = format!("--dim batch=1 --target {triple}");
     desk.expect(0, &format!("compile m.onnx {flags} -o m.cnb"));
     let report = desk.json("inspect m.cnb");
-    assert_eq!(report, desk.json(&format!("inspect m.onnx {flags}")));
+    let mut of_model = desk.json(&format!("inspect m.onnx {flags}"));
+    for key in ["inputs", "outputs", "operators", "command", "problem"] {
+        of_model.as_object_mut().unwrap().remove(key).unwrap();
+    }
+    assert_eq!(report, of_model);
     assert_eq!(report["functions"][0]["outputs"][1]["name"], Z);
     assert!(report["code_bytes"].as_u64() > Some(0));
     assert!(report["workspace_bytes"].as_u64().unwrap() >= report["peak_live_bytes"].as_u64().unwrap());
@@ -354,7 +358,7 @@ fn stages_are_dumped() {
 #[test]
 fn a_closed_pipe_changes_no_status() {
     let desk = Desk::new();
-    for (status, line) in [(0, "inspect m.onnx --dim batch=1 --dump asm"), (1, "inspect m.onnx"), (0, "--help")] {
+    for (status, line) in [(0, "inspect m.onnx --dim batch=1 --dump asm"), (1, "inspect absent.onnx"), (0, "--help")] {
         let (_, pipe) = std::io::pipe().unwrap();
         let ended = desk.command(line).stdout(pipe.try_clone().unwrap()).stderr(pipe).status().unwrap();
         assert_eq!(ended.code(), Some(status), "{line}");

@@ -158,6 +158,12 @@ impl ModelFlags {
         Ok(())
     }
 
+    /// Whether they give sizes or values, and do not only choose a part of the model or a machine.
+    pub fn settles_anything(&self) -> bool {
+        let are_empty = [self.dims.is_empty(), self.shapes.is_empty(), self.bounds.is_empty(), self.state.is_empty()];
+        are_empty.contains(&false) || !self.constants.is_empty() || self.params.is_some() || self.quantizes()
+    }
+
     pub fn quantizes(&self) -> bool {
         self.quantization.profile.is_some()
     }

@@ -1,18 +1,31 @@
-//! What errors say about `--output`, which is easily taken for the long form of `-o`.
+//! What errors say about `--output`: when it would help, and when it was taken for the long form of `-o`.
 
 use std::ffi::OsString;
 use std::path::Path;
 
+use anyhow::anyhow;
 use castnet::{ImportError, ModelFile};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use crate::cli::{Usage, extension};
+use crate::import::option;
 
 const NOT_A_FILE: &str = "--output names a tensor of the model: give the file to write with -o or --out";
 
 /// The extensions of the files that `-o` takes.
 const WRITTEN: [&str; 13] =
     ["a", "c", "cnb", "json", "lib", "npy", "npz", "o", "obj", "pb", "safetensors", "so", "wasm"];
+
+/// `error`, with the flags that would cut the operators off, if it lists some and they are only in a tail of `file`.
+pub fn offer_cut(error: ImportError, file: &ModelFile) -> anyhow::Error {
+    if !matches!(error, ImportError::UnsupportedOperators(_) | ImportError::OutdatedOperators(_)) {
+        return error.into();
+    }
+    let outline = file.outline();
+    let Some(head) = outline.head(&outline.unsupported()) else { return error.into() };
+    let flags: Vec<String> = head.outputs.iter().map(|name| option("output", name)).collect();
+    anyhow!("{error}\nTo cut off {}, pass {}", head.tail(), flags.join(" "))
+}
 
 /// `error`, unless one of the `names` of outputs is no tensor of `file` and looks like a path.
 pub fn explain_name(error: ImportError, names: &[String], file: &ModelFile) -> anyhow::Error {

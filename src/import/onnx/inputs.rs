@@ -36,7 +36,7 @@ impl Model {
 
     /// The [given](Self::given_inputs) inputs, as they are declared. A decoder with state takes a mask of its past and its new
     /// tokens, though some of Optimum's name that axis as it is in the first step alone, or in a step of one token.
-    pub(super) fn declared_inputs(&self, options: &ImportOptions) -> Vec<DeclaredTensor> {
+    pub fn declared_inputs(&self, options: &ImportOptions) -> Vec<DeclaredTensor> {
         let mut inputs: Vec<_> = self.given_inputs(options).map(declared).collect();
         let axis_of = |name: &str, axis: usize| {
             inputs

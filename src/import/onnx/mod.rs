@@ -24,6 +24,7 @@ mod numbers;
 mod operators;
 mod opsets;
 mod order;
+mod outline;
 mod proto;
 mod scope;
 

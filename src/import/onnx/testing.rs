@@ -35,7 +35,10 @@ impl TestModel {
     pub fn declared_input(mut self, name: &str, dims: &[&str], value: Tensor) -> Self {
         let dim = dims.iter().map(|&dim| DimensionProto { dim_value: dim.parse().ok(), dim_param: dim.into() });
         let ty = TensorTypeProto { elem_type: value.element() as i32, shape: Some(ShapeProto { dim: dim.collect() }) };
-        self.graph.input.push(ValueInfoProto { name: name.into(), ty: Some(TypeProto { tensor_type: Some(ty) }) });
+        self.graph.input.push(ValueInfoProto {
+            name: name.into(),
+            ty: Some(TypeProto { tensor_type: Some(ty), ..TypeProto::default() }),
+        });
         self.arguments.push(value);
         self
     }

@@ -1,21 +1,43 @@
 //! The flags and names that errors suggest.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 /// `--OPTION NAME=VALUE`, as a POSIX shell takes it.
 pub(crate) fn flag(option: &str, name: &str, value: impl Display) -> String {
-    let word = format!("{name}={value}");
-    let is_plain = |c: char| c.is_alphanumeric() || "_-+=.,:/@%".contains(c);
+    self::option(option, format!("{name}={value}"))
+}
+
+/// `--OPTION VALUE`, as a POSIX shell takes it.
+pub(crate) fn option(option: &str, value: impl AsRef<OsStr>) -> String {
     // As a word of its own, a value that starts with a dash would be taken for a flag.
-    let start = format!("--{option}{}", if name.starts_with('-') { '=' } else { ' ' });
-    if word.chars().all(is_plain) {
-        format!("{start}{word}")
-    } else if word.contains(char::is_control) {
-        format!("{start}$'{}'", word.as_bytes().escape_ascii())
-    } else {
-        format!("{start}'{}'", word.replace('\'', r"'\''"))
+    let separator = if value.as_ref().as_encoded_bytes().starts_with(b"-") { '=' } else { ' ' };
+    format!("--{option}{separator}{}", quoted(value))
+}
+
+/// One word for a POSIX shell, with no character that could command a terminal or reorder what it shows.
+pub(crate) fn quoted(word: impl AsRef<OsStr>) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "_-+=.,:/@%".contains(c);
+    let bytes = word.as_ref().as_encoded_bytes();
+    match word.as_ref().to_str().filter(|word| !word.contains(is_unprintable)) {
+        Some(word) if word.starts_with(|c| c != '=') && word.chars().all(is_plain) => word.to_owned(),
+        Some(word) => format!("'{}'", word.replace('\'', r"'\''")),
+        // A substitution would drop the newline, and only POSIX of 2024 has another way.
+        None if bytes.ends_with(b"\n") => format!("$'{}'", bytes.escape_ascii()),
+        None => {
+            let escaped = |&byte: &u8| match byte {
+                _ if byte.is_ascii_alphanumeric() || b"_=.:/".contains(&byte) => char::from(byte).to_string(),
+                _ => format!("\\{byte:03o}"),
+            };
+            format!("\"$(printf '{}')\"", bytes.iter().map(escaped).collect::<String>())
+        }
     }
+}
+
+/// Whether `c` could command a terminal, or reorder what it shows.
+pub(crate) fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// A likely size for an open axis of `tensor`, which has this rank. The axis has the name `symbol`, or else an empty one.

@@ -31,13 +31,6 @@ impl ImportOptions {
         options.ranges.retain(|symbol, _| kept_names.contains(symbol) || !lost.contains(symbol));
         options
     }
-
-    pub(in crate::import) fn set_dim(&mut self, symbol: &str, extent: Extent) {
-        match extent {
-            Extent::Fixed(size) => _ = self.dims.insert(symbol.to_owned(), vec![size]),
-            Extent::Range(range) => _ = self.ranges.insert(symbol.to_owned(), range),
-        }
-    }
 }
 
 /// The names of the inputs' axes, and those that their formulas hold.

@@ -96,7 +96,8 @@ fn suggested_flags_can_be_pasted() {
     assert!(error.ends_with("pass --dim batch=1 --dim 'past + new=128' --shape b=1x3x224x224"), "{error}");
     assert!(error.contains("1..8"));
     assert_eq!(flag("shape", "-it's", 1), r"--shape='-it'\''s=1'");
-    assert_eq!(flag("dim", "a\n", 1), r"--dim $'a\n=1'");
+    assert_eq!(flag("dim", "a\n", 1), r#"--dim "$(printf 'a\012=1')""#);
+    assert_eq!(option("output", "a\n"), r"--output $'a\n'");
 }
 
 #[test]

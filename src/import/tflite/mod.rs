@@ -17,6 +17,7 @@ mod metadata;
 mod naming;
 mod node;
 mod operators;
+mod outline;
 mod resources;
 mod schema;
 mod signature;

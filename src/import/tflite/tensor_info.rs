@@ -107,6 +107,19 @@ impl TensorInfo {
         })
     }
 
+    /// What it holds, if that is no [element](Self::element).
+    pub fn foreign_type(&self) -> Option<String> {
+        let names = [
+            (5, "string"),
+            (Self::COMPLEX64, "complex64"),
+            (11, "complex128"),
+            (Self::RESOURCE, "resource"),
+            (14, "variant"),
+        ];
+        let name = names.into_iter().find(|&(code, _)| code == self.type_code);
+        self.element().is_err().then(|| name.map_or(format!("type {}", self.type_code), |(_, name)| name.to_owned()))
+    }
+
     /// The type in which its integers are stored, if several share a byte.
     fn packed_element(&self) -> Option<ElementType> {
         match self.type_code {

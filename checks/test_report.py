@@ -112,6 +112,20 @@ def test_names_stay_text_in_the_page(report, tmp_path):
     assert (page.locator("h1").inner_text(), page.locator("script, img").count()) == ("<b>.onnx", 2)
 
 
+def test_long_names_fit_the_page(report, tmp_path):
+    names = [";".join(f"net/layer_{n}/part_{part}" for part in range(20)) for n in range(3)]
+    page = report(chain(tmp_path / "m.onnx", names))
+    assert page.locator("#table td.name").all_inner_texts() == [f"net/layer_{n}/part_0;..." for n in range(3)]
+    assert page.locator("#io td.name").all_inner_texts() == [f"input {names[0]}", names[-1]]
+    page.locator("#filter").fill("layer_1/part_19")
+    page.locator("#table tbody tr").click()
+    assert page.locator("#details").inner_text().count("part_19") == 1
+    for width in (1300, 420):
+        page.set_viewport_size({"width": width, "height": 900})
+        assert page.locator("#tensors").evaluate("box => box.scrollWidth <= box.clientWidth")
+        assert page.locator("#io td:nth-child(3)").first.bounding_box()["width"] > 90
+
+
 def test_names_stay_text_in_graphviz(tmp_path):
     succeed(castnet(), "inspect", chain(tmp_path / "m.onnx", HOSTILE), "--dot", tmp_path / "m.dot")
     picture = ElementTree.fromstring(succeed("dot", "-Tsvg", tmp_path / "m.dot"))

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::flow;
 use crate::cli::inputs::Named;
 use crate::cli::profile::KernelTime;
-use crate::cli::sizes;
+use crate::cli::{sizes, text};
 use crate::program::Schedule;
 
 const SCRIPTS: [&str; 5] = [
@@ -51,7 +51,7 @@ fn function(function: &Function, schedule: &Schedule, times: &[KernelTime]) -> V
     let tensors = bundle.symbols.iter().map(|symbol| {
         json!({
             "name": symbol.name, "kind": symbol.category.to_string(), "type": sizes::type_of(symbol, bundle),
-            "offset": symbol.offset, "size": symbol.size,
+            "label": text::short(&symbol.name), "offset": symbol.offset, "size": symbol.size,
         })
     });
     let mut tensors: Vec<Value> = tensors.collect();
@@ -63,6 +63,7 @@ fn function(function: &Function, schedule: &Schedule, times: &[KernelTime]) -> V
         let time = times.get(number);
         json!({
             "number": number, "name": kernel.name, "nodes": kernel.nodes, "operations": kernel.operations,
+            "labels": kernel.nodes.iter().map(|node| text::short(node)).collect::<Value>(),
             "writes": writes, "reads": reads, "time": time.map(|time| time.median_us),
             "share": time.map(|time| time.share), "gflops": time.and_then(KernelTime::gflops),
         })

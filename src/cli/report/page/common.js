@@ -26,7 +26,7 @@ function scaled(value, units, base, digits) {
 const bytes = (size) => scaled(size, ["B", "KiB", "MiB", "GiB"], 1024, 0);
 const duration = (microseconds) => scaled(microseconds, ["µs", "ms", "s"], 1000, 1);
 const count = (number) => scaled(number, ["", "k", "M", "G", "T"], 1000, 0);
-const described = (tensor) => `${tensor.name}: ${tensor.type}, ${bytes(tensor.size)}`;
+const described = (tensor) => `${tensor.label}: ${tensor.type}, ${bytes(tensor.size)}`;
 
 // Scrolls a pane, and not the page, so that a part of it is in view.
 function reveal(pane, part) {

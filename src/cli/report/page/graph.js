@@ -54,8 +54,8 @@ function drawGraph(f, select) {
       svg("title", {}, tip),
     );
   const most = greatest(f.kernels.map((kernel) => kernel.share ?? 0)) || 1;
-  const kernels = f.kernels.map(({ number, name, nodes, share }) =>
-    node(number, name, [`${number}: ${name}`, ...nodes].join("\n"), 4, {
+  const kernels = f.kernels.map(({ number, name, labels, share }) =>
+    node(number, name, [`${number}: ${name}`, ...labels].join("\n"), 4, {
       style: `--part: ${(50 * share) / most}%`,
       onclick: () => select(number),
     }),

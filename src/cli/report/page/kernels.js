@@ -11,7 +11,7 @@ function drawKernels(f, isTimed, select) {
           { title: "GFLOP/s", key: "gflops", kind: "number", show: (rate) => rate?.toFixed(1) ?? "" },
         ]
       : [{ title: "Operations", key: "operations", kind: "number", show: count }]),
-    { title: "Model nodes", key: "nodes", kind: "name", show: (nodes) => nodes.join(", ") },
+    { title: "Model nodes", key: "labels", kind: "name", show: (labels) => labels.join(", ") },
   ];
   const most = greatest(f.kernels.map((kernel) => kernel.share ?? 0)) || 1;
   const rows = f.kernels.map((kernel) => {

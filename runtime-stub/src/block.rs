@@ -129,28 +129,21 @@ fn padding(offset: usize) -> usize {
     offset.wrapping_neg() % ALIGNMENT
 }
 
-/// The size of a stream whose blocks have payloads of these sizes.
+/// What comes before each payload in a stream of these kinds and payloads, the last of which is the end marker.
 #[cfg(feature = "std")]
-pub(crate) fn stream_size(payloads: impl Iterator<Item = usize>) -> usize {
-    payloads.fold(STREAM_HEADER_SIZE, |offset, size| (offset + BLOCK_HEADER_SIZE).next_multiple_of(ALIGNMENT) + size)
-}
-
-/// Writes a stream of these kinds and payloads, the last of which is the end marker.
-#[cfg(feature = "std")]
-pub(crate) fn write_stream(blocks: &[(u16, impl AsRef<[u8]>)], mut writer: impl std::io::Write) -> std::io::Result<()> {
+pub(crate) fn headers(blocks: &[(u16, impl AsRef<[u8]>)]) -> impl Iterator<Item = Vec<u8>> {
     let seal = |fields: &[u8]| [fields, &crc32(fields).to_le_bytes()].concat();
-    writer.write_all(&seal(&[&MAGIC[..], &record::encode(StreamHeader { version: FORMAT_VERSION })].concat()))?;
-    let mut offset = STREAM_HEADER_SIZE;
-    for (index, (kind, payload)) in (0..).zip(blocks) {
+    let mut first = seal(&[&MAGIC[..], &record::encode(StreamHeader { version: FORMAT_VERSION })].concat());
+    let mut offset = 0;
+    (0..).zip(blocks).map(move |(index, (kind, payload))| {
         let kind = *kind;
         let payload = payload.as_ref();
         let flags = if matches!(kind, kind::TRACE_NAMES..=kind::CLASSES) { OPTIONAL } else { 0 };
-        let header = BlockHeader { kind, flags, index, length: payload.len() as u64, checksum: crc32(payload) };
-        let mut header = seal(&record::encode(header));
-        header.resize(BLOCK_HEADER_SIZE + padding(offset + BLOCK_HEADER_SIZE), 0);
-        writer.write_all(&header)?;
-        writer.write_all(payload)?;
+        let fields = BlockHeader { kind, flags, index, length: payload.len() as u64, checksum: crc32(payload) };
+        let mut header = core::mem::take(&mut first);
+        header.extend(seal(&record::encode(fields)));
+        header.resize(header.len() + padding(offset + header.len()), 0);
         offset += header.len() + payload.len();
-    }
-    writer.flush()
+        header
+    })
 }

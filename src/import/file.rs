@@ -16,16 +16,6 @@ pub(crate) fn map(path: &Path) -> io::Result<Bytes> {
     Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(path)?) }?))
 }
 
-/// A copy of a mapped file, on huge pages where there are any, since small ones take longer to get than to fill.
-#[cfg(feature = "cli")]
-pub(super) fn copy(bytes: &[u8]) -> io::Result<Bytes> {
-    let mut copy = memmap2::MmapMut::map_anon(bytes.len())?;
-    #[cfg(target_os = "linux")]
-    let _ = copy.advise(memmap2::Advice::HugePage);
-    copy.copy_from_slice(bytes);
-    Ok(Bytes::from_owner(copy))
-}
-
 /// What a file that did not parse as a model is, and what to do about it.
 pub(super) fn identify(bytes: &[u8]) -> Option<&'static str> {
     let at = |offset: usize, magic: &[u8]| bytes.get(offset..).is_some_and(|rest| rest.starts_with(magic));

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::{Dimension, ImportError, Model, ModelFile, file};
 
 /// An input or an output in ONNX's own words, which also cover what castnet cannot take.
@@ -32,9 +34,8 @@ impl ModelFile {
     /// Like [`open`](Self::open), but copies the file and its external data, which may then change.
     pub(crate) fn read(path: impl AsRef<Path>) -> Result<Self, ImportError> {
         let path = path.as_ref();
-        let unreadable = |cause| ImportError::Read { path: path.to_owned(), cause };
-        let mapped = file::map(path).map_err(unreadable)?;
-        let file = Self::parse(file::copy(&mapped).map_err(unreadable)?, Some(path))?;
+        let mapped = file::map(path).map_err(|cause| ImportError::Read { path: path.to_owned(), cause })?;
+        let file = Self::parse(Bytes::copy_from_slice(&mapped), Some(path))?;
         if let Model::Onnx(model) = &file.model {
             model.hold_external_data()?;
         }

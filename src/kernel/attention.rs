@@ -24,6 +24,8 @@ use crate::tensor::ElementType::F32;
 
 /// The rows of a block. Each panel is made once for all of them.
 const ROWS: RangeInclusive<usize> = 8 * TILE..=16 * TILE;
+/// The most for an open number of queries, which cannot be cut evenly. Most sentences are then one block.
+const OPEN_ROWS: usize = 32 * TILE;
 /// Whole tiles of any usual height.
 const TILE: usize = 6;
 /// The sums over so many values are put aside, and start again from zero, so that their errors hardly grow with the keys.
@@ -92,6 +94,8 @@ struct Block<'a> {
     /// The keys that it looks at: whole panels, or else all.
     seen: Index,
     weights: Table,
+    /// The greatest score of each row.
+    maxima: Table,
     /// What each row of weights must still be multiplied by.
     factors: Table,
 }
@@ -102,7 +106,7 @@ impl Attention {
         let row_step = ((self.key.room() + self.padding(b)).div_ceil(16) | 1) * 16;
         let size = self.block_size(b);
         let rows = size * self.member.room();
-        let (weights, factors) = (Table::new(b, rows, row_step), Table::new(b, rows, 1));
+        let [weights, maxima, factors] = [row_step, 1, 1].map(|step| Table::new(b, rows, step));
         let item = b.work_grid(&lengths(&self.batch, [self.query.length.div_ceil(size)]));
         b.in_stretch(&item[self.batch.len()], &self.query.length, size, |first, count| {
             let mut block = Block {
@@ -114,6 +118,7 @@ impl Attention {
                 most_rows: self.query.length.min(size) * &self.member.length,
                 seen: self.key.length.index(),
                 weights,
+                maxima,
                 factors,
             };
             if let Some(reach) = self.reach {
@@ -122,7 +127,7 @@ impl Attention {
             b.freeing_scratch(|| block.multiply_keys());
             // In one pass, each row would wait for its own stores and its own maximum.
             block.for_each_row(|row, point| block.score(&row, &point));
-            block.for_each_row(|row, _| b.vectorized(|| block.exponentiate(&row)));
+            block.for_each_row(|row, point| b.vectorized(|| block.exponentiate(&row, &point)));
             block.for_each_row(|row, _| block.clear_if_weightless(&row));
             b.freeing_scratch(|| block.multiply_values());
         });
@@ -134,14 +139,18 @@ impl Attention {
         if self.key.length.exactly_over(lanes).is_some() { 0 } else { lanes }
     }
 
-    /// The queries in a block. Its scores take no more than most of the cache, nor than a head's keys and values.
+    /// The queries in a block. Its scores take no more than most of the cache, nor, if their number is fixed, than a head's
+    /// keys and values.
     fn block_size(&self, b: &Builder) -> usize {
-        let fitting =
-            (b.machine.cache_size * 5 / 8 / (4 * self.key.room())).min(self.depth.room() + self.feature.room());
+        let fitting = b.machine.cache_size * 5 / 8 / (4 * self.key.room());
         let rows = match b.goal {
             Goal::Size => TILE,
-            Goal::Speed if self.query.length.is_open() => *ROWS.start(),
-            Goal::Speed => fitting.clamp(*ROWS.start(), *ROWS.end()),
+            Goal::Speed if !self.query.length.is_open() => {
+                fitting.min(self.depth.room() + self.feature.room()).clamp(*ROWS.start(), *ROWS.end())
+            }
+            // A low block leaves out more of the keys that are out of reach.
+            Goal::Speed if self.reach.is_some() => *ROWS.start(),
+            Goal::Speed => (fitting / TILE * TILE).clamp(*ROWS.start(), OPEN_ROWS),
         };
         let most = (rows / self.member.room()).max(1);
         // A short last block would make all the panels for little.
@@ -204,30 +213,30 @@ impl Block<'_> {
         Row { element: F32, start: self.weights.at(row, &Index::default()), length }
     }
 
-    /// Makes a row of products into scores. The greatest waits in the place of its factor.
+    /// Makes a row of products into scores.
     fn score(&self, row: &Index, point: &Point) {
         let Self { b, kernel, .. } = self;
         let Attention { key, formula, .. } = kernel;
         let line = self.line(row, self.seen.clone());
         let point = formula.hoist(b, point, &[key.var]);
         b.vectorized(|| {
-            self.fetch_next_head(row, &point);
             let greatest = line.fill(b, |at, count| {
                 let product = line.load(b, &at, count);
                 formula.emit(b, kernel.score, &point.moved(key, at), Lanes { axis: key.var, count }, Some(product))
             });
-            self.factors.store(b, row, &Index::default(), 1, greatest);
+            self.maxima.store(b, row, &Index::default(), 1, greatest);
             b.for_each_piece(&Size::from(kernel.padding(b)), b.lanes(), |at, count| {
                 self.weights.store(b, row, &(self.seen.clone() + at), count, b.value(Type::F32, f64::NEG_INFINITY));
             });
         });
     }
 
-    fn exponentiate(&self, row: &Index) {
+    fn exponentiate(&self, row: &Index, point: &Point) {
         let Self { b, kernel, .. } = self;
+        self.fetch_next_head(row, point);
         let whole = kernel.padding(b).max(1);
         let line = self.line(row, &self.seen.div_ceil(whole) * whole as i64);
-        let greatest = self.factors.load(b, row, &Index::default(), 1);
+        let greatest = self.maxima.load(b, row, &Index::default(), 1);
         self.factors.store(b, row, &Index::default(), 1, line.exponentiate(b, greatest));
     }
 

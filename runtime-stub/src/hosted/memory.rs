@@ -1,4 +1,4 @@
-//! Mapped memory for streams and workspaces. All of it begins on a page, and never moves.
+//! Memory for streams and workspaces. All of it is aligned, and never moves.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -7,6 +7,7 @@ use std::path::Path;
 
 use memmap2::{Mmap, MmapMut};
 
+use crate::abi::ALIGNMENT;
 use crate::block::{Reader, STREAM_HEADER_SIZE};
 use crate::{LoadError, RunError};
 
@@ -64,6 +65,8 @@ impl DerefMut for Pages {
 pub(super) enum Storage {
     File(Mmap),
     Anonymous(Pages),
+    /// From this offset on.
+    Heap(Vec<u8>, usize),
 }
 
 impl Storage {
@@ -91,6 +94,21 @@ impl Storage {
         pages.copy_from_slice(bytes);
         Ok(Self::Anonymous(pages))
     }
+
+    /// The three parts joined, in the memory of the middle one.
+    pub fn around(before: &[u8], mut bytes: Vec<u8>, after: &[u8]) -> Result<Self, LoadError> {
+        let middle = bytes.len();
+        let more = ALIGNMENT + before.len() + after.len();
+        bytes.try_reserve_exact(more).map_err(|error| LoadError::Memory(error.into()))?;
+        // It has all its capacity now, and so stays where it is.
+        let start = bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        let place = start + before.len();
+        bytes.resize(place + middle, 0);
+        bytes.copy_within(..middle, place);
+        bytes[start..place].copy_from_slice(before);
+        bytes.extend_from_slice(after);
+        Ok(Self::Heap(bytes, start))
+    }
 }
 
 impl Deref for Storage {
@@ -100,6 +118,7 @@ impl Deref for Storage {
         match self {
             Self::File(mapping) => mapping,
             Self::Anonymous(pages) => pages,
+            Self::Heap(bytes, start) => &bytes[*start..],
         }
     }
 }

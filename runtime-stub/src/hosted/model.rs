@@ -72,11 +72,9 @@ impl Model {
         Self::load(Storage::read(reader)?)
     }
 
-    /// Loads what the compiler has just made, as a stream in memory. The weights are copied once, which aligns them.
+    /// Loads what the compiler has just made, as a stream in memory. The weights are not copied.
     pub fn from_image(image: Image) -> Result<Self, LoadError> {
-        let pages = image.to_pages()?;
-        drop(image);
-        Self::load(Storage::Anonymous(pages))
+        Self::load(image.into_parts().into_storage()?)
     }
 
     fn load(storage: Storage) -> Result<Self, LoadError> {

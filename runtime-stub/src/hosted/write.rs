@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use super::memory::Pages;
+use super::memory::Storage;
 use crate::block::{self, kind};
 use crate::record::{self, Appended, List, encode, encode_list};
 use crate::{
@@ -13,17 +13,28 @@ use crate::{
 
 impl ImageParts {
     /// Writes the image as a block stream. The same image always gives the same bytes.
-    pub fn write_to(&self, writer: impl Write) -> io::Result<()> {
-        block::write_stream(&self.blocks(), writer)
+    pub fn write_to(&self, mut writer: impl Write) -> io::Result<()> {
+        let blocks = self.blocks();
+        for (header, (_, payload)) in block::headers(&blocks).zip(&blocks) {
+            writer.write_all(&header)?;
+            writer.write_all(payload)?;
+        }
+        writer.flush()
     }
 
-    /// The stream, in memory from which its weights can be used in place.
-    pub(super) fn to_pages(&self) -> Result<Pages, LoadError> {
+    /// The stream, built around the weights in their own memory. Getting pages for a copy can take longer than compiling.
+    pub(super) fn into_storage(self) -> Result<Storage, LoadError> {
         let blocks = self.blocks();
-        let size = block::stream_size(blocks.iter().map(|(_, payload)| payload.len()));
-        let mut pages = Pages::zeroed(size).map_err(LoadError::Memory)?;
-        block::write_stream(&blocks, &mut *pages).map_err(LoadError::Memory)?;
-        Ok(pages)
+        let [mut before, mut after] = [Vec::new(), Vec::new()];
+        let mut side = &mut before;
+        for (header, (kind, payload)) in block::headers(&blocks).zip(&blocks) {
+            side.extend(header);
+            match *kind {
+                kind::WEIGHTS => side = &mut after,
+                _ => side.extend_from_slice(payload),
+            }
+        }
+        Storage::around(&before, self.weights, &after)
     }
 
     fn blocks(&self) -> Vec<(u16, Cow<'_, [u8]>)> {

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::{Dimension, ImportError, Model, ModelFile, file};
+use crate::tensor::pages;
 
 /// An input or an output in ONNX's own words, which also cover what castnet cannot take.
 #[derive(serde::Serialize)]
@@ -35,7 +34,7 @@ impl ModelFile {
     pub(crate) fn read(path: impl AsRef<Path>) -> Result<Self, ImportError> {
         let path = path.as_ref();
         let mapped = file::map(path).map_err(|cause| ImportError::Read { path: path.to_owned(), cause })?;
-        let file = Self::parse(Bytes::copy_from_slice(&mapped), Some(path))?;
+        let file = Self::parse(pages::copy::<u8>(&mapped).into(), Some(path))?;
         if let Model::Onnx(model) = &file.model {
             model.hold_external_data()?;
         }

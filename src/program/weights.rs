@@ -9,6 +9,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use castnet_runtime_stub::abi::ALIGNMENT;
 
 use crate::graph::{Budget, Module, Resource};
+use crate::tensor::pages;
 
 const STAMP_SIZE: usize = size_of::<u64>();
 
@@ -70,7 +71,7 @@ impl WeightStore {
         if offset + size > self.bytes.capacity() {
             self.bytes.reserve_exact(offset + size - end + end / 4);
         }
-        self.bytes.resize(offset + size, 0);
+        pages::grow(&mut self.bytes, offset + size);
         let (earlier, entry) = self.bytes.split_at_mut(offset);
         fill(entry);
         let alike = self.entries.entry((size, crc32fast::hash(entry))).or_default();

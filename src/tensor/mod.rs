@@ -3,6 +3,7 @@
 pub mod file;
 mod fixed;
 mod narrow_float;
+pub(crate) mod pages;
 pub(crate) mod proto;
 mod room;
 mod scalar;
@@ -119,7 +120,7 @@ impl Tensor {
     }
 
     fn copied(ty: TensorType, bytes: &[u8]) -> Self {
-        Self { ty, storage: Storage::Owned(Arc::new(bytemuck::pod_collect_to_vec(bytes))) }
+        Self { ty, storage: Storage::Owned(Arc::new(pages::copy(bytes))) }
     }
 
     /// The element type and the shape.

@@ -97,7 +97,7 @@ impl TensorReader {
     /// Copies the file that `location` stands for, and reads the copy from now on.
     #[cfg(feature = "cli")]
     pub fn hold(&self, location: &str) -> Result<()> {
-        let copy = Bytes::copy_from_slice(&self.file(location)?);
+        let copy = Bytes::from(crate::tensor::pages::copy::<u8>(&self.file(location)?));
         self.mapped.lock().unwrap_or_else(PoisonError::into_inner).extend(self.path(location).zip(Some(copy)));
         Ok(())
     }

@@ -100,9 +100,9 @@ class Model:
         return Model(self._program.limited_to(level), self.threads, level)
 
     def save(self, path: Path, *, name: str | None = None, weights: Literal["embed", "file"] = "embed") -> None:
-        """Write a stream to a `.cnb` file, or an object or a static library to `.o` or `.a`, with a header beside it.
+        """Write a stream to `.cnb`, or an object or a library to `.o`, `.a` or `.so`, with a header beside it.
 
-        `name` is what the object's symbols begin with, by default the file's stem. With `weights="file"` the weights
+        `name` is what the symbols begin with, by default the file's stem. With `weights="file"` the weights
         go to a `.weights` file. It replaces no file that the model was compiled from, and no header or weights that
         castnet did not write.
         """

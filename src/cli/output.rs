@@ -136,9 +136,11 @@ impl OutputFlags {
         if weights == Weights::File {
             files.add_companion(&beside("weights"), &compiled.image().weights, are_packed_weights)?;
         }
+        // Any other library is linked by its path, and a soname would keep the program from finding it there.
+        let soname = self.output.file_name().filter(|name| name.as_encoded_bytes().starts_with(b"lib"));
         Ok(files.add(&self.output, |out| match format {
             Format::Archive => compiled.write_archive(&name, weights, out),
-            Format::Shared => compiled.write_shared(&name, weights, self.output.file_name().unwrap_or_default(), out),
+            Format::Shared => compiled.write_shared(&name, weights, soname, out),
             Format::Source => compiled.write_source(&name, weights, out),
             _ => compiled.write_object(&name, weights, out),
         })?)

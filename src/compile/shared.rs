@@ -9,15 +9,15 @@ use crate::emit::{self, EmitError, Linking, Weights};
 impl Compiled {
     /// Writes a shared library with the symbols of [`write_object`](Self::write_object), and a description of them. The
     /// target must have an operating system that loads ELF. Programs that link the library look for it as `soname`,
-    /// which should be the name of its file.
+    /// which should be the name of its file. Without one, they look where it was when they were linked.
     pub fn write_shared(
         &self,
         name: &str,
         weights: Weights,
-        soname: impl AsRef<OsStr>,
+        soname: Option<&OsStr>,
         out: impl Write,
     ) -> Result<(), EmitError> {
-        let soname = soname.as_ref().as_encoded_bytes();
+        let soname = soname.map(OsStr::as_encoded_bytes);
         emit::shared_library(&self.image, &self.labels, &self.target, name, weights, soname, out)
     }
 

@@ -23,7 +23,7 @@ const PAGE: u64 = 1 << 16;
 
 pub(super) struct Library<'a> {
     pub machine: Machine,
-    pub soname: &'a [u8],
+    pub soname: Option<&'a [u8]>,
     pub text: Text,
     pub constants: Vec<Constant<'a>>,
 }
@@ -40,8 +40,8 @@ pub(super) struct Constant<'a> {
     pub bytes: Cow<'a, [u8]>,
 }
 
-/// The entries of the dynamic section, with the one that ends it.
-const DYNAMIC_ENTRIES: usize = 7;
+/// The entries of the dynamic section, with the one that ends it, and without a soname.
+const DYNAMIC_ENTRIES: usize = 6;
 
 /// Bytes of the file, and where they are loaded.
 #[derive(Clone, Copy)]
@@ -96,7 +96,7 @@ impl Library<'_> {
             w.reserve_dynamic_symbol_index();
             w.add_dynamic_string(symbol.name);
         }
-        let soname = w.add_dynamic_string(self.soname);
+        let soname = self.soname.map(|soname| w.add_dynamic_string(soname));
         let layout = self.reserve(&mut w);
         for Symbol { entry, .. } in &mut symbols {
             entry.st_value += match entry.section {
@@ -178,7 +178,7 @@ impl Library<'_> {
             symbols: part(w, 0, &|w| w.reserve_dynsym()),
             strings: part(w, 0, &|w| w.reserve_dynstr()),
             code: part(w, 1, &|w| w.reserve(self.text.code.len(), ALIGNMENT)),
-            dynamic: part(w, 2, &|w| w.reserve_dynamic(DYNAMIC_ENTRIES)),
+            dynamic: part(w, 2, &|w| w.reserve_dynamic(DYNAMIC_ENTRIES + usize::from(self.soname.is_some()))),
             word: part(w, 2, &|w| w.reserve(Word::SIZE as usize, 1)),
             constants: part(w, 3, &|w| w.reserve(constants.clone().sum(), ALIGNMENT)),
         };
@@ -233,7 +233,7 @@ impl Library<'_> {
         words.into_iter().flatten().flat_map(u32::to_le_bytes).collect()
     }
 
-    fn write_contents(&self, w: &mut Writer, layout: &Layout, soname: StringId) -> Result<(), EmitError> {
+    fn write_contents(&self, w: &mut Writer, layout: &Layout, soname: Option<StringId>) -> Result<(), EmitError> {
         let mut code = self.text.code.clone();
         for &(at, kind, addend) in self.text.word.iter().flat_map(|word| &word.relocations) {
             let field = code[at..].first_chunk_mut().expect("a reference has four bytes");
@@ -244,7 +244,7 @@ impl Library<'_> {
         w.pad_until(layout.code.offset);
         w.write(&code);
 
-        let entries: [_; DYNAMIC_ENTRIES - 1] = [
+        let entries: [_; DYNAMIC_ENTRIES] = [
             (elf::DT_HASH, layout.hash.address),
             (elf::DT_SYMTAB, layout.symbols.address),
             (elf::DT_SYMENT, Class { is_64: self.machine.is_64 }.sym_size() as u64),
@@ -253,7 +253,7 @@ impl Library<'_> {
             (elf::DT_NULL, 0),
         ];
         w.write_align_dynamic();
-        w.write_dynamic_string(elf::DT_SONAME, soname).map_err(failure)?;
+        soname.map_or(Ok(()), |soname| w.write_dynamic_string(elf::DT_SONAME, soname)).map_err(failure)?;
         entries.into_iter().try_for_each(|(tag, value)| w.write_dynamic(tag, value)).map_err(failure)?;
 
         // The word is among these zeros.

@@ -23,11 +23,11 @@ pub(crate) fn shared_library(
     target: &Target,
     name: &str,
     weights: Weights,
-    soname: &[u8],
+    soname: Option<&[u8]>,
     out: impl Write,
 ) -> Result<(), EmitError> {
     let machine = machine(target)?;
-    if soname.is_empty() || soname.contains(&0) {
+    if soname.is_some_and(|soname| soname.is_empty() || soname.contains(&0)) {
         return Err(failure("a soname cannot be empty, or hold a NUL"));
     }
     let text = Text::new(image, labels, target, name)?;

@@ -136,7 +136,7 @@ pub fn write_models(problems: &[Problem], target: &Target, form: Form, folder: &
         let out = std::io::BufWriter::new(File::create(folder.join(&file)).unwrap());
         match form {
             Form::Object => compiled.write_object(&name, Weights::Embedded, out).unwrap(),
-            Form::Shared => compiled.write_shared(&name, Weights::Embedded, &file, out).unwrap(),
+            Form::Shared => compiled.write_shared(&name, Weights::Embedded, Some(file.as_ref()), out).unwrap(),
             Form::Source => compiled.write_source(&name, Weights::Embedded, out).unwrap(),
         }
         let bundle = &compiled.image().functions[0].bundle;

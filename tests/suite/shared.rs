@@ -26,9 +26,11 @@ fn exports(desk: &Desk, file: &str) -> Vec<String> {
     let entries = segments(elf::PT_DYNAMIC).next().unwrap().dynamic(e, &*bytes).unwrap().unwrap();
     let tags: Vec<_> = entries.iter().map(|entry| entry.tag(e)).collect();
     let tables = [elf::DT_HASH, elf::DT_SYMTAB, elf::DT_SYMENT, elf::DT_STRTAB, elf::DT_STRSZ];
-    assert_eq!(tags, [&[elf::DT_SONAME], &tables[..], &[elf::DT_NULL]].concat());
-    let soname = entries[0].string(e, library.elf_dynamic_symbol_table().strings()).unwrap();
-    assert_eq!(soname, file.rsplit('/').next().unwrap().as_bytes());
+    let soname = file.rsplit('/').next().filter(|name| name.starts_with("lib"));
+    assert_eq!(tags, [soname.map(|_| elf::DT_SONAME).as_slice(), &tables[..], &[elf::DT_NULL]].concat());
+    if let Some(soname) = soname {
+        assert_eq!(entries[0].string(e, library.elf_dynamic_symbol_table().strings()).unwrap(), soname.as_bytes());
+    }
 
     assert!(library.dynamic_symbols().all(|symbol| symbol.is_definition()));
     let mut names: Vec<String> = library.dynamic_symbols().map(|symbol| symbol.name().unwrap().to_owned()).collect();

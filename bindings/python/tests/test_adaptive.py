@@ -155,3 +155,25 @@ def test_a_switch_is_held_if_its_other_branch_cannot_be_compiled(compared):
     }"""
     session = compared(text, ({"x": ramp(n), "flat": np.array(n % 2 == 0)} for n in range(2, 12)))
     assert session.compilations == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(int64[3] shape) => (float[?, ?, ?] y) { y = ConstantOfShape(shape) }",
+        "(int64[3] shape) => (float[?, ?, ?] y) <float[1, 2, 1] x = {1, 2}> { y = Tile(x, shape) }",
+        "(int64[3] shape) => (float y) { a = ConstantOfShape(shape) b = Softmax(a) y = ReduceSum<keepdims = 0>(b) }",
+    ],
+)
+def test_a_bound_on_several_axes_is_lowered(compared, text):
+    shapes = [*np.random.default_rng(0).integers(1, 20, (30, 3)), [2, 3000, 1], [3, 4, 5]]
+    session = compared(text, ({"shape": np.int64(shape)} for shape in shapes))
+    assert session.compilations <= 8 and all(form.room() <= 32 << 20 for form in session._model._forms)
+
+
+def test_a_bound_that_nothing_can_replace_is_lowered_and_grows_again(compared):
+    text = """(int64[n, 3] x) => (float[?, ?, ?] y) <int64[1] axis = {0}> {
+        shape = ReduceSum<keepdims = 0>(x, axis)
+        y = ConstantOfShape(shape)
+    }"""
+    compared(text, ({"x": np.int64(np.arange(3000).reshape(-1, 3) < 3 * rows)} for rows in (4, 130, 9)))

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import math
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -25,6 +27,9 @@ MOST_BYTES = 512 << 20
 # Room to grow is given up if it makes a workspace larger than this.
 _AMPLE_WORKSPACE = 4 << 30
 _FIRST_BOUND = 2048
+# A bound on several axes multiplies. It is lowered if it gives the outputs more room than this, which each run fills.
+_AMPLE_ROOM = 32 << 20
+_LEAST_BOUND = 8
 # The most elements of an input whose value may become part of the code.
 _MOST_IN_SETTING = 1024
 
@@ -66,6 +71,10 @@ class _Form:
     def bytes(self) -> int:
         return self.model.weights_bytes + self.model.code_bytes + self.model.functions[0].workspace_bytes
 
+    def room(self) -> int:
+        """The least bytes of the outputs whose lengths the data decides."""
+        return sum(_least_bytes(tensor) for tensor in self.model.outputs if tensor.bounded_axes)
+
 
 class AdaptiveModel:
     """An ONNX model and its compiled forms. Any number of threads may run it.
@@ -91,6 +100,8 @@ class AdaptiveModel:
         self._forms: tuple[_Form, ...] = ()
         self._compiling = threading.Lock()
         self._clock = itertools.count(1)
+        # The greatest bound that has not proved to take too much memory.
+        self._ample_bound = sys.maxsize
 
     def check(self) -> None:
         """Fails if no inputs could make it compile, as far as that shows without them."""
@@ -160,7 +171,7 @@ class AdaptiveModel:
         while True:
             try:
                 form = self._compile(plan, feeds)
-                if form.model.functions[0].workspace_bytes > _AMPLE_WORKSPACE and plan != plan.tightened(feeds):
+                if self._is_wasteful(form, feeds):
                     raise WorkspaceError
                 self._keep(form)
                 results = form.run(feeds, seed)
@@ -169,6 +180,18 @@ class AdaptiveModel:
             else:
                 self._forms = tuple(other for other in self._forms if other is form or not plan.covers(other.plan))
                 return results
+
+    def _is_wasteful(self, form: _Form, feeds: Feeds) -> bool:
+        """Whether it takes too much memory, and another plan may take less."""
+        is_large = form.model.functions[0].workspace_bytes > _AMPLE_WORKSPACE
+        if self._may_lower(form.plan):
+            return is_large or form.room() > _AMPLE_ROOM
+        return is_large and form.plan != form.plan.tightened(feeds)
+
+    def _may_lower(self, plan: Plan) -> bool:
+        """A bound that a run has needed stays, unless constants can take its place."""
+        most = self._ample_bound if plan.spared else min(self._ample_bound, _FIRST_BOUND)
+        return _LEAST_BOUND < (plan.bound or 0) <= most
 
     def _widest(self, feeds: Feeds) -> Plan:
         declared = {name: self.inputs[name].shape or () for name in feeds}
@@ -187,6 +210,9 @@ class AdaptiveModel:
             kept.pop()
         self._forms = (form, *(each for each in self._forms if each in kept))
 
+    def _first_bound(self) -> int:
+        return max([min(_FIRST_BOUND, self._ample_bound), *(form.plan.bound or 0 for form in self._forms)])
+
     def _after(self, plan: Plan, refusal: Error, feeds: Feeds) -> Plan:
         """The plan to try next. If there is none, the refusal stands."""
         if (other := next((other for other in self._remedies(plan, refusal, feeds) if other != plan), None)) is None:
@@ -194,11 +220,18 @@ class AdaptiveModel:
         return other
 
     def _remedies(self, plan: Plan, refusal: Error, feeds: Feeds) -> Iterator[Plan]:
-        """Each plan is narrower, or has a greater bound, or more constants."""
+        """Each plan is narrower, or has another bound, or more constants."""
         message = str(refusal)
         small = [name for name, array in feeds.items() if array.size <= _MOST_IN_SETTING]
+        is_too_large = isinstance(refusal, WorkspaceError) or "is too large" in message
         if isinstance(refusal, BoundError):
-            yield replace(plan, bound=4 * (plan.bound or _FIRST_BOUND))
+            bound = 4 * (plan.bound or _FIRST_BOUND)
+            yield plan.unbounded(feeds) if plan.spared and bound > self._ample_bound else replace(plan, bound=bound)
+        elif is_too_large and self._may_lower(plan) and (plan.spared or plan == plan.tightened(feeds)):
+            self._ample_bound = (plan.bound or _FIRST_BOUND) // 4
+            yield replace(plan, bound=self._ample_bound)
+        elif is_too_large and plan.spared:
+            yield plan.unbounded(feeds)
         elif isinstance(refusal, CompileError):
             # The compiler names the flags that would help.
             named = [name for name in small if f"--const {name}=FILE" in message or f'the input "{name}"' in message]
@@ -206,7 +239,7 @@ class AdaptiveModel:
             # An input that keeps changing is better off with room for what it decides.
             is_restless = sum(not form.plan.constants.keys().isdisjoint(named) for form in self._forms) >= 2
             if "--bound" in message and not plan.bound and (is_restless or "--const" not in message):
-                yield replace(plan, bound=max([_FIRST_BOUND, *(form.plan.bound or 0 for form in self._forms)]))
+                yield replace(plan, bound=self._first_bound(), spared=tuple(named) if is_restless else ())
             yield plan.holding(named, feeds)
             yield plan.without_ones(feeds)
             yield plan.fixing([size for size in plan.sizes if f"--dim {size}=" in message], feeds)
@@ -214,6 +247,8 @@ class AdaptiveModel:
             yield plan.without_ones(feeds)
         if not isinstance(refusal, MisfitError):
             yield plan.tightened(feeds)
+        elif plan.spared:
+            yield plan.unbounded(feeds)
         yield plan.fixing(plan.sizes, feeds)
         if isinstance(refusal, CompileError) or (plan.bound and isinstance(refusal, MisfitError)):
             # No input is named. Switches are the likeliest cause, as of a branch that does not fit these shapes.
@@ -225,6 +260,12 @@ class AdaptiveModel:
             for names in suspects:
                 if set(names) - plan.constants.keys():
                     yield self._widest(feeds).holding([*plan.constants, *names], feeds)
+
+
+def _least_bytes(tensor: Tensor) -> int:
+    axes = enumerate(zip(tensor.shape, tensor.lengths or tensor.shape, strict=True))
+    rooms = (room for axis, (room, length) in axes if axis in tensor.bounded_axes or isinstance(length, int))
+    return math.prod(rooms) * tensor.dtype.itemsize
 
 
 def _depends_on_data(error: Error) -> bool:

@@ -26,6 +26,8 @@ class Plan:
     constants: dict[str, bytes] = field(default_factory=dict)
     """The inputs whose values are part of the code."""
     bound: int | None = None
+    spared: tuple[str, ...] = ()
+    """The inputs that would be constants, but for the bound."""
 
     def fits(self, feeds: Feeds) -> bool:
         if feeds.keys() != self.shapes.keys():
@@ -77,6 +79,10 @@ class Plan:
         """With the values of these inputs as constants."""
         plan = self.fixing([axis for name in names for axis in self.shapes[name]], feeds)
         return replace(plan, constants=self.constants | {name: feeds[name].tobytes() for name in names})
+
+    def unbounded(self, feeds: Feeds) -> "Plan":
+        """With the inputs that were spared as constants, in place of the bound."""
+        return replace(self.holding(self.spared, feeds), bound=None, spared=())
 
     def _lengths(self, feeds: Feeds) -> dict[Axis, int]:
         pairs = (pair for name, axes in self.shapes.items() for pair in zip(axes, feeds[name].shape, strict=True))

@@ -285,3 +285,36 @@ def test_thread_counts_are_followed_and_a_session_survives_a_fork(digits):
         print(os.wait()[1], len(os.sched_getaffinity(0)))"""
     *counts, agrees, status, cores = python("import warnings; warnings.simplefilter('ignore')\n" + program, digits)
     assert (counts, agrees, status) == (["1", cores, "5"], "True", "0")
+
+
+@both
+def test_none_is_left_out_and_a_scalar_takes_any_shape(runtime, graph):
+    model = graph("(float x, float[1] w) => (float[] y) <float[1] w = {2}> { y = Mul(x, w) }")
+    session = runtime.InferenceSession(model.SerializeToString())
+    assert listed(session.run(None, {"x": np.float32([3]), "w": None, "unheard": None})) == [[6]]
+    assert listed(session.run(None, {"x": np.float32([[3, 4]])})) == [[[6, 8]]]
+    assert len({*session.get_inputs(), *session.get_outputs()}) == 2
+
+
+@both
+def test_values_take_onnx_types_and_are_arrays(runtime, model):
+    value = runtime.OrtValue.ortvalue_from_shape_and_type([2], onnx.TensorProto.INT64)
+    value.update_inplace(runtime.OrtValue.ortvalue_from_numpy(FEEDS["shift"]))
+    assert (value.element_type(), value.tensor_size_in_bytes(), value.has_value()) == (7, 16, True)
+    assert listed([np.asarray(value), np.from_dlpack(value)]) == [[5, 6]] * 2
+    session = runtime.InferenceSession(model)
+    binding = session.io_binding()
+    binding.bind_input("pixels", "cpu", 0, onnx.TensorProto.FLOAT, [2, 3], FEEDS["pixels"].ctypes.data)
+    binding.bind_cpu_input("shift", FEEDS["shift"])
+    binding.bind_output("next", "cpu", 0, onnx.TensorProto.INT64, [2], value.data_ptr())
+    session.run_with_iobinding(binding)
+    assert value.numpy().tolist() == RESULTS[1]
+
+
+def test_the_inputs_of_a_run_that_is_under_way_may_be_replaced(model, monkeypatch):
+    waiting, calls, feeds = [], [], dict(FEEDS)
+    monkeypatch.setattr("threading.Thread.start", lambda thread: waiting.append(thread))
+    ort.InferenceSession(model).run_async(None, feeds, lambda outputs, *_: calls.append(listed(outputs)), None)
+    feeds["shift"] = np.int64([0, 0])
+    waiting[0].run()
+    assert calls == [RESULTS]

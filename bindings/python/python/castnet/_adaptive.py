@@ -146,7 +146,8 @@ class AdaptiveModel:
     def _check_shapes(self, feeds: Feeds) -> None:
         self._check_names(feeds)
         for name, array in feeds.items():
-            if (axes := self.inputs[name].shape) is None:
+            # Other runtimes take a scalar's declaration for none, and programs give it as one element of a vector.
+            if not (axes := self.inputs[name].shape):
                 continue
             pairs = zip(axes, array.shape, strict=False)
             if len(axes) != array.ndim or any(isinstance(axis, int) and axis != length for axis, length in pairs):

@@ -5,7 +5,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ class NodeArg:
 
     name: str
     type: str
-    shape: list[int | str | None]
+    shape: list[int | str | None] = field(hash=False)
 
 
 @dataclass(frozen=True)
@@ -99,14 +99,15 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
-        """New arrays for the outputs that are named, or else for all. ZipMap gives a list of dicts."""
+        """New arrays for the outputs that are named, or else for all. An input of `None` counts as left out."""
         try:
             positions = [self._positions[name] for name in output_names] if output_names else range(len(self._outputs))
         except KeyError as error:
             raise _errors.InvalidArgument(f"the model has no output {error}: it has {list(self._positions)}") from None
         if run_options and run_options.terminate:
             raise _errors.Fail("the run was not begun, because its options say to terminate")
-        feeds = {name: value.numpy() if type(value) is OrtValue else value for name, value in input_feed.items()}
+        given = (pair for pair in input_feed.items() if pair[1] is not None)
+        feeds = {name: value.numpy() if type(value) is OrtValue else value for name, value in given}
         start = time.perf_counter()
         try:
             results = self._model.run(feeds, self._seeds.getrandbits(64) if self._seeds else None)
@@ -135,11 +136,13 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> None:
         """Runs on another thread, which then calls `callback(outputs, user_data, error)`."""
+        # The caller may go on to fill these for its next run.
+        names, feeds = list(output_names or ()), dict(input_feed)
 
         def work() -> None:
             try:
-                outputs, message = self.run(output_names, input_feed, run_options), ""
-            except Error as error:
+                outputs, message = self.run(names, feeds, run_options), ""
+            except Exception as error:
                 outputs, message = [], str(error)
             callback(outputs, user_data, message)
 

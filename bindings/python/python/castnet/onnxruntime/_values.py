@@ -3,12 +3,17 @@
 import ctypes
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from castnet._types import Array
 from castnet.onnxruntime import _errors
+
+# NumPy's types, by ONNX's numbers.
+_TYPES = {number: np.dtype(code) for number, code in enumerate("f4 u1 i1 u2 i2 i4 i8 O ? f2 f8 u4 u8".split(), 1)}  # noqa: SIM905
+ElementType = DTypeLike | int
 
 
 class OrtValue:
@@ -24,12 +29,21 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: DTypeLike, device_type: str = "cpu", device_id: int = 0
+        cls, shape: Sequence[int], element_type: ElementType, device_type: str = "cpu", device_id: int = 0
     ) -> "OrtValue":
-        return cls.ortvalue_from_numpy(np.zeros(shape, element_type), device_type)
+        return cls.ortvalue_from_numpy(np.zeros(shape, _dtype(element_type)), device_type)
 
     def numpy(self) -> Array:
         return self._array
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return self._array.astype(self._array.dtype if dtype is None else dtype, copy=bool(copy))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array.__dlpack_device__()
 
     def shape(self) -> list[int]:
         return list(self._array.shape)
@@ -41,13 +55,24 @@ class OrtValue:
         name = self._array.dtype.name
         return f"tensor({dict(float32='float', float64='double', object='string').get(name, name)})"  # noqa: C408
 
+    def element_type(self) -> int:
+        """ONNX's number for it."""
+        return next((number for number, dtype in _TYPES.items() if dtype == self._array.dtype), 0)
+
+    def tensor_size_in_bytes(self) -> int:
+        return self._array.nbytes
+
+    def has_value(self) -> bool:
+        return True
+
     def device_name(self) -> str:
         return "cpu"
 
     def is_tensor(self) -> bool:
         return True
 
-    def update_inplace(self, array: Array) -> None:
+    def update_inplace(self, array: "Array | OrtValue") -> None:
+        array = np.asarray(array)
         if (array.dtype, array.shape) != (self._array.dtype, self._array.shape):
             mine, given = (f"{each.dtype}{list(each.shape)}" for each in (self._array, array))
             raise _errors.InvalidArgument(f"a value of {mine} cannot hold {given}")
@@ -73,7 +98,7 @@ class IOBinding:
         name: str,
         device_type: str,
         device_id: int,
-        element_type: DTypeLike,
+        element_type: ElementType,
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
@@ -88,7 +113,7 @@ class IOBinding:
         name: str,
         device_type: str = "cpu",
         device_id: int = 0,
-        element_type: DTypeLike | None = None,
+        element_type: ElementType | None = None,
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
@@ -127,9 +152,18 @@ class IOBinding:
         self._results = [buffer or OrtValue(array) for buffer, array in pairs]
 
 
-def _at(address: int, element_type: DTypeLike, shape: Sequence[int]) -> Array:
-    memory = (ctypes.c_char * (math.prod(shape) * np.dtype(element_type).itemsize)).from_address(address)
-    return np.frombuffer(memoryview(memory), element_type).reshape(shape)
+def _at(address: int, element_type: ElementType, shape: Sequence[int]) -> Array:
+    dtype = _dtype(element_type)
+    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
+
+
+def _dtype(element_type: ElementType) -> np.dtype[Any]:
+    if not isinstance(element_type, int):
+        return np.dtype(element_type)
+    if element_type not in _TYPES:
+        raise _errors.NotImplemented(f"NumPy has no type for ONNX's element type {element_type}")
+    return _TYPES[element_type]
 
 
 def _check_device(device_type: str) -> None:

@@ -168,12 +168,19 @@ def test_a_switch_is_held_if_its_other_branch_cannot_be_compiled(compared):
 def test_a_bound_on_several_axes_is_lowered(compared, text):
     shapes = [*np.random.default_rng(0).integers(1, 20, (30, 3)), [2, 3000, 1], [3, 4, 5]]
     session = compared(text, ({"shape": np.int64(shape)} for shape in shapes))
-    assert session.compilations <= 8 and all(form.room() <= 32 << 20 for form in session._model._forms)
+    assert session.compilations <= 8
+    assert all(np.prod(form.model.outputs[0].shape) <= 8 << 20 for form in session._model._forms)
 
 
-def test_a_bound_that_nothing_can_replace_is_lowered_and_grows_again(compared):
+def test_a_bound_is_lowered_when_an_open_size_multiplies_it(compared):
+    text = "(float[n] x, int64[3] shape) => (float[?, ?, ?] y) { y = Expand(x, shape) }"
+    sizes = [(a, 2, n) for n in (2, 30_000, 3) for a in range(1, 6)]
+    compared(text, ({"x": ramp(shape[2]), "shape": np.int64(shape)} for shape in sizes))
+
+
+def test_a_bound_that_nothing_can_replace_is_lowered(compared):
     text = """(int64[n, 3] x) => (float[?, ?, ?] y) <int64[1] axis = {0}> {
         shape = ReduceSum<keepdims = 0>(x, axis)
         y = ConstantOfShape(shape)
     }"""
-    compared(text, ({"x": np.int64(np.arange(3000).reshape(-1, 3) < 3 * rows)} for rows in (4, 130, 9)))
+    compared(text, ({"x": np.int64(np.arange(3000).reshape(-1, 3) < 3 * rows)} for rows in (4, 20, 9)))

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 import sys
 import threading
 from collections.abc import Iterator, Mapping
@@ -58,6 +59,8 @@ class _Form:
 
     def run(self, feeds: Feeds, seed: int | None) -> Results:
         function = self.model.functions[0]
+        if self.plan.spared and self.room(feeds) > _AMPLE_ROOM:
+            raise WorkspaceError
         if constants := self.plan.constants:
             feeds = {name: array for name, array in feeds.items() if name not in constants}
         results = self.model.run(feeds, seed=seed if function.random_state else None)
@@ -71,9 +74,10 @@ class _Form:
     def bytes(self) -> int:
         return self.model.weights_bytes + self.model.code_bytes + self.model.functions[0].workspace_bytes
 
-    def room(self) -> int:
-        """The least bytes of the outputs whose lengths the data decides."""
-        return sum(_least_bytes(tensor) for tensor in self.model.outputs if tensor.bounded_axes)
+    def room(self, feeds: Feeds) -> float:
+        """About the bytes that a run gives to the outputs whose lengths the data decides."""
+        shares = {size: length / self.plan.values(size).stop for size, length in self.plan.lengths(feeds).items()}
+        return sum(_scaled_bytes(tensor, shares) for tensor in self.model.outputs if tensor.bounded_axes)
 
 
 class AdaptiveModel:
@@ -186,13 +190,13 @@ class AdaptiveModel:
         """Whether it takes too much memory, and another plan may take less."""
         is_large = form.model.functions[0].workspace_bytes > _AMPLE_WORKSPACE
         if self._may_lower(form.plan):
-            return is_large or form.room() > _AMPLE_ROOM
+            return is_large or form.room(feeds) > _AMPLE_ROOM
         return is_large and form.plan != form.plan.tightened(feeds)
 
     def _may_lower(self, plan: Plan) -> bool:
         """A bound that a run has needed stays, unless constants can take its place."""
-        most = self._ample_bound if plan.spared else min(self._ample_bound, _FIRST_BOUND)
-        return _LEAST_BOUND < (plan.bound or 0) <= most
+        bound = plan.bound or 0
+        return bound > _LEAST_BOUND and (bool(plan.spared) or bound <= min(self._ample_bound, _FIRST_BOUND))
 
     def _widest(self, feeds: Feeds) -> Plan:
         declared = {name: self.inputs[name].shape or () for name in feeds}
@@ -229,7 +233,7 @@ class AdaptiveModel:
             bound = 4 * (plan.bound or _FIRST_BOUND)
             yield plan.unbounded(feeds) if plan.spared and bound > self._ample_bound else replace(plan, bound=bound)
         elif is_too_large and self._may_lower(plan) and (plan.spared or plan == plan.tightened(feeds)):
-            self._ample_bound = (plan.bound or _FIRST_BOUND) // 4
+            self._ample_bound = min(self._ample_bound, (plan.bound or _FIRST_BOUND) // 4)
             yield replace(plan, bound=self._ample_bound)
         elif is_too_large and plan.spared:
             yield plan.unbounded(feeds)
@@ -263,10 +267,11 @@ class AdaptiveModel:
                     yield self._widest(feeds).holding([*plan.constants, *names], feeds)
 
 
-def _least_bytes(tensor: Tensor) -> int:
-    axes = enumerate(zip(tensor.shape, tensor.lengths or tensor.shape, strict=True))
-    rooms = (room for axis, (room, length) in axes if axis in tensor.bounded_axes or isinstance(length, int))
-    return math.prod(rooms) * tensor.dtype.itemsize
+def _scaled_bytes(tensor: Tensor, shares: Mapping[Axis, float]) -> float:
+    """Its most bytes, times the share of its room that each size in its open axes takes."""
+    lengths = (str(length) for axis, length in enumerate(tensor.lengths) if axis not in tensor.bounded_axes)
+    scale = math.prod(shares.get(word, 1) for length in lengths for word in set(re.findall(r"\w+", length)))
+    return scale * math.prod(tensor.shape) * tensor.dtype.itemsize
 
 
 def _depends_on_data(error: Error) -> bool:

@@ -57,7 +57,7 @@ class Plan:
 
     def fixing(self, sizes: Collection[Axis], feeds: Feeds) -> "Plan":
         """The same, but with these sizes at the lengths that `feeds` have."""
-        fixed = {size: length for size, length in self._lengths(feeds).items() if size in sizes}
+        fixed = {size: length for size, length in self.lengths(feeds).items() if size in sizes}
         shapes = {name: tuple(fixed.get(axis, axis) for axis in axes) for name, axes in self.shapes.items()}
         return replace(
             self, shapes=shapes, sizes={size: each for size, each in self.sizes.items() if size not in fixed}
@@ -65,12 +65,12 @@ class Plan:
 
     def without_ones(self, feeds: Feeds) -> "Plan":
         """A length of 1 broadcasts and is squeezed out. Here it is settled for each size whether it has one."""
-        plan = self.fixing({size for size, length in self._lengths(feeds).items() if length <= 1}, feeds)
+        plan = self.fixing({size for size, length in self.lengths(feeds).items() if length <= 1}, feeds)
         return replace(plan, sizes={size: range(2, each.stop) for size, each in plan.sizes.items()})
 
     def tightened(self, feeds: Feeds) -> "Plan":
         """With little room beyond `feeds`."""
-        ends = {size: length + length // 4 + 1 for size, length in self._lengths(feeds).items()}
+        ends = {size: length + length // 4 + 1 for size, length in self.lengths(feeds).items()}
         return replace(
             self, sizes={size: range(each.start, min(each.stop, ends[size])) for size, each in self.sizes.items()}
         )
@@ -84,7 +84,8 @@ class Plan:
         """With the inputs that were spared as constants, in place of the bound."""
         return replace(self.holding(self.spared, feeds), bound=None, spared=())
 
-    def _lengths(self, feeds: Feeds) -> dict[Axis, int]:
+    def lengths(self, feeds: Feeds) -> dict[Axis, int]:
+        """What each size is in `feeds`."""
         pairs = (pair for name, axes in self.shapes.items() for pair in zip(axes, feeds[name].shape, strict=True))
         return {axis: length for axis, length in pairs if isinstance(axis, str)}
 

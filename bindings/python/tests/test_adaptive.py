@@ -1,5 +1,6 @@
 """When a model that was given no options is compiled again, and that its results stay ONNX Runtime's."""
 
+import multiprocessing
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -184,3 +185,18 @@ def test_a_bound_that_nothing_can_replace_is_lowered(compared):
         y = ConstantOfShape(shape)
     }"""
     compared(text, ({"x": np.int64(np.arange(3000).reshape(-1, 3) < 3 * rows)} for rows in (4, 20, 9)))
+
+
+def test_a_process_that_is_forked_during_a_compilation_can_compile(graph, monkeypatch):
+    session = ort.InferenceSession(graph("(float[n] x) => (float[n] y) { y = Neg(x) }").SerializeToString())
+    child = multiprocessing.get_context("fork").Process(target=session.run, args=(None, {"x": ramp(3)}), daemon=True)
+
+    def forking(*arguments, **options):
+        monkeypatch.undo()
+        child.start()
+        return _adaptive.compile(*arguments, **options)
+
+    monkeypatch.setattr(_adaptive, "compile", forking)
+    session.run(None, {"x": ramp(3)})
+    child.join(60)
+    assert child.exitcode == 0

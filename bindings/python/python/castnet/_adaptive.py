@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import os
 import re
 import sys
 import threading
@@ -102,7 +103,8 @@ class AdaptiveModel:
         self._options: dict[str, Any] = {"cpu": "native", **options, "threads": self._held.threads}
         # Runs read this without the lock, so it is replaced, never changed. The newest form comes first.
         self._forms: tuple[_Form, ...] = ()
-        self._compiling = threading.Lock()
+        # By process, since a fork copies a lock without the thread that holds it.
+        self._compiling: dict[int, threading.Lock] = {}
         self._clock = itertools.count(1)
         # The greatest bound that has not proved to take too much memory.
         self._ample_bound = sys.maxsize
@@ -132,7 +134,7 @@ class AdaptiveModel:
         if (results := self._run_known(feeds, seed, refusals)) is not None:
             return results
         self._check_shapes(feeds)
-        with self._compiling:
+        with self._compiling.setdefault(os.getpid(), threading.Lock()):
             return self._run_known(feeds, seed, refusals) or self._run_new(feeds, seed, refusals)
 
     def _feeds(self, inputs: Mapping[str, ArrayLike]) -> Feeds:

@@ -200,3 +200,16 @@ def test_a_process_that_is_forked_during_a_compilation_can_compile(graph, monkey
     session.run(None, {"x": ramp(3)})
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_a_length_that_no_room_holds_leaves_none_behind(compared):
+    text = """(int64[n] x) => (float[?, 64] y) <int64[1] width = {64}> {
+        rows = ReduceSum(x)
+        shape = Concat<axis = 0>(rows, width)
+        y = ConstantOfShape(shape)
+    }"""
+    session = compared(text, [{"x": np.ones(2000, np.int64)}])
+    forms = session._model._forms
+    with pytest.raises(ort.Fail):
+        session.run(None, {"x": np.full(2000, 1 << 40)})
+    assert session._model._forms == forms

@@ -64,7 +64,10 @@ class _Form:
             raise WorkspaceError
         if constants := self.plan.constants:
             feeds = {name: array for name, array in feeds.items() if name not in constants}
-        results = self.model.run(feeds, seed=seed if function.random_state else None)
+        try:
+            results = self.model.run(feeds, seed=seed if function.random_state else None)
+        except MemoryError:
+            raise WorkspaceError("there is not enough memory for the outputs") from None
         # A view would keep all the room of a length that the data decides.
         return [
             (tensor, results[tensor.name].copy() if tensor.bounded_axes else results[tensor.name])
@@ -176,6 +179,7 @@ class AdaptiveModel:
         else:
             plan = self._widest(feeds)
         while True:
+            earlier = self._forms
             try:
                 form = self._compile(plan, feeds)
                 if self._is_wasteful(form, feeds):
@@ -183,6 +187,9 @@ class AdaptiveModel:
                 self._keep(form)
                 results = form.run(feeds, seed)
             except (CompileError, *_REFUSALS) as refusal:
+                if isinstance(refusal, BoundError | WorkspaceError):
+                    # Should no room be enough, later runs must not be left with the greatest that was tried.
+                    self._forms = earlier
                 plan = self._after(plan, refusal, feeds)
             else:
                 self._forms = tuple(other for other in self._forms if other is form or not plan.covers(other.plan))

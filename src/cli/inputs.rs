@@ -123,7 +123,10 @@ pub fn split_assignment<'a>(flag: &str, text: &'a str, names: &[String]) -> Resu
         None if let Some((name, _)) = text.split_once('=') => {
             bail!("{flag} {text:?} names no input; the inputs are {names:?}{}", suggestion(name, names))
         }
-        None => Err(anyhow::Error::new(Usage("expected NAME=FILE")).context(format!("{flag} {text:?}"))),
+        None => {
+            let subject = format!("{flag} {text:?} is for none of the inputs {names:?}");
+            Err(anyhow::Error::new(Usage("expected NAME=FILE")).context(subject))
+        }
     }
 }
 

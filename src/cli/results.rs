@@ -10,6 +10,7 @@ use castnet::Tensor;
 use castnet::tensor_file::{self, Role};
 
 use super::extension;
+use super::media::Medium;
 use super::runner::Results;
 use crate::output::{Outputs, make_folder};
 use crate::tensor::proto;
@@ -30,6 +31,9 @@ pub fn stage<'a>(Results { state, outputs }: Results, path: &'a Path, files: &mu
         ("pb", [(name, tensor)]) => files.add(path, |out| out.write_all(&signed(name, tensor)))?,
         ("npy" | "pb", _) => {
             bail!("{} holds one tensor, but there are {} outputs: use .npz", path.display(), outputs.len());
+        }
+        (other, _) if (Medium::of(path).is_some() || other == "safetensors") && !path.is_dir() => {
+            bail!("castnet cannot write results as .{other}: use .npz, .npy, .pb or a folder");
         }
         _ => stage_folder(&outputs, path, files)?,
     }

@@ -265,3 +265,12 @@ fn calibration_hears_all_of_every_clip() {
     assert!(desk.expect(1, "calibrate m.onnx --inputs clips -o q.json").contains("fast.wav: its sample rate is 48000"));
     assert!(!desk.path("q.json").exists());
 }
+
+#[test]
+fn a_clip_needs_its_input_named_and_results_are_no_clips() {
+    let desk = copying(F32, "n", Some("input"));
+    assert!(desk.expect(2, "run m.onnx --input mono.WAV").contains(r#"["x", "sr"]"#));
+    let desk = copying(F32, "n", None);
+    assert!(desk.expect(1, "run m.onnx --input mono.WAV -o out.wav").contains("use .npz"));
+    assert!(!desk.path("out.wav").exists());
+}

@@ -5,10 +5,9 @@ import json
 import math
 import os
 import re
-import sys
 import threading
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,8 @@ from castnet._errors import BoundError, CompileError, Error, InputError, MisfitE
 from castnet._inputs import check_given, typed
 from castnet._model import Model
 from castnet._native import Held
-from castnet._plan import Axis, Feeds, Plan, widest
+from castnet._plan import Axis, Feeds, Plan
+from castnet._planner import Occasion, Planner, depends_on_data
 from castnet._types import Array, dtype_of
 
 # Beyond two, the forms that have run least lately are dropped when they are more than this, or take more than this.
@@ -28,12 +28,8 @@ MOST_FORMS = 16
 MOST_BYTES = 512 << 20
 # Room to grow is given up if it makes a workspace larger than this.
 _AMPLE_WORKSPACE = 4 << 30
-_FIRST_BOUND = 2048
 # A bound on several axes multiplies. It is lowered if it gives the outputs more room than this, which each run fills.
 _AMPLE_ROOM = 32 << 20
-_LEAST_BOUND = 8
-# The most elements of an input whose value may become part of the code.
-_MOST_IN_SETTING = 1024
 
 # What stops a run that code of another plan may finish.
 _REFUSALS = (BoundError, MisfitError, WorkspaceError)
@@ -109,8 +105,7 @@ class AdaptiveModel:
         # By process, since a fork copies a lock without the thread that holds it.
         self._compiling: dict[int, threading.Lock] = {}
         self._clock = itertools.count(1)
-        # The greatest bound that has not proved to take too much memory.
-        self._ample_bound = sys.maxsize
+        self._planner = Planner()
 
     def check(self) -> None:
         """Fails if no inputs could make it compile, as far as that shows without them."""
@@ -125,7 +120,7 @@ class AdaptiveModel:
         try:
             self._forms = (self._compile(plan, {}),)
         except CompileError as error:
-            if not _depends_on_data(error):
+            if not depends_on_data(error):
                 raise
             return None
         return self._forms[0].model.outputs
@@ -173,11 +168,16 @@ class AdaptiveModel:
         return None
 
     def _run_new(self, feeds: Feeds, seed: int | None, refusals: dict[_Form, Error]) -> Results:
+        declared = {name: self.inputs[name].shape or () for name in feeds}
+
+        def occasion() -> Occasion:
+            return Occasion(feeds, declared, [form.plan for form in self._forms])
+
         if refusals:
             form, refusal = next(iter(refusals.items()))
-            plan = self._after(form.plan, refusal, feeds)
+            plan = self._planner.after(form.plan, refusal, occasion())
         else:
-            plan = self._widest(feeds)
+            plan = occasion().widest()
         while True:
             earlier = self._forms
             try:
@@ -190,7 +190,7 @@ class AdaptiveModel:
                 if isinstance(refusal, BoundError | WorkspaceError):
                     # Should no room be enough, later runs must not be left with the greatest that was tried.
                     self._forms = earlier
-                plan = self._after(plan, refusal, feeds)
+                plan = self._planner.after(plan, refusal, occasion())
             else:
                 self._forms = tuple(other for other in self._forms if other is form or not plan.covers(other.plan))
                 return results
@@ -198,18 +198,9 @@ class AdaptiveModel:
     def _is_wasteful(self, form: _Form, feeds: Feeds) -> bool:
         """Whether it takes too much memory, and another plan may take less."""
         is_large = form.model.functions[0].workspace_bytes > _AMPLE_WORKSPACE
-        if self._may_lower(form.plan):
+        if self._planner.may_lower(form.plan):
             return is_large or form.room(feeds) > _AMPLE_ROOM
         return is_large and form.plan != form.plan.tightened(feeds)
-
-    def _may_lower(self, plan: Plan) -> bool:
-        """A bound that a run has needed stays, unless constants can take its place."""
-        bound = plan.bound or 0
-        return bound > _LEAST_BOUND and (bool(plan.spared) or bound <= min(self._ample_bound, _FIRST_BOUND))
-
-    def _widest(self, feeds: Feeds) -> Plan:
-        declared = {name: self.inputs[name].shape or () for name in feeds}
-        return widest(feeds, declared, [form.plan for form in self._forms])
 
     def _compile(self, plan: Plan, feeds: Feeds) -> _Form:
         constants = {name: feeds[name] for name in plan.constants}
@@ -224,64 +215,9 @@ class AdaptiveModel:
             kept.pop()
         self._forms = (form, *(each for each in self._forms if each in kept))
 
-    def _first_bound(self) -> int:
-        return max([min(_FIRST_BOUND, self._ample_bound), *(form.plan.bound or 0 for form in self._forms)])
-
-    def _after(self, plan: Plan, refusal: Error, feeds: Feeds) -> Plan:
-        """The plan to try next. If there is none, the refusal stands."""
-        if (other := next((other for other in self._remedies(plan, refusal, feeds) if other != plan), None)) is None:
-            raise refusal
-        return other
-
-    def _remedies(self, plan: Plan, refusal: Error, feeds: Feeds) -> Iterator[Plan]:
-        """Each plan is narrower, or has another bound, or more constants."""
-        message = str(refusal)
-        small = [name for name, array in feeds.items() if array.size <= _MOST_IN_SETTING]
-        is_too_large = isinstance(refusal, WorkspaceError) or "is too large" in message
-        if isinstance(refusal, BoundError):
-            bound = 4 * (plan.bound or _FIRST_BOUND)
-            yield plan.unbounded(feeds) if plan.spared and bound > self._ample_bound else replace(plan, bound=bound)
-        elif is_too_large and self._may_lower(plan) and (plan.spared or plan == plan.tightened(feeds)):
-            self._ample_bound = min(self._ample_bound, (plan.bound or _FIRST_BOUND) // 4)
-            yield replace(plan, bound=self._ample_bound)
-        elif is_too_large and plan.spared:
-            yield plan.unbounded(feeds)
-        elif isinstance(refusal, CompileError):
-            # The compiler names the flags that would help.
-            named = [name for name in small if f"--const {name}=FILE" in message or f'the input "{name}"' in message]
-            named = named if _depends_on_data(refusal) else []
-            # An input that keeps changing is better off with room for what it decides.
-            is_restless = sum(not form.plan.constants.keys().isdisjoint(named) for form in self._forms) >= 2
-            if "--bound" in message and not plan.bound and (is_restless or "--const" not in message):
-                yield replace(plan, bound=self._first_bound(), spared=tuple(named) if is_restless else ())
-            yield plan.holding(named, feeds)
-            yield plan.without_ones(feeds)
-            yield plan.fixing([size for size in plan.sizes if f"--dim {size}=" in message], feeds)
-        elif isinstance(refusal, MisfitError) and plan.without_ones(feeds).shapes != plan.shapes:
-            yield plan.without_ones(feeds)
-        if not isinstance(refusal, MisfitError):
-            yield plan.tightened(feeds)
-        elif plan.spared:
-            yield plan.unbounded(feeds)
-        yield plan.fixing(plan.sizes, feeds)
-        if isinstance(refusal, CompileError) or (plan.bound and isinstance(refusal, MisfitError)):
-            # No input is named. Switches are the likeliest cause, as of a branch that does not fit these shapes.
-            integers = [name for name in small if feeds[name].dtype.kind in "biu" and feeds[name].ndim <= 1]
-            numbers = [name for name in small if feeds[name].size == 1]
-            switches = [name for name in integers if name in numbers]
-            suspects = [[name for name in switches if feeds[name].dtype == bool], switches]
-            suspects += [numbers, integers] if plan.bound or _depends_on_data(refusal) else []
-            for names in suspects:
-                if set(names) - plan.constants.keys():
-                    yield self._widest(feeds).holding([*plan.constants, *names], feeds)
-
 
 def _scaled_bytes(tensor: Tensor, shares: Mapping[Axis, float]) -> float:
     """Its most bytes, times the share of its room that each size in its open axes takes."""
     lengths = (str(length) for axis, length in enumerate(tensor.lengths) if axis not in tensor.bounded_axes)
     scale = math.prod(shares.get(word, 1) for length in lengths for word in set(re.findall(r"\w+", length)))
     return scale * math.prod(tensor.shape) * tensor.dtype.itemsize
-
-
-def _depends_on_data(error: Error) -> bool:
-    return any(words in str(error) for words in ("--const", "--bound", "depends on the data"))

@@ -15,6 +15,7 @@
 #[doc = include_str!("../docs/rust.md")]
 mod manual {}
 
+mod name;
 mod scale;
 mod size;
 mod tensor;

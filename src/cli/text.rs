@@ -8,6 +8,7 @@ use console::{Color, style};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::import::is_unprintable;
+pub use crate::name::short;
 
 /// `text` on one line, with escapes for the characters that could command a terminal or reorder what it shows.
 pub fn printable(text: &str) -> String {
@@ -101,22 +102,6 @@ pub fn microseconds(time: f64) -> String {
         1e3.. => format!("{:.3} ms", time / 1e3),
         _ => format!("{time:.2} us"),
     }
-}
-
-/// A name that fits in a table's column. TFLite's converter joins the names of all that it fuses with `;`, and the first
-/// of those stands for them.
-pub fn short(name: &str) -> String {
-    const LONGEST: usize = 80;
-    const KEPT: usize = LONGEST / 2 - 2;
-    if name.chars().count() <= LONGEST {
-        return name.to_owned();
-    }
-    let first = name.split_once(';').map_or(name.to_owned(), |(first, _)| format!("{first};..."));
-    let letters: Vec<char> = first.chars().collect();
-    if letters.len() <= LONGEST {
-        return first;
-    }
-    letters[..KEPT].iter().chain(&['.'; 3]).chain(&letters[letters.len() - KEPT..]).collect()
 }
 
 /// The first few of a kernel's nodes, or the first alone if their names are too long to show whole.

@@ -6,6 +6,7 @@ use super::dump::Dumps;
 use super::levels::lower_all;
 use super::{CompileError, CompileOptions, Compiled, compile_for_workspace};
 use crate::graph::Module;
+use crate::name::short;
 use crate::target::Goal;
 
 /// Why [`compile_within`] failed.
@@ -141,8 +142,17 @@ fn listed(peak: &[(String, u64)]) -> impl fmt::Display {
     const SHOWN: usize = 12;
     fmt::from_fn(move |f| {
         for (position, (layer, size)) in peak.iter().take(SHOWN).enumerate() {
-            write!(f, "{} {layer:?} ({size})", if position == 0 { ". Live at the peak:" } else { "," })?;
+            write!(f, "{} {:?} ({size})", if position == 0 { ". Live at the peak:" } else { "," }, short(layer))?;
         }
         if peak.len() > SHOWN { write!(f, " and {} more", peak.len() - SHOWN) } else { Ok(()) }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_first_name_of_a_fused_layer_stands_for_it() {
+        let peak = [(format!("relu{}", ";convolution".repeat(20)), 8000), ("scratch".to_owned(), 64)];
+        assert_eq!(super::listed(&peak).to_string(), r#". Live at the peak: "relu;..." (8000), "scratch" (64)"#);
+    }
 }

@@ -190,8 +190,12 @@ impl ImportOptions {
         let mut given = self.dims.keys().chain(self.ranges.keys());
         if let Some(symbol) = given.find(|symbol| !symbols.contains(symbol.as_str()) && !is_part(symbol)) {
             let known = list(&symbols);
-            let nearest = suggestion(symbol, &symbols);
-            refuse!("the model's inputs have no symbolic dimension {symbol:?}: they have {known}{nearest}");
+            let advice = if symbols.is_empty() {
+                ". Leave out --dim: --shape sets an axis that has no name".to_owned()
+            } else {
+                suggestion(symbol, &symbols)
+            };
+            refuse!("the model's inputs have no symbolic dimension {symbol:?}: they have {known}{advice}");
         }
         if let Some(symbol) = self.ranges.keys().find(|symbol| !symbols.contains(symbol.as_str())) {
             refuse!(

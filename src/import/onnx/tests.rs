@@ -66,6 +66,13 @@ fn open_sizes_name_their_flags_and_shapes_bind_symbols() {
 }
 
 #[test]
+fn a_dimension_for_a_model_that_names_none_points_to_the_other_flag() {
+    let mut model = with_x();
+    model.options.dims.insert("batch".into(), vec![1]);
+    model.refuses("x", "they have none. Leave out --dim: --shape sets");
+}
+
+#[test]
 fn a_shape_from_an_input_needs_its_value() {
     let mut model = with_x().input("s", Tensor::vector(&[2i64, 1])).node("Reshape", &["x", "s"], &["y"]);
     model.clone().refuses("y", "--const s=FILE");

@@ -4,8 +4,9 @@
 #     cmake --build target/cmake
 #     target/cmake/classify
 #
-# To build for Linux on Arm, add `--toolchain aarch64-linux.cmake` to the first command. With `cortex-m4.cmake`, build
-# only `--target digits`, since the program needs a C library.
+# To build for Linux on Arm, add `--toolchain aarch64-linux.cmake` to the first command, and name a new folder: CMake
+# ignores the flag in one that it has configured. With `cortex-m4.cmake`, build only `--target digits`, since the program
+# needs a C library.
 
 cmake_minimum_required(VERSION 3.21)
 project(classify C)

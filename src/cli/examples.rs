@@ -2,9 +2,9 @@
 
 pub const OVERVIEW: &str = "\
 Examples:
-  castnet compile model.onnx --dim batch=1 -o model.o
+  castnet inspect model.onnx
   castnet run model.onnx --input photo.jpg --labels classes.txt
-  castnet inspect model.onnx --dim batch=1 --report model.html
+  castnet compile model.onnx --dim batch=1 -o model.o
 
 `castnet COMMAND --help` has more.";
 
@@ -12,14 +12,16 @@ pub const COMPILE: &str = "\
 Examples:
   An object and its header, for a C program on this machine:
     castnet compile model.onnx --dim batch=1 -o model.o
+  A shared library, for ctypes, JNI or Go:
+    castnet compile model.onnx --dim batch=1 -o model.so
   A stream with three sizes, for any processor with AVX2:
     castnet compile model.onnx --dim batch=1 --dim sequence=32,64,128 --cpu x86-64-v3 -o model.cnb
   One function for any batch and any length in range:
     castnet compile model.onnx --dim batch=1..8 --dim sequence=1..512 -o model.o
   Only the part of a model that gives an inner tensor:
     castnet compile model.onnx --dim batch=1 --output embedding -o model.o
-  A library for firmware that has 256 KiB of RAM:
-    castnet compile model.tflite --target aarch64-unknown-none --max-ram 256K -o libmodel.a";
+  One C file, for a microcontroller that has 64 KiB of RAM to spare:
+    castnet compile model.tflite --cpu cortex-m4 --max-ram 64K -o model.c";
 
 pub const RUN: &str = "\
 Examples:
@@ -58,7 +60,7 @@ Examples:
 pub const TRAIN: &str = "\
 Examples:
   Train all but the first layers, and compile with the result:
-    castnet train model.onnx --inputs samples.npz --labels y --freeze features.* -o trained.safetensors
+    castnet train model.onnx --inputs samples.npz --labels y --freeze 'features.*' -o trained.safetensors
     castnet compile model.onnx --dim batch=1 --params trained.safetensors -o model.o";
 
 pub const COMPLETIONS: &str = "\

@@ -50,18 +50,23 @@ def race(folder: Path, most_words: int, batch: int, rounds: int) -> None:
         flags = [f"--engine={engine}", f"--folder={folder}", f"--words={most_words}", f"--batch={batch}"]
         return float(subprocess.check_output([sys.executable, "-m", __spec__.name, *flags]))
 
-    theirs, ours = map(statistics.median, zip(*(list(map(seconds, ENGINES)) for _ in range(rounds)), strict=True))
+    pairs = [list(map(seconds, ENGINES)) for _ in range(rounds)]
+    theirs, ours = map(statistics.median, zip(*pairs, strict=True))
+    ratios = sorted(second / first for first, second in pairs)
     error = np.abs(np.subtract(*(np.load(folder / f"{engine}.npy") for engine in ENGINES))).max()
     if not error < 1e-4:
         sys.exit(f"the embeddings differ by {error}")
-    print(f"3 to {most_words} words: ONNX Runtime {theirs:.2f} s, castnet {ours:.2f} s, ratio {ours / theirs:.2f}")
+    print(
+        f"3 to {most_words} words: ONNX Runtime {theirs:.2f} s, castnet {ours:.2f} s, "
+        f"ratio {statistics.median(ratios):.2f} (from {ratios[0]:.2f} to {ratios[-1]:.2f})"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--words", type=int, nargs="+", default=[30, 60, 120], help="the most in a sentence")
     parser.add_argument("--batch", type=int, default=256, help="fastembed's batch_size")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--engine", choices=ENGINES, help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -68,7 +68,7 @@ fn compile(
     let (name, file) = source.open()?;
     let compiled = py.detach(|| embedded::compile(&name, file, flags, tensors));
     let (compiled, sources) = compiled.map_err(|error| CompileError::new_err(explained(error)))?;
-    Program::from_image(py, compiled.into_image(), sources, source.pool(threads)?)
+    Program::from_image(py, compiled.into_image(), sources, &source, threads)
 }
 
 /// The `castnet` command.

@@ -14,6 +14,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
 use crate::arrays::{Array, Fresh, Given, Slots};
+use crate::source::Source;
 use crate::{Error, ProcessorError, StreamError, explained, raised, session};
 
 /// A stream, which is loaded if this processor can run it.
@@ -55,10 +56,12 @@ impl Code {
 }
 
 impl Program {
-    pub fn from_image(py: Python, image: Image, sources: Sources, pool: Arc<ThreadPool>) -> PyResult<Self> {
+    pub fn from_image(py: Python, image: Image, sources: Sources, source: &Source, threads: usize) -> PyResult<Self> {
+        // A run is waiting for the code of a held model.
+        let load = if matches!(source, Source::Held(..)) { Model::from_image_in_place } else { Model::from_image };
         let description = image.description();
         let code = match description.processor.check_host() {
-            Ok(()) => Code::loaded(py, py.detach(|| Model::from_image(image)).map_err(unloadable)?, pool)?,
+            Ok(()) => Code::loaded(py, py.detach(|| load(image)).map_err(unloadable)?, source.pool(threads)?)?,
             Err(refusal) => {
                 let mut stream = Vec::new();
                 image.write_to(&mut stream)?;

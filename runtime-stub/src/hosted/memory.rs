@@ -1,7 +1,7 @@
 //! Memory for streams and workspaces. All of it is aligned, and never moves.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::ops::{Deref, DerefMut, Range};
 use std::path::Path;
 
@@ -86,17 +86,19 @@ impl Storage {
         reader.by_ref().take(STREAM_HEADER_SIZE as u64).read_to_end(&mut bytes).map_err(LoadError::Read)?;
         Reader::new(&bytes)?;
         reader.read_to_end(&mut bytes).map_err(LoadError::Read)?;
-        Self::copy(&bytes)
+        Self::joined(&[bytes])
     }
 
-    pub fn copy(bytes: &[u8]) -> Result<Self, LoadError> {
-        let mut pages = Pages::zeroed(bytes.len()).map_err(LoadError::Memory)?;
-        pages.copy_from_slice(bytes);
+    pub fn joined(pieces: &[impl AsRef<[u8]>]) -> Result<Self, LoadError> {
+        let mut pages =
+            Pages::zeroed(pieces.iter().map(|piece| piece.as_ref().len()).sum()).map_err(LoadError::Memory)?;
+        let mut rest = &mut *pages;
+        pieces.iter().try_for_each(|piece| rest.write_all(piece.as_ref())).map_err(LoadError::Memory)?;
         Ok(Self::Anonymous(pages))
     }
 
-    /// The three parts joined, in the memory of the middle one.
-    pub fn around(before: &[u8], mut bytes: Vec<u8>, after: &[u8]) -> Result<Self, LoadError> {
+    /// The same, in the memory of the middle piece.
+    pub fn joined_in_place([before, mut bytes, after]: [Vec<u8>; 3]) -> Result<Self, LoadError> {
         let middle = bytes.len();
         let more = ALIGNMENT + before.len() + after.len();
         bytes.try_reserve_exact(more).map_err(|error| LoadError::Memory(error.into()))?;
@@ -105,8 +107,8 @@ impl Storage {
         let place = start + before.len();
         bytes.resize(place + middle, 0);
         bytes.copy_within(..middle, place);
-        bytes[start..place].copy_from_slice(before);
-        bytes.extend_from_slice(after);
+        bytes[start..place].copy_from_slice(&before);
+        bytes.extend(after);
         Ok(Self::Heap(bytes, start))
     }
 }

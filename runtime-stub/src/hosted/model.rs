@@ -60,7 +60,7 @@ impl Model {
     /// source that you would trust with a shared library. Damage by accident is found and refused, but anyone can
     /// give other code the right checksums.
     pub unsafe fn from_bytes(bytes: &[u8]) -> Result<Self, LoadError> {
-        Self::load(Storage::copy(bytes)?)
+        Self::load(Storage::joined(&[bytes])?)
     }
 
     /// Reads a stream, up to the reader's end.
@@ -72,9 +72,16 @@ impl Model {
         Self::load(Storage::read(reader)?)
     }
 
-    /// Loads what the compiler has just made, as a stream in memory. The weights are not copied.
+    /// Loads what the compiler has just made, as a stream in memory. The weights are copied onto huge pages.
     pub fn from_image(image: Image) -> Result<Self, LoadError> {
-        Self::load(image.into_parts().into_storage()?)
+        let storage = Storage::joined(&image.into_parts().into_pieces())?;
+        Self::load(storage)
+    }
+
+    /// Like [`from_image`](Self::from_image), but leaves the weights in their memory. That can halve the time to the first
+    /// run. Runs of a large model are then up to 3% slower.
+    pub fn from_image_in_place(image: Image) -> Result<Self, LoadError> {
+        Self::load(Storage::joined_in_place(image.into_parts().into_pieces())?)
     }
 
     fn load(storage: Storage) -> Result<Self, LoadError> {

@@ -3,12 +3,10 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use super::memory::Storage;
 use crate::block::{self, kind};
 use crate::record::{self, Appended, List, encode, encode_list};
 use crate::{
-    Bound, Category, FixedInput, Function, HigherLevel, ImageParts, KernelInfo, Length, LoadError, Processor,
-    SizeRange, Symbol,
+    Bound, Category, FixedInput, Function, HigherLevel, ImageParts, KernelInfo, Length, Processor, SizeRange, Symbol,
 };
 
 impl ImageParts {
@@ -22,8 +20,8 @@ impl ImageParts {
         writer.flush()
     }
 
-    /// The stream, built around the weights in their own memory. Getting pages for a copy can take longer than compiling.
-    pub(super) fn into_storage(self) -> Result<Storage, LoadError> {
+    /// The stream in three parts: what comes before the weights, those themselves, and what follows.
+    pub(super) fn into_pieces(self) -> [Vec<u8>; 3] {
         let blocks = self.blocks();
         let [mut before, mut after] = [Vec::new(), Vec::new()];
         let mut side = &mut before;
@@ -34,7 +32,7 @@ impl ImageParts {
                 _ => side.extend_from_slice(payload),
             }
         }
-        Storage::around(&before, self.weights, &after)
+        [before, self.weights, after]
     }
 
     fn blocks(&self) -> Vec<(u16, Cow<'_, [u8]>)> {

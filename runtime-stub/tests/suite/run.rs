@@ -159,6 +159,7 @@ fn every_way_of_loading_runs_and_writes_the_same_stream() {
             [
                 Model::open(&path),
                 Model::from_image(Image::from_stream(&bytes).unwrap()),
+                Model::from_image_in_place(Image::from_stream(&bytes).unwrap()),
                 Model::from_bytes(&unaligned[1..]),
                 Model::read_from(&bytes[..]),
                 load(image),

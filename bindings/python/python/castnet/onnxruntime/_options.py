@@ -36,9 +36,22 @@ class ExecutionOrder(enum.IntEnum):
 
 
 @dataclass(slots=True, eq=False)
-class SessionOptions:
+class _Options:
     """A misspelled attribute is an `AttributeError`."""
 
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    _entries: dict[str, str] = field(default_factory=dict, init=False)
+
+    def _entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise RuntimeError(f"the options have no entry {key!r}")
+        return self._entries[key]
+
+
+@dataclass(slots=True, eq=False)
+class SessionOptions(_Options):
     intra_op_num_threads: int = 0
     """The threads that share each kernel. 0 stands for one on each core."""
     enable_profiling: bool = False
@@ -55,10 +68,6 @@ class SessionOptions:
     enable_mem_reuse: bool = True
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    logid: str = ""
-    _entries: dict[str, str] = field(default_factory=dict, init=False)
     _sizes: dict[str, int] = field(default_factory=dict, init=False)
     _initializers: dict[str, Array] = field(default_factory=dict, init=False)
 
@@ -68,7 +77,7 @@ class SessionOptions:
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
-        return _entry(self._entries, key)
+        return self._entry(key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         """Fixes the axes of that name."""
@@ -90,23 +99,13 @@ class SessionOptions:
 
 
 @dataclass(slots=True, eq=False)
-class RunOptions:
+class RunOptions(_Options):
     terminate: bool = False
     """Refuses the runs that have not begun. One that has begun is finished."""
     only_execute_path_to_fetches: bool = False
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    logid: str = ""
-    _entries: dict[str, str] = field(default_factory=dict, init=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:
-        return _entry(self._entries, key)
-
-
-def _entry(entries: dict[str, str], key: str) -> str:
-    if key not in entries:
-        raise RuntimeError(f"the options have no entry {key!r}")
-    return entries[key]
+        return self._entry(key)

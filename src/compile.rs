@@ -20,7 +20,7 @@ pub use dump::{Dump, UnknownStage};
 pub use error::CompileError;
 use error::in_stage;
 use generate::Linked;
-pub use options::CompileOptions;
+pub use options::{CompileOptions, Precision};
 
 use crate::codegen::Source;
 use crate::emit::{self, EmitError, Linking, Weights};

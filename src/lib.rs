@@ -52,7 +52,7 @@ extern crate self as castnet;
 pub use castnet_runtime_stub as stub;
 pub use castnet_runtime_stub::abi::Status;
 pub use compile::ram::{RamError, compile_within};
-pub use compile::{CompileError, CompileOptions, Compiled, Dump, UnknownStage, compile, optimize};
+pub use compile::{CompileError, CompileOptions, Compiled, Dump, Precision, UnknownStage, compile, optimize};
 pub use emit::{EmitError, Weights};
 pub use execute::{ExecuteError, execute};
 pub use graph::{Function, Module};

@@ -28,6 +28,8 @@ impl Level {
     pub const X86_64_V4: Self = Self::X86_64_V3.and("x86-64-v4", Features::AVX512);
     /// x86-64 with AVX-512 and its products of bytes.
     pub const X86_64_V4_VNNI: Self = Self::X86_64_V4.and("x86-64-v4+vnni", Features::VNNI);
+    /// x86-64 with AVX-512 and its products of bytes and of `bf16`.
+    pub const X86_64_V4_BF16: Self = Self::X86_64_V4_VNNI.and("x86-64-v4+bf16", Features::BF16);
     /// 64-bit Arm with NEON.
     pub const ARMV8_A: Self = Self { name: "armv8-a", architecture: Architecture::Aarch64, features: Features::NONE };
     /// 64-bit Arm with products of bytes.
@@ -58,6 +60,7 @@ impl Level {
         Self::X86_64_V3_AVXVNNI,
         Self::X86_64_V4,
         Self::X86_64_V4_VNNI,
+        Self::X86_64_V4_BF16,
         Self::ARMV8_A,
         Self::ARMV8_A_DOTPROD,
         Self::RV64GC,

@@ -113,6 +113,8 @@ impl Features {
     pub const MVE: Self = Self(1 << 8);
     /// A Cortex-M's floating-point unit, of single precision at least.
     pub const FPU: Self = Self(1 << 9);
+    /// AVX-512 BF16: products of `bf16`.
+    pub const BF16: Self = Self(1 << 10);
 
     const NAMES: &[(Self, &str)] = &[
         (Self::SSE4, "sse4"),
@@ -125,6 +127,7 @@ impl Features {
         (Self::DSP, "dsp"),
         (Self::MVE, "mve"),
         (Self::FPU, "fpu"),
+        (Self::BF16, "bf16"),
     ];
 
     /// The set with these bits. Bits that this version does not know are kept, and no processor has them.

@@ -227,6 +227,7 @@ impl<'a> Source<'a> {
     pub fn compile_options(&self) -> CompileOptions {
         let mut options = CompileOptions::new(self.target.clone());
         options.optimize = !self.flags.no_optimize;
+        options.precision = self.flags.precision();
         options.winograd &= !self.flags.no_winograd;
         options
     }

@@ -3,11 +3,11 @@
 
 use super::dump::Dumps;
 use super::error::{CompileError, in_stage};
-use super::options::CompileOptions;
+use super::options::{CompileOptions, Precision};
 use crate::graph::{Function, Graph, GraphError, Module};
 use crate::optimize::{PASSES, Purpose};
-use crate::program::{Library, LowerOptions, Program, Stock, WeightStore, block, legalize, lower};
-use crate::target::{Goal, Machine};
+use crate::program::{Library, LowerOptions, Program, Stock, WeightStore, block, legalize, lower, round};
+use crate::target::{Extra, Goal, Machine};
 
 type Result<T> = std::result::Result<T, CompileError>;
 
@@ -28,14 +28,16 @@ pub(super) fn lower_all(
     dumps: &mut Dumps,
 ) -> Result<(Vec<Lowered>, WeightStore)> {
     let machines = options.target.machines();
-    let is_for_bytes = |machine: &Machine| machines.iter().any(|other| machine.only_adds_byte_dot_to(other));
-    let has_bytes = module.functions().iter().any(|function| function.graph.has_bytes());
+    let may_use = |extra: Extra| match extra {
+        Extra::Bytes => module.functions().iter().any(|function| function.graph.has_bytes()),
+        Extra::Bf16 => multiplies_bf16(options),
+    };
     let start = |&machine: &&'static Machine| {
         let heading = if machines.len() > 1 { format!("// {}\n", machine.level) } else { String::new() };
         Lowered { machine, heading, library: Library::new(module), programs: Vec::new() }
     };
     let mut levels: Vec<Lowered> =
-        machines.iter().filter(|machine| has_bytes || !is_for_bytes(machine)).map(start).collect();
+        machines.iter().filter(|machine| machine.extra_over(machines).is_none_or(may_use)).map(start).collect();
     let best = levels[levels.len() - 1].machine;
 
     let mut weights = WeightStore::new(module);
@@ -45,12 +47,17 @@ pub(super) fn lower_all(
         for Lowered { machine, heading, library, programs } in levels.iter_mut().rev() {
             let mut stages = Stages { function, heading, dumps };
             let goal = machine.kernels_for(options.target.goal());
-            let is_blocked = options.optimize && goal == Goal::Speed;
-            let blocked = is_blocked.then(|| stages.finish("block", block(&graph, machine, best))).transpose()?;
-            let legal = stages.finish("legalize", legalize(blocked.as_ref().unwrap_or(&graph), goal))?;
-            let winograd = options.winograd && machine.has_room;
+            // Each function could choose another patch, and then the weights would be stored more than once.
+            let winograd = options.winograd && machine.has_room && module.functions().len() == 1;
             let overlaps = options.target.goal() == Goal::Size;
-            let lowering = LowerOptions { machine, goal, winograd, overlaps, max_workspace };
+            let [rounds, best_rounds] = [*machine, best].map(|machine| machine.has_bf16 && multiplies_bf16(options));
+            let lowering = LowerOptions { machine, goal, winograd, rounds, overlaps, max_workspace };
+            let rounded = rounds.then(|| stages.finish("round", round(&graph, lowering))).transpose()?;
+            let graph = rounded.as_ref().unwrap_or(&graph);
+            let is_blocked = options.optimize && goal == Goal::Speed;
+            let blocked =
+                is_blocked.then(|| stages.finish("block", block(graph, machine, (best, best_rounds)))).transpose()?;
+            let legal = stages.finish("legalize", legalize(blocked.as_ref().unwrap_or(graph), goal))?;
             let program =
                 lower(module, function, &legal, lowering, library, &mut stock).map_err(in_stage("program"))?;
             dumps.record("program", heading, || format!("function {:?}: {program}", function.name()));
@@ -58,11 +65,16 @@ pub(super) fn lower_all(
         }
         weights = stock.weights;
     }
-    levels.retain(|level| level.library.has_byte_products || !is_for_bytes(level.machine));
+    levels.retain(|level| level.machine.extra_over(machines).is_none_or(|extra| level.library.extras.contains(&extra)));
     for Lowered { heading, library, .. } in levels.iter().rev() {
         dumps.record("kernels", heading, || library.to_string());
     }
     Ok((levels, weights))
+}
+
+/// Whether a level that can multiply `bf16` should. The compact kernels have no use for it.
+fn multiplies_bf16(options: &CompileOptions) -> bool {
+    options.precision == Precision::Bf16 && options.optimize && options.target.goal() == Goal::Speed
 }
 
 fn run_passes(module: &Module, function: &Function, options: &CompileOptions, dumps: &mut Dumps) -> Result<Graph> {
@@ -72,6 +84,7 @@ fn run_passes(module: &Module, function: &Function, options: &CompileOptions, du
     let machine = options.target.machines()[0];
     let is_wanted = |purpose: Purpose| match purpose {
         Purpose::All => true,
+        Purpose::Bf16 => options.precision == Precision::Bf16,
         Purpose::FloatSums => machine.sums_in_floats,
         Purpose::Compact => machine.kernels_for(options.target.goal()) == Goal::Size,
     };

@@ -9,6 +9,8 @@ use crate::target::{Goal, Target};
 pub struct CompileOptions {
     /// The machine to compile for.
     pub target: Target,
+    /// What products may round their operands to. By default they round nothing.
+    pub precision: Precision,
     /// Whether to run the graph passes. On by default.
     pub optimize: bool,
     /// Whether 3 by 3 convolutions may use Winograd's method. It is up to three times as fast, but makes their float
@@ -20,9 +22,27 @@ pub struct CompileOptions {
     pub dumps: Vec<Dump>,
 }
 
+/// The numbers that products multiply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Those that the model has.
+    F32,
+    /// The nearest `bf16`, which keeps two or three decimal digits. Weights take half the room, and a level that has the
+    /// instruction multiplies twice as fast. Sums, norms, softmax, inputs and outputs stay `f32`. It needs the graph passes.
+    Bf16,
+}
+
 impl CompileOptions {
     /// The defaults for a target.
     pub fn new(target: Target) -> Self {
-        Self { winograd: target.goal() == Goal::Speed, target, optimize: true, instrument: false, dumps: Vec::new() }
+        Self {
+            winograd: target.goal() == Goal::Speed,
+            target,
+            precision: Precision::F32,
+            optimize: true,
+            instrument: false,
+            dumps: Vec::new(),
+        }
     }
 }

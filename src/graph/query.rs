@@ -20,12 +20,17 @@ impl Graph {
     /// Whether `value` is a constant or a view of one, in which nothing is open but how often it repeats along its first
     /// `batch` axes.
     pub fn is_fixed_constant(&self, value: Value, batch: usize) -> bool {
+        self.constant(self.viewed(value)).is_some() && self.is_fixed_view(value, batch)
+    }
+
+    /// The same whatever it views.
+    pub fn is_fixed_view(&self, value: Value, batch: usize) -> bool {
         let is_fixed = |(view, _): (&View, Value)| {
             view.coordinates.iter().all(|coordinate| !coordinate.offset.is_open())
                 && (0..view.shape.len())
                     .all(|axis| !view.shape[axis].is_open() || (axis < batch && view.repeats_along(axis)))
         };
-        self.constant(self.viewed(value)).is_some() && self.as_view(value).is_none_or(is_fixed)
+        self.as_view(value).is_none_or(is_fixed)
     }
 
     /// Whether `value` is the last of a few movements in a row: few enough for a pass to recurse through.

@@ -219,12 +219,13 @@ fn concat(axis: usize, first: &ValueType, parts: &[&ValueType]) -> Result<ValueT
 fn product_element(left: &ValueType, right: &ValueType) -> Option<ElementType> {
     match (left.element, right.element) {
         (ElementType::U8 | ElementType::I8, ElementType::I8) => Some(ElementType::I32),
+        (ElementType::BF16, ElementType::F32) => Some(ElementType::F32),
         (left, right) => (left == right).then_some(left),
     }
 }
 
 fn dot(a: &ValueType, b: &ValueType) -> Result<ValueType> {
-    check_reducible(ReduceOp::Sum, a)?;
+    check_reducible(ReduceOp::Sum, b)?;
     match (&a.shape[..], &b.shape[..]) {
         ([batch @ .., m, k], [other @ .., depth, n])
             if batch == other
@@ -309,7 +310,7 @@ fn slide(window: &[WindowAxis], x: &ValueType) -> Result<ValueType> {
 }
 
 fn conv(window: &[WindowAxis], groups: usize, x: &ValueType, filter: &ValueType) -> Result<ValueType> {
-    check_reducible(ReduceOp::Sum, x)?;
+    check_reducible(ReduceOp::Sum, filter)?;
     let mut ty = slide(window, x)?;
     let element = product_element(x, filter);
     let taps = filter.shape.fixed().unwrap_or_default();

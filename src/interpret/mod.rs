@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use castnet_runtime_stub::abi::Status;
 pub(crate) use fold::Folder;
 
-use crate::graph::{Function, Graph, GraphError, Loop, Op, Value};
+use crate::graph::{Function, Graph, GraphError, Loop, Op, ScalarOp, Value};
 use crate::size::Variable;
 use crate::tensor::{ElementType, Tensor, TensorError, TensorType};
 
@@ -161,6 +161,7 @@ pub(crate) fn evaluate(op: &Op, ty: &TensorType, operands: &[Tensor]) -> Result<
         Op::Check(status) => return Err(InterpretError::Stopped(*status)),
         _ if ty.is_empty() => Tensor::zeros(ty)?,
         Op::Iota(_) => Tensor::from_fn(ty, |position| (position as i64).into())?,
+        Op::Map(ScalarOp::Cast(to @ ElementType::BF16)) => operands[0].converted(*to)?,
         Op::Map(op) => primitive::map(*op, ty, operands)?,
         Op::View(view) => primitive::view(view, &operands[0], operands.get(1))?,
         Op::Unview { view, .. } => primitive::unview(view, ty, &operands[0])?,

@@ -13,6 +13,8 @@ use crate::tensor::ElementType;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Arithmetic {
     Float,
+    /// Both sides are `bf16`. Those of the left lie side by side in depth, and the right side is packed in words.
+    Bf16,
     /// The left side's bytes lie side by side in depth, and the right side is packed in words.
     Bytes(ByteProduct),
     /// An element of either side is two `i16` that are neighbours in depth.
@@ -24,25 +26,30 @@ impl Arithmetic {
     pub fn unit(self) -> usize {
         match self {
             Self::Float => 1,
-            Self::Pairs => 2,
+            Self::Bf16 | Self::Pairs => 2,
             Self::Bytes(_) => WORD,
         }
     }
 
     /// The elements of the left side that one step reads.
     pub(super) fn elements(self) -> usize {
-        if let Self::Bytes(_) = self { WORD } else { 1 }
+        if self == Self::Pairs { 1 } else { self.unit() }
     }
 
-    /// The type of the sums, and of the elements of a panel.
+    /// The type of the elements of a panel.
     pub fn element(self) -> ElementType {
         if self == Self::Float { ElementType::F32 } else { ElementType::I32 }
+    }
+
+    /// That of the sums.
+    fn sum(self) -> Type {
+        if matches!(self, Self::Float | Self::Bf16) { Type::F32 } else { Type::I32 }
     }
 
     /// The registers that a step needs besides its operands and sums.
     pub fn temporaries(self) -> usize {
         match self {
-            Self::Float => 0,
+            Self::Float | Self::Bf16 => 0,
             Self::Pairs => 1,
             Self::Bytes(product) => product.temporaries(),
         }
@@ -79,7 +86,7 @@ pub(super) struct Accumulators {
 impl Accumulators {
     pub fn new(b: &Builder, arithmetic: Arithmetic, rows: usize, columns: usize) -> Self {
         let lanes = if arithmetic.is_across() { 1 } else { b.lanes() };
-        let zero = |_| b.variable(b.bits(Type::of(arithmetic.element()), 0));
+        let zero = |_| b.variable(b.bits(arithmetic.sum(), 0));
         let row = |_| (0..columns.div_ceil(lanes)).map(zero).collect();
         Self { arithmetic, rows: (0..rows).map(row).collect(), columns, lanes, stride: b.lanes() / lanes }
     }
@@ -137,6 +144,9 @@ impl Accumulators {
             let shared: Vec<Vec<Reg>> = (0..self.rows[0].len()).filter(|_| factors.len() > 1).map(weights).collect();
             for (row, factor) in factors {
                 let load = |part| match (factor, bytes) {
+                    (Factor::At(buffer, at), _) if self.arithmetic == Arithmetic::Bf16 => {
+                        b.load_words(*buffer, at * 2, 1)
+                    }
                     (Factor::At(buffer, at), None) => b.load(*buffer, element, at, 1, 0),
                     (Factor::At(buffer, at), Some(product)) => product.load_left(b, *buffer, at, steps, part),
                     (Factor::Fill(word), _) => bytes.map_or(*word, |product| product.left(b, *word, part)),
@@ -153,6 +163,7 @@ impl Accumulators {
     fn add_product(&self, b: &Builder, sum: Reg, left: Reg, right: Reg) {
         match self.arithmetic {
             Arithmetic::Float => b.accumulate(sum, left, right),
+            Arithmetic::Bf16 => b.accumulate_bf16(sum, left, right),
             Arithmetic::Bytes(product) => product.accumulate(b, sum, left, right),
             Arithmetic::Pairs => b.increase(sum, b.binary(Binary::DotPairs, left, right)),
         }

@@ -27,6 +27,8 @@ pub(crate) enum Term {
     Map(ScalarOp, Vec<TermId>),
     /// The `MulFixed` of two terms, of which the second is known not to be negative.
     Fraction([TermId; 2]),
+    /// The cast of an `f32` to `bf16`, on a machine that has an instruction for it. A subnormal number may become zero.
+    Rounded(TermId),
 }
 
 impl Term {
@@ -34,6 +36,7 @@ impl Term {
         match self {
             Self::Map(_, operands) => operands,
             Self::Fraction(operands) => operands,
+            Self::Rounded(x) => std::slice::from_ref(x),
             Self::Subject | Self::Constant(_) | Self::Position(_) | Self::Load(..) => &[],
         }
     }
@@ -239,12 +242,13 @@ impl Formula {
         // A store keeps only the low bytes, which is all that a cast to a narrower integer does.
         let is_truncation =
             |x: TermId| self.element(x) == ElementType::I32 && element.is_integer() && element.size() < 4;
+        let step = if lanes.count == 1 { Some(1) } else { output.position.stride(lanes.axis) };
         let stored = match self.term(output.value) {
             Term::Map(ScalarOp::Cast(_), operands) if is_truncation(operands[0]) => operands[0],
+            &Term::Rounded(x) if b.lanes() > 1 && step == Some(1) => x,
             _ => output.value,
         };
         let value = self.evaluate(b, stored, &point, lanes, subject);
-        let step = if lanes.count == 1 { Some(1) } else { output.position.stride(lanes.axis) };
         // Lanes that are stored one by one are worth it only if they fill the same few cache lines.
         let step = step.filter(|step| (1..=MAX_STORE_STEP).contains(step));
         if step.is_none() {
@@ -337,6 +341,7 @@ impl Formula {
                     let values: Vec<Operand> = operands.iter().filter_map(|operand| values[operand.0]).collect();
                     b.apply(*op, self.element(operands[operands.len() - 1]), &values).into()
                 }
+                Term::Rounded(x) => b.cast(values[x.0].expect("it is needed").reg, ElementType::F32, *element).into(),
                 Term::Fraction(operands) => {
                     let [x, fraction] = operands.map(|operand| values[operand.0].expect("it is needed").reg);
                     b.binary(Binary::MulFraction, x, fraction).into()

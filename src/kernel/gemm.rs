@@ -1,4 +1,4 @@
-//! A plain product of two matrices, of floats or of pairs, for kernels that have one among their steps.
+//! A plain product of two matrices, for kernels that have one among their steps.
 
 use super::accumulators::Arithmetic;
 use super::builder::Builder;
@@ -39,7 +39,7 @@ impl Gemm {
             matrix: self.left.clone(),
             slices: &Slices::default(),
             plane: &plane,
-            depth: self.depth.clone(),
+            depth: &self.depth * self.arithmetic.elements(),
             point: &Point::default(),
             fill: None,
         };

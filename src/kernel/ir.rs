@@ -57,7 +57,8 @@ pub(crate) struct Address {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Access {
     pub address: Address,
-    /// A load extends it to the register by its sign, and a store keeps the register's low bytes.
+    /// A load extends it to the register by its sign, and a store keeps the register's low bytes. But for
+    /// [`Instruction::DotBf16`], an `F32` can be stored as `bf16`, which rounds it.
     pub element: ElementType,
     pub lanes: usize,
     /// The elements from one lane to the next. With 0 every lane loads the same one.
@@ -114,6 +115,8 @@ pub(crate) enum Binary {
     /// In each half of a lane, the sum of the two products of the unsigned bytes of `x` and the signed ones of `y`, which
     /// must fit it. Only for the wide emitter.
     DotHalves,
+    /// Rounds the float `x` to the low half of a lane and `y` to the high one, for [`Instruction::DotBf16`].
+    PairBf16,
     /// These three work on each half of a lane by itself, and wrap. Only for tiles.
     AddPairs,
     SubPairs,
@@ -171,6 +174,9 @@ pub(crate) enum Instruction {
     /// `z` plus the products of the bytes, the pairs or the whole of `x` and `y`, as [`ByteDot`](crate::target::ByteDot) says.
     /// Only for tiles, and it sets `z`. In a sum across the lanes, those that a load left out count as zero, and `z` has one.
     DotBytes([Reg; 3]),
+    /// `z` plus the two products of the `bf16` halves of `x` and `y`. It sets `z`. Only for the tiles of a machine that
+    /// [has it](crate::target::Machine::has_bf16), where subnormal numbers count as zero in all that concerns `bf16`.
+    DotBf16([Reg; 3]),
     /// `if mask { y } else { z }`
     Select([Reg; 3]),
 }
@@ -181,7 +187,9 @@ impl Instruction {
             Self::Constant(_) | Self::LaneNumbers | Self::Index(_) | Self::Load(_) => &[],
             Self::Copy(x) | Self::Unary(_, x) => std::slice::from_ref(x),
             Self::Binary(_, operands) => operands,
-            Self::MulAdd(operands) | Self::DotBytes(operands) | Self::Select(operands) => operands,
+            Self::MulAdd(operands) | Self::DotBytes(operands) | Self::DotBf16(operands) | Self::Select(operands) => {
+                operands
+            }
         }
     }
 
@@ -190,7 +198,9 @@ impl Instruction {
             Self::Constant(_) | Self::LaneNumbers | Self::Index(_) | Self::Load(_) => &mut [],
             Self::Copy(x) | Self::Unary(_, x) => std::slice::from_mut(x),
             Self::Binary(_, operands) => operands,
-            Self::MulAdd(operands) | Self::DotBytes(operands) | Self::Select(operands) => operands,
+            Self::MulAdd(operands) | Self::DotBytes(operands) | Self::DotBf16(operands) | Self::Select(operands) => {
+                operands
+            }
         }
     }
 }

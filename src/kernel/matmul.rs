@@ -30,7 +30,7 @@ const PIXELS_PER_WIDENING: usize = 256;
 /// At each point of `batch`, `plane` and `column`, the sum over taps and depth of left times right is the subject of
 /// `output`.
 ///
-/// Floats on the left may lie in any way, since they are read one at a time. Bytes lie side by side in depth, and each
+/// Floats on the left may lie in any way, since they are read one at a time. Bytes and `bf16` lie side by side in depth, and each
 /// row of taps is whole words. The right side lies as `panels` says, and the padding of a packed panel is read. `output`
 /// is contiguous along `column`. For speed its formula [suits a tile](Formula::suits_tile), and a work item is a block of
 /// pixels by the columns of one tile. For size it is a row, or a part of the only one.
@@ -132,7 +132,9 @@ impl Matmul {
     /// The tiling for a run in which open rows are only one, if that needs its own.
     fn lone_tiling(&self) -> Option<Tiling> {
         match (self.panels, self.arithmetic) {
-            (Panels::Packed, Arithmetic::Float) => self.tiling.of_lone_row(self.packing, self.column.room()),
+            (Panels::Packed, Arithmetic::Float | Arithmetic::Bf16) => {
+                self.tiling.of_lone_row(self.packing, self.column.room())
+            }
             (Panels::Narrow(..), _) if self.most_direct_rows(Goal::Speed) > 0 => {
                 Some(self.tiling.of_one_panel(self.packing))
             }
@@ -236,11 +238,13 @@ impl Matmul {
         let tap = Index::default();
         let depth = self.depth.fixed()?;
         let is_dense = self.left.depth_step == 1 && &horizontal.step * horizontal.window.stride == depth;
-        let is_large = 4 * self.rows() * depth > b.machine.cache_size / 2;
-        (self.arithmetic == Arithmetic::Float && self.taps() == 1 && is_dense && is_large).then(|| {
+        let size = WORD / self.arithmetic.unit();
+        let is_large = size * self.rows() * depth > b.machine.cache_size / 2;
+        let is_float = matches!(self.arithmetic, Arithmetic::Float | Arithmetic::Bf16);
+        (is_float && self.taps() == 1 && is_dense && is_large).then(|| {
             let corner = vertical.offset(&spot.corner[0], &tap) + horizontal.offset(&spot.corner[1], &tap);
             let next = point.locate(&self.left.start) + corner + (pixels.len() * depth) as i64;
-            Lookahead { buffer: self.left.buffer, start: &next * 4, step: (4 * pixels.len()).into() }
+            Lookahead { buffer: self.left.buffer, start: &next * size as i64, step: (WORD * pixels.len()).into() }
         })
     }
 

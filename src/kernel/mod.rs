@@ -10,6 +10,7 @@
 
 mod accumulators;
 mod attention;
+mod bf16;
 mod blocks;
 mod builder;
 mod bytes;
@@ -67,7 +68,7 @@ pub(crate) use tiling::{Extents, Tiling};
 pub(crate) use winograd::{Filters, Patch, Winograd};
 
 pub(crate) use crate::size::{Atom, Index, Var};
-use crate::target::{Goal, Machine};
+use crate::target::{Extra, Goal, Machine};
 use crate::tensor::Dims;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -125,13 +126,19 @@ impl Descriptor {
         }
     }
 
-    pub fn multiplies_bytes(&self) -> bool {
-        match self {
-            Self::Matmul(kernel) => {
-                kernel.arithmetic != Arithmetic::Float || matches!(kernel.panels, Panels::Narrow(_, Some(_)))
-            }
-            Self::Winograd(kernel) => kernel.bytes.is_some(),
-            _ => false,
+    /// Its way to multiply, if that is one for which there are levels.
+    pub fn extra(&self) -> Option<Extra> {
+        let arithmetic = match self {
+            Self::Matmul(Matmul { panels: Panels::Narrow(_, Some(_)), .. }) => return Some(Extra::Bytes),
+            Self::Matmul(kernel) => kernel.arithmetic,
+            Self::Attention(kernel) => kernel.arithmetic,
+            Self::Winograd(kernel) => kernel.arithmetic(),
+            _ => return None,
+        };
+        match arithmetic {
+            Arithmetic::Float => None,
+            Arithmetic::Bf16 => Some(Extra::Bf16),
+            Arithmetic::Bytes(_) | Arithmetic::Pairs => Some(Extra::Bytes),
         }
     }
 
@@ -147,7 +154,11 @@ impl Descriptor {
             Self::Sort(k) => ("sort", extents(&[&k.kept, from_ref(&k.axis)]), k.place.room().ilog2() as usize + 1),
             Self::Matmul(k) => {
                 let sizes = [k.plane.pixels(), k.column.room(), k.taps(), k.depth.room()];
-                let kinds = if self.multiplies_bytes() { ["matmul_int8", "conv_int8"] } else { ["matmul", "conv"] };
+                let kinds = match self.extra() {
+                    None => ["matmul", "conv"],
+                    Some(Extra::Bytes) => ["matmul_int8", "conv_int8"],
+                    Some(Extra::Bf16) => ["matmul_bf16", "conv_bf16"],
+                };
                 (kinds[usize::from(k.taps() > 1)], [&extents(&[&k.batch])[..], &sizes].concat(), 2)
             }
             Self::Rounding(k) => ("round", vec![k.row.room(), k.rounded.depth], 4),
@@ -170,7 +181,7 @@ impl Descriptor {
                 return Summary { kind: "rolled", extents: vec![k.stages.len()], operations };
             }
             Self::Attention(k) => (
-                "attention",
+                if k.arithmetic == Arithmetic::Bf16 { "attention_bf16" } else { "attention" },
                 extents(&[&k.batch, from_ref(&k.member), from_ref(&k.query), from_ref(&k.key)]),
                 2 * (k.depth.room() + k.feature.room()),
             ),

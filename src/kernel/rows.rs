@@ -58,7 +58,10 @@ impl Rows {
         let read =
             |start, count| self.formula.emit(b, self.input, &point.moved(axis, start), Lanes { axis, count }, None);
         let factor = match self.op {
-            RowOp::Softmax => row.exponentiate(b, row.fill(b, read)),
+            RowOp::Softmax => {
+                let keep = |at: &Index, count, weight| _ = row.keep(b, at, count, weight);
+                b.div(1.0, row.exponentiate(b, row.fill(b, read), keep))
+            }
             RowOp::Normalize(kind, epsilon) => row.center(b, kind, f64::from_bits(epsilon), count, read),
         };
         b.for_each_piece(&row.length, b.lanes(), |start, count| {
@@ -100,12 +103,13 @@ impl Row {
         total.of_all_lanes(b)
     }
 
-    /// Changes the row so that, times the result, it is its own softmax.
-    pub fn exponentiate(&self, b: &Builder, greatest: Reg) -> Reg {
-        let weight = |at: Index, count| {
-            self.keep(b, &at, count, math::exp_of_negative(b, b.sub(self.load(b, &at, count), greatest)))
-        };
-        b.div(1.0, self.reduce(b, ReduceOp::Sum, weight))
+    /// Gives `store` the exponential of each element less `greatest`, and returns their sum.
+    pub fn exponentiate(&self, b: &Builder, greatest: Reg, store: impl Fn(&Index, usize, Reg)) -> Reg {
+        self.reduce(b, ReduceOp::Sum, |at, count| {
+            let weight = math::exp_of_negative(b, b.sub(self.load(b, &at, count), greatest));
+            store(&at, count, weight);
+            weight
+        })
     }
 
     /// Fills the row so that, times the result, it is the normalization of what `read` gives. An open length is at `count`.

@@ -60,6 +60,7 @@ impl Block<'_> {
             Instruction::Binary(op, _) => spelled(op),
             Instruction::MulAdd(_) => "mul_add".to_owned(),
             Instruction::DotBytes(_) => "dot_bytes".to_owned(),
+            Instruction::DotBf16(_) => "dot_bf16".to_owned(),
             Instruction::Select(_) => "select".to_owned(),
         };
         f.write_str(&name)?;

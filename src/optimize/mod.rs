@@ -4,6 +4,7 @@
 //! code. A rule may change how floats round, but not which values are NaN or infinite for finite weights.
 
 mod attention;
+mod bf16;
 mod fold;
 pub(crate) mod integer;
 mod narrow;
@@ -34,6 +35,8 @@ pub(crate) enum Purpose {
     FloatSums,
     /// Those for the goal of size.
     Compact,
+    /// Those that may round to `bf16`.
+    Bf16,
 }
 
 pub(crate) const PASSES: &[Pass] = &[
@@ -48,6 +51,7 @@ pub(crate) const PASSES: &[Pass] = &[
     Pass::new("sink-movements", sink::rule),
     Pass::new("fold-scales", scale::rule),
     Pass::new("fold-requantization", requantize::rule),
+    Pass::new("round-weights", bf16::rule).only_for(Purpose::Bf16),
     Pass::new("fold-weights", fold::rule),
     Pass::new("fold-byte-padding", padding::rule_for_bytes).only_for(Purpose::Compact),
 ];

@@ -94,7 +94,9 @@ fn feeds_window(graph: &Graph) -> Vec<bool> {
             Op::Conv { .. } | Op::Pool { .. } if graph[node.inputs[0]].ty.shape[1].room() > FEW_CHANNELS => {
                 &node.inputs[..1]
             }
-            Op::Conv { .. } if node.ty.element.is_integer() => &node.inputs[..1],
+            Op::Conv { .. } if graph[node.inputs[0]].ty.element.size() < 4 || node.ty.element.is_integer() => {
+                &node.inputs[..1]
+            }
             Op::Map(_) | Op::Concat { .. } if feeds[value.index()] => &node.inputs,
             _ => &[],
         };

@@ -10,13 +10,14 @@ mod lower;
 mod narrow;
 mod plan;
 mod roll;
+mod round;
 mod scatter;
 mod stock;
 mod text;
 mod verify;
 mod weights;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 pub(crate) use blocking::block;
@@ -25,6 +26,7 @@ use castnet_runtime_stub::abi::Status;
 pub(crate) use legalize::legalize;
 pub(crate) use lower::{LowerOptions, lower};
 pub use plan::Schedule;
+pub(crate) use round::round;
 pub(crate) use stock::Stock;
 pub(crate) use weights::{Stamp, WeightStore};
 
@@ -32,6 +34,7 @@ use crate::graph::{Budget, Module, Resource};
 use crate::kernel::Descriptor;
 use crate::kernel::ir::{Kernel, Statement};
 use crate::size::{Size, Variable};
+use crate::target::Extra;
 use crate::tensor::{ElementType, TensorType};
 
 /// One function.
@@ -52,8 +55,8 @@ pub(crate) struct Program {
 pub(crate) struct Library {
     pub kernels: Vec<NamedKernel>,
     known: HashMap<Descriptor, KernelId>,
-    /// Whether any of them multiplies bytes.
-    pub has_byte_products: bool,
+    /// The ways to multiply that any of them has a use for.
+    pub extras: HashSet<Extra>,
     /// Once it has run out, lowering fails after the node that it is at.
     budget: Budget,
 }
@@ -181,7 +184,7 @@ impl Library {
         Self {
             kernels: Vec::new(),
             known: HashMap::new(),
-            has_byte_products: false,
+            extras: HashSet::new(),
             budget: Budget::new(module.holdings),
         }
     }
@@ -189,7 +192,7 @@ impl Library {
     /// The kernel for `descriptor`. Equal kernels are built once.
     fn kernel(&mut self, descriptor: Descriptor, buffers: usize, options: LowerOptions) -> KernelId {
         self.budget.count(Resource::Instructions, STATEMENTS_PER_CALL);
-        self.has_byte_products |= descriptor.multiplies_bytes();
+        self.extras.extend(descriptor.extra());
         let id = *self.known.entry(descriptor).or_insert_with_key(|descriptor| {
             let summary = descriptor.summary();
             let code = descriptor.clone().build(options.machine, options.goal);

@@ -181,10 +181,11 @@ impl Narrow {
             Format::Codes(Codes { bits, .. }) => Some((self.codes(), self.codes().offset(bits))),
             Format::Floats(_) => None,
         };
+        let is_half = self.source().0.element().size() == 2;
         let bytes = self.source().0.bytes();
         let stored = |position: i64| match codes {
             Some((codes, offset)) => (codes.at(position as usize) + offset) as u32,
-            None if size == 2 => u16::from_le_bytes(bytes.as_chunks().0[position as usize]).into(),
+            None if is_half => u16::from_le_bytes(bytes.as_chunks().0[position as usize]).into(),
             None => u32::from_le_bytes(bytes.as_chunks().0[position as usize]),
         };
         let start = |block: usize| layout.cell_at(&0.into(), &(block as i64).into(), &0.into()).constant() as usize;

@@ -51,6 +51,13 @@ pub(crate) enum ByteDot {
     Single,
 }
 
+/// A way to multiply that is all that some level adds to another, so that a model with no use for it needs no code for that level.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Extra {
+    Bytes,
+    Bf16,
+}
+
 /// The tiles of the kernels for the goal of size.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Compact {
@@ -86,6 +93,8 @@ pub(crate) struct Machine {
     pub most_sums: usize,
     /// Whether a multiply-add is one instruction, with one rounding.
     pub has_fma: bool,
+    /// Whether it multiplies pairs of `bf16` into sums of `f32`.
+    pub has_bf16: bool,
     pub byte_dot: ByteDot,
     /// Whether bytes that meet no such instruction are summed faster as `f32` than as integers.
     pub sums_in_floats: bool,
@@ -120,11 +129,15 @@ impl Machine {
         self.emitter == Emitter::Wide || self.isa == Isa::Aarch64
     }
 
-    /// Whether it is `other` with better products of bytes, and nothing more.
-    pub fn only_adds_byte_dot_to(&self, other: &Self) -> bool {
-        self.lanes == other.lanes
-            && self.byte_dot != other.byte_dot
-            && self.level.features.contains(other.level.features)
+    /// What sets it apart from the last of `others` whose vectors and extensions it has, if there is one.
+    pub fn extra_over(&self, others: &[&Self]) -> Option<Extra> {
+        let is_below = |other: &&&Self| {
+            **other != self && other.lanes == self.lanes && self.level.features.contains(other.level.features)
+        };
+        let below = others.iter().rfind(is_below)?;
+        let differences =
+            [(Extra::Bf16, self.has_bf16 != below.has_bf16), (Extra::Bytes, self.byte_dot != below.byte_dot)];
+        differences.into_iter().find_map(|(extra, differs)| differs.then_some(extra))
     }
 }
 

@@ -7,7 +7,7 @@ mod triple;
 use std::fmt;
 
 use castnet_runtime_stub::{Convention, Features, Image, Level, Processor};
-pub(crate) use machine::{ByteDot, Emitter, Isa, Machine, TileShapes};
+pub(crate) use machine::{ByteDot, Emitter, Extra, Isa, Machine, TileShapes};
 use table::{CORES, Core, EXTENSIONS};
 use target_lexicon::{BinaryFormat, Environment, OperatingSystem, Triple};
 pub(crate) use triple::System;
@@ -115,7 +115,7 @@ impl Target {
         self
     }
 
-    /// The levels that get code, the best last. One that only adds products of bytes is left out of a model that has none.
+    /// The levels that get code, the best last. One that only adds a kind of product is left out of a model that has none.
     pub fn levels(&self) -> Vec<Level> {
         self.machines.iter().map(|machine| machine.level).collect()
     }

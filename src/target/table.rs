@@ -30,6 +30,7 @@ const X86_64_V2: Machine = Machine {
     vector_registers: 16,
     most_sums: 16,
     has_fma: false,
+    has_bf16: false,
     byte_dot: ByteDot::Pairs,
     sums_in_floats: true,
     loads_unaligned: true,
@@ -53,6 +54,7 @@ const X86_64_V3: Machine = Machine {
     vector_registers: 16,
     most_sums: 16,
     has_fma: true,
+    has_bf16: false,
     byte_dot: ByteDot::Pairs,
     sums_in_floats: true,
     loads_unaligned: true,
@@ -75,6 +77,7 @@ const X86_64_V4: Machine = Machine {
     vector_registers: 32,
     most_sums: 32,
     has_fma: true,
+    has_bf16: false,
     byte_dot: ByteDot::Pairs,
     sums_in_floats: true,
     loads_unaligned: true,
@@ -89,6 +92,13 @@ const X86_64_V4: Machine = Machine {
     rustc_features: &[RUSTC_AVX2, RUSTC_AVX512],
 };
 
+const X86_64_V4_VNNI: Machine = Machine {
+    level: Level::X86_64_V4_VNNI,
+    byte_dot: ByteDot::Unsigned,
+    rustc_features: &[RUSTC_AVX2, RUSTC_AVX512, &["avx512vnni"]],
+    ..X86_64_V4
+};
+
 const ARMV8_A: Machine = Machine {
     level: Level::ARMV8_A,
     isa: Isa::Aarch64,
@@ -99,6 +109,7 @@ const ARMV8_A: Machine = Machine {
     // the inner loop too.
     most_sums: 20,
     has_fma: true,
+    has_bf16: false,
     byte_dot: ByteDot::Pairs,
     sums_in_floats: true,
     loads_unaligned: true,
@@ -121,6 +132,7 @@ const RV64GC: Machine = Machine {
     vector_registers: 32,
     most_sums: 32,
     has_fma: true,
+    has_bf16: false,
     byte_dot: ByteDot::Single,
     sums_in_floats: true,
     loads_unaligned: false,
@@ -145,6 +157,7 @@ const PORTABLE: Machine = Machine {
     most_sums: 9,
     // The C says for itself whether it fuses.
     has_fma: false,
+    has_bf16: false,
     byte_dot: ByteDot::Single,
     sums_in_floats: false,
     loads_unaligned: false,
@@ -253,11 +266,12 @@ pub(super) static MACHINES: [Machine; Level::ALL.len()] = [
         ..X86_64_V3
     },
     X86_64_V4,
+    X86_64_V4_VNNI,
     Machine {
-        level: Level::X86_64_V4_VNNI,
-        byte_dot: ByteDot::Unsigned,
-        rustc_features: &[RUSTC_AVX2, RUSTC_AVX512, &["avx512vnni"]],
-        ..X86_64_V4
+        level: Level::X86_64_V4_BF16,
+        has_bf16: true,
+        rustc_features: &[RUSTC_AVX2, RUSTC_AVX512, &["avx512vnni", "avx512bf16"]],
+        ..X86_64_V4_VNNI
     },
     ARMV8_A,
     Machine {
@@ -284,6 +298,7 @@ pub(super) const EXTENSIONS: &[(&str, Level)] = &[
     ("avx2", Level::X86_64_V3),
     ("avx512", Level::X86_64_V4),
     ("vnni", Level::X86_64_V4_VNNI),
+    ("bf16", Level::X86_64_V4_BF16),
     ("avxvnni", Level::X86_64_V3_AVXVNNI),
     ("dotprod", Level::ARMV8_A_DOTPROD),
 ];

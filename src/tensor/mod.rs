@@ -184,6 +184,12 @@ impl Tensor {
     pub fn converted(&self, element: ElementType) -> Result<Self, TensorError> {
         if element == self.element() {
             Ok(self.clone())
+        } else if let (Some(floats), ElementType::BF16) = (self.as_slice::<f32>(), element) {
+            // All the weights of a model may come this way.
+            let mut halves = Self::zeros(TensorType::new(element, self.shape()))?;
+            let targets = halves.bytes_mut().as_chunks_mut().0.iter_mut();
+            targets.zip(floats).for_each(|(half, &float)| *half = half::bf16::from_f32(float).to_le_bytes());
+            Ok(halves)
         } else {
             Self::from_fn(TensorType::new(element, self.shape()), self.reader())
         }

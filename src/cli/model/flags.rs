@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use castnet::{Dump, Extent, Goal, ImportOptions, ModelFile, Target, tensor_file};
+use castnet::{Dump, Extent, Goal, ImportOptions, ModelFile, Precision, Target, tensor_file};
 use clap::builder::PossibleValuesParser;
 
 use crate::cli::inputs::{Named, fit_element, split_assignment};
@@ -54,6 +54,10 @@ pub struct ModelFlags {
     /// What to choose kernels for [default: speed, or size for a target without an operating system]
     #[arg(long, value_name = "GOAL", value_enum)]
     optimize: Option<Preference>,
+    /// With bf16, products may round their operands to it: weights take half the room, and processors that have AVX512-BF16
+    /// multiply twice as fast. Sums stay f32 [default: f32]
+    #[arg(long, value_name = "TYPE", value_enum)]
+    precision: Option<Operands>,
     /// Convolve directly, which is slower than Winograd's method but keeps the weights small
     #[arg(long)]
     pub(super) no_winograd: bool,
@@ -78,7 +82,17 @@ enum Preference {
     Size,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Operands {
+    F32,
+    Bf16,
+}
+
 impl ModelFlags {
+    pub(super) fn precision(&self) -> Precision {
+        if self.precision == Some(Operands::Bf16) { Precision::Bf16 } else { Precision::F32 }
+    }
+
     pub(super) fn target(&self, audience: Audience) -> Result<Target> {
         let usual = (audience == Audience::ThisMachine && self.target.is_none()).then_some("native");
         let triple = self.target.as_deref();

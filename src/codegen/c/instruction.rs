@@ -155,6 +155,7 @@ impl Scope {
             Instruction::DotBytes(_) if self.byte_dot == ByteDot::Across => call("add_dot_across", ty),
             Instruction::DotBytes(_) if self.byte_dot == ByteDot::Single => call("add_product", ty),
             Instruction::DotBytes(_) => call("add_dot_pairs", ty),
+            Instruction::DotBf16(_) => unreachable!("no machine of printed code has it"),
             Instruction::Select(_) => call("select", ty),
         }
     }

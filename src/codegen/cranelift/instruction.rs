@@ -322,7 +322,7 @@ impl Scope {
             Binary::NotEqual => IntCC::NotEqual,
             Binary::Less => IntCC::SignedLessThan,
             Binary::LessEqual => IntCC::SignedLessThanOrEqual,
-            Binary::EvenLanes | Binary::OddLanes | Binary::EvenFours | Binary::OddFours => {
+            Binary::PairBf16 | Binary::EvenLanes | Binary::OddLanes | Binary::EvenFours | Binary::OddFours => {
                 unreachable!("{op:?} takes floats")
             }
         };

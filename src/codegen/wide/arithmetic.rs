@@ -26,6 +26,8 @@ impl Emitter {
             Instruction::Unary(op @ (Unary::LowBytes(_) | Unary::HighBytes(_)), x) => self.half_bytes(result, op, x),
             Instruction::Binary(Binary::MulFixed | Binary::MulFraction, operands) => self.mul_fixed(result, operands),
             Instruction::DotBytes(operands) => self.dot_bytes(result, operands),
+            Instruction::DotBf16(operands) => self.dot_bf16(result, operands),
+            Instruction::Binary(Binary::PairBf16, operands) => self.pair_bf16(result, operands),
             Instruction::Unary(Unary::WidenHalf, x) => self.widen_half(result, x),
             Instruction::Unary(op, x) => self.unary(result, op, x),
             Instruction::Binary(op, operands) if op.is_comparison() => self.compare(result, op, operands),

@@ -10,11 +10,16 @@ use crate::kernel::ir::{Reg, Sign, Unary};
 const SHIFT_WORDS_DOWN: Codes = [VEX_Vpsrlq_ymm_ymm_imm8, EVEX_Vpsrlq_zmm_k1z_zmmm512b64_imm8];
 
 impl Emitter {
-    pub(super) fn dot_bytes(&mut self, result: Reg, [x, y, sum]: [Reg; 3]) {
-        assert_eq!(result, sum, "bytes are accumulated in place");
+    pub(super) fn dot_bytes(&mut self, result: Reg, operands: [Reg; 3]) {
+        self.accumulate([VEX_Vpdpbusd_ymm_ymm_ymmm256, EVEX_Vpdpbusd_zmm_k1z_zmm_zmmm512b32], result, operands);
+    }
+
+    /// An instruction that adds products to its first operand.
+    pub(super) fn accumulate(&mut self, codes: Codes, result: Reg, [x, y, sum]: [Reg; 3]) {
+        assert_eq!(result, sum, "products are accumulated in place");
         let register = self.registers.read(&mut self.asm, sum);
         let operands = [self.asm.vector(register), self.read(x), self.read_anywhere(y)];
-        self.asm.op([VEX_Vpdpbusd_ymm_ymm_ymmm256, EVEX_Vpdpbusd_zmm_k1z_zmm_zmmm512b32], &operands);
+        self.asm.op(codes, &operands);
         self.registers.assign(result, register);
     }
 

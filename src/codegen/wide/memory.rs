@@ -90,6 +90,7 @@ impl Emitter {
         let size = access.element.size();
         match (size, access.lanes == self.asm.lanes) {
             _ if access.step != 1 => self.store_lanes(memory, from, access),
+            (2, _) if value.ty.is_float() => self.store_rounded(memory, from, access.lanes),
             (4, true) => self.asm.copy(to, from),
             (1, true) if self.asm.is_avx512() => self.asm.plain(EVEX_Vpmovdb_xmmm128_k1z_zmm, &[to, from]),
             _ if self.asm.is_avx512() => {
@@ -163,7 +164,7 @@ impl Emitter {
     }
 
     /// Makes `k1` the first `count` lanes.
-    fn select_lanes(&mut self, count: usize) {
+    pub(super) fn select_lanes(&mut self, count: usize) {
         let bits = self.asm.constant(|_| (1 << count) - 1);
         self.asm.plain(VEX_Kmovw_kr_km16, &[Operand::Register(K1), Operand::Memory(bits)]);
     }

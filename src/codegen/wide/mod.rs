@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod assembler;
+mod bf16;
 mod halves;
 mod integer;
 mod memory;

@@ -10,7 +10,7 @@ use crate::kernel::sums::Sums;
 use crate::kernel::tiling::SUMS_IN_FLIGHT;
 use crate::size::Index;
 use crate::target::Goal;
-use crate::tensor::ElementType::{F32, I32};
+use crate::tensor::ElementType::{BF16, F32, I32};
 
 /// The fewest steps in a pass of a loop, for the goal of speed.
 const UNROLL: usize = 4;
@@ -117,7 +117,11 @@ impl Strip {
     fn weights(&self, b: &Builder, byte: Index, step: usize, parameters: Option<&Parameters>) -> Reg {
         let format = self.layout.format;
         let (Format::Codes(Codes { bits, .. }), Some(&Parameters { scale, zero, mask })) = (format, parameters) else {
-            return self.load_real(b, format.cell(), byte);
+            return match (format, step) {
+                (Format::Floats(BF16), 0) => b.cast(self.load(b, I32, byte), BF16, F32),
+                (Format::Floats(BF16), _) => b.bitcast(b.and(self.load(b, I32, byte), !0xffff), Type::F32),
+                _ => self.load_real(b, format.cell(), byte),
+            };
         };
         let word = self.load(b, I32, byte);
         let shift = format.shift(step);

@@ -1,7 +1,7 @@
 //! Weights that a kernel widens as it loads them: how each format lies in panels, and how it becomes `f32`.
 //!
 //! A panel is a sequence of *blocks* of depth. Each has a scale for every column, then perhaps a zero point for each,
-//! and then its *lines*. A line has a *cell* for each column: one float, or a word of codes that are neighbours in depth.
+//! and then its *lines*. A line has a *cell* for each column: one float, or a word of `bf16` or of codes, which are neighbours in depth.
 //! So a tile reads all that it needs in one stream. Every panel is whole, and its padding is zero.
 
 mod bytes;
@@ -44,15 +44,15 @@ impl Format {
     /// What a column has in one line.
     pub fn cell(self) -> ElementType {
         match self {
+            Self::Floats(ElementType::BF16) | Self::Codes(_) => ElementType::I32,
             Self::Floats(element) => element,
-            Self::Codes(_) => ElementType::I32,
         }
     }
 
     /// The depth of one line.
     pub fn unit(self) -> usize {
         match self {
-            Self::Floats(_) => 1,
+            Self::Floats(element) => self.cell().size() / element.size(),
             Self::Codes(codes) => 8 * WORD / codes.bits,
         }
     }
@@ -61,7 +61,7 @@ impl Format {
     /// Four neighbours have the same bits of the four bytes, so one mask makes a word of them.
     pub fn seat(self, step: &Index) -> [Index; 2] {
         match self {
-            Self::Floats(_) => Default::default(),
+            Self::Floats(element) => [step * element.size() as i64, Index::default()],
             Self::Codes(codes) => [step.remainder(WORD as i64), &step.quotient(WORD as i64) * codes.bits as i64],
         }
     }

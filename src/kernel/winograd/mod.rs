@@ -249,7 +249,7 @@ impl Winograd {
         [0, 1].map(|i| (self.patch as usize).min(patch.taps[i].end + self.plane.0[i].window.padding[1] - 2))
     }
 
-    fn arithmetic(&self) -> Arithmetic {
+    pub(super) fn arithmetic(&self) -> Arithmetic {
         if self.bytes.is_some() { Arithmetic::Pairs } else { Arithmetic::Float }
     }
 

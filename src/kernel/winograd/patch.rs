@@ -37,6 +37,7 @@ fn usual(plane: &Plane) -> Plane {
 
 impl Patch {
     /// The patches that make a convolution over `plane` clearly faster, the fastest first, if each has the `filters` given.
+    /// A convolution that would multiply `bf16` is twice as fast to begin with, since the method has floats in their place.
     pub fn candidates(
         machine: &Machine,
         arithmetic: Arithmetic,
@@ -46,6 +47,8 @@ impl Patch {
         filters: impl Fn(Self) -> Filters,
     ) -> Vec<Self> {
         let plane = &usual(plane);
+        let (arithmetic, speed) =
+            if arithmetic == Arithmetic::Bf16 { (Arithmetic::Float, 2.0) } else { (arithmetic, 1.0) };
         let suits = |slide: &Slide| {
             let WindowAxis { size, stride, dilation, padding } = slide.window;
             (size, stride, dilation) == (3, 1, 1) && padding[0].max(padding[1]) <= 1
@@ -75,7 +78,7 @@ impl Patch {
                 + 3.0 * (patches * patch.points()) as f64 * (vectors(depth) + vectors(columns))
         };
         let mut patches = vec![Self::Two, Self::Four];
-        patches.retain(|&patch| cost(patch) < 0.8 * cycles(plane.pixels(), 9, 9));
+        patches.retain(|&patch| cost(patch) < 0.8 * cycles(plane.pixels(), 9, 9) / speed);
         patches.sort_by(|&a, &b| cost(a).total_cmp(&cost(b)));
         patches
     }

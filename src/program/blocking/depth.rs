@@ -4,6 +4,7 @@
 //! panels, they come from memory again for each panel.
 
 use crate::graph::{Activations, Op, Result, Rewrite, Value};
+use crate::program::round::has_bf16_weights;
 use crate::target::Machine;
 use crate::tensor::ElementType;
 
@@ -14,7 +15,7 @@ const STEP_SIZE: usize = 1024;
 /// Each part costs code.
 const MAX_PARTS: usize = 64;
 
-pub(super) fn rule(rewrite: &Rewrite, machine: &Machine) -> Result<Option<Value>> {
+pub(super) fn rule(rewrite: &Rewrite, (machine, rounds): (&Machine, bool)) -> Result<Option<Value>> {
     let &Rewrite { builder: b, node, inputs, .. } = rewrite;
     if node.op != Op::Dot
         || node.ty.element != ElementType::F32
@@ -27,7 +28,8 @@ pub(super) fn rule(rewrite: &Rewrite, machine: &Machine) -> Result<Option<Value>
     let rank = node.ty.rank();
     let rows = shape[rank - 2];
     let depth = shape[rank - 1];
-    let most = machine.cache_size / STEP_SIZE;
+    let is_halved = rounds && has_bf16_weights(&b.graph(), inputs[1]);
+    let most = machine.cache_size / if is_halved { STEP_SIZE / 2 } else { STEP_SIZE };
     if rows < FEW_ROWS || !(most * 3 / 2 + 1..=most * MAX_PARTS).contains(&depth) {
         return Ok(None);
     }

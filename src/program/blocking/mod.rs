@@ -11,7 +11,8 @@ use crate::graph::{Graph, Result, rewrite};
 use crate::target::Machine;
 
 /// A cut in depth changes the weights, so it is made for the `best` level of the image, whose weights all levels share.
-pub(crate) fn block(graph: &Graph, machine: &Machine, best: &Machine) -> Result<Graph> {
+/// With it comes whether it multiplies `bf16`.
+pub(crate) fn block(graph: &Graph, machine: &Machine, best: (&Machine, bool)) -> Result<Graph> {
     let bands = Bands::find(graph, machine);
     rewrite(graph, &|node| match bands.rule(node)? {
         None => depth::rule(node, best),

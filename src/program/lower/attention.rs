@@ -3,7 +3,7 @@
 use super::draft::Draft;
 use super::{Lowering, indices};
 use crate::graph::{self, ScalarOp, Value};
-use crate::kernel::{Attention, Axis, Descriptor, Index, Term, TermId};
+use crate::kernel::{Arithmetic, Attention, Axis, Descriptor, Index, Term, TermId};
 use crate::program::layout::axis_order;
 use crate::size::Size;
 use crate::tensor::ElementType::F32;
@@ -12,6 +12,8 @@ use crate::tensor::ElementType::F32;
 const MAX_MEMBERS: usize = 96;
 /// With more queries than this, keys and values are read so often that it pays to copy them into dense matrices first.
 const FEW_QUERIES: usize = 256;
+/// With fewer rows than this, rounding the keys and values costs more than their products gain.
+const FEWEST_ROUNDED: usize = 8;
 
 /// The kernel's axes. The node's heads are split in two: those that differ in their keys, which are part of `batch`, and
 /// the members of each group.
@@ -74,6 +76,9 @@ impl Lowering<'_, '_> {
 
         let Space { batch, inner: [member, query, key, depth, feature], .. } = space;
         let nan_weights = attention.nan_weights;
+        let has_pairs = depth.length.fixed().is_some_and(|depth| depth.is_multiple_of(2));
+        let rounds = self.state.options.rounds && has_pairs && query.room() * members >= FEWEST_ROUNDED;
+        let arithmetic = if rounds { Arithmetic::Bf16 } else { Arithmetic::Float };
         self.launch(draft, output, |formula, output| {
             Descriptor::Attention(Attention {
                 batch,
@@ -83,6 +88,7 @@ impl Lowering<'_, '_> {
                 depth,
                 feature,
                 nan_weights,
+                arithmetic,
                 formula,
                 queries,
                 keys,

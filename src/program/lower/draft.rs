@@ -148,6 +148,11 @@ impl Lowering<'_, '_> {
                 let operands = [0, 1].map(|operand| self.element(draft, node.inputs[operand], index));
                 draft.formula.add(element, Term::Fraction(operands))
             }
+            (None, Op::Map(ScalarOp::Cast(ElementType::BF16))) if self.state.options.rounds => {
+                draft.nodes.insert(value);
+                let wide = self.element(draft, node.inputs[0], index);
+                draft.formula.add(element, Term::Rounded(wide))
+            }
             (None, Op::Map(op)) => {
                 draft.nodes.insert(value);
                 let operands = node.inputs.iter().map(|&input| self.element(draft, input, index)).collect();

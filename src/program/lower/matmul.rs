@@ -113,6 +113,7 @@ impl Lowering<'_, '_> {
         let depth_step = if arithmetic == Arithmetic::Float { operands.left.depth_step.clone() } else { 1.into() };
         let left = Matrix { buffer: draft.stream(buffer), start: operands.left.start.clone(), depth_step };
         let (right, panels) = match narrow {
+            Some(packed) if arithmetic == Arithmetic::Bf16 => packed.side_of_words(&mut draft, &operands),
             Some(packed) => packed.side(&mut draft, &operands, product),
             None => self.right_side(&mut draft, &operands, arithmetic, tiling, packing),
         };
@@ -158,7 +159,14 @@ impl Lowering<'_, '_> {
     /// Reads the left side where it is. If the kernel adds an offset to its bytes, the draft gets the correction.
     fn plain_reading(&mut self, draft: &mut Draft, operands: &Operands, bytes: Option<ByteProduct>) -> Result<Reading> {
         let buffer = operands.left.buffer;
-        let Some(bytes) = bytes else { return Ok(Reading { buffer, arithmetic: Arithmetic::Float, fill: None }) };
+        let Some(bytes) = bytes else {
+            let is_rounded = self.left_element(draft) == ElementType::BF16;
+            return Ok(Reading {
+                buffer,
+                arithmetic: if is_rounded { Arithmetic::Bf16 } else { Arithmetic::Float },
+                fill: None,
+            });
+        };
         if bytes.offset() != 0 {
             let axes = [operands.matrices(), std::slice::from_ref(&operands.column)].concat();
             draft.correction = Some(self.column_sums(&operands.right, -bytes.offset(), &axes)?);

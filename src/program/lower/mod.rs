@@ -40,6 +40,8 @@ pub(crate) struct LowerOptions {
     pub machine: &'static Machine,
     pub goal: Goal,
     pub winograd: bool,
+    /// Whether products may multiply `bf16`, which the machine can.
+    pub rounds: bool,
     /// Whether the result of a compact window kernel may slide over its input, which keeps that kernel to one thread.
     pub overlaps: bool,
     /// With that, the bytes of workspace to roll rows for.

@@ -56,6 +56,12 @@ impl Packed {
             Panels::Narrow(self.layout, product),
         )
     }
+
+    /// The same for a product of `bf16`, to which the panels are plain ones of words.
+    pub fn side_of_words(&self, draft: &mut Draft, operands: &Operands) -> (Matrix, Panels) {
+        let (bytes, _) = self.side(draft, operands, None);
+        (Matrix { start: bytes.start.quotient(WORD as i64), ..bytes }, Panels::Packed)
+    }
 }
 
 impl Lowering<'_, '_> {
@@ -218,13 +224,13 @@ impl Lowering<'_, '_> {
         let within = k.remainder(layout.block() as i64);
         let unit = layout.format.unit() as i64;
         let [byte, bit] = layout.format.seat(&within.remainder(unit));
-        let cell = layout.cell_at(&column, &block, &within.quotient(unit));
+        let seat = layout.cell_at(&column, &block, &within.quotient(unit)) + byte;
         let mut terms = Terms { draft, buffer: table.buffer };
         let codes = match layout.format {
-            Format::Floats(element) => return terms.real(element, &cell),
+            Format::Floats(element) => return terms.real(element, &seat),
             Format::Codes(codes) => codes,
         };
-        let code = terms.code(&Index::affine(0, &[1, 1], &[cell, byte]), bit, codes.bits);
+        let code = terms.code(&seat, bit, codes.bits);
         let mut zero = terms.add(F32, Term::Constant((codes.zero as f32).to_bits().into()));
         if let Some(element) = codes.zeros {
             let own = terms.real(element, &layout.zero_at(&column, &block, element));

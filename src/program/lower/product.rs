@@ -19,7 +19,7 @@ impl Lowering<'_, '_> {
         let node = &self.graph[draft.host()];
         let axes = draft.over(&node.ty.shape);
         let last = node.ty.rank() - 1;
-        let left = match node.ty.element {
+        let left = match self.left_element(&draft) {
             ElementType::F32 => self.stored(node.inputs[0]),
             _ => self.require(node.inputs[0], &axis_order(last + 1, None), |place| place.step(last) == 1),
         };
@@ -47,18 +47,19 @@ impl Lowering<'_, '_> {
             return self.lower_depthwise(draft, window);
         }
 
-        // The bytes of a word must be side by side, and so must the taps of a row if a word holds several.
-        let is_of_bytes = !node.ty.element.is_float();
+        // The elements of a word must be side by side, and so must the taps of a row if a word holds several.
+        let in_word = WORD / self.left_element(&draft).size();
         let shape = self.shape(x);
-        let left = self.window_input(x, |place| match is_of_bytes {
-            true => {
+        let left = self.window_input(x, |place| match in_word {
+            1 => place.step(1) == 1 || depth <= FEW_CHANNELS,
+            _ => {
                 place.is_contiguous_along(1, shape)
-                    && (depth.is_multiple_of(WORD) || place.step(shape.len() - 1) == depth)
+                    && (depth.is_multiple_of(in_word) || place.step(shape.len() - 1) == depth)
             }
-            false => place.step(1) == 1 || depth <= FEW_CHANNELS,
         });
         if groups == 1
             && window.len() == 2
+            && self.left_element(&draft) != ElementType::BF16
             && let Some(method) = self.winograd_method(&draft, window, &left)
         {
             return self.launch_winograd(draft, window, &left, method);

@@ -34,8 +34,7 @@ pub(super) struct Method {
 impl Lowering<'_, '_> {
     /// The method for a convolution in one group that reads `input`, if it is allowed, pays and suits the weights.
     pub(super) fn winograd_method(&mut self, draft: &Draft, window: &[WindowAxis], input: &Place) -> Option<Method> {
-        // Each function could choose another patch, and then the weights would be stored more than once.
-        if !self.state.options.winograd || self.state.shares_weights || input.step(1) != 1 {
+        if !self.state.options.winograd || input.step(1) != 1 {
             return None;
         }
         let right = self.filters(draft);

@@ -20,7 +20,7 @@ pub enum Register {
     Ecx,
 }
 
-const FROM_AVX512: Features = Features::AVX512.union(Features::VNNI).union(Features::BF16);
+const FROM_AVX512: Features = Features::AVX512.union(Features::VNNI).union(Features::BF16).union(Features::ZEN5);
 const FROM_AVX2: Features = FROM_AVX512.union(Features::AVX2).union(Features::AVX_VNNI);
 /// What a processor has if no answer is no.
 pub const FEATURES: Features = FROM_AVX2.union(Features::SSE4);
@@ -42,12 +42,14 @@ pub const QUESTIONS: &[(Question, Features)] = &[
     // BMI1, AVX2, BMI2
     (has_bits(7, 0, Register::Ebx, &[3, 5, 8]), FROM_AVX2),
     // A subleaf that is missing gives zeros.
-    (has_bits(7, 1, Register::Eax, &[4]), Features::AVX_VNNI),
+    (has_bits(7, 1, Register::Eax, &[4]), Features::AVX_VNNI.union(Features::ZEN5)),
     // AVX-512 F, DQ, CD, BW, VL
     (has_bits(7, 0, Register::Ebx, &[16, 17, 28, 30, 31]), FROM_AVX512),
     (Question::HasState(ZMM_STATE), FROM_AVX512),
     (has_bits(7, 0, Register::Ecx, &[11]), Features::VNNI),
     (has_bits(7, 1, Register::Eax, &[5]), Features::BF16),
+    // Only AMD has SSE4a, and AVX-VNNI from Zen 5 on.
+    (has_bits(0x8000_0001, 0, Register::Ecx, &[6]), Features::ZEN5),
 ];
 
 const fn has_bits(leaf: u32, subleaf: u32, register: Register, bits: &[u32]) -> Question {

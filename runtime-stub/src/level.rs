@@ -30,6 +30,8 @@ impl Level {
     pub const X86_64_V4_VNNI: Self = Self::X86_64_V4.and("x86-64-v4+vnni", Features::VNNI);
     /// x86-64 with AVX-512 and its products of bytes and of `bf16`.
     pub const X86_64_V4_BF16: Self = Self::X86_64_V4_VNNI.and("x86-64-v4+bf16", Features::BF16);
+    /// The same on AMD's Zen 5, or a later core.
+    pub const X86_64_V4_ZEN5: Self = Self::X86_64_V4_BF16.and("x86-64-v4+zen5", Features::ZEN5);
     /// 64-bit Arm with NEON.
     pub const ARMV8_A: Self = Self { name: "armv8-a", architecture: Architecture::Aarch64, features: Features::NONE };
     /// 64-bit Arm with products of bytes.
@@ -61,6 +63,7 @@ impl Level {
         Self::X86_64_V4,
         Self::X86_64_V4_VNNI,
         Self::X86_64_V4_BF16,
+        Self::X86_64_V4_ZEN5,
         Self::ARMV8_A,
         Self::ARMV8_A_DOTPROD,
         Self::RV64GC,

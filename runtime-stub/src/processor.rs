@@ -115,6 +115,8 @@ impl Features {
     pub const FPU: Self = Self(1 << 9);
     /// AVX-512 BF16: products of `bf16`.
     pub const BF16: Self = Self(1 << 10);
+    /// No instruction, but a core that adds vectors while it multiplies others at full speed: AMD's Zen 5, or a later one.
+    pub const ZEN5: Self = Self(1 << 11);
 
     const NAMES: &[(Self, &str)] = &[
         (Self::SSE4, "sse4"),
@@ -128,6 +130,7 @@ impl Features {
         (Self::MVE, "mve"),
         (Self::FPU, "fpu"),
         (Self::BF16, "bf16"),
+        (Self::ZEN5, "zen5"),
     ];
 
     /// The set with these bits. Bits that this version does not know are kept, and no processor has them.

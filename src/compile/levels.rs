@@ -31,6 +31,7 @@ pub(super) fn lower_all(
     let may_use = |extra: Extra| match extra {
         Extra::Bytes => module.functions().iter().any(|function| function.graph.has_bytes()),
         Extra::Bf16 => multiplies_bf16(options),
+        Extra::Crossed => options.winograd && options.precision == Precision::F32,
     };
     let start = |&machine: &&'static Machine| {
         let heading = if machines.len() > 1 { format!("// {}\n", machine.level) } else { String::new() };

@@ -13,10 +13,11 @@ use softmax::Softmax;
 
 use super::accumulators::Arithmetic;
 use super::builder::Builder;
-use super::domain::{Axis, ENOUGH_ITEMS, lengths};
+use super::domain::{Axis, THREADS, lengths};
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::gemm::Gemm;
 use super::ir::{Reg, SCRATCH, Type};
+use super::lookahead::Lookahead;
 use super::matrix::Matrix;
 use crate::graph::NanWeights;
 use crate::size::{Index, Size};
@@ -24,7 +25,9 @@ use crate::target::Goal;
 use crate::tensor::ElementType::F32;
 
 /// The rows of a block. Each panel is made once for all of them.
-const ROWS: RangeInclusive<usize> = 8 * TILE..=32 * TILE;
+const ROWS: RangeInclusive<usize> = 11 * TILE..=32 * TILE;
+/// A low block leaves out more of the keys that are out of reach.
+const CAUSAL_ROWS: RangeInclusive<usize> = 8 * TILE..=16 * TILE;
 /// Whole tiles of any usual height.
 const TILE: usize = 6;
 /// The keys of a stretch. Its sums start from zero, so that their errors hardly grow with the keys.
@@ -129,16 +132,15 @@ impl Attention {
     /// The queries in a block: as many as leave enough items for threads.
     fn block_size(&self, b: &Builder) -> usize {
         let heads: usize = self.batch.iter().map(Axis::room).product();
-        let rows = match b.goal {
-            Goal::Size => TILE,
-            // A low block leaves out more of the keys that are out of reach.
-            Goal::Speed if self.reach.is_some() && self.query.length.is_open() => *ROWS.start(),
+        let (least, most) = if self.reach.is_some() { CAUSAL_ROWS } else { ROWS }.into_inner();
+        let rows = match (b.goal, self.query.length.fixed()) {
+            (Goal::Size, _) => TILE,
+            (Goal::Speed, Some(queries)) => (queries.div_ceil(THREADS.div_ceil(heads)) * self.member.room())
+                .next_multiple_of(TILE)
+                .clamp(least, most),
+            (Goal::Speed, None) if self.reach.is_some() => least,
             // They cannot be cut evenly, and so most sentences are one block.
-            Goal::Speed if self.query.length.is_open() => *ROWS.end(),
-            Goal::Speed => {
-                let rows = self.query.room().div_ceil((ENOUGH_ITEMS / heads).max(1)) * self.member.room();
-                rows.next_multiple_of(TILE).clamp(*ROWS.start(), *ROWS.end() / if self.reach.is_some() { 2 } else { 1 })
-            }
+            (Goal::Speed, None) => most,
         };
         let most = (rows / self.member.room()).max(1);
         // A short last block would make all the panels for little.
@@ -291,7 +293,7 @@ impl Block<'_> {
 
     /// Multiplies the block's rows of `left`, from the element `first` on, by `panel`.
     fn multiply(&self, left: Table, first: Index, panel: Panel, finish: impl Fn(Index, Index, usize, Reg)) {
-        let Panel { table, rows, columns } = panel;
+        let Panel { table, rows, columns, ahead } = panel;
         let arithmetic = self.kernel.arithmetic;
         let unit = arithmetic.unit();
         let gemm = Gemm {
@@ -303,7 +305,7 @@ impl Block<'_> {
             most_rows: self.most_rows.clone(),
             columns,
             depth: rows,
-            ahead: None,
+            ahead,
         };
         gemm.emit(self.b, gemm.tiling(self.b), finish);
     }
@@ -314,4 +316,6 @@ struct Panel {
     table: Table,
     rows: Size,
     columns: Size,
+    /// What the next is made from.
+    ahead: Option<Lookahead>,
 }

@@ -47,6 +47,14 @@ impl<'a> Blocks<'a> {
         }
     }
 
+    /// The most in a block.
+    pub fn tiles(&self) -> Size {
+        match self {
+            Self::Fixed(runs) => plane::most_tiles(runs).into(),
+            Self::Open(blocks) => &blocks.rows * &blocks.across,
+        }
+    }
+
     /// Visits each tile of the block with this `number`.
     pub fn for_each_tile(&self, b: &Builder, number: &Index, visit: Visitor) {
         match self {

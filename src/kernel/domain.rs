@@ -8,8 +8,8 @@ use crate::size::{Index, Size, Var};
 
 /// About how many elements a work item covers: enough to hide its overhead, and few enough to share out evenly.
 pub(super) const GRAIN: usize = 4096;
-/// With this many items a kernel keeps 32 threads busy. It has fewer only where they would cost one thread some speed.
-pub(super) const ENOUGH_ITEMS: usize = 64;
+/// The threads that a kernel has items for, where that costs one thread next to nothing.
+pub(super) const THREADS: usize = 32;
 
 /// An axis of a kernel. The extent of its variable is its room.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

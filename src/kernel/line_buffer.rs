@@ -82,7 +82,7 @@ impl Mover<'_> {
 }
 
 impl Plane {
-    pub(super) fn is_padded(&self) -> bool {
+    pub fn is_padded(&self) -> bool {
         self.0.iter().any(|slide| slide.window.padding != [0, 0])
     }
 

@@ -12,8 +12,10 @@ use super::accumulators::{Accumulators, Arithmetic, Sum};
 use super::blocks::Blocks;
 use super::builder::Builder;
 use super::bytes::WORD;
-use super::domain::{Axis, lengths};
+use super::crossed::{BalancedRows, Crossing};
+use super::domain::{Axis, THREADS, lengths};
 use super::formula::{Formula, Lanes, Output, Point, TermId};
+use super::ir::Reg;
 use super::lookahead::Lookahead;
 use super::matrix::{Matrix, PanelView};
 use super::narrow::{BlockProduct, Layout};
@@ -23,16 +25,19 @@ use super::product::LeftSide;
 use super::tiling::Tiling;
 use crate::size::{Index, Size};
 use crate::target::{Goal, Machine};
+use crate::tensor::ElementType::F32;
 
 /// A block has about this many pixels at least, if narrow weights are widened anew for each.
 const PIXELS_PER_WIDENING: usize = 256;
+/// The tiles of a portion of a block take about so many steps together at least, which is some microseconds.
+const STEPS_PER_PORTION: usize = 512;
 
 /// At each point of `batch`, `plane` and `column`, the sum over taps and depth of left times right is the subject of
 /// `output`.
 ///
 /// Floats on the left may lie in any way, since they are read one at a time. Bytes and `bf16` lie side by side in depth, and each
 /// row of taps is whole words. The right side lies as `panels` says, and the padding of a packed panel is read. `output`
-/// is contiguous along `column`. For speed its formula [suits a tile](Formula::suits_tile), and a work item is a block of
+/// is contiguous along `column`. For speed its formula [suits a tile](Formula::suits_tile), and a work item is a portion of a block of
 /// pixels by the columns of one tile. For size it is a row, or a part of the only one.
 ///
 /// An open plane has no padding. Open columns or depth are of floats, with one tap and panels that are in place.
@@ -52,11 +57,20 @@ pub(crate) struct Matmul {
     pub is_left_aligned: bool,
     pub right: Matrix,
     pub panels: Panels,
+    /// If so, the rows of the left side are balanced.
+    pub crossed: Option<Crossed>,
     /// It [serves](Packing::serves) the tiling.
     pub packing: Packing,
     pub tiling: Tiling,
     pub formula: Formula,
     pub output: Output,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Crossed {
+    pub crossing: Crossing,
+    /// The buffer that has that of each column.
+    pub surplus: usize,
 }
 
 /// How the columns of the right side lie.
@@ -80,12 +94,14 @@ impl Matmul {
         }
         let sizes = self.block_and_strip(b.machine);
         let blocks = Blocks::new(&self.plane, &sizes, self.tiling.rows);
-        let item =
-            b.work_grid(&lengths(&self.batch, [blocks.count(), self.column.length.div_ceil(self.tiling.width())]));
-        let [.., block, part] = &item[..] else { unreachable!("the grid ends with these") };
+        let mut grid = lengths(&self.batch, [blocks.count(), self.column.length.div_ceil(self.tiling.width())]);
+        let portions = self.portions(&grid, &blocks.tiles());
+        grid.push(portions.clone());
+        let item = b.work_grid(&grid);
+        let [.., block, part, portion] = &item[..] else { unreachable!("the grid ends with these") };
         let point = self.formula.hoist(b, &Point::new(&self.batch, &item), &[]);
         let rows = &self.plane.0[1].axis.length;
-        let by_tiles = |most: usize| self.by_tiles(b, &point, &blocks, [block, part], most);
+        let by_tiles = |most: usize| self.by_tiles(b, &point, &blocks, [block, part, portion], &portions, most);
         if self.plane.0[0].axis.length != 1 || !rows.is_open() {
             return by_tiles(self.plane.pixels());
         }
@@ -110,8 +126,28 @@ impl Matmul {
         self.tiling.block_and_strip(machine, &self.plane, [depth, self.column.room()], least)
     }
 
-    /// Multiplies a block by a part of the columns, in a run whose plane has at most so many `rows`.
-    fn by_tiles(&self, b: &Builder, point: &Point, blocks: &Blocks, [block, part]: [&Index; 2], rows: usize) {
+    /// Into how many portions to cut the `tiles` of a block, where the items of `grid` alone would leave threads idle. They follow
+    /// each other, so one thread does just what it would do without them.
+    fn portions(&self, grid: &[Size], tiles: &Size) -> Size {
+        let items: usize = grid.iter().map(|count| if count.is_open() { 1 } else { count.room() }).product();
+        let fewest_tiles = STEPS_PER_PORTION.div_ceil(self.total_depth().max(1));
+        match self.panels {
+            // Each would widen the weights again.
+            Panels::Narrow(_, None) => 1.into(),
+            _ => tiles.div_ceil(fewest_tiles).min((4 * THREADS / items).max(1)),
+        }
+    }
+
+    /// Multiplies a portion of a block by a part of the columns, in a run whose plane has at most so many `rows`.
+    fn by_tiles(
+        &self,
+        b: &Builder,
+        point: &Point,
+        blocks: &Blocks,
+        [block, part, portion]: [&Index; 3],
+        portions: &Size,
+        rows: usize,
+    ) {
         self.packing.in_part(b, part, &self.column.length, self.tiling.width(), |columns| {
             b.freeing_scratch(|| {
                 let weights = self.weights(b, point, &columns, rows);
@@ -123,7 +159,9 @@ impl Matmul {
                     if self.plane.is_open() && pixels.len() == 1 && self.lone_tiling().is_none() {
                         ahead.clear();
                     }
-                    self.tile(b, &point, &weights, pixels, spot, &ahead);
+                    let each = tiles.div_ceil(portions);
+                    let rank = if *portions == 1 { Index::default() } else { spot.rank.clone() - portion * &each };
+                    b.when_in(&rank, 0, &each, |_| self.tile(b, &point, &weights, pixels, spot, &ahead));
                 });
             });
         });
@@ -163,10 +201,41 @@ impl Matmul {
     }
 
     fn tile(&self, b: &Builder, point: &Point, weights: &Weights, pixels: &[Pixel], spot: &Spot, ahead: &[Lookahead]) {
-        b.vectorized(|| {
-            self.fetch_results(b, point, pixels, spot, weights.columns());
-            self.finish(b, point, &self.sums(b, point, weights, pixels, spot, ahead), pixels, spot)
+        let run = |sums: &dyn Fn() -> Accumulators, result: &dyn Fn(&Sum) -> Reg| {
+            b.vectorized(|| {
+                self.fetch_results(b, point, pixels, spot, weights.columns());
+                self.finish(b, point, &sums(), pixels, spot, result)
+            });
+        };
+        let plain_sums = || self.sums(b, point, weights, pixels, spot, ahead);
+        let Some(Crossed { crossing, surplus }) = self.crossed else { return run(&plain_sums, &|sum| sum.reg) };
+        let left = BalancedRows { crossing, buffer: self.left.buffer, rows: self.row_starts(point, pixels, spot) };
+        let plainly = || run(&plain_sums, &|sum| left.restored(b, sum.row, sum.reg, None));
+        // What open rows leave of whole tiles is not worth the code.
+        let (Weights::Wide(panel), true) = (weights, !self.plane.is_open() || pixels.len() == self.tiling.rows) else {
+            return plainly();
+        };
+        let is_balanced = left.are_all_balanced(b);
+        b.when(is_balanced, || {
+            run(&|| left.multiply(b, panel, ahead), &|&Sum { row, column, count, reg }| {
+                let surplus = b.load(surplus, F32, &(point.locate(&self.column.index()) + column), count, 1);
+                left.restored(b, row, reg, Some(surplus))
+            });
         });
+        b.when(b.equal(is_balanced, 0), plainly);
+    }
+
+    /// Where each of a tile's `pixels` begins in the left side, if it has one tap.
+    fn row_starts(&self, point: &Point, pixels: &[Pixel], spot: &Spot) -> Vec<Index> {
+        let Plane(slides) = &self.plane;
+        let tap = Index::default();
+        let slices = self.slices.0.iter().map(|slide| slide.offset(&point.locate(&slide.axis.index()), &tap));
+        let start = slices.fold(point.locate(&self.left.start), |start, offset| start + offset);
+        let row = |pixel: &Pixel| {
+            let [down, across] = [0, 1].map(|i| slides[i].offset(&(spot.corner[i].clone() + pixel.offset[i]), &tap));
+            start.clone() + down + across
+        };
+        pixels.iter().map(row).collect()
     }
 
     /// The most rows of the result, over the whole batch.
@@ -258,10 +327,18 @@ impl Matmul {
         }
     }
 
-    fn finish(&self, b: &Builder, point: &Point, sums: &Accumulators, pixels: &[Pixel], spot: &Spot) {
-        b.independently(sums.by_column(), |Sum { row, column, count, reg }| {
+    fn finish(
+        &self,
+        b: &Builder,
+        point: &Point,
+        sums: &Accumulators,
+        pixels: &[Pixel],
+        spot: &Spot,
+        result: &dyn Fn(&Sum) -> Reg,
+    ) {
+        b.independently(sums.by_column(), |sum @ Sum { row, column, count, .. }| {
             let point = self.plane.place(point, spot, &pixels[row]).moved(&self.column, column.into());
-            self.formula.write(b, &self.output, &point, Lanes { axis: self.column.var, count }, Some(reg));
+            self.formula.write(b, &self.output, &point, Lanes { axis: self.column.var, count }, Some(result(&sum)));
         });
     }
 

@@ -15,6 +15,7 @@ mod blocks;
 mod builder;
 mod bytes;
 mod counting;
+mod crossed;
 mod domain;
 mod elementwise;
 mod formula;
@@ -49,10 +50,11 @@ pub(crate) use accumulators::Arithmetic;
 pub(crate) use attention::Attention;
 use builder::Builder;
 pub(crate) use bytes::{ByteProduct, WORD};
+pub(crate) use crossed::{Balancing, Crossing};
 pub(crate) use domain::Axis;
 pub(crate) use elementwise::{Elementwise, Writes};
 pub(crate) use formula::{Formula, Output, Term, TermId};
-pub(crate) use matmul::{Matmul, Panels};
+pub(crate) use matmul::{Crossed, Matmul, Panels};
 pub(crate) use matrix::Matrix;
 pub(crate) use narrow::{BlockProduct, Codes, Format, Layout, Rounded, Rounding, Widening};
 pub(crate) use packing::Packing;
@@ -80,6 +82,7 @@ pub(crate) enum Descriptor {
     Sort(Sort),
     Matmul(Matmul),
     Rounding(Rounding),
+    Balancing(Balancing),
     Widening(Widening),
     Stencil(Stencil),
     Attention(Attention),
@@ -108,6 +111,7 @@ impl Descriptor {
             Self::Sort(kernel) => kernel.emit(&b),
             Self::Matmul(kernel) => kernel.emit(&b),
             Self::Rounding(kernel) => kernel.emit(&b),
+            Self::Balancing(kernel) => kernel.emit(&b),
             Self::Widening(kernel) => kernel.emit(&b),
             Self::Stencil(kernel) => kernel.emit(&b),
             Self::Attention(kernel) => kernel.emit(&b),
@@ -130,6 +134,7 @@ impl Descriptor {
     pub fn extra(&self) -> Option<Extra> {
         let arithmetic = match self {
             Self::Matmul(Matmul { panels: Panels::Narrow(_, Some(_)), .. }) => return Some(Extra::Bytes),
+            Self::Matmul(Matmul { crossed: Some(_), .. }) => return Some(Extra::Crossed),
             Self::Matmul(kernel) => kernel.arithmetic,
             Self::Attention(kernel) => kernel.arithmetic,
             Self::Winograd(kernel) => kernel.arithmetic(),
@@ -158,10 +163,12 @@ impl Descriptor {
                     None => ["matmul", "conv"],
                     Some(Extra::Bytes) => ["matmul_int8", "conv_int8"],
                     Some(Extra::Bf16) => ["matmul_bf16", "conv_bf16"],
+                    Some(Extra::Crossed) => ["matmul_crossed"; 2],
                 };
                 (kinds[usize::from(k.taps() > 1)], [&extents(&[&k.batch])[..], &sizes].concat(), 2)
             }
             Self::Rounding(k) => ("round", vec![k.row.room(), k.rounded.depth], 4),
+            Self::Balancing(k) => ("balance", [extents(&[&k.rows]), vec![k.crossing.depth]].concat(), 4),
             Self::Widening(k) => ("widen", vec![k.layout.depth, k.columns], 2),
             Self::Stencil(k) => {
                 let sizes = [k.plane.pixels(), k.channel.room(), k.slices.count() * k.plane.taps()];

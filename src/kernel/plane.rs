@@ -230,6 +230,11 @@ pub(super) fn count(runs: &[Run]) -> usize {
     runs.iter().map(|run| run.count).sum()
 }
 
+/// The tiles of the largest of them.
+pub(super) fn most_tiles(runs: &[Run]) -> usize {
+    runs.iter().map(|run| run.piece.tiles()).max().unwrap_or(0)
+}
+
 /// Runs `body` on the piece of `blocks` that has the number `block`. They are the parts of what is at `outer`.
 pub(super) fn in_block(b: &Builder, blocks: &[Run], block: &Index, outer: &Spot, body: impl Fn(&Piece, &Spot)) {
     let mut first = 0;

@@ -58,6 +58,16 @@ impl Tiling {
         Self { rows: height, vectors, lanes: machine.lanes }
     }
 
+    /// For a crossed product, which holds two rows of the panel, two elements of the left side and their sums with those.
+    pub fn for_crossing(machine: &Machine, packing: Option<Packing>, Extents { rows, columns, .. }: &Extents) -> Self {
+        let lanes = machine.float_lanes;
+        let wanted = if rows.is_open() { crate::knob("OV", 4) } else { crate::knob("V", 2) };
+        let serves = |vectors: &usize| packing.is_none_or(|packing| packing.serves(vectors * lanes, *columns));
+        let vectors = [wanted, 1].into_iter().find(serves).expect("a vector lies in one panel");
+        let most = ((machine.vector_registers - 4) / vectors - 2).min(crate::knob("MR", 12));
+        Self { rows: rows.fixed().map_or(most, |rows| rows.div_ceil(rows.div_ceil(most))), vectors, lanes }
+    }
+
     /// For the goal of size: one that divides the `rows` of one line evenly if it can, so that it is one tile.
     pub fn compact(machine: &Machine, arithmetic: Arithmetic, rows: usize) -> Self {
         let (&TileShapes { rows: heights, vectors, vectors_of_one_row }, lanes) = match arithmetic {

@@ -13,6 +13,7 @@ mod roll;
 mod round;
 mod scatter;
 mod stock;
+mod survey;
 mod text;
 mod verify;
 mod weights;

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
 use super::narrow::Narrow;
+use super::survey::Survey;
 use super::weights::WeightStore;
 
 use crate::graph::Resource;
@@ -60,6 +61,8 @@ pub(super) struct Forms {
     pub transformed: Option<(Patch, usize)>,
     /// What Winograd's method needs to know of floats, or `None` inside if they are too extreme for it.
     pub gains: Option<Option<Tensor>>,
+    /// What it takes to cross them, or `None` inside if they must not be.
+    pub survey: Option<Option<Survey>>,
     /// What it needs to know of bytes: the sums of each column's positive weights, and of its negative ones.
     pub signed_sums: Option<[Vec<i64>; 2]>,
     /// For each depth of bytes, the greatest input with which they can be multiplied by halves of words.

@@ -56,6 +56,8 @@ pub(crate) enum ByteDot {
 pub(crate) enum Extra {
     Bytes,
     Bf16,
+    /// Two terms by one multiplication, which takes spare adders.
+    Crossed,
 }
 
 /// The tiles of the kernels for the goal of size.
@@ -95,6 +97,8 @@ pub(crate) struct Machine {
     pub has_fma: bool,
     /// Whether it multiplies pairs of `bf16` into sums of `f32`.
     pub has_bf16: bool,
+    /// Whether it does an addition beside each multiply-add at no cost.
+    pub has_spare_adders: bool,
     pub byte_dot: ByteDot,
     /// Whether bytes that meet no such instruction are summed faster as `f32` than as integers.
     pub sums_in_floats: bool,
@@ -135,8 +139,11 @@ impl Machine {
             **other != self && other.lanes == self.lanes && self.level.features.contains(other.level.features)
         };
         let below = others.iter().rfind(is_below)?;
-        let differences =
-            [(Extra::Bf16, self.has_bf16 != below.has_bf16), (Extra::Bytes, self.byte_dot != below.byte_dot)];
+        let differences = [
+            (Extra::Crossed, self.has_spare_adders != below.has_spare_adders),
+            (Extra::Bf16, self.has_bf16 != below.has_bf16),
+            (Extra::Bytes, self.byte_dot != below.byte_dot),
+        ];
         differences.into_iter().find_map(|(extra, differs)| differs.then_some(extra))
     }
 }

@@ -31,6 +31,7 @@ const X86_64_V2: Machine = Machine {
     most_sums: 16,
     has_fma: false,
     has_bf16: false,
+    has_spare_adders: false,
     byte_dot: ByteDot::Pairs,
     sums_in_floats: true,
     loads_unaligned: true,
@@ -55,6 +56,7 @@ const X86_64_V3: Machine = Machine {
     most_sums: 16,
     has_fma: true,
     has_bf16: false,
+    has_spare_adders: false,
     byte_dot: ByteDot::Pairs,
     sums_in_floats: true,
     loads_unaligned: true,
@@ -78,6 +80,7 @@ const X86_64_V4: Machine = Machine {
     most_sums: 32,
     has_fma: true,
     has_bf16: false,
+    has_spare_adders: false,
     byte_dot: ByteDot::Pairs,
     sums_in_floats: true,
     loads_unaligned: true,
@@ -99,6 +102,13 @@ const X86_64_V4_VNNI: Machine = Machine {
     ..X86_64_V4
 };
 
+const X86_64_V4_BF16: Machine = Machine {
+    level: Level::X86_64_V4_BF16,
+    has_bf16: true,
+    rustc_features: &[RUSTC_AVX2, RUSTC_AVX512, &["avx512vnni", "avx512bf16"]],
+    ..X86_64_V4_VNNI
+};
+
 const ARMV8_A: Machine = Machine {
     level: Level::ARMV8_A,
     isa: Isa::Aarch64,
@@ -110,6 +120,7 @@ const ARMV8_A: Machine = Machine {
     most_sums: 20,
     has_fma: true,
     has_bf16: false,
+    has_spare_adders: false,
     byte_dot: ByteDot::Pairs,
     sums_in_floats: true,
     loads_unaligned: true,
@@ -133,6 +144,7 @@ const RV64GC: Machine = Machine {
     most_sums: 32,
     has_fma: true,
     has_bf16: false,
+    has_spare_adders: false,
     byte_dot: ByteDot::Single,
     sums_in_floats: true,
     loads_unaligned: false,
@@ -158,6 +170,7 @@ const PORTABLE: Machine = Machine {
     // The C says for itself whether it fuses.
     has_fma: false,
     has_bf16: false,
+    has_spare_adders: false,
     byte_dot: ByteDot::Single,
     sums_in_floats: false,
     loads_unaligned: false,
@@ -267,11 +280,12 @@ pub(super) static MACHINES: [Machine; Level::ALL.len()] = [
     },
     X86_64_V4,
     X86_64_V4_VNNI,
+    X86_64_V4_BF16,
     Machine {
-        level: Level::X86_64_V4_BF16,
-        has_bf16: true,
-        rustc_features: &[RUSTC_AVX2, RUSTC_AVX512, &["avx512vnni", "avx512bf16"]],
-        ..X86_64_V4_VNNI
+        level: Level::X86_64_V4_ZEN5,
+        has_spare_adders: true,
+        rustc_features: &[RUSTC_AVX2, RUSTC_AVX512, &["avx512vnni", "avx512bf16", "avxvnni", "sse4a"]],
+        ..X86_64_V4_BF16
     },
     ARMV8_A,
     Machine {
@@ -299,6 +313,7 @@ pub(super) const EXTENSIONS: &[(&str, Level)] = &[
     ("avx512", Level::X86_64_V4),
     ("vnni", Level::X86_64_V4_VNNI),
     ("bf16", Level::X86_64_V4_BF16),
+    ("zen5", Level::X86_64_V4_ZEN5),
     ("avxvnni", Level::X86_64_V3_AVXVNNI),
     ("dotprod", Level::ARMV8_A_DOTPROD),
 ];

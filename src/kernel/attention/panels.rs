@@ -5,12 +5,15 @@ use crate::kernel::accumulators::Arithmetic;
 use crate::kernel::domain::Axis;
 use crate::kernel::formula::{Lanes, Point, TermId};
 use crate::kernel::ir::{Reg, Type};
+use crate::kernel::lookahead::Lookahead;
 use crate::size::{Index, Size};
 
 /// The keys of a panel of floats, which then stays in the first cache.
 const KEYS: usize = 64;
 /// More keys than this may come from main memory, as those of a cache do.
 const FETCHED_KEYS: usize = 256;
+/// With so many rows, the product by one panel lasts until the next has come.
+const MANY_ROWS: i64 = 32;
 
 impl Attention {
     /// The keys of a panel.
@@ -34,7 +37,15 @@ impl Block<'_> {
             b.vectorized(|| {
                 b.for_each_piece(&count, b.lanes(), |at, count| self.store_keys(table, &point, &at, count))
             });
-            body(first, Panel { table, rows: kernel.steps(), columns: count.div_ceil(lanes) * lanes });
+            body(
+                first,
+                Panel {
+                    table,
+                    rows: kernel.steps(),
+                    columns: count.div_ceil(lanes) * lanes,
+                    ahead: self.next_panel(kernel.keys, &point, &kernel.depth, kernel.steps().room()),
+                },
+            );
         });
     }
 
@@ -61,7 +72,15 @@ impl Block<'_> {
                     });
                 });
             });
-            body(first, Panel { table, rows: count.div_ceil(unit), columns: feature.length.clone() });
+            body(
+                first,
+                Panel {
+                    table,
+                    rows: count.div_ceil(unit),
+                    columns: feature.length.clone(),
+                    ahead: self.next_panel(*values, &point, feature, count.room().div_ceil(unit)),
+                },
+            );
         });
     }
 
@@ -125,10 +144,31 @@ impl Block<'_> {
         }
     }
 
-    /// Prefetches the line of `operand` along `inner` that is a panel after `point`.
+    /// The lines of `operand` along `inner` in the panel after that at `point`, for a product of so many `steps` to fetch. There
+    /// are none unless they follow each other, and the product is long enough to hide the wait.
+    fn next_panel(&self, operand: TermId, point: &Point, inner: &Axis, steps: usize) -> Option<Lookahead> {
+        let Attention { key, formula, .. } = self.kernel;
+        let [(buffer, element, index)] = formula.loads_of(operand).collect::<Vec<_>>()[..] else { return None };
+        let line = inner.length.fixed().filter(|_| key.room() > FETCHED_KEYS && self.most_rows.least() >= MANY_ROWS)?;
+        let keys = self.kernel.panel_size();
+        (index.stride(inner.var) == Some(1) && index.stride(key.var) == Some(line as i64)).then(|| {
+            let next = point.moved(key, (keys as i64).into()).moved(inner, 0.into());
+            Lookahead {
+                buffer,
+                start: &next.locate(index) * element.size() as i64,
+                step: (keys * line * element.size()).div_ceil(steps).into(),
+            }
+        })
+    }
+
+    /// Otherwise this prefetches the line that is a panel after `point`.
     fn fetch_ahead(&self, operand: TermId, point: &Point, inner: &Axis) {
         let Attention { key, formula, .. } = self.kernel;
-        if let Some(count) = inner.length.fixed().filter(|_| key.room() > FETCHED_KEYS) {
+        if let Some(count) = inner
+            .length
+            .fixed()
+            .filter(|_| key.room() > FETCHED_KEYS && self.next_panel(operand, point, inner, 1).is_none())
+        {
             let next = point.moved(key, (self.kernel.panel_size() as i64).into()).moved(inner, 0.into());
             formula.fetch_operands(self.b, operand, &next, Lanes { axis: inner.var, count });
         }

@@ -13,8 +13,7 @@ use crate::kernel::lookahead::Lookahead;
 use crate::kernel::matrix::{Matrix, PanelView};
 use crate::kernel::narrow::{BlockProduct, Format, Layout, Strip};
 use crate::kernel::packing::Columns;
-use crate::kernel::plane::{Pixel, Plane, Spot};
-use crate::size::Index;
+use crate::kernel::plane::{Pixel, Spot};
 use crate::target::Goal;
 use crate::tensor::ElementType::F32;
 
@@ -89,15 +88,7 @@ impl Matmul {
         spot: &Spot,
         ahead: &[Lookahead],
     ) -> Accumulators {
-        let Plane(slides) = &self.plane;
-        let tap = Index::default();
-        let slices = self.slices.0.iter().map(|slide| slide.offset(&point.locate(&slide.axis.index()), &tap));
-        let start = slices.fold(point.locate(&self.left.start), |start, offset| start + offset);
-        let row = |pixel: &Pixel| {
-            let [down, across] = [0, 1].map(|i| slides[i].offset(&(spot.corner[i].clone() + pixel.offset[i]), &tap));
-            start.clone() + down + across
-        };
-        let rows: Vec<Index> = pixels.iter().map(row).collect();
+        let rows = self.row_starts(point, pixels, spot);
         match product {
             Some(product) => product.multiply(b, strip, self.left.buffer, &rows, ahead),
             None => strip.multiply(b, &self.left, &rows, ahead),

@@ -6,8 +6,8 @@ use super::panels::Right;
 use super::{Lowering, indices};
 use crate::graph::{Result, ScalarOp};
 use crate::kernel::{
-    Arithmetic, Axis, ByteProduct, Descriptor, Extents, Index, Matmul, Matrix, Packing, Panels, Plane, Slices, Slide,
-    Term, TermId, Tiling, Var, WORD,
+    Arithmetic, Axis, ByteProduct, Descriptor, Extents, Format, Index, Matmul, Matrix, Packing, Panels, Plane, Slices,
+    Slide, Term, TermId, Tiling, Var, WORD,
 };
 use crate::program::BufferId;
 use crate::size::Size;
@@ -105,15 +105,23 @@ impl Lowering<'_, '_> {
         }
         let narrow = self.narrow_panels(&operands.right);
         let product = narrow.as_ref().and_then(|packed| self.round_left(draft.host(), packed, &mut operands));
+        let crossed = (reading.arithmetic == Arithmetic::Float && product.is_none())
+            .then(|| self.cross(&mut draft, &mut operands))
+            .flatten();
         reading.buffer = operands.left.buffer;
         let settled = narrow.as_ref().map(Packed::packing).or_else(|| self.packing_so_far(&operands.right));
-        let (usual, packing) = self.tiling(&operands, reading.arithmetic, settled);
+        let (usual, packing) = self.tiling(&operands, reading.arithmetic, crossed.is_some(), settled);
         let tiling = if narrow.is_some() { self.narrow_tiling(&operands, usual, packing, product) } else { usual };
         let Reading { buffer, arithmetic, fill } = self.cheapest_reading(&mut draft, reading, &operands, tiling);
         let depth_step = if arithmetic == Arithmetic::Float { operands.left.depth_step.clone() } else { 1.into() };
         let left = Matrix { buffer: draft.stream(buffer), start: operands.left.start.clone(), depth_step };
         let (right, panels) = match narrow {
-            Some(packed) if arithmetic == Arithmetic::Bf16 => packed.side_of_words(&mut draft, &operands),
+            Some(packed)
+                if arithmetic == Arithmetic::Bf16
+                    || (crossed.is_some() && packed.layout.format == Format::Floats(ElementType::F32)) =>
+            {
+                packed.side_of_words(&mut draft, &operands)
+            }
             Some(packed) => packed.side(&mut draft, &operands, product),
             None => self.right_side(&mut draft, &operands, arithmetic, tiling, packing),
         };
@@ -134,6 +142,7 @@ impl Lowering<'_, '_> {
                 is_left_aligned,
                 right,
                 panels,
+                crossed,
                 packing,
                 tiling,
                 formula,
@@ -204,7 +213,13 @@ impl Lowering<'_, '_> {
     }
 
     /// The tiling, and the packing of the right side, which an earlier kernel may have settled.
-    fn tiling(&self, operands: &Operands, arithmetic: Arithmetic, settled: Option<Packing>) -> (Tiling, Packing) {
+    fn tiling(
+        &self,
+        operands: &Operands,
+        arithmetic: Arithmetic,
+        is_crossed: bool,
+        settled: Option<Packing>,
+    ) -> (Tiling, Packing) {
         let Operands { plane, column, .. } = operands;
         let machine = self.state.options.machine;
         // An open plane is cut into tiles row by row.
@@ -214,6 +229,7 @@ impl Lowering<'_, '_> {
         let tiling = match (self.state.options.goal, settled) {
             // Its width divides that of any level above.
             (Goal::Size, _) => Tiling::compact(machine, arithmetic, plane.0[1].axis.room()),
+            (Goal::Speed, _) if is_crossed => Tiling::for_crossing(machine, settled, sizes),
             (Goal::Speed, Some(packing)) => Tiling::choose_within(machine, packing, sizes, spare),
             (Goal::Speed, None) if self.state.shares_weights => Tiling::choose_shared(machine, sizes, spare),
             (Goal::Speed, None) => Tiling::choose(machine, sizes, spare),

@@ -6,6 +6,7 @@
 mod attention;
 mod bounds;
 mod control;
+mod crossed;
 mod draft;
 mod halves;
 mod loops;
@@ -214,6 +215,8 @@ struct Lowering<'a, 's> {
     bounds: RefCell<HashMap<Value, [i128; 2]>>,
     /// The left sides of products that have been rounded to bytes.
     rounded: HashMap<(Value, Rounded), BufferId>,
+    /// The same for those that have been balanced: by their rows and where each begins, the level and the copy.
+    balanced: HashMap<(Value, [Axis; 2], Index), (f32, BufferId)>,
 }
 
 fn axes(shape: &[Size]) -> Vec<Axis> {
@@ -239,6 +242,7 @@ impl<'a, 's> Lowering<'a, 's> {
             region_results: HashMap::new(),
             bounds: RefCell::default(),
             rounded: HashMap::new(),
+            balanced: HashMap::new(),
         };
         for (parameter, place) in graph.parameters.iter().zip(parameters) {
             this.places[parameter.index()] = Some(place.clone());

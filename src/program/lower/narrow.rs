@@ -57,7 +57,7 @@ impl Packed {
         )
     }
 
-    /// The same for a product of `bf16`, to which the panels are plain ones of words.
+    /// The same as plain panels, for a product that multiplies their cells as they are.
     pub fn side_of_words(&self, draft: &mut Draft, operands: &Operands) -> (Matrix, Panels) {
         let (bytes, _) = self.side(draft, operands, None);
         (Matrix { start: bytes.start.quotient(WORD as i64), ..bytes }, Panels::Packed)

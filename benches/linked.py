@@ -26,8 +26,8 @@ def compile_seconds(case: Case, output: Path, *flags: str) -> float:
 class Linked:
     """An object as a shared library in this process, with some inputs and their open sizes. State starts as zeros."""
 
-    def __init__(self, path: Path, inputs: Sequence[Array], sizes: Sequence[int] = ()) -> None:
-        succeed("cc", "-shared", path, "-o", path.with_suffix(".so"))
+    def __init__(self, path: Path, inputs: Sequence[Array], sizes: Sequence[int] = (), sources: Sequence[Path] = ()) -> None:
+        succeed("cc", "-shared", "-fPIC", "-O2", "-I", path.parent, *sources, path, "-o", path.with_suffix(".so"))
         self.library = ctypes.CDLL(str(path.with_suffix(".so")))
         self.macros = {name: int(value) for name, value in macros(path)}
         rooms = {

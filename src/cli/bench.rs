@@ -1,7 +1,7 @@
 //! `castnet bench`: the time of a warm run on buffers that already exist, and of each kernel in it.
 
 use std::fmt::Write;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use castnet::runtime::{CompiledFunction, ExecutionContext, TraceContext};
@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::inputs::InputFlags;
 use super::model::Tracing;
+use super::peak::Peaks;
 use super::profile::{KernelTime, MOST_SAMPLES, Samples, measure, microseconds, profile, traced_run};
 use super::sizes::listed;
 use super::subject::{Backend, Prepared, SubjectFlags};
@@ -45,21 +46,20 @@ impl Arguments {
             names.require_all(&inputs)?;
         }
         let tracing = if self.profile { Tracing::On } else { subject.tracing() };
-        let Prepared { runner, compiling, loading } = subject.prepare(&inputs, tracing)?;
+        let Prepared { runner, level, compiling, loading } = subject.prepare(&inputs, tracing)?;
         let function = &*runner.function;
         let mut context = runner.bind(&runner.arguments(&inputs)?)?;
 
-        let samples = Samples::new(text::busy("timing", || {
-            measure(self.duration, MOST_SAMPLES, || {
-                let start = Instant::now();
-                runner.execute(&mut context)?;
-                Ok(start.elapsed())
-            })
-        })?);
-        let profile = self
-            .profile
-            .then(|| text::busy("timing the kernels", || profile(self.duration, function, &mut context)))
-            .transpose()?;
+        let samples =
+            Samples::new(text::busy("timing", || measure(self.duration, MOST_SAMPLES, || runner.time(&mut context)))?);
+        let threads = self.subject.threads.get();
+        let profile = match level.filter(|_| self.profile) {
+            Some(level) => {
+                let times = text::busy("timing the kernels", || profile(self.duration, function, &mut context))?;
+                Some((times, Peaks::measure(function.kernels(), level, threads)?))
+            }
+            None => None,
+        };
         if let Some(trace) = &subject.trace {
             self.trace(function, &mut context, trace)?;
             subject.write_trace()?;
@@ -68,7 +68,6 @@ impl Arguments {
         let bundle = function.bundle();
         let sizes = context.sizes();
         let runs = samples.0.len();
-        let threads = self.subject.threads.get();
         let [min, median, p99] = [0, 50, 99].map(|percent| samples.percentile(percent));
         let compile_us = compiling.map(microseconds);
         let load_us = microseconds(loading);
@@ -81,14 +80,14 @@ impl Arguments {
                 let entry = |(size, &value): (&SizeRange, &i64)| (size.name.clone(), json!(value));
                 report["sizes"] = serde_json::Value::Object(bundle.sizes.iter().zip(sizes).map(entry).collect());
             }
-            if let Some(profile) = profile {
-                report["kernels"] = profile.iter().map(kernel_json).collect();
+            if let Some((profile, peaks)) = profile {
+                report["kernels"] = profile.iter().map(|time| kernel_json(time, &peaks)).collect();
             }
             *out += &text::json(&report);
             return Ok(());
         }
-        if let Some(profile) = profile {
-            writeln!(out, "{}", kernel_table(&profile))?;
+        if let Some((profile, peaks)) = profile {
+            writeln!(out, "{}", kernel_table(&profile, &peaks))?;
         }
         let [min, median, p99, load] = [min, median, p99, load_us].map(text::microseconds);
         let plural = if threads == 1 { "" } else { "s" };
@@ -107,25 +106,34 @@ impl Arguments {
     }
 }
 
-fn kernel_table(profile: &[KernelTime]) -> String {
+fn kernel_table(profile: &[KernelTime], peaks: &Peaks) -> String {
     let row = |(number, time): (usize, &KernelTime)| {
         [
             number.to_string(),
             format!("{:.1}", time.median_us),
             format!("{:.1}%", 100.0 * time.share),
             time.gflops().map_or(String::new(), |gflops| format!("{gflops:.1}")),
+            share_of_peak(time, peaks).map_or(String::new(), |share| format!("{:.0}%", 100.0 * share)),
             time.calls.to_string(),
             time.kernel.name.clone(),
             text::nodes(&time.kernel.nodes),
         ]
     };
-    text::table([">#", ">us", ">share", ">GFLOP/s", ">calls", "kernel", "nodes"], profile.iter().enumerate().map(row))
+    text::table(
+        [">#", ">us", ">share", ">GFLOP/s", ">of peak", ">calls", "kernel", "nodes"],
+        profile.iter().enumerate().map(row),
+    )
 }
 
-fn kernel_json(time: &KernelTime) -> serde_json::Value {
+fn share_of_peak(time: &KernelTime, peaks: &Peaks) -> Option<f64> {
+    Some(time.gflops()? / peaks.of(&time.kernel))
+}
+
+fn kernel_json(time: &KernelTime, peaks: &Peaks) -> serde_json::Value {
     json!({
         "name": time.kernel.name, "nodes": time.kernel.nodes, "operations": time.kernel.operations,
         "calls": time.calls, "median_us": time.median_us, "share": time.share, "gflops": time.gflops(),
+        "share_of_peak": share_of_peak(time, peaks),
     })
 }
 

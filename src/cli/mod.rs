@@ -20,6 +20,7 @@ mod media;
 mod model;
 mod names;
 mod output;
+mod peak;
 mod profile;
 mod quantization;
 mod report;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use castnet::runtime::{CompiledFunction, ExecutionContext, RuntimeError, TraceContext};
@@ -97,6 +98,13 @@ impl Runner {
             context.set_external(symbol.offset as usize, Some(output.into()));
         }
         Ok(context)
+    }
+
+    /// How long it takes to [`execute`](Self::execute).
+    pub fn time(&self, context: &mut ExecutionContext) -> Result<Duration> {
+        let start = Instant::now();
+        self.execute(context)?;
+        Ok(start.elapsed())
     }
 
     /// Runs on a context that is [bound](Self::bind).

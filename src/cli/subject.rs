@@ -71,6 +71,8 @@ pub enum Content<'a> {
 /// A function that is ready to run, and what it took to get there.
 pub struct Prepared {
     pub runner: Runner,
+    /// That of its code, unless it is interpreted.
+    pub level: Option<Level>,
     /// To import and compile a model.
     pub compiling: Option<Duration>,
     /// To load the image and start the threads.
@@ -178,19 +180,25 @@ impl Subject<'_> {
                     self.flags.path.display()
                 );
                 let runner = self.native(model, inputs)?;
-                return Ok(Prepared { runner, compiling: None, loading: self.opening + start.elapsed() });
+                return Ok(Prepared {
+                    runner,
+                    level: Some(model.level()),
+                    compiling: None,
+                    loading: self.opening + start.elapsed(),
+                });
             }
         };
         let module = source.import(inputs)?;
         if self.flags.backend == Backend::Interpreter {
             let runner = interpreted(&module, inputs)?;
-            return Ok(Prepared { runner, compiling: None, loading: self.opening + start.elapsed() });
+            return Ok(Prepared { runner, level: None, compiling: None, loading: self.opening + start.elapsed() });
         }
         let image = source.compile(&module, tracing)?.into_image();
         let compiling = self.opening + start.elapsed();
         let start = Instant::now();
-        let runner = self.native(&Model::from_image(image)?, inputs)?;
-        Ok(Prepared { runner, compiling: Some(compiling), loading: start.elapsed() })
+        let model = Model::from_image(image)?;
+        let runner = self.native(&model, inputs)?;
+        Ok(Prepared { runner, level: Some(model.level()), compiling: Some(compiling), loading: start.elapsed() })
     }
 
     pub fn native(&self, model: &Model, inputs: &Named) -> Result<Runner> {

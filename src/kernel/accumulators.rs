@@ -47,12 +47,17 @@ impl Arithmetic {
     }
 
     /// The registers that a step needs besides its operands and sums.
-    pub fn temporaries(self) -> usize {
+    pub(super) fn temporaries(self) -> usize {
         match self {
             Self::Float | Self::Bf16 => 0,
             Self::Pairs => 1,
             Self::Bytes(product) => product.temporaries(),
         }
+    }
+
+    /// The registers that hold one vector of sums.
+    pub(super) fn registers_per_sum(self) -> usize {
+        if let Self::Bytes(product) = self { product.registers_per_sum() } else { 1 }
     }
 
     /// Whether a register holds neighbouring steps of one column, and not one step of neighbouring columns.
@@ -116,6 +121,7 @@ impl Accumulators {
                 let products = self.rows.len() * self.rows[0].len() * self.arithmetic.parts() as usize;
                 self.stride * unrolling(steps.div_ceil(self.stride), b.machine.compact.products_per_pass / products)
             }
+            _ if b.machine.multiplies_by_lane() => b.machine.lanes,
             Arithmetic::Bytes(product) if product.temporaries() > 0 => 1,
             Arithmetic::Pairs => 2,
             _ if is_usual => 4,

@@ -23,6 +23,11 @@ impl ByteProduct {
         Self { form: machine.byte_dot, sign: if element.is_signed() { Sign::Signed } else { Sign::Unsigned } }
     }
 
+    /// The form that widens bytes to 16 bits, as Winograd's transforms need them.
+    pub fn in_pairs(self) -> Self {
+        Self { form: ByteDot::Pairs, ..self }
+    }
+
     /// A faster form, if the machine has one, for inputs that are [small enough](Self::greatest_input).
     pub fn by_halves(self, machine: &Machine) -> Option<Self> {
         (self.form == ByteDot::Pairs && machine.emitter == Emitter::Wide)
@@ -41,7 +46,7 @@ impl ByteProduct {
     pub fn offset(self) -> i64 {
         match (self.form, self.sign) {
             (ByteDot::Unsigned | ByteDot::Halves, Sign::Signed) => 128,
-            (ByteDot::Signed | ByteDot::Across, Sign::Unsigned) => -128,
+            (ByteDot::Signed | ByteDot::Long | ByteDot::Across, Sign::Unsigned) => -128,
             _ => 0,
         }
     }
@@ -63,10 +68,15 @@ impl ByteProduct {
         usize::from(self.parts() > 1 || self.form == ByteDot::Halves)
     }
 
+    /// The registers that hold one vector of sums.
+    pub(super) fn registers_per_sum(self) -> usize {
+        if self.form == ByteDot::Long { 2 } else { 1 }
+    }
+
     /// The parts in which a word is multiplied.
     pub(super) fn parts(self) -> u32 {
         match self.form {
-            ByteDot::Unsigned | ByteDot::Signed | ByteDot::Halves | ByteDot::Across => 1,
+            ByteDot::Unsigned | ByteDot::Signed | ByteDot::Long | ByteDot::Halves | ByteDot::Across => 1,
             ByteDot::Pairs | ByteDot::WidePairs { .. } => 2,
             ByteDot::Single => 4,
         }
@@ -117,7 +127,7 @@ impl ByteProduct {
 
     fn part(self, b: &Builder, word: Reg, part: u32, sign: Sign) -> Reg {
         match self.form {
-            ByteDot::Unsigned | ByteDot::Signed | ByteDot::Halves | ByteDot::Across => word,
+            ByteDot::Unsigned | ByteDot::Signed | ByteDot::Long | ByteDot::Halves | ByteDot::Across => word,
             ByteDot::Pairs | ByteDot::WidePairs { .. } => {
                 b.unary(if part == 0 { Unary::LowBytes(sign) } else { Unary::HighBytes(sign) }, word)
             }
@@ -130,7 +140,9 @@ impl ByteProduct {
 
     pub(super) fn accumulate(self, b: &Builder, sum: Reg, left: Reg, right: Reg) {
         match self.form {
-            ByteDot::Unsigned | ByteDot::Signed | ByteDot::Across => b.accumulate_bytes(sum, left, right),
+            ByteDot::Unsigned | ByteDot::Signed | ByteDot::Long | ByteDot::Across => {
+                b.accumulate_bytes(sum, left, right)
+            }
             // A compiler cannot join an addition to an instruction that it is given as assembly.
             ByteDot::Pairs | ByteDot::Single if b.machine.emitter == Emitter::C => b.accumulate_bytes(sum, left, right),
             ByteDot::Pairs | ByteDot::WidePairs { .. } => b.increase(sum, b.binary(Binary::DotPairs, left, right)),

@@ -72,7 +72,7 @@ impl Gemm {
 
     /// The tiling that suits it best.
     pub fn tiling(&self, b: &Builder) -> Tiling {
-        let rows = self.usual_rows();
-        Tiling::choose(b.machine, &Extents { rows, columns: self.columns.room(), depth: self.depth.room() }, 0)
+        let sizes = Extents { rows: self.usual_rows(), columns: self.columns.room(), depth: self.depth.room() };
+        Tiling::choose(b.machine, &sizes, self.arithmetic)
     }
 }

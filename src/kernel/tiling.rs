@@ -34,20 +34,20 @@ pub(crate) struct Tiling {
 }
 
 impl Tiling {
-    /// The cheapest tiling for a product, that leaves `spare` registers free.
-    pub fn choose(machine: &Machine, sizes: &Extents, spare: usize) -> Self {
-        Self::cheapest(machine, |_| true, sizes, spare)
+    /// The cheapest tiling for a product.
+    pub fn choose(machine: &Machine, sizes: &Extents, arithmetic: Arithmetic) -> Self {
+        Self::cheapest(machine, |_| true, sizes, arithmetic)
     }
 
     /// The same, among those that can walk a right side that is packed already.
-    pub fn choose_within(machine: &Machine, packing: Packing, sizes: &Extents, spare: usize) -> Self {
-        Self::cheapest(machine, |width| packing.serves(width, sizes.columns), sizes, spare)
+    pub fn choose_within(machine: &Machine, packing: Packing, sizes: &Extents, arithmetic: Arithmetic) -> Self {
+        Self::cheapest(machine, |width| packing.serves(width, sizes.columns), sizes, arithmetic)
     }
 
     /// The cheapest tiling whose width does not depend on `rows`, so that products of any height pack their weights alike.
-    pub fn choose_shared(machine: &Machine, sizes: &Extents, spare: usize) -> Self {
-        let shared = Self::choose(machine, &Extents { rows: MANY_ROWS.into(), ..*sizes }, spare).width();
-        Self::cheapest(machine, |width| width == shared, sizes, spare)
+    pub fn choose_shared(machine: &Machine, sizes: &Extents, arithmetic: Arithmetic) -> Self {
+        let shared = Self::choose(machine, &Extents { rows: MANY_ROWS.into(), ..*sizes }, arithmetic).width();
+        Self::cheapest(machine, |width| width == shared, sizes, arithmetic)
     }
 
     /// For codes that are multiplied as bytes, where each sum of floats has one of integers beside it.
@@ -81,23 +81,24 @@ impl Tiling {
         machine: &Machine,
         allows_width: impl Fn(usize) -> bool,
         &Extents { ref rows, columns, depth }: &Extents,
-        spare: usize,
+        arithmetic: Arithmetic,
     ) -> Self {
         let lanes = machine.float_lanes;
         let height = |most: usize| {
             rows.fixed().map_or(most.min(*OPEN_ROWS.end()).min(rows.room()), |rows| rows.div_ceil(rows.div_ceil(most)))
         };
         let candidates = (1..=8).filter(|vectors| allows_width(vectors * lanes)).map(|vectors| Self {
-            rows: height(most_rows(machine, vectors, spare)),
+            rows: height(most_rows(machine, vectors, arithmetic)),
             vectors,
             lanes,
         });
         let cost_at = |tiling: &Self, count: usize| {
             let vectors = columns.div_ceil(lanes);
-            let tile = |rows: usize, vectors: usize| if rows == 0 { 0.0 } else { step_cost(rows, rows, vectors) };
+            let tile =
+                |rows: usize, vectors: usize| if rows == 0 { 0.0 } else { step_cost(machine, rows, rows, vectors) };
             let panel = |vectors: usize| match rows.is_open() {
                 true => (count / tiling.rows) as f64 * tile(tiling.rows, vectors) + tile(count % tiling.rows, vectors),
-                false => count.div_ceil(tiling.rows) as f64 * step_cost(count, tiling.rows, vectors),
+                false => count.div_ceil(tiling.rows) as f64 * step_cost(machine, count, tiling.rows, vectors),
             };
             let rest = Some(vectors % tiling.vectors).filter(|&rest| rest > 0);
             let spills_cache = 4 * depth * tiling.width() > machine.cache_size / 2 && count > tiling.rows;
@@ -198,22 +199,28 @@ pub(super) fn even(count: usize, sizes: &[usize]) -> usize {
     sizes.iter().copied().find(|&size| count.is_multiple_of(size)).unwrap_or(sizes[0].min(count))
 }
 
-fn most_rows(machine: &Machine, vectors: usize, spare: usize) -> usize {
+fn most_rows(machine: &Machine, vectors: usize, arithmetic: Arithmetic) -> usize {
+    let spare = arithmetic.temporaries();
     // A compiler's allocator needs slack, and without a multiply-add so does each product.
     let slack = match machine.emitter {
         Emitter::Cranelift | Emitter::C => 2 + spare.max(usize::from(!machine.has_fma)),
         Emitter::Wide => spare,
     };
     // Beside the accumulators there is a row of the panel and one element of the left side.
-    let sums = (machine.vector_registers - slack - 1).saturating_sub(vectors);
-    (sums.min(machine.most_sums) / vectors).clamp(1, 14)
+    let free = (machine.vector_registers - slack - 1).saturating_sub(vectors);
+    let sums = vectors * arithmetic.registers_per_sum();
+    // A row that is multiplied by lane also keeps the elements of its next steps.
+    let row = sums + usize::from(machine.multiplies_by_lane());
+    (free / row).min(machine.most_sums / sums).clamp(1, 14)
 }
 
 /// The cycles that one step of the sum takes in an average tile, on a core that starts two multiply-adds and two
 /// loads in a cycle and finishes a multiply-add in four.
-fn step_cost(total_rows: usize, tile_rows: usize, vectors: usize) -> f64 {
+fn step_cost(machine: &Machine, total_rows: usize, tile_rows: usize, vectors: usize) -> f64 {
     let rows = total_rows as f64 / total_rows.div_ceil(tile_rows) as f64;
     let vectors = vectors as f64;
+    // Where a row keeps a register, and may need a pointer of its own, a squarer tile is better.
+    let per_row = if machine.multiplies_by_lane() { 0.07 } else { 0.02 };
     // Chains that only just cover the latency stall at any hitch, and loads are never quite free.
-    (rows * vectors / 2.0).max(4.5).max((rows + vectors) / 2.0) + 0.02 * rows + 0.08 * vectors
+    (rows * vectors / 2.0).max(4.5).max((rows + vectors) / 2.0) + per_row * rows + 0.08 * vectors
 }

@@ -37,6 +37,8 @@ pub(crate) enum ByteDot {
     Unsigned,
     /// Four products in each lane, of signed bytes.
     Signed,
+    /// Two products of signed bytes in each lane, so that the sums of a vector take two registers until they are read.
+    Long,
     /// Two products of 16 bits in each lane.
     Pairs,
     /// The same, of a left side that has been widened to 16 bits beforehand: its even bytes, and at this distance in
@@ -145,6 +147,11 @@ impl Machine {
             (Extra::Bytes, self.byte_dot != below.byte_dot),
         ];
         differences.into_iter().find_map(|(extra, differs)| differs.then_some(extra))
+    }
+
+    /// Whether a multiply-add can take one lane of a register for all, so that one load serves a row for several steps.
+    pub fn multiplies_by_lane(&self) -> bool {
+        self.isa == Isa::Aarch64
     }
 }
 

@@ -225,14 +225,15 @@ impl Lowering<'_, '_> {
         // An open plane is cut into tiles row by row.
         let rows = if plane.is_open() { plane.0[1].axis.length.clone() } else { plane.pixels().into() };
         let sizes = &Extents { rows, columns: column.room(), depth: operands.terms() / arithmetic.unit() };
-        let spare = arithmetic.temporaries();
         let tiling = match (self.state.options.goal, settled) {
             // Its width divides that of any level above.
             (Goal::Size, _) => Tiling::compact(machine, arithmetic, plane.0[1].axis.room()),
+
             (Goal::Speed, _) if is_crossed => Tiling::for_crossing(machine, settled, sizes),
-            (Goal::Speed, Some(packing)) => Tiling::choose_within(machine, packing, sizes, spare),
-            (Goal::Speed, None) if self.state.shares_weights => Tiling::choose_shared(machine, sizes, spare),
-            (Goal::Speed, None) => Tiling::choose(machine, sizes, spare),
+
+            (Goal::Speed, Some(packing)) => Tiling::choose_within(machine, packing, sizes, arithmetic),
+            (Goal::Speed, None) if self.state.shares_weights => Tiling::choose_shared(machine, sizes, arithmetic),
+            (Goal::Speed, None) => Tiling::choose(machine, sizes, arithmetic),
         };
         if arithmetic.is_across() {
             return (tiling, Packing::BY_COLUMN);

@@ -65,7 +65,7 @@ impl Lowering<'_, '_> {
             return Some(Method { patch, filters, matrices, gains: Some(gains), narrow: None });
         }
         // An instruction that multiplies four bytes leaves too little to gain.
-        if machine.byte_dot != ByteDot::Pairs || !depth.is_multiple_of(WORD) {
+        if !matches!(machine.byte_dot, ByteDot::Pairs | ByteDot::Long) || !depth.is_multiple_of(WORD) {
             return None;
         }
         let mut patches =
@@ -111,7 +111,8 @@ impl Lowering<'_, '_> {
             return Ok(false);
         }
         let element = self.left_element(&draft);
-        let bytes = element.is_integer().then(|| (ByteProduct::new(machine, element), self.fill(&mut draft)));
+        let bytes =
+            element.is_integer().then(|| (ByteProduct::new(machine, element).in_pairs(), self.fill(&mut draft)));
         let arithmetic = if bytes.is_some() { Arithmetic::Pairs } else { Arithmetic::Float };
         let steps = depth / arithmetic.unit();
         let rows = patch.images(&image.length, &plane) * patch.block(machine, &plane, steps);
@@ -119,8 +120,8 @@ impl Lowering<'_, '_> {
         let right = self.filters(&draft);
         let settled = self.packing_so_far(&right);
         let tiling = match settled {
-            Some(packing) => Tiling::choose_within(machine, packing, &sizes, arithmetic.temporaries()),
-            None => Tiling::choose(machine, &sizes, arithmetic.temporaries()),
+            Some(packing) => Tiling::choose_within(machine, packing, &sizes, arithmetic),
+            None => Tiling::choose(machine, &sizes, arithmetic),
         };
 
         let as_packed = bytes.map_or(Arithmetic::Float, |(product, _)| Arithmetic::Bytes(product));

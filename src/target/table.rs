@@ -119,9 +119,12 @@ const ARMV8_A: Machine = Machine {
     // the inner loop too.
     most_sums: 20,
     has_fma: true,
+
     has_bf16: false,
     has_spare_adders: false,
-    byte_dot: ByteDot::Pairs,
+
+    byte_dot: ByteDot::Long,
+
     sums_in_floats: true,
     loads_unaligned: true,
     compact: LEAST_CODE,
@@ -291,7 +294,6 @@ pub(super) static MACHINES: [Machine; Level::ALL.len()] = [
     Machine {
         level: Level::ARMV8_A_DOTPROD,
         byte_dot: ByteDot::Signed,
-        cranelift_flags: &[&["has_dotprod"]],
         c_macro: Some("__ARM_FEATURE_DOTPROD"),
         rustc_features: &[&["neon", "dotprod"]],
         ..ARMV8_A

@@ -207,11 +207,11 @@ fn arm_float_tiles_do_not_spill() {
     assert_no_spill(ARM, floats, "fmla");
 }
 
-/// Without `sdot`, products of 16 bits are added in pairs. The multiplication alone would match an epilogue too.
+/// Without `sdot`, products are added in pairs. The multiplication alone would match an epilogue too.
 #[test]
 #[ignore = "needs binutils-aarch64-linux-gnu"]
 fn arm_byte_tiles_do_not_spill() {
-    assert_no_spill(ARM, |shape| TensorType::new(I8, shape), "addp");
+    assert_no_spill(ARM, |shape| TensorType::new(I8, shape), "sadalp");
 }
 
 #[test]

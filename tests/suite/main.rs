@@ -39,6 +39,7 @@ mod long_sums;
 mod masks;
 mod math;
 mod narrow_weights;
+mod neon;
 mod networks;
 mod object;
 mod open_rows;

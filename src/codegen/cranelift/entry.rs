@@ -13,6 +13,7 @@ use crate::codegen::{Generator, Result, Routine, Tracing};
 use crate::kernel::Atom;
 use crate::program::{BufferId, Cell, Cells, Launch, Program, Stamp, Step, Storage};
 use crate::size::Size;
+use crate::target::Machine;
 
 /// The most steps in one routine. Cranelift's time grows faster than a routine's length.
 const MAX_STEPS: usize = 128;
@@ -20,6 +21,7 @@ const MAX_STEPS: usize = 128;
 /// An entry point, or a part of one, that is being built.
 struct Entry<'a> {
     name: &'a str,
+    machine: &'a Machine,
     program: &'a Program,
     tracing: Tracing,
     /// The weights, `io`, the workspace, the pool and, with tracing, the tracer.
@@ -38,7 +40,11 @@ impl Generator<'_> {
             if let Some(stamp) = stamp {
                 body.check_stamp(parameters[0], stamp);
             }
-            this.steps_and_return(body, &Entry { name, program, tracing, parameters }, &program.steps)
+            this.steps_and_return(
+                body,
+                &Entry { name, machine: this.machine, program, tracing, parameters },
+                &program.steps,
+            )
         })
     }
 
@@ -216,7 +222,7 @@ impl Entry<'_> {
 
     /// `size`, whose variables are in `cells`.
     fn size(&self, body: &mut Body, size: &Size, cells: &Cells) -> Value {
-        let mut scope = Scope::new(1, false);
+        let mut scope = Scope::new(self.machine, 1);
         for variable in size.variables() {
             let (_, cell) =
                 cells.iter().find(|(known, _)| *known == variable).expect("a step has the cells of its sizes");

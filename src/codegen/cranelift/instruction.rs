@@ -3,19 +3,23 @@
 use std::collections::HashMap;
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::{F32, F64, F64X2, I8X16, I16X8, I32, I64};
+use cranelift_codegen::ir::types::{F32, F32X4, F64, F64X2, I8X16, I16X8, I32, I32X4, I64};
 use cranelift_codegen::ir::{self, ConstantData, Endianness, InstBuilder, MemFlagsData, Value};
 use cranelift_frontend::{FunctionBuilder, Variable};
 
-use super::{MEMORY, halves, integer};
+use super::{MEMORY, integer, neon};
+use crate::codegen::tile::TileOp;
 use crate::kernel::ir::{Access, Address, Binary, Instruction, Reg, Type, Unary};
 use crate::kernel::{Atom, Index};
+use crate::target::Machine;
 
 /// What the names in a routine's statements stand for.
-pub(super) struct Scope {
+pub(super) struct Scope<'m> {
+    pub machine: &'m Machine,
     lanes: usize,
-    has_fma: bool,
     registers: HashMap<u32, Variable>,
+    /// The registers that are [long](crate::target::ByteDot::Long) sums instead.
+    long_sums: HashMap<u32, [Variable; 2]>,
     /// The comparison behind each scalar mask. Cranelift would test the mask again.
     comparisons: HashMap<Value, Value>,
     pub variables: HashMap<u32, Value>,
@@ -38,12 +42,13 @@ pub(super) fn bitcast(b: &mut FunctionBuilder, x: Value, to: ir::Type) -> Value 
     if b.func.dfg.value_type(x) == to { x } else { b.ins().bitcast(to, flags, x) }
 }
 
-impl Scope {
-    pub fn new(lanes: usize, has_fma: bool) -> Self {
+impl<'m> Scope<'m> {
+    pub fn new(machine: &'m Machine, lanes: usize) -> Self {
         Self {
+            machine,
             lanes,
-            has_fma,
             registers: HashMap::new(),
+            long_sums: HashMap::new(),
             comparisons: HashMap::new(),
             variables: HashMap::new(),
             invariants: HashMap::new(),
@@ -57,11 +62,29 @@ impl Scope {
         self.buffers.insert(number, variable);
     }
 
+    /// Makes a long sum of each register to which `ops` add products of bytes.
+    pub fn lengthen_sums(&mut self, b: &mut FunctionBuilder, ops: &[TileOp]) {
+        for op in ops {
+            match op {
+                TileOp::Set(sum, Instruction::DotBytes(_)) => {
+                    self.long_sums.entry(sum.id).or_insert_with(|| [I32X4; 2].map(|ty| b.declare_var(ty)));
+                }
+                TileOp::Loop(repeat) => self.lengthen_sums(b, &repeat.body),
+                TileOp::Set(..) | TileOp::Store(..) | TileOp::Prefetch(_) => {}
+            }
+        }
+    }
+
     pub fn get(&self, b: &mut FunctionBuilder, reg: Reg) -> Value {
-        b.use_var(self.registers[&reg.id])
+        let Some(halves) = self.long_sums.get(&reg.id) else { return b.use_var(self.registers[&reg.id]) };
+        let [low, high] = halves.map(|half| b.use_var(half));
+        b.ins().iadd_pairwise(low, high)
     }
 
     pub fn set(&mut self, b: &mut FunctionBuilder, result: Reg, instruction: &Instruction) {
+        if let Some(&halves) = self.long_sums.get(&result.id) {
+            return self.set_long(b, halves, instruction);
+        }
         let mut value = self.compute(b, result.ty, instruction);
         // A comparison of vectors is a mask already.
         if self.lanes == 1 && matches!(instruction, Instruction::Binary(op, _) if op.is_comparison()) {
@@ -69,6 +92,32 @@ impl Scope {
             value = b.ins().bmask(I32, comparison);
             self.comparisons.insert(value, comparison);
         }
+        self.assign(b, result, value);
+    }
+
+    fn set_long(&self, b: &mut FunctionBuilder, halves: [Variable; 2], instruction: &Instruction) {
+        let values = if let &Instruction::DotBytes([x, y, _]) = instruction {
+            let [x, y] = [x, y].map(|operand| self.get(b, operand));
+            let sum = halves.map(|half| b.use_var(half));
+            neon::dot_bytes_long(b, x, y, sum)
+        } else {
+            let value = self.compute(b, Type::I32, instruction);
+            neon::lengthen(b, value)
+        };
+        halves.into_iter().zip(values).for_each(|(half, value)| b.def_var(half, value));
+    }
+
+    /// Sets `result` to `vector`, or to one `lane` of it in every lane. That is no instruction if only multiply-adds read it.
+    pub fn take(&mut self, b: &mut FunctionBuilder, result: Reg, vector: Value, lane: Option<u8>) {
+        let value = lane.map_or(vector, |lane| {
+            let bytes = bitcast(b, vector, I8X16);
+            let spread = shuffled(b, [bytes; 2], |_| lane);
+            [F32X4, self.ty(result.ty)].into_iter().fold(spread, |value, ty| bitcast(b, value, ty))
+        });
+        self.assign(b, result, value);
+    }
+
+    fn assign(&mut self, b: &mut FunctionBuilder, result: Reg, value: Value) {
         let ty = self.ty(result.ty);
         let variable = *self.registers.entry(result.id).or_insert_with(|| b.declare_var(ty));
         b.def_var(variable, value);
@@ -164,12 +213,12 @@ impl Scope {
             (&Instruction::Unary(op, from), &[x]) => self.unary(b, op, from.ty, ty, x),
             (&Instruction::Binary(op, [from, _]), &[x, y]) if from.ty.is_float() => self.float_binary(b, op, x, y),
             (&Instruction::Binary(op, _), &[x, y]) => self.integer_binary(b, op, x, y),
-            (Instruction::MulAdd(_), &[x, y, z]) if self.has_fma => b.ins().fma(x, y, z),
+            (Instruction::MulAdd(_), &[x, y, z]) if self.machine.has_fma => b.ins().fma(x, y, z),
             (Instruction::MulAdd(_), &[x, y, z]) => {
                 let product = b.ins().fmul(x, y);
                 b.ins().fadd(z, product)
             }
-            (Instruction::DotBytes(_), &[x, y, sum]) => integer::dot_bytes(b, x, y, sum),
+            (Instruction::DotBytes(_), &[x, y, sum]) => neon::dot_bytes(b, x, y, sum),
             (Instruction::Select(_), &[mask, x, y]) => self.select(b, mask, x, y),
             _ => unreachable!("each instruction has its own number of operands"),
         }
@@ -189,12 +238,18 @@ impl Scope {
         }
     }
 
-    fn load(&self, b: &mut FunctionBuilder, access: &Access) -> Value {
+    pub fn load(&self, b: &mut FunctionBuilder, access: &Access) -> Value {
         let (base, offset) = self.location(b, &access.address);
         let ty = Type::of(access.element);
         let size = access.element.size() as i32;
         if access.lanes == self.lanes && access.step == 1 && size == 4 {
             return b.ins().load(self.ty(ty), MEMORY, base, offset);
+        }
+        if self.machine.multiplies_by_lane() && self.lanes > 1 && access.step == 0 && size == 4 {
+            // An integer would go by way of a general register.
+            let word = b.ins().load(F32, MEMORY, base, offset);
+            let words = b.ins().splat(F32X4, word);
+            return bitcast(b, words, self.ty(ty));
         }
         if access.lanes == 4 && access.step == 1 && size == 1 {
             let word = b.ins().load(I32, MEMORY, base, offset);
@@ -241,7 +296,7 @@ impl Scope {
             Unary::ShiftRightSigned(count) => b.ins().sshr_imm_u(x, i64::from(count)),
             Unary::Saturate(_) => unreachable!("only printed code has it"),
             Unary::Bitcast => bitcast(b, x, ty),
-            Unary::WidenHalf => halves::widen(b, x),
+            Unary::WidenHalf => neon::widen_halves(b, x),
             Unary::Convert | Unary::ConvertUnsigned => {
                 match (from.is_float(), to.is_float(), to.bits() > from.bits()) {
                     (true, true, true) => b.ins().fpromote(ty, x),

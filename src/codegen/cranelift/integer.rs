@@ -1,4 +1,4 @@
-//! The instructions of quantized arithmetic. Cranelift reaches `pmaddwd`, `pmuldq` and `sdot` only through these exact
+//! The instructions of quantized arithmetic. Cranelift reaches `pmaddwd`, `pmuldq` and `smull` only through these exact
 //! trees of its own instructions.
 
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -10,7 +10,7 @@ use super::instruction::bitcast;
 use crate::kernel::ir::{Binary, Sign, Unary};
 
 /// The products of the low and of the high halves of two vectors, in lanes twice as wide.
-fn wide_products(b: &mut FunctionBuilder, x: Value, y: Value) -> [Value; 2] {
+pub(super) fn wide_products(b: &mut FunctionBuilder, x: Value, y: Value) -> [Value; 2] {
     let low = [x, y].map(|operand| b.ins().swiden_low(operand));
     let high = [x, y].map(|operand| b.ins().swiden_high(operand));
     [low, high].map(|[x, y]| b.ins().imul(x, y))
@@ -30,17 +30,6 @@ pub(super) fn by_halves(b: &mut FunctionBuilder, op: Binary, x: Value, y: Value)
         _ => b.ins().imul(x, y),
     };
     bitcast(b, halves, I32X4)
-}
-
-pub(super) fn dot_bytes(b: &mut FunctionBuilder, x: Value, y: Value, sum: Value) -> Value {
-    let [x, y] = [x, y].map(|operand| bitcast(b, operand, I8X16));
-    let [low, high] = wide_products(b, x, y).map(|products| {
-        let low = b.ins().swiden_low(products);
-        let high = b.ins().swiden_high(products);
-        b.ins().iadd_pairwise(low, high)
-    });
-    let total = b.ins().iadd_pairwise(low, high);
-    b.ins().iadd(total, sum)
 }
 
 pub(super) fn half_bytes(b: &mut FunctionBuilder, op: Unary, x: Value) -> Value {

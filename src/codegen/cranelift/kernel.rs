@@ -1,16 +1,20 @@
 //! Kernels, and the tiles that Cranelift's vectors are wide enough for.
 
+use std::collections::HashMap;
+
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, Signature, Value};
 
 use super::instruction::Scope;
+use super::schedule::{Cursor, Schedule, Source, Step};
 use super::{Backend, Body, Called, Effort};
 use crate::codegen::tile::{Amount, Tile, TileLoop, TileOp};
 use crate::codegen::{Generator, Result, Routine};
 use crate::kernel::Atom;
 use crate::kernel::ir::{SCRATCH, Statement};
 use crate::program::NamedKernel;
+use crate::target::ByteDot;
 
 impl Backend {
     /// A kernel is the pool's task: `(arguments, thread, begin, end)`.
@@ -31,7 +35,7 @@ impl Generator<'_> {
             Effort::Optimize,
             |this, body, parameters| {
                 let &[arguments, thread, begin, end] = parameters else { unreachable!("the signature has four") };
-                let mut scope = Scope::new(1, this.machine.has_fma);
+                let mut scope = Scope::new(this.machine, 1);
                 for number in 0..*buffers {
                     let pointer = body.pointer_at(arguments, number);
                     scope.add_buffer(&mut body.b, number, pointer);
@@ -106,10 +110,13 @@ impl Generator<'_> {
             Called::Directly,
             Effort::AsWritten,
             |this, body, parameters| {
-                let mut scope = Scope::new(this.machine.lanes, this.machine.has_fma);
+                let mut scope = Scope::new(this.machine, this.machine.lanes);
                 for number in 0..tile.pointers {
                     let pointer = body.pointer_at(parameters[0], number);
                     scope.add_buffer(&mut body.b, number, pointer);
+                }
+                if this.machine.byte_dot == ByteDot::Long {
+                    scope.lengthen_sums(&mut body.b, &tile.body);
                 }
                 let numbers: Vec<Value> =
                     (0..tile.numbers).map(|number| body.pointer_at(parameters[0], tile.pointers + number)).collect();
@@ -140,6 +147,11 @@ impl Body<'_> {
                         Amount::Given(number) => numbers[number],
                     };
                     self.unless_zero(end, matches!(count, Amount::Given(_)), |this| {
+                        if scope.machine.multiplies_by_lane()
+                            && let Some(schedule) = Schedule::new(body, scope.buffers.len())
+                        {
+                            return this.scheduled_loop(scope, numbers, end, advances, &schedule);
+                        }
                         this.count(first, end, |this, _| {
                             this.tile_ops(scope, numbers, body);
                             this.advance(scope, numbers, advances);
@@ -149,6 +161,34 @@ impl Body<'_> {
                 }
             }
         }
+    }
+
+    /// Only the cursors move, so there is nothing to put back. Counting `passes` down saves a comparison.
+    fn scheduled_loop(
+        &mut self,
+        scope: &mut Scope,
+        numbers: &[Value],
+        passes: Value,
+        advances: &[(usize, Amount)],
+        schedule: &Schedule,
+    ) {
+        let mut moves = Vec::new();
+        for Cursor { number, start } in &schedule.cursors {
+            let pointer = scope.pointer(&mut self.b, start);
+            scope.add_buffer(&mut self.b, *number, pointer);
+            moves.extend(advances.iter().filter(|(pointer, _)| *pointer == start.buffer).map(|&(_, by)| (*number, by)));
+        }
+        self.count_down(passes, |this| {
+            let mut loaded = HashMap::new();
+            for step in &schedule.steps {
+                match *step {
+                    Step::Load(load) => _ = loaded.insert(load, scope.load(&mut this.b, &schedule.loads[load])),
+                    Step::Take(result, Source { load, lane }) => scope.take(&mut this.b, result, loaded[&load], lane),
+                    Step::Set(result, instruction) => scope.set(&mut this.b, result, instruction),
+                }
+            }
+            this.advance(scope, numbers, &moves);
+        });
     }
 
     fn advance(&mut self, scope: &Scope, numbers: &[Value], moves: &[(usize, Amount)]) {

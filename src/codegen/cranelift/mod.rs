@@ -1,10 +1,11 @@
 //! The Cranelift back end: its settings, and the frame in which each routine is built.
 
 mod entry;
-mod halves;
 mod instruction;
 mod integer;
 mod kernel;
+mod neon;
+mod schedule;
 
 use std::fmt::Write;
 
@@ -130,7 +131,6 @@ impl Generator<'_> {
             _ = writeln!(clif, "{function}");
         }
 
-        let widenings = halves::count(&function);
         let callees = function.params.user_named_funcs().clone();
         let mut context = Context::for_function(function);
         let compiled =
@@ -142,7 +142,7 @@ impl Generator<'_> {
             Called::ByPointer => protection::missing_pad(self.machine.isa, alignment),
             Called::Directly => Vec::new(),
         };
-        let code = [pad.clone(), halves::patched(compiled, widenings)?].concat();
+        let code = [pad.clone(), neon::patched(compiled)?].concat();
         let routine = self.code.append(name, &[], &code, alignment, frame + callee_stack);
         let start = routine.offset + pad.len();
         for relocation in compiled.buffer.relocs() {
@@ -200,6 +200,18 @@ impl Body<'_> {
         self.b.ins().jump(after, &[]);
         self.b.switch_to_block(after);
         result
+    }
+
+    /// Builds `body`, to run `passes` times, which is not 0.
+    fn count_down(&mut self, passes: Value, body: impl FnOnce(&mut Self)) {
+        let [head, after] = [(); 2].map(|()| self.b.create_block());
+        let left = self.b.append_block_param(head, I64);
+        self.b.ins().jump(head, &[passes.into()]);
+        self.b.switch_to_block(head);
+        body(self);
+        let next = self.b.ins().iadd_imm_s(left, -1);
+        self.b.ins().brif(next, head, &[next.into()], after, &[]);
+        self.b.switch_to_block(after);
     }
 
     /// Builds `body`, to run for each number from `first` to below `end`, which is greater.

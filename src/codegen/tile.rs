@@ -25,6 +25,8 @@ pub(super) enum TileOp {
     Store(Access, Reg),
     Prefetch(Address),
     Loop(TileLoop),
+    /// Arithmetic that is skipped if the mask is set in no lane.
+    IfAny(Reg, Vec<TileOp>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -122,7 +124,8 @@ impl Outliner {
                     body,
                 })
             }
-            Statement::Bind(..) | Statement::If(..) | Statement::Tile(..) => {
+            Statement::If(mask, body) => TileOp::IfAny(self.register(*mask), self.block(body)),
+            Statement::Bind(..) | Statement::Tile(..) => {
                 unreachable!("a tile holds no {statement:?}")
             }
         }

@@ -160,7 +160,7 @@ impl<'t> Builder<'t> {
         self.refused.set(true);
     }
 
-    /// Runs `body` if `mask` is set. Not for tiles.
+    /// Runs `body` if `mask` is set. A tile runs it on all lanes or none, so there it must select those that it is for.
     pub fn when(&self, mask: Reg, body: impl FnOnce()) {
         let statements = self.nested(body);
         self.push(Statement::If(mask, statements));

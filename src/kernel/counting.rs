@@ -55,7 +55,7 @@ impl Builder<'_> {
         });
     }
 
-    /// Runs `body` if `x` is above 0. Unlike [`when`](Self::when), this can be part of a tile.
+    /// Runs `body` if `x` is above 0. Unlike [`when`](Self::when), this takes any body in a tile.
     pub fn when_positive(&self, x: &Index, body: impl FnOnce()) {
         self.for_each(x.indicator(), |_| body());
     }

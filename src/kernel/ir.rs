@@ -215,7 +215,7 @@ pub(crate) enum Statement {
     Bind(Var, Reg),
     /// Runs the body for each value of the variable below the count, which is from 0 to the variable's extent.
     For(Var, Index, Vec<Statement>),
-    /// Runs the body if the mask is set.
+    /// Runs the body if the mask is set. In a tile, it runs on all the lanes if the mask is set in any.
     If(Reg, Vec<Statement>),
     /// Code whose registers have so many lanes.
     Tile(usize, Vec<Statement>),
@@ -317,15 +317,20 @@ impl Access {
 }
 
 /// Whether statements can be a tile: counted loops around straight-line code on 32-bit lanes, in which each address
-/// moves evenly with each loop, and no count depends on another loop.
+/// moves evenly with each loop, and no count depends on another loop. Only arithmetic can be skipped.
 pub(super) fn fits_tile(statements: &[Statement]) -> bool {
     statements.iter().all(|statement| match statement {
         Statement::Set(result, instruction) => result.ty.bits() == 32 && fits_lanes(*result, instruction),
         Statement::Store(access, _) => access.is_near(),
         Statement::Prefetch(_) => true,
         Statement::For(counter, _, body) => fits_tile(body) && moves_evenly(body, *counter),
-        Statement::Bind(..) | Statement::If(..) | Statement::Tile(..) => false,
+        Statement::If(_, body) => body.iter().all(is_arithmetic) && fits_tile(body),
+        Statement::Bind(..) | Statement::Tile(..) => false,
     })
+}
+
+fn is_arithmetic(statement: &Statement) -> bool {
+    matches!(statement, Statement::Set(..)) && statement.address().is_none()
 }
 
 fn fits_lanes(result: Reg, instruction: &Instruction) -> bool {

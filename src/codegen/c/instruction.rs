@@ -101,6 +101,11 @@ impl Scope {
         }
     }
 
+    /// Whether `mask` is set in some lane.
+    pub fn any(&self, mask: Reg) -> String {
+        if self.lanes > 1 { format!("cn_any_{}({})", self.suffix(mask.ty), self.get(mask)) } else { self.get(mask) }
+    }
+
     pub fn set(&mut self, f: &mut Function, result: Reg, instruction: &Instruction) {
         let value = match *instruction {
             Instruction::Constant(bits) => {

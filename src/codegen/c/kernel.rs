@@ -141,6 +141,11 @@ fn tile_ops(f: &mut Function, scope: &mut Scope, ops: &[TileOp], depth: usize) {
             TileOp::Set(result, instruction) => scope.set(f, *result, instruction),
             TileOp::Store(access, value) => scope.store(f, access, *value),
             TileOp::Prefetch(_) => {}
+            TileOp::IfAny(mask, body) => {
+                f.open(format_args!("if ({})", scope.any(*mask)));
+                tile_ops(f, scope, body, depth);
+                f.close();
+            }
             TileOp::Loop(TileLoop { count, advances, returns, body, .. }) => {
                 let count = match count {
                     Amount::Fixed(count) => count.to_string(),

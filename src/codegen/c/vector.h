@@ -76,6 +76,14 @@ CN_INLINE void cn_store_wordx4(uintptr_t at, int lanes, ptrdiff_t step, cn_i32x4
     cn_store_i32x4(at, lanes, step, x);
 }
 
+CN_INLINE int cn_any_i32x4(cn_i32x4 mask) {
+#ifdef __wasm_simd128__
+    return wasm_v128_any_true((v128_t)mask);
+#else
+    return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
+#endif
+}
+
 CN_INLINE cn_i32x4 cn_shift_left_by_i32x4(cn_i32x4 x, int n) { return x << n; }
 CN_INLINE cn_i32x4 cn_shift_right_by_i32x4(cn_i32x4 x, int n) { return x >> n; }
 CN_INLINE cn_i32x4 cn_shift_right_signed_by_i32x4(cn_i32x4 x, int n) { return (cn_i32x4)((cn_s32x4)x >> n); }

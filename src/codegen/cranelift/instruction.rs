@@ -123,8 +123,13 @@ impl<'m> Scope<'m> {
         b.def_var(variable, value);
     }
 
-    /// A value that is zero unless the scalar `mask` is set.
-    pub fn condition(&self, mask: Value) -> Value {
+    /// A value that is zero unless `mask` is set in some lane.
+    pub fn condition(&self, b: &mut FunctionBuilder, mask: Reg) -> Value {
+        let mask = self.get(b, mask);
+        if self.lanes == 1 { self.scalar_condition(mask) } else { b.ins().vany_true(mask) }
+    }
+
+    fn scalar_condition(&self, mask: Value) -> Value {
         self.comparisons.get(&mask).copied().unwrap_or(mask)
     }
 
@@ -386,7 +391,7 @@ impl<'m> Scope<'m> {
 
     fn select(&self, b: &mut FunctionBuilder, mask: Value, x: Value, y: Value) -> Value {
         if self.lanes == 1 {
-            return b.ins().select(self.condition(mask), x, y);
+            return b.ins().select(self.scalar_condition(mask), x, y);
         }
         let mask = bitcast(b, mask, b.func.dfg.value_type(x));
         b.ins().bitselect(mask, x, y)

@@ -86,8 +86,8 @@ impl Generator<'_> {
                     })?;
                 }
                 Statement::If(mask, inner) => {
-                    let mask = scope.condition(scope.get(&mut body.b, *mask));
-                    body.when(mask, |body| self.statements(name, body, scope, inner))?;
+                    let condition = scope.condition(&mut body.b, *mask);
+                    body.when(condition, |body| self.statements(name, body, scope, inner))?;
                 }
                 Statement::Tile(_, inner) => {
                     let (tile, arguments) = Tile::outline(inner);
@@ -140,6 +140,10 @@ impl Body<'_> {
                 TileOp::Set(result, instruction) => scope.set(&mut self.b, *result, instruction),
                 TileOp::Store(access, value) => scope.store(&mut self.b, access, *value),
                 TileOp::Prefetch(_) => {}
+                TileOp::IfAny(mask, body) => {
+                    let condition = scope.condition(&mut self.b, *mask);
+                    self.when(condition, |this| this.tile_ops(scope, numbers, body));
+                }
                 TileOp::Loop(TileLoop { count, advances, returns, body, .. }) => {
                     let first = self.b.ins().iconst(I64, 0);
                     let end = match *count {

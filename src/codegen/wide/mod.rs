@@ -11,6 +11,7 @@ mod integer;
 mod memory;
 mod pointers;
 mod registers;
+mod skip;
 
 pub(super) use assembler::Encoded;
 use assembler::{Assembler, Operand};
@@ -48,13 +49,14 @@ impl Emitter {
                     self.asm.plain(Code::Prefetcht1_m8, &[Operand::Memory(memory)]);
                 }
                 TileOp::Loop(repeat) => self.repeat(repeat),
+                TileOp::IfAny(mask, body) => self.if_any(*mask, body),
             }
             self.registers.advance();
         }
     }
 
     fn repeat(&mut self, repeat: &TileLoop) {
-        let at_head = self.registers.enter_loop(&mut self.asm, repeat);
+        let at_head = self.registers.enter(&mut self.asm, &repeat.body);
         let skip = self.pointers.start_counter(&mut self.asm, repeat);
         let head = self.asm.loop_head();
         self.block(&repeat.body);

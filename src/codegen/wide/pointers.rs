@@ -37,7 +37,7 @@ fn weigh(tile: &Tile, ops: &[TileOp], times: usize, weights: &mut Vec<usize>) {
             TileOp::Set(_, Instruction::Load(Access { address, .. }))
             | TileOp::Store(Access { address, .. }, _)
             | TileOp::Prefetch(address) => add(weights, address.buffer, times),
-            TileOp::Set(..) => {}
+            TileOp::Set(..) | TileOp::IfAny(..) => {}
             TileOp::Loop(repeat) => {
                 let passes = times.saturating_mul(repeat.most_passes);
                 weigh(tile, &repeat.body, passes, weights);

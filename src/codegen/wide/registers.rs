@@ -2,7 +2,7 @@
 //!
 //! A value is in a register, in memory, or both. A constant starts in memory and most instructions read it from there,
 //! so it takes no register. When none is free, the value whose next use is furthest off moves to the stack. A loop
-//! ends each pass by putting every value back where the pass found it.
+//! ends each pass by putting every value back where the pass found it, and so does code that may be skipped.
 
 use iced_x86::MemoryOperand;
 
@@ -26,9 +26,9 @@ pub(super) enum Home {
 }
 
 pub(super) struct Registers {
-    /// The number of the current operation. A loop is numbered after its body.
+    /// The number of the current operation. A loop is numbered after its body, and a skip both before and after.
     now: usize,
-    /// For each value, the operations that read or set it, and the end of each loop that it must live through.
+    /// For each value, the operations that read or set it, and the end of each body that it must live through.
     uses: Vec<Vec<usize>>,
     /// For each operation, the values that end there.
     deaths: Vec<Vec<usize>>,
@@ -49,17 +49,24 @@ fn record_uses(ops: &[TileOp], now: &mut usize, uses: &mut [Vec<usize>]) {
             }
             TileOp::Store(_, value) => uses[value.id as usize].push(*now),
             TileOp::Prefetch(_) => {}
-            TileOp::Loop(repeat) => {
-                let start = *now;
-                record_uses(&repeat.body, now, uses);
-                let crosses = |uses: &&mut Vec<usize>| {
-                    uses.first().is_some_and(|&first| first < start) && uses.last() >= Some(&start)
-                };
-                uses.iter_mut().filter(crosses).for_each(|uses| uses.push(*now));
+            TileOp::Loop(repeat) => record_body(&repeat.body, now, uses),
+            TileOp::IfAny(mask, body) => {
+                uses[mask.id as usize].push(*now);
+                *now += 1;
+                record_body(body, now, uses);
             }
         }
         *now += 1;
     }
+}
+
+/// What a body takes from the code before it lives to its end.
+fn record_body(body: &[TileOp], now: &mut usize, uses: &mut [Vec<usize>]) {
+    let start = *now;
+    record_uses(body, now, uses);
+    let crosses =
+        |uses: &&mut Vec<usize>| uses.first().is_some_and(|&first| first < start) && uses.last() >= Some(&start);
+    uses.iter_mut().filter(crosses).for_each(|uses| uses.push(*now));
 }
 
 /// Calls `visit` with each value that `ops` set.
@@ -67,7 +74,7 @@ fn for_each_result(ops: &[TileOp], visit: &mut impl FnMut(Reg)) {
     for op in ops {
         match op {
             TileOp::Set(result, _) => visit(*result),
-            TileOp::Loop(repeat) => for_each_result(&repeat.body, visit),
+            TileOp::Loop(TileLoop { body, .. }) | TileOp::IfAny(_, body) => for_each_result(body, visit),
             TileOp::Store(..) | TileOp::Prefetch(_) => {}
         }
     }
@@ -174,10 +181,10 @@ impl Registers {
         self.pinned = 0;
     }
 
-    /// Brings the values that a loop changes into registers, and returns where everything then is.
-    pub fn enter_loop(&mut self, asm: &mut Assembler, repeat: &TileLoop) -> Vec<(usize, Location)> {
+    /// Brings the values that a body changes into registers, and returns where everything then is.
+    pub fn enter(&mut self, asm: &mut Assembler, body: &[TileOp]) -> Vec<(usize, Location)> {
         let is_live = |location: &Location| location.register.is_some() || location.home.is_some();
-        for_each_result(&repeat.body, &mut |reg| {
+        for_each_result(body, &mut |reg| {
             if is_live(&self.locations[reg.id as usize]) {
                 self.read(asm, reg);
                 self.locations[reg.id as usize].home = None;

@@ -71,7 +71,7 @@ def log(s: Real) -> tuple[Real, Real, Real]:
 
 
 def cos(r: Real) -> tuple[Real, Real, Real]:
-    return r**2, (mp.cos(r) - 1) / r**2, r**2 / mp.cos(r)
+    return r**2, (mp.cos(r) - 1 + r**2 / 2) / r**4, r**4 / mp.cos(r)
 
 
 def erf_tangent(x: Real) -> tuple[Real, Real, Real]:
@@ -93,9 +93,9 @@ FITS = [
     Fit("EXPM1", "exp(r) - 1 = r + r² P(r)", (-0.3467, 0.3467), expm1, {"F32": 5, "F64": 11}),
     Fit("TANH", "tanh(r) = r + r³ P(r²)", (0, 0.1734), odd(mp.tanh), {"F32": 2, "F64": 6}),
     Fit("LOG", "2 atanh(s) = 2 s + s³ P(s²)", (0, 0.1716), log, {"F32": 3, "F64": 7}),
-    Fit("ATANH_TAIL", "atanh(s) = s + s³ / 3 + s⁵ P(s²)", (0, 0.1716), atanh_tail, {"F64": 8}),
-    Fit("SIN", "sin(r) = r + r³ P(r²)", (0, 0.7854), odd(mp.sin), {"F32": 3, "F64": 6}),
-    Fit("COS", "cos(r) = 1 + r² P(r²)", (0, 0.7854), cos, {"F32": 4, "F64": 7}),
+    Fit("ATANH_TAIL", "atanh(s) = s + s³ / 3 + s⁵ P(s²)", (0, 0.1716), atanh_tail, {"F32": 3, "F64": 8}),
+    Fit("SIN", "sin(r) = r + r³ P(r²)", (0, 0.786), odd(mp.sin), {"F32": 3, "F64": 6}),
+    Fit("COS", "cos(r) = 1 - r² / 2 + r⁴ P(r²)", (0, 0.786), cos, {"F32": 3, "F64": 6}),
     Fit("ATAN", "atan(t) = t + t³ P(t²)", (0, 1), odd(mp.atan), {"F32": 8, "F64": 20}),
     Fit("ERF_TANGENT", "tan(asin(erf(x))) = x P(x²)", (0, 3.6), erf_tangent, {"F32": 9}),
     Fit("ERF_NEAR_ZERO", "erf(x) = x + x P(x²)", (0, 1), erf_near_zero, {"F64": 12}),
@@ -114,13 +114,14 @@ def print_polynomials() -> None:
 
 def print_pi() -> None:
     mp.prec = 1400
-    rest, parts = mp.pi / 2, []
-    for bits in (33, 33, 33, 53):
-        with mp.workprec(bits):
-            parts.append(float(+rest))
-        rest -= parts[-1]
-    print("\n/// Parts whose sum is π/2. All but the last have 33 bits.")
-    print(f"pub const HALF_PI_PARTS: [f64; 4] = {parts};")
+    for precision, short, whole in (("F32", 12, 24), ("F64", 33, 53)):
+        rest, parts = mp.pi / 2, []
+        for bits in (short, short, short, whole):
+            with mp.workprec(bits):
+                parts.append(float(+rest))
+            rest -= parts[-1]
+        print(f"\n/// Parts whose sum is π/2. All but the last have {short} bits.")
+        print(f"pub const HALF_PI_PARTS_{precision}: [f64; 4] = {parts};")
     words = [int(mp.ldexp(2 / mp.pi, 64 * i)) % 2**64 for i in range(20)]
     print("\n/// The bits of 2/π. The binary point follows the first word.")
     print(f"pub const TWO_OVER_PI_WORDS: [u64; 20] = [{', '.join(f'{word:#018x}' for word in words)}];")

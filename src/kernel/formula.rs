@@ -132,6 +132,12 @@ fn as_load((element, term): &(ElementType, Term)) -> Option<(usize, ElementType,
     if let Term::Load(buffer, index) = term { Some((*buffer, *element, index)) } else { None }
 }
 
+/// Whether a term is too long to repeat for each of a tile's sums. That would save a pass that costs little beside it,
+/// but multiply the code, and make Cranelift spill the sums in the inner loop.
+fn is_lengthy((element, term): &(ElementType, Term)) -> bool {
+    element.is_float() && matches!(term, Term::Map(ScalarOp::Sin | ScalarOp::Cos | ScalarOp::Pow, _))
+}
+
 impl Formula {
     pub fn add(&mut self, element: ElementType, term: Term) -> TermId {
         self.terms.push((element, term));
@@ -184,8 +190,11 @@ impl Formula {
         self.terms.iter().filter(|(_, term)| !term.operands().is_empty()).count()
     }
 
-    /// Whether `output`, whose subject has 32 bits, can be written in a tile whose lanes lie along `axis`.
+    /// Whether `output`, whose subject has 32 bits, should be written in a heavy kernel's tile, whose lanes lie along `axis`.
     pub fn suits_tile(&self, machine: &Machine, output: &Output, axis: Var) -> bool {
+        if self.terms_of(output.value).any(is_lengthy) {
+            return false;
+        }
         let b = Builder::new(machine, Goal::Speed);
         let mut origin = Point::default();
         for index in self.terms.iter().filter_map(|(_, term)| term.index()).chain([&output.position]) {

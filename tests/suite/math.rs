@@ -54,7 +54,9 @@ fn special_values() -> Vec<f64> {
     let thresholds = [88.72283, 88.72284, 103.9, 709.782712893384, 709.782712893385, 745.1, 1048576.0];
     // The last is the `f64` that lies nearest to a multiple of π/2.
     let large = [16777215.0, 9007199254740991.0, f32::MAX.into(), f64::MAX, libm::ldexp(6381956970095103.0, 797)];
-    let magnitudes = [&small[..], &near_one, &thresholds, &large, &[f64::INFINITY, f64::NAN]].concat();
+    // The same in `f32` for each of the sine's two reductions, and where those meet.
+    let near_axis = [252.89820861816406, libm::ldexp(16367173.0, 72), 4096f32.next_down().into(), 4096.0];
+    let magnitudes = [&small[..], &near_one, &thresholds, &large, &near_axis, &[f64::INFINITY, f64::NAN]].concat();
     magnitudes.into_iter().flat_map(|x| [x, -x]).collect()
 }
 
@@ -138,6 +140,20 @@ sweeps! {
     sin: Sin, libm::sin, 1.0, 2.0;
     cos: Cos, libm::cos, 1.0, 2.0;
     atan: Atan, libm::atan, 2.5, 2.5;
+}
+
+#[test]
+fn a_huge_angle_leaves_its_neighbours_alone() {
+    // It comes in every lane in turn, and in the vector that is cut short.
+    let moderate: Vec<f64> = (0..=17 * 17).map(|i| f64::from(i) * 13.7).collect();
+    let mut mixed = moderate.clone();
+    mixed.iter_mut().step_by(17).for_each(|x| *x = (*x + 1.0) * 1e30);
+    let inputs = [tensor(F32, &mixed), tensor(F32, &moderate)];
+    assert_within(ScalarOp::Sin, &inputs[..1], |x| libm::sin(x[0]), 1.0);
+    let [among_huge, alone] = inputs.map(|input| results(&[input], |f, x| f.unary(ScalarOp::Sin, x[0])));
+    for (among_huge, alone) in among_huge.iter().zip(&alone) {
+        assert!((0..alone.len()).all(|i| i % 17 == 0 || is_same(among_huge[i], alone[i])));
+    }
 }
 
 #[test]

@@ -67,6 +67,9 @@ pub const LOG_F64: &[f64] = &[
     0.14796438727490724,
 ];
 
+/// `atanh(s) = s + s³ / 3 + s⁵ P(s²)` from 0 to 0.1716, with a relative error of 8.5e-12.
+pub const ATANH_TAIL_F32: &[f64] = &[0.20000076157799662, 0.14273559316030296, 0.11709476175717674];
+
 /// `atanh(s) = s + s³ / 3 + s⁵ P(s²)` from 0 to 0.1716, with a relative error of 7.3e-23.
 pub const ATANH_TAIL_F64: &[f64] = &[
     0.1999999999999999,
@@ -79,32 +82,30 @@ pub const ATANH_TAIL_F64: &[f64] = &[
     0.05994667746716441,
 ];
 
-/// `sin(r) = r + r³ P(r²)` from 0 to 0.7854, with a relative error of 3.8e-09.
-pub const SIN_F32: &[f64] = &[-0.16666654609918738, 0.008332160782649976, -0.00019515285653447942];
+/// `sin(r) = r + r³ P(r²)` from 0 to 0.786, with a relative error of 3.8e-09.
+pub const SIN_F32: &[f64] = &[-0.16666654554248947, 0.00833215718735475, -0.00019514788166571416];
 
-/// `sin(r) = r + r³ P(r²)` from 0 to 0.7854, with a relative error of 3.6e-18.
+/// `sin(r) = r + r³ P(r²)` from 0 to 0.786, with a relative error of 3.7e-18.
 pub const SIN_F64: &[f64] = &[
     -0.1666666666666663,
-    0.00833333333332212,
-    -0.00019841269829589994,
-    2.755731362150112e-06,
-    -2.505074777584431e-08,
-    1.589623069380828e-10,
+    0.008333333333322033,
+    -0.00019841269829518206,
+    2.7557313595719633e-06,
+    -2.5050743609888873e-08,
+    1.589598211491883e-10,
 ];
 
-/// `cos(r) = 1 + r² P(r²)` from 0 to 0.7854, with a relative error of 6.4e-11.
-pub const COS_F32: &[f64] =
-    &[-0.49999999694488684, 0.041666620358038864, -0.0013886681668648854, 2.4383568846174676e-05];
+/// `cos(r) = 1 - r² / 2 + r⁴ P(r²)` from 0 to 0.786, with a relative error of 1.2e-10.
+pub const COS_F32: &[f64] = &[0.04166664558543303, -0.001388731139825072, 2.443259080891228e-05];
 
-/// `cos(r) = 1 + r² P(r²)` from 0 to 0.7854, with a relative error of 3.9e-20.
+/// `cos(r) = 1 - r² / 2 + r⁴ P(r²)` from 0 to 0.786, with a relative error of 5.6e-20.
 pub const COS_F64: &[f64] = &[
-    -0.5,
-    0.04166666666666647,
-    -0.0013888888888862001,
-    2.4801587284095492e-05,
-    -2.75573131175142e-07,
-    2.0875582154908215e-09,
-    -1.1353282602334623e-11,
+    0.041666666666666595,
+    -0.0013888888888872934,
+    2.480158728877324e-05,
+    -2.7557314156018427e-07,
+    2.0875697598551386e-09,
+    -1.1358364659188414e-11,
 ];
 
 /// `atan(t) = t + t³ P(t²)` from 0 to 1, with a relative error of 1.7e-08.
@@ -189,8 +190,12 @@ pub const ERF_TAIL_F64: &[f64] = &[
     -1.2622632816522303e-05,
 ];
 
+/// Parts whose sum is π/2. All but the last have 12 bits.
+pub const HALF_PI_PARTS_F32: [f64; 4] =
+    [1.57080078125, -4.453584551811218e-06, -8.706138032721356e-10, 6.223371969669989e-14];
+
 /// Parts whose sum is π/2. All but the last have 33 bits.
-pub const HALF_PI_PARTS: [f64; 4] =
+pub const HALF_PI_PARTS_F64: [f64; 4] =
     [1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32];
 
 /// The bits of 2/π. The binary point follows the first word.

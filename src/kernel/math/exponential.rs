@@ -14,7 +14,7 @@ use super::{shift_right, times_sign, to_bits, two_to};
 const SATURATED: f64 = 40.0;
 
 /// The integer `n` nearest to `x * factor`, as a float, and an integer whose low bits are `n + offset`.
-fn nearest_integer(b: &Builder, x: Reg, factor: f64, offset: i64) -> (Reg, Reg) {
+pub(super) fn nearest_integer(b: &Builder, x: Reg, factor: f64, offset: i64) -> (Reg, Reg) {
     // The last place of a number this large is worth 1, so the sum is rounded to an integer.
     let shifter = 1.5 / Format::of(x).epsilon() + offset as f64;
     let shifted = b.mul_add(x, factor, shifter);
@@ -63,12 +63,12 @@ pub fn exp_of_negative(b: &Builder, x: Reg) -> Reg {
 pub(super) fn exp_of_extended(b: &Builder, x: Extended) -> Reg {
     let high = clamp_for_scale(b, x.high);
     let low = b.select(b.equal(high, x.high), x.low, 0.0);
-    let (n, exponent) = nearest_integer(b, high, LOG2_E, 2 * Format::F64.bias());
+    let (n, exponent) = nearest_integer(b, high, LOG2_E, 2 * Format::of(high).bias());
     let [ln_2_high, ln_2_low] = ln_2_parts(high);
     let r = Extended::sum(b, b.mul_add(n, -ln_2_high, high), b.mul_add(n, -ln_2_low, low));
     let linear = Extended::sum(b, b.value(high.ty, 1.0), r.high);
     let small = b.mul_add(r.low, linear.high, linear.low);
-    let rest = b.mul_add(b.mul(r.high, r.high), polynomial(b, r.high, EXPM1_F64), small);
+    let rest = b.mul_add(b.mul(r.high, r.high), polynomial(b, r.high, by_type(high, EXPM1_F32, EXPM1_F64)), small);
     scale(b, b.add(linear.high, rest), exponent)
 }
 

@@ -5,7 +5,7 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use super::coefficients::{ATANH_TAIL_F64, LOG_F32, LOG_F64};
+use super::coefficients::{ATANH_TAIL_F32, ATANH_TAIL_F64, LOG_F32, LOG_F64};
 use super::extended::Extended;
 use super::{Builder, Format, Reg, Unary, by_type, from_bits, ln_2_parts, polynomial, shift_left, to_bits};
 
@@ -57,7 +57,7 @@ pub fn log1p(b: &Builder, x: Reg) -> Reg {
     b.select(b.equal(sum, 1.0), x, with_special_cases(b, sum, logarithm))
 }
 
-/// The logarithm of an `F64`, to about 64 bits. The low part means nothing unless the high part is finite.
+/// The logarithm, to about 11 bits more than its type has. The low part means nothing unless the high part is finite.
 pub(super) fn extended_log(b: &Builder, x: Reg) -> Extended {
     const THIRD: [f64; 2] = [1.0 / 3.0, f64::EPSILON / 12.0];
     let (n, f) = reduce(b, x);
@@ -68,8 +68,8 @@ pub(super) fn extended_log(b: &Builder, x: Reg) -> Extended {
     let s = Extended { high: quotient, low: b.div(rest, divisor.high) };
 
     let square = s.times(b, s);
-    let tail = b.mul(square.high, polynomial(b, square.high, ATANH_TAIL_F64));
-    let cubic = square.times(b, s).times(b, Extended::constant(b, THIRD).plus(b, tail));
+    let tail = b.mul(square.high, polynomial(b, square.high, by_type(x, ATANH_TAIL_F32, ATANH_TAIL_F64)));
+    let cubic = square.times(b, s).times(b, Extended::constant(b, x.ty, THIRD).plus(b, tail));
     let atanh = s.plus(b, cubic.high).plus_small(b, cubic.low);
 
     let [high, low] = ln_2_parts(x);

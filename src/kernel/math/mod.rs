@@ -1,8 +1,7 @@
 //! Elementary functions in the vector IR, for `F32` and `F64`.
 //!
 //! Generated code has no C library and no tables, so each function is a range reduction and a polynomial. All follow C
-//! for infinities, NaN, signed zeros and subnormal numbers. On `F32`, all but [`sin`], [`cos`], [`pow`] and
-//! [`remainder`] fit a tile.
+//! for infinities, NaN, signed zeros and subnormal numbers. On `F32`, all but [`remainder`] fit a tile.
 //!
 //! Errors are stated in units in the last place (ULP) of the result. They hold whether or not the target fuses
 //! multiply-adds, and `tests/suite/math.rs` checks them. A clamp takes its bound as the first operand, so that NaN
@@ -14,6 +13,7 @@ mod exponential;
 mod extended;
 mod logarithm;
 mod power;
+mod quadrant;
 mod remainder;
 mod storage;
 mod trigonometry;

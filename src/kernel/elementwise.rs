@@ -4,6 +4,7 @@ use super::builder::Builder;
 use super::counting::Count;
 use super::domain::{Axis, GRAIN, Simplifier};
 use super::formula::{Formula, Lanes, MAX_STORE_STEP, Output, Point};
+use super::transposition::Transposition;
 use crate::size::{Index, Var};
 
 /// A grain that makes any kernel one work item, and that open sizes can still be added to.
@@ -40,6 +41,9 @@ impl Elementwise {
             Writes::Ordered => (simplifier.in_order(&self.axes), UNSHARED),
             Writes::Summed => (simplifier.reordered(&self.axes, 0), UNSHARED),
         };
+        if let Some(transposition) = Transposition::of(b, &self, &axes) {
+            return transposition.emit(b);
+        }
         // A few interleaved channels would leave most lanes idle, so the lanes lie along the pixels instead.
         if let [.., pixels, channels] = &mut axes[..]
             && self.writes == Writes::Distinct
@@ -49,12 +53,15 @@ impl Elementwise {
             std::mem::swap(pixels, channels);
         }
         let axis = axes[axes.len() - 1].var;
-        b.share(&axes, grain, b.machine.lanes, |point, length| {
-            let point = self.formula.hoist(b, point, &[axis]);
-            b.vectorized(|| {
-                b.for_each_vector(&point, axis, length, |point, lanes| {
-                    self.formula.write(b, &self.output, point, lanes, None)
-                });
+        b.share(&axes, grain, b.machine.lanes, |point, length| self.line(b, point, axis, length));
+    }
+
+    /// Stores `length` points along `axis`.
+    pub(super) fn line(&self, b: &Builder, point: &Point, axis: Var, length: &Index) {
+        let point = self.formula.hoist(b, point, &[axis]);
+        b.vectorized(|| {
+            b.for_each_vector(&point, axis, length, |point, lanes| {
+                self.formula.write(b, &self.output, point, lanes, None)
             });
         });
     }

@@ -157,6 +157,10 @@ impl Formula {
         index
     }
 
+    pub(super) fn has_lookups(&self) -> bool {
+        !self.lookups.is_empty()
+    }
+
     pub fn term(&self, id: TermId) -> &Term {
         &self.terms[id.0].1
     }

@@ -42,6 +42,7 @@ mod sweep;
 mod text;
 mod tiling;
 mod transpose;
+mod transposition;
 mod winograd;
 
 use std::slice::from_ref;

@@ -63,6 +63,7 @@ mod support;
 mod targets;
 mod tensor_files;
 mod training;
+mod transpositions;
 mod updates;
 mod windows;
 mod winograd;

@@ -58,3 +58,5 @@ int simulate(const void *weights, void *const *io, void *workspace, size_t threa
     castnet_tracer tracer = {event, &s};
     return m_run_traced(weights, io, workspace, &pool, &tracer);
 }
+
+const char *name_of(uint32_t kernel) { return m_kernel_name(kernel); }

@@ -32,7 +32,7 @@ def measure(case: Case, scratch: Path, args: argparse.Namespace) -> list[str]:
     compile_seconds(case, scratch / "m.o", *case.compile_flags(), "--cpu=native", "--instrument")
     inputs = [x for _, x in case.inputs(case.data_sets[0])]
     linked = Linked(scratch / "m.o", inputs, sources=[Path(__file__).with_suffix(".c")])
-    linked.library.m_kernel_name.restype = ctypes.c_char_p
+    linked.library.name_of.restype = ctypes.c_char_p
     cells = []
     idle = defaultdict[str, float](float)
     for threads in args.threads:
@@ -40,7 +40,7 @@ def measure(case: Case, scratch: Path, args: argparse.Namespace) -> list[str]:
         cells.append(f"{alone.sum() / shared.sum():.1f}")
         idle.clear()
         for kernel, share in enumerate((shared - alone / threads) / shared.sum()):
-            idle[linked.library.m_kernel_name(kernel).decode()] += share
+            idle[linked.library.name_of(kernel).decode()] += share
     worst = sorted(idle, key=idle.__getitem__, reverse=True)[: args.kernels]
     return [*cells, ", ".join(f"{name} ({idle[name]:.0%})" for name in worst)]
 

@@ -166,9 +166,9 @@ mod tests {
         let levels = |triple, features| promised(triple, features).unwrap().levels();
         const LINUX: &str = "x86_64-unknown-linux-gnu";
         const V3: &str = "avx2,avx512f,bmi1,bmi2,f16c,fma,lzcnt,popcnt,sse2";
-        assert_eq!(levels(LINUX, "fxsr,sse,sse2"), Level::ALL[..5]);
-        assert_eq!(levels(LINUX, "avx,avx2,avx512f,sse2"), Level::ALL[..5]);
-        assert_eq!(levels(LINUX, V3), Level::ALL[1..5]);
+        assert_eq!(levels(LINUX, "fxsr,sse,sse2"), Level::ALL[..7]);
+        assert_eq!(levels(LINUX, "avx,avx2,avx512f,sse2"), Level::ALL[..7]);
+        assert_eq!(levels(LINUX, V3), Level::ALL[1..7]);
         assert_eq!(levels("x86_64-unknown-none", V3), [Level::X86_64_V3]);
         assert_eq!(levels("aarch64-apple-darwin", "neon"), [Level::ARMV8_A_DOTPROD]);
         assert_eq!(levels("aarch64-pc-windows-msvc", "dotprod,neon"), [Level::ARMV8_A_DOTPROD]);

@@ -62,7 +62,3 @@ pub use size::{Shape, Size, Variable};
 pub use target::{Goal, Target, TargetError};
 pub use tensor::file as tensor_file;
 pub use tensor::{Element, ElementType, Scalar, Tensor, TensorError, TensorType};
-
-pub(crate) fn knob(name: &str, usual: usize) -> usize {
-    std::env::var(name).map_or(usual, |v| v.parse().unwrap())
-}

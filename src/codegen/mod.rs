@@ -84,7 +84,7 @@ impl<'a> Generator<'a> {
         let routine = match self.machine.emitter {
             Emitter::Wide => {
                 let encoded =
-                    wide::emit(&tile, self.machine.lanes).map_err(|error| CodegenError(format!("{name}: {error}")))?;
+                    wide::emit(&tile, self.machine).map_err(|error| CodegenError(format!("{name}: {error}")))?;
                 self.code.append(name, &encoded.constants, &encoded.code, 64, encoded.stack_size)
             }
             Emitter::Cranelift => self.narrow_tile(name, &tile)?,

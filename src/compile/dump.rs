@@ -19,7 +19,7 @@ impl Dump {
         ["import"]
             .into_iter()
             .chain(passes)
-            .chain(["round", "block", "legalize", "program", "kernels", "clif", "asm"])
+            .chain(["block", "legalize", "program", "kernels", "clif", "asm"])
             .map(Self)
             .collect()
     }

@@ -53,12 +53,13 @@ pub(super) fn lower_all(
             let overlaps = options.target.goal() == Goal::Size;
             let [rounds, best_rounds] = [*machine, best].map(|machine| machine.has_bf16 && multiplies_bf16(options));
             let lowering = LowerOptions { machine, goal, winograd, rounds, overlaps, max_workspace };
-            let rounded = rounds.then(|| stages.finish("round", round(&graph, lowering))).transpose()?;
-            let graph = rounded.as_ref().unwrap_or(&graph);
             let is_blocked = options.optimize && goal == Goal::Speed;
-            let blocked =
-                is_blocked.then(|| stages.finish("block", block(graph, machine, (best, best_rounds)))).transpose()?;
-            let legal = stages.finish("legalize", legalize(blocked.as_ref().unwrap_or(graph), goal))?;
+            let cut = || {
+                let rounded = rounds.then(|| round(&graph, lowering)).transpose()?;
+                block(rounded.as_ref().unwrap_or(&graph), machine, (best, best_rounds))
+            };
+            let blocked = is_blocked.then(|| stages.finish("block", cut())).transpose()?;
+            let legal = stages.finish("legalize", legalize(blocked.as_ref().unwrap_or(&graph), goal))?;
             let program =
                 lower(module, function, &legal, lowering, library, &mut stock).map_err(in_stage("program"))?;
             dumps.record("program", heading, || format!("function {:?}: {program}", function.name()));

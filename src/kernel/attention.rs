@@ -150,7 +150,7 @@ impl Attention {
 
     /// The keys in a stretch, whose scores for so many `rows` leave most of the cache to the rest.
     fn stretch_size(&self, b: &Builder, rows: usize) -> usize {
-        let most = (b.machine.cache_size * 3 / 8 / (4 * rows)).clamp(*STRETCH.start(), *STRETCH.end());
+        let most = (b.machine.cache_size / 4 / (4 * rows)).clamp(*STRETCH.start(), *STRETCH.end());
         let keys = self.key.room();
         keys.div_ceil(keys.div_ceil(most)).next_multiple_of(self.panel_size()).min(keys)
     }

@@ -96,6 +96,13 @@ impl<'t> Builder<'t> {
         self.coordinates(&item, shape)
     }
 
+    /// Runs `body` unless scratch memory still holds what it gave for the item before, which differed only in this `last` coordinate.
+    pub fn once_for_neighbours(&self, last: &Index, body: impl FnOnce()) {
+        let item = self.index(&Var { id: 0, extent: self.items.borrow().room() }.into());
+        let is_first = self.equal(item, self.define(Type::I64, Instruction::FirstItem));
+        self.when(self.or(is_first, self.equal(self.index(last), 0)), body);
+    }
+
     /// The coordinates of a row-major `position` in `shape`, each computed once.
     pub fn coordinates(&self, position: &Index, shape: &[Size]) -> Vec<Index> {
         let bind = |(coordinate, extent): (Index, &Size)| {

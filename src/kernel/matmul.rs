@@ -4,15 +4,17 @@
 //! accumulators.
 
 mod compact;
+mod crossed;
 mod narrow;
 
+pub(crate) use crossed::Crossed;
 use narrow::Weights;
 
 use super::accumulators::{Accumulators, Arithmetic, Sum};
 use super::blocks::Blocks;
 use super::builder::Builder;
 use super::bytes::WORD;
-use super::crossed::{BalancedRows, Crossing};
+
 use super::domain::{Axis, THREADS, lengths};
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::ir::Reg;
@@ -29,6 +31,8 @@ use crate::tensor::ElementType::F32;
 
 /// A block has about this many pixels at least, if narrow weights are widened anew for each.
 const PIXELS_PER_WIDENING: usize = 256;
+/// About the pixels that pay for fetching the weights again.
+const PAYING_PIXELS: usize = 200;
 /// The tiles of a portion of a block take about so many steps together at least, which is some microseconds.
 const STEPS_PER_PORTION: usize = 512;
 
@@ -57,6 +61,8 @@ pub(crate) struct Matmul {
     pub is_left_aligned: bool,
     pub right: Matrix,
     pub panels: Panels,
+    /// A buffer that says what the sums of each column must be multiplied by, if its weights are scaled.
+    pub factors: Option<usize>,
     /// If so, the rows of the left side are balanced.
     pub crossed: Option<Crossed>,
     /// It [serves](Packing::serves) the tiling.
@@ -64,13 +70,6 @@ pub(crate) struct Matmul {
     pub tiling: Tiling,
     pub formula: Formula,
     pub output: Output,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Crossed {
-    pub crossing: Crossing,
-    /// The buffer that has that of each column.
-    pub surplus: usize,
 }
 
 /// How the columns of the right side lie.
@@ -123,7 +122,9 @@ impl Matmul {
             _ => self.slices.count() * self.depth.room().div_ceil(self.arithmetic.unit()),
         };
         let least = if let Panels::Narrow(_, None) = self.panels { PIXELS_PER_WIDENING } else { 1 };
-        self.tiling.block_and_strip(machine, &self.plane, [depth, self.column.room()], least)
+        // A crossed tile is narrow and quick, so it suffers more from a block that outgrows the cache.
+        let paying = PAYING_PIXELS / if self.crossed.is_some() { 2 } else { 1 };
+        self.tiling.block_and_strip(machine, &self.plane, [depth, self.column.room()], [least, paying])
     }
 
     /// Into how many portions to cut the `tiles` of a block, where the items of `grid` alone would leave threads idle. They follow
@@ -153,7 +154,8 @@ impl Matmul {
                 let weights = self.weights(b, point, &columns, rows);
                 let point = point.moved(&self.column, columns.first());
                 blocks.for_each_tile(b, block, &|pixels, spot, tiles| {
-                    let next = self.next_panel(b, &point, &weights, &columns, &spot.rank, tiles);
+                    let next =
+                        self.next_panel(b, &point, &weights, &columns, (&spot.rank, tiles), self.is_left_over(pixels));
                     let mut ahead: Vec<_> = next.into_iter().chain(self.next_rows(b, &point, pixels, spot)).collect();
                     // A tile of one row may be all that there is, and then it reads its weights best by itself.
                     if self.plane.is_open() && pixels.len() == 1 && self.lone_tiling().is_none() {
@@ -185,7 +187,7 @@ impl Matmul {
         let tile = |columns: Columns| {
             let weights = self.weights(b, point, &columns, 1);
             let point = point.moved(&self.column, columns.first());
-            let ahead = self.next_panel(b, &point, &weights, &columns, &0.into(), &1.into());
+            let ahead = self.next_panel(b, &point, &weights, &columns, (&0.into(), &1.into()), false);
             self.tile(b, &point, &weights, &self.plane.inner_pixels(1), &Spot::default(), ahead.as_slice());
         };
         let width = lone.width().max(self.tiling.width());
@@ -201,28 +203,27 @@ impl Matmul {
     }
 
     fn tile(&self, b: &Builder, point: &Point, weights: &Weights, pixels: &[Pixel], spot: &Spot, ahead: &[Lookahead]) {
+        let plain_sums = || self.sums(b, point, weights, pixels, spot, ahead);
         let run = |sums: &dyn Fn() -> Accumulators, result: &dyn Fn(&Sum) -> Reg| {
             b.vectorized(|| {
                 self.fetch_results(b, point, pixels, spot, weights.columns());
                 self.finish(b, point, &sums(), pixels, spot, result)
             });
         };
-        let plain_sums = || self.sums(b, point, weights, pixels, spot, ahead);
-        let Some(Crossed { crossing, surplus }) = self.crossed else { return run(&plain_sums, &|sum| sum.reg) };
-        let left = BalancedRows { crossing, buffer: self.left.buffer, rows: self.row_starts(point, pixels, spot) };
-        let plainly = || run(&plain_sums, &|sum| left.restored(b, sum.row, sum.reg, None));
-        // What open rows leave of whole tiles is not worth the code.
-        let (Weights::Wide(panel), true) = (weights, !self.plane.is_open() || pixels.len() == self.tiling.rows) else {
-            return plainly();
-        };
-        let is_balanced = left.are_all_balanced(b);
-        b.when(is_balanced, || {
-            run(&|| left.multiply(b, panel, ahead), &|&Sum { row, column, count, reg }| {
-                let surplus = b.load(surplus, F32, &(point.locate(&self.column.index()) + column), count, 1);
-                left.restored(b, row, reg, Some(surplus))
-            });
-        });
-        b.when(b.equal(is_balanced, 0), plainly);
+        match self.crossed {
+            None => run(&plain_sums, &|sum| sum.reg),
+            Some(crossed) => {
+                // It would not be worth the code.
+                let panel = weights.wide().filter(|_| !self.is_left_over(pixels)).map(|panel| (panel, ahead));
+                let rows = (self.left.buffer, self.row_starts(point, pixels, spot));
+                crossed.tile(b, rows, point.locate(&self.column.index()), panel, &plain_sums, &run);
+            }
+        }
+    }
+
+    /// Whether `pixels` are what open rows leave of whole tiles.
+    fn is_left_over(&self, pixels: &[Pixel]) -> bool {
+        self.plane.is_open() && pixels.len() < self.tiling.rows
     }
 
     /// Where each of a tile's `pixels` begins in the left side, if it has one tap.
@@ -277,8 +278,8 @@ impl Matmul {
         point: &Point,
         weights: &Weights,
         columns: &Columns,
-        rank: &Index,
-        tiles: &Size,
+        (rank, tiles): (&Index, &Size),
+        is_left_over: bool,
     ) -> Option<Lookahead> {
         let depth = self.total_depth();
         let sharers = tiles * columns.parts;
@@ -294,9 +295,9 @@ impl Matmul {
         };
         let rank = &columns.part * tiles + rank.clone();
         Some(match weights {
-            Weights::Wide(_) => whole.share(&rank, &sharers, depth),
-            // These take so few instructions to fetch that each tile can have them all.
-            Weights::Narrow(..) => whole.exact_share(&rank, &sharers, depth),
+            Weights::Wide(_) if !(is_left_over && self.crossed.is_some()) => whole.share(&rank, &sharers, depth),
+            // Narrow weights take so few instructions to fetch that each tile can have them all. What is left over of tall tiles is often all there is.
+            _ => whole.exact_share(&rank, &sharers, depth),
         })
     }
 
@@ -306,13 +307,14 @@ impl Matmul {
         let Plane([vertical, horizontal]) = &self.plane;
         let tap = Index::default();
         let depth = self.depth.fixed()?;
-        let is_dense = self.left.depth_step == 1 && &horizontal.step * horizontal.window.stride == depth;
+        let line = self.crossed.map_or(depth, |crossed| crossed.crossing.row_size());
+        let is_dense = self.left.depth_step == 1 && &horizontal.step * horizontal.window.stride == line;
         let size = WORD / self.arithmetic.unit();
         let is_large = size * self.rows() * depth > b.machine.cache_size / 2;
         let is_float = matches!(self.arithmetic, Arithmetic::Float | Arithmetic::Bf16);
         (is_float && self.taps() == 1 && is_dense && is_large).then(|| {
             let corner = vertical.offset(&spot.corner[0], &tap) + horizontal.offset(&spot.corner[1], &tap);
-            let next = point.locate(&self.left.start) + corner + (pixels.len() * depth) as i64;
+            let next = point.locate(&self.left.start) + corner + (pixels.len() * line) as i64;
             Lookahead { buffer: self.left.buffer, start: &next * size as i64, step: (WORD * pixels.len()).into() }
         })
     }
@@ -338,7 +340,9 @@ impl Matmul {
     ) {
         b.independently(sums.by_column(), |sum @ Sum { row, column, count, .. }| {
             let point = self.plane.place(point, spot, &pixels[row]).moved(&self.column, column.into());
-            self.formula.write(b, &self.output, &point, Lanes { axis: self.column.var, count }, Some(result(&sum)));
+            let factor = self.factors.map(|buffer| b.load(buffer, F32, &point.locate(&self.column.index()), count, 1));
+            let value = factor.into_iter().fold(result(&sum), |value, factor| b.mul(value, factor));
+            self.formula.write(b, &self.output, &point, Lanes { axis: self.column.var, count }, Some(value));
         });
     }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::accumulators::unrolling;
 use super::builder::Builder;
-use super::domain::{Axis, lengths};
+use super::domain::{Axis, GRAIN, THREADS, lengths};
 use super::formula::{Formula, Lanes, Output, Point};
 use super::ir::{Reg, Type};
 use super::line_buffer::Picture;
@@ -32,7 +32,7 @@ const MAX_BLOCK: usize = 256;
 ///
 /// The input, the weights and `output` have their channels side by side. For speed the formula
 /// [suits a tile](Formula::suits_tile). No tap in the padding is read: it is left out, or multiplies the input's `fill`.
-/// A work item is a row of pixels, or a part of the only one. If the plane or the channels are open, there is no padding.
+/// A work item is a row of pixels, or a part of the only one, with some or all channels. If the plane or the channels are open, there is no padding.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Stencil {
     /// The image, and then the axes of `slices`.
@@ -88,9 +88,9 @@ impl Stencil {
         let tile = if b.goal == Goal::Size { 1 } else { (b.machine.vector_registers - weights - 2).min(8) };
         let width = self.plane.width();
         let block = if width == self.plane.pixels() { width.min(MAX_BLOCK) } else { width };
-        let emit = |point: &Point, pixels: &[Pixel], spot: &Spot| {
+        let emit = |point: &Point, channels: &Index, pixels: &[Pixel], spot: &Spot| {
             let tile = |point: &Point, lanes| self.emit_tile(b, point, lanes, pixels, spot, spot);
-            b.vectorized(|| b.for_each_vector(point, self.channel.var, &self.channel.length, tile));
+            b.vectorized(|| b.for_each_vector(point, self.channel.var, channels, tile));
         };
         if self.plane.is_open() {
             let [height, width] = [0, 1].map(|i| &self.plane.0[i].axis.length);
@@ -99,15 +99,36 @@ impl Stencil {
             return b.in_stretch(piece, width, block, |start, count| {
                 b.for_each_piece(count, tile, |x, count| {
                     let spot = Spot { corner: [y.clone(), start.clone() + x], ..Spot::default() };
-                    emit(&Point::new(&self.batch, &item), &self.plane.inner_pixels(count), &spot);
+                    emit(
+                        &Point::new(&self.batch, &item),
+                        &self.channel.length.index(),
+                        &self.plane.inner_pixels(count),
+                        &spot,
+                    );
                 });
             });
         }
         let blocks = self.plane.cut(&[block], tile);
-        let (point, block) = self.share(b, &plane::count(&blocks).into());
-        plane::in_block(b, &blocks, &block, &Spot::default(), |block, spot| {
-            block.for_each_tile(b, spot, &|pixels, spot| emit(&point, pixels, spot))
+        let mut grid = lengths(&self.batch, [plane::count(&blocks).into()]);
+        let channels = self.channels_of_item(b, &grid, block);
+        grid.push(self.channel.length.div_ceil(channels));
+        let item = b.work_grid(&grid);
+        let [.., block, piece] = &item[..] else { unreachable!("the grid ends with these") };
+        b.in_stretch(piece, &self.channel.length, channels, |first, count| {
+            let point = Point::new(&self.batch, &item).moved(&self.channel, first);
+            plane::in_block(b, &blocks, block, &Spot::default(), |block, spot| {
+                block.for_each_tile(b, spot, &|pixels, spot| emit(&point, &count, pixels, spot))
+            });
         });
+    }
+
+    /// All, unless the items of `grid`, each of so many `pixels`, would leave threads idle. Pieces are equal, and so share their code.
+    fn channels_of_item(&self, b: &Builder, grid: &[Size], pixels: usize) -> usize {
+        let channels = self.channel.room();
+        let items: usize = grid.iter().map(Size::room).product();
+        let most = THREADS.div_ceil(items).min(channels * pixels * self.plane.taps() / (4 * GRAIN));
+        let is_even = |pieces: &usize| b.goal == Goal::Speed && channels.is_multiple_of(pieces * b.machine.lanes);
+        channels / (2..=most).rfind(is_even).unwrap_or(1)
     }
 
     /// Makes a work item of each of `parts` of each plane, and gives the current one's point and part.

@@ -44,6 +44,11 @@ impl Tiling {
         Self::cheapest(machine, |width| packing.serves(width, sizes.columns), sizes, arithmetic)
     }
 
+    /// The same, among those of a few columns. Each panel is then a work item of its own.
+    pub fn choose_narrow(machine: &Machine, sizes: &Extents, arithmetic: Arithmetic) -> Self {
+        Self::cheapest(machine, |width| width <= 32, sizes, arithmetic)
+    }
+
     /// The cheapest tiling whose width does not depend on `rows`, so that products of any height pack their weights alike.
     pub fn choose_shared(machine: &Machine, sizes: &Extents, arithmetic: Arithmetic) -> Self {
         let shared = Self::choose(machine, &Extents { rows: MANY_ROWS.into(), ..*sizes }, arithmetic).width();
@@ -61,10 +66,8 @@ impl Tiling {
     /// For a crossed product, which holds two rows of the panel, two elements of the left side and their sums with those.
     pub fn for_crossing(machine: &Machine, packing: Option<Packing>, Extents { rows, columns, .. }: &Extents) -> Self {
         let lanes = machine.float_lanes;
-        let wanted = if rows.is_open() { crate::knob("OV", 4) } else { crate::knob("V", 2) };
-        let serves = |vectors: &usize| packing.is_none_or(|packing| packing.serves(vectors * lanes, *columns));
-        let vectors = [wanted, 1].into_iter().find(serves).expect("a vector lies in one panel");
-        let most = ((machine.vector_registers - 4) / vectors - 2).min(crate::knob("MR", 12));
+        let vectors = if packing.is_none_or(|packing| packing.serves(2 * lanes, *columns)) { 2 } else { 1 };
+        let most = (machine.vector_registers - 4) / 2 - 2;
         Self { rows: rows.fixed().map_or(most, |rows| rows.div_ceil(rows.div_ceil(most))), vectors, lanes }
     }
 
@@ -162,13 +165,13 @@ impl Tiling {
     }
 
     /// The pixels in a block, which is multiplied by every panel while it is in the cache, and in a strip, the part
-    /// of a block that is cut into tiles. A block has about `least` pixels or more.
+    /// of a block that is cut into tiles. A block has about `least` pixels or more, and `paying` if the weights are large.
     pub(super) fn block_and_strip(
         &self,
         machine: &Machine,
         plane: &Plane,
         [depth, columns]: [usize; 2],
-        least: usize,
+        [least, paying]: [usize; 2],
     ) -> [usize; 2] {
         let pixels = plane.pixels();
         let width = plane.width();
@@ -179,7 +182,7 @@ impl Tiling {
         // Weights that stay in the cache cost nothing to read again, so blocks can be small. Other weights are
         // fetched again for each block, which takes many rows to pay for.
         let wanted =
-            if weights <= cache / 2 { (cache / 16 / pixel).clamp(24, 96) } else { (cache / 2 / pixel).max(200) };
+            if weights <= cache / 2 { (cache / 16 / pixel).clamp(24, 96) } else { (cache / 2 / pixel).max(paying) };
         let wanted = wanted.max(least);
         if plane.is_open() {
             return [wanted; 2];

@@ -69,6 +69,13 @@ pub(super) struct Forms {
     pub input_limits: Option<Vec<u8>>,
 }
 
+impl Forms {
+    /// What each packed column is divided by.
+    pub fn factors(&self) -> Option<&Tensor> {
+        self.survey.as_ref()?.as_ref()?.factors.as_ref()
+    }
+}
+
 impl Stock {
     pub fn new(weights: WeightStore) -> Self {
         Self { weights, plain: HashMap::new(), matrices: HashMap::new(), narrow: HashMap::new(), real: HashMap::new() }

@@ -6,13 +6,15 @@ use super::stock::Matrices;
 use crate::kernel::{Balancing, Crossing};
 use crate::tensor::{ElementType, Tensor};
 
+/// The level to which columns are scaled. It is low, so that no sum overflows which otherwise would not.
+const EVEN_LEVEL: f32 = 1.0 / 1024.0;
 /// A weight that is less than the level by this factor is faint.
-const FAINT: f32 = 128.0;
-/// The surplus of no column may be that of weights which are greater than the level by this factor.
+const FAINT: f32 = 512.0;
+/// No column's own level may be greater by this factor.
 const STRONG: f64 = 8.0;
-/// With a level that is further from 1 than this factor, a square could leave the range of floats.
+/// With a greater level, or for weights as they are with one less than its inverse, a square could leave the range of floats.
 const EXTREME: f32 = 1e7;
-/// About the weights from which the level is taken.
+/// The weights from which a level is estimated.
 const SAMPLES: usize = 1024;
 /// The columns that are read together.
 const WIDTH: usize = 16;
@@ -23,58 +25,97 @@ pub(super) struct Survey {
     pub level: f32,
     /// That of each column.
     pub surplus: Tensor,
+    /// If the columns are to be made alike, the power of two that each is divided by. It is 0 for one of zeros.
+    pub factors: Option<Tensor>,
 }
 
-/// There is none for one matrix of floats whose columns are not all alike in size, or in which some column mostly ignores
-/// its inputs, as a selection or a pruned layer does. A large input would spoil the sums that it has no part in.
-pub(super) fn survey(matrix: &Matrices) -> Option<Survey> {
+/// Whether the panels of a matrix are still to be written, and for products alone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Columns {
+    Scalable,
+    Settled,
+}
+
+/// There is none for a matrix of floats in which some column mostly ignores its inputs, as those of a selection or a pruned
+/// layer do: a large input would spoil sums that it has no part in. Settled columns must also be alike in size.
+pub(super) fn survey(matrix: &Matrices, columns: Columns) -> Option<Survey> {
     let source = &matrix.source.0;
     let halves = source.bytes().as_chunks().0;
     match source.element() {
-        ElementType::F16 => survey_of(matrix, |at| f16::from_le_bytes(halves[at]).to_f32()),
-        ElementType::BF16 => survey_of(matrix, |at| bf16::from_le_bytes(halves[at]).to_f32()),
-        _ => source.as_slice::<f32>().and_then(|floats| survey_of(matrix, |at| floats[at])),
+        ElementType::F16 => survey_of(matrix, columns, |at| f16::from_le_bytes(halves[at]).to_f32()),
+        ElementType::BF16 => survey_of(matrix, columns, |at| bf16::from_le_bytes(halves[at]).to_f32()),
+        _ => source.as_slice::<f32>().and_then(|floats| survey_of(matrix, columns, |at| floats[at])),
     }
 }
 
-fn survey_of(matrix: &Matrices, read: impl Fn(usize) -> f32) -> Option<Survey> {
+fn survey_of(matrix: &Matrices, kind: Columns, read: impl Fn(usize) -> f32) -> Option<Survey> {
     let [depth, columns] = [matrix.depth(), matrix.columns()];
     let &[down, across] = matrix.steps.last_chunk()?;
     let weight =
         |row: usize, column: usize| read((matrix.offset + row as i64 * down + column as i64 * across) as usize);
-    let mut samples: Vec<f32> = (0..SAMPLES).map(|i| weight(i % depth, i * columns / SAMPLES).abs()).collect();
-    // Of a normal distribution, that is the deviation.
-    let level = *samples.select_nth_unstable_by(SAMPLES * 2 / 3, f32::total_cmp).1;
-    // Few levels make for few kernels.
-    let level = f32::from_bits((level * std::f32::consts::SQRT_2).to_bits() & f32::INFINITY.to_bits());
-    if !(EXTREME.recip()..EXTREME).contains(&level) {
-        return None;
-    }
+    let level = match kind {
+        Columns::Scalable => EVEN_LEVEL,
+        Columns::Settled => estimated_level((0..SAMPLES).map(|i| weight(i % depth, i * columns / SAMPLES)))?,
+    };
     let pairs = Crossing { depth }.pairs();
-    let most_energy = (STRONG * f64::from(level)).powi(2).powi(2) * pairs as f64;
-    let mut surplus = Vec::new();
+    let [mut surplus, mut factors] = [Vec::new(), Vec::new()];
+    let mut lines = vec![[0.0; WIDTH]; depth];
     for first in (0..columns).step_by(WIDTH) {
-        let line = |row: usize| -> [f32; WIDTH] { std::array::from_fn(|i| weight(row, (first + i).min(columns - 1))) };
-        let mut faint = [0; WIDTH];
-        let mut count = |line: [f32; WIDTH]| {
-            faint.iter_mut().zip(line).for_each(|(count, weight)| *count += u32::from(weight.abs() < level / FAINT));
-            line
-        };
-        let [mut sums, mut energies] = [[0.0; WIDTH]; 2];
-        for pair in 0..pairs {
-            let [near, far] = [pair, pair + pairs].map(|row| count(line(row)));
-            for i in 0..WIDTH {
-                let product = f64::from(near[i]) * f64::from(far[i]);
-                sums[i] += Crossing::sign(pair) * product;
-                energies[i] += product * product;
+        for (row, line) in lines.iter_mut().enumerate() {
+            *line = std::array::from_fn(|i| weight(row, (first + i).min(columns - 1)));
+        }
+        let [sums, levels] = sums_and_levels(&lines[..pairs], &lines[pairs..]);
+        let factor = levels.map(|own| match kind {
+            Columns::Scalable => power_of_two((own / f64::from(level)) as f32).max(f32::MIN_POSITIVE),
+            Columns::Settled => 1.0,
+        });
+        let faint = count_below(&lines, factor.map(|factor| level / FAINT * factor));
+        for i in 0..WIDTH.min(columns - first) {
+            let is_zero = kind == Columns::Scalable && lines.iter().all(|line| line[i] == 0.0);
+            let scale = f64::from(factor[i]);
+            let is_tame = levels[i] < f64::from(EXTREME) && levels[i] <= STRONG * f64::from(level) * scale;
+            let is_dense = levels[i] > 0.0 && faint[i] as usize <= depth / (2 * Balancing::SHARE);
+            if !is_zero && !(is_tame && is_dense) {
+                return None;
             }
+            surplus.push((sums[i] / scale / scale) as f32);
+            factors.push(if is_zero { 0.0 } else { factor[i] });
         }
-        (2 * pairs..depth).for_each(|row| _ = count(line(row)));
-        let is_dense = faint.iter().all(|&faint| faint as usize <= depth / (2 * Balancing::SHARE));
-        if !is_dense || !energies.iter().all(|&energy| energy <= most_energy) {
-            return None;
-        }
-        surplus.extend(sums.iter().take(columns - first).map(|&sum| sum as f32));
     }
-    Some(Survey { level, surplus: Tensor::vector(&surplus) })
+    Some(Survey {
+        level,
+        surplus: Tensor::vector(&surplus),
+        factors: (kind == Columns::Scalable).then(|| Tensor::vector(&factors)),
+    })
+}
+
+fn estimated_level(samples: impl Iterator<Item = f32>) -> Option<f32> {
+    let mut magnitudes: Vec<f32> = samples.map(f32::abs).collect();
+    // Of a normal distribution, that is the deviation.
+    let level = *magnitudes.select_nth_unstable_by(SAMPLES * 2 / 3, f32::total_cmp).1;
+    (EXTREME.recip()..EXTREME).contains(&level).then(|| power_of_two(level))
+}
+
+/// The nearest to a positive `x`, by ratio.
+fn power_of_two(x: f32) -> f32 {
+    f32::from_bits((x * std::f32::consts::SQRT_2).to_bits() & f32::INFINITY.to_bits())
+}
+
+/// For each column of the pairs of these lines, its surplus and the root of its typical product.
+fn sums_and_levels(near: &[[f32; WIDTH]], far: &[[f32; WIDTH]]) -> [[f64; WIDTH]; 2] {
+    let [mut sums, mut energies] = [[0.0; WIDTH]; 2];
+    for (pair, (near, far)) in near.iter().zip(far).enumerate() {
+        for i in 0..WIDTH {
+            let product = f64::from(near[i]) * f64::from(far[i]);
+            sums[i] += Crossing::sign(pair) * product;
+            energies[i] += product * product;
+        }
+    }
+    [sums, energies.map(|energy| (energy / near.len() as f64).sqrt().sqrt())]
+}
+
+fn count_below(lines: &[[f32; WIDTH]], limits: [f32; WIDTH]) -> [u32; WIDTH] {
+    lines
+        .iter()
+        .fold([0; WIDTH], |counts, line| std::array::from_fn(|i| counts[i] + u32::from(line[i].abs() <= limits[i])))
 }

@@ -256,8 +256,14 @@ mod tests {
     #[test]
     fn a_triple_gets_the_levels_that_its_code_can_choose_between() {
         for (triple, expected) in [
-            ("x86_64-unknown-linux-gnu", "x86-64-v2 x86-64-v3 x86-64-v3+avxvnni x86-64-v4 x86-64-v4+vnni"),
-            ("x86_64-pc-windows-msvc", "x86-64-v2 x86-64-v3 x86-64-v3+avxvnni x86-64-v4 x86-64-v4+vnni"),
+            (
+                "x86_64-unknown-linux-gnu",
+                "x86-64-v2 x86-64-v3 x86-64-v3+avxvnni x86-64-v4 x86-64-v4+vnni x86-64-v4+bf16 x86-64-v4+zen5",
+            ),
+            (
+                "x86_64-pc-windows-msvc",
+                "x86-64-v2 x86-64-v3 x86-64-v3+avxvnni x86-64-v4 x86-64-v4+vnni x86-64-v4+bf16 x86-64-v4+zen5",
+            ),
             ("x86_64-apple-darwin", "x86-64-v2 x86-64-v3"),
             ("x86_64-unknown-none", "x86-64-v2"),
             ("aarch64-unknown-linux-musl", "armv8-a armv8-a+dotprod"),

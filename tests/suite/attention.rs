@@ -5,11 +5,11 @@ use std::sync::Arc;
 use castnet::ElementType::{F16, F32, I64};
 use castnet::graph::{FunctionBuilder, GraphError, Value, ValueType};
 use castnet::stub::ThreadPool;
-use castnet::{CompileOptions, Module, Size, Target, Tensor, interpret};
+use castnet::{CompileOptions, Module, Precision, Size, Target, Tensor, interpret};
 use fastrand::Rng;
 
 use crate::differential::{guarded, seeds};
-use crate::support::{jit, levels, mismatch, noise, run};
+use crate::support::{floats, jit, levels, mismatch, module, noise, run};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mask {
@@ -126,6 +126,60 @@ fn random_layers_agree_with_the_interpreter() {
         let found = guarded::run(&model, &image.weights, &inputs, None, guarded::Side::End);
         assert_eq!(mismatch(&found[0], &expected[0], 1e-5), None, "seed {seed}: {layer:?}");
         assert!(guarded::run(&model, &image.weights, &inputs, Some(&pool), guarded::Side::Start) == found);
+    }
+}
+
+#[test]
+fn random_layers_stay_close_in_bf16() {
+    let mut options = CompileOptions::new(Target::host().unwrap());
+    options.precision = Precision::Bf16;
+    for seed in seeds(60..100) {
+        let layer = Layer { depth: [2, 16, 38, 64][seed as usize % 4], ..Layer::draw(&mut Rng::with_seed(seed)) };
+        let (module, inputs) = (layer.module().unwrap(), layer.inputs());
+        let expected = interpret(&module.functions()[0], &inputs).unwrap();
+        let found = run(&jit(&module, &options), &inputs, None).unwrap();
+        assert_eq!(mismatch(&found[0], &expected[0], 0.02), None, "seed {seed}: {layer:?}");
+    }
+}
+
+/// Each query meets its greatest score, a NaN or a run of hidden keys in another stretch.
+#[test]
+fn stretches_of_keys_make_one_softmax() {
+    const KEYS: usize = 1201;
+    let bias = Tensor::from_fn(floats(&[1, 200, KEYS]), |at| {
+        let (query, key) = (at / KEYS, at % KEYS);
+        let is_own = key == query * 6;
+        match query % 8 {
+            0 => key as f32 / 10.0,
+            1 => -(key as f32) / 10.0,
+            2 if key < query * 6 => f32::NEG_INFINITY,
+            3 => f32::NEG_INFINITY,
+            4 => f32::MIN,
+            5 if is_own => f32::NAN,
+            6 if is_own => f32::INFINITY,
+            7 if is_own => 1e30,
+            _ => 0.0,
+        }
+        .into()
+    });
+    let inputs = [noise(&[1, 200, 2], 1), noise(&[1, 2, KEYS], 2), noise(&[1, KEYS, 3], 3), bias.unwrap()];
+    for zeroes_nan in [false, true] {
+        let module = module(&inputs.each_ref().map(|input| input.ty().clone()), |f, x| {
+            let weights = f.softmax(f.add(f.matmul(x[0], x[1])?, x[3])?, 2)?;
+            Ok(vec![f.matmul(
+                if zeroes_nan { f.select(f.equal(weights, weights)?, weights, 0.0)? } else { weights },
+                x[2],
+            )?])
+        });
+        let expected = interpret(&module.functions()[0], &inputs).unwrap();
+        for target in levels() {
+            for (precision, tolerance) in [(Precision::F32, 2e-5), (Precision::Bf16, 0.01)] {
+                let mut options = CompileOptions::new(target.clone());
+                options.precision = precision;
+                let found = run(&jit(&module, &options), &inputs, None).unwrap();
+                assert_eq!(mismatch(&found[0], &expected[0], tolerance), None, "{precision:?} on {target:?}");
+            }
+        }
     }
 }
 

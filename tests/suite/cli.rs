@@ -295,6 +295,9 @@ fn bench_reports_runs_and_kernels() {
     let kernels = report["kernels"].as_array().unwrap();
     assert!(kernels.iter().all(|kernel| kernel["calls"] == 1), "{report}");
     assert!(kernels.iter().any(|kernel| kernel["nodes"].to_string().contains("Mul")), "{report}");
+    let peak =
+        |kernel: &serde_json::Value| kernel["gflops"].as_f64().unwrap() / kernel["share_of_peak"].as_f64().unwrap();
+    assert!(kernels.iter().all(|kernel| (peak(kernel) / peak(&kernels[0]) - 1.0).abs() < 1e-9), "{report}");
     assert!(desk.expect(0, "bench m.onnx --inputs in.npz --seconds 0 --profile").contains("GFLOP/s"));
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use castnet::ElementType::{F16, F32, I8, I32};
 use castnet::graph::{FunctionBuilder, GraphError, Normalization, Order, ReduceOp, Value, WindowAxis};
-use castnet::{CompileOptions, Module, Target, Tensor, TensorType, compile};
+use castnet::{CompileOptions, Module, Precision, Target, Tensor, TensorType, compile};
 use expect_test::expect_file;
 
 use crate::differential::KERNELS;
@@ -114,6 +114,25 @@ fn each_kind_of_kernel_keeps_its_text() {
         }
     }
     assert_eq!(absent, [("winograd", 1), ("winograd_int8", 1)].into());
+}
+
+#[test]
+fn so_does_each_that_only_one_level_has() {
+    let deep = |rows, depth, columns| {
+        module(&[floats(&[rows, depth])], |f, x| Ok(vec![f.matmul(x[0], f.constant(noise(&[depth, columns], 0))?)?]))
+    };
+    for (kind, precision, module) in [
+        ("attention_bf16", Precision::Bf16, module(&[floats(&[1, 8, 2])], |f, x| Ok(vec![attention(f, x[0])?]))),
+        ("balance", Precision::F32, deep(24, 192, 192)),
+        ("matmul_bf16", Precision::Bf16, deep(2, 16, 20)),
+        ("matmul_crossed", Precision::F32, deep(24, 192, 192)),
+    ] {
+        let mut options = CompileOptions::new(Target::new(Some(X86_64), Some("x86-64-v4+zen5")).unwrap());
+        (options.precision, options.dumps) = (precision, vec!["kernels".parse().unwrap()]);
+        let compiled = compile(&module, &options).unwrap();
+        let text = paragraph(&compiled.dumps()[0].1, &format!("kernel {kind}_")).unwrap();
+        expect_file![format!("{ROOT}/tests/golden/{kind}.16.txt")].assert_eq(&format!("{text}\n"));
+    }
 }
 
 /// A convolution, a scale, a bias and a ReLU.

@@ -108,10 +108,8 @@ fn a_stream_runs_the_best_level_within_its_limit() {
     // SAFETY: it has just been compiled.
     let model = unsafe { Model::from_bytes(&stream) }.unwrap();
     let own = Processor::host().unwrap().level();
-    assert_eq!(
-        model.level(),
-        *portable().target.levels().iter().rfind(|level| own.features.contains(level.features)).unwrap()
-    );
+    let (best, _) = model.description().levels().rfind(|(needs, _)| own.features.contains(needs.features)).unwrap();
+    assert_eq!(model.level(), best.level());
     let lowest = model.description().processor.level();
     assert_eq!(model.limited_to(lowest).unwrap().level(), lowest);
     let foreign = Level::ALL.iter().find(|level| level.architecture != own.architecture).unwrap();

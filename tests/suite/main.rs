@@ -29,6 +29,7 @@ mod cli_train;
 mod compatibility;
 mod composites;
 mod cross;
+mod crossed;
 mod differential;
 #[cfg(feature = "cli")]
 mod examples;
@@ -46,6 +47,7 @@ mod open_rows;
 mod optimizer;
 mod outliers;
 mod planner;
+mod precision;
 mod prefetch;
 mod printed;
 mod problems;

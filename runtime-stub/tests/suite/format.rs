@@ -309,4 +309,6 @@ fn detection_agrees_with_the_standard_library() {
     assert_eq!(features.contains(Features::AVX512), all!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl"));
     assert_eq!(features.contains(Features::VNNI), all!("avx512vnni"));
     assert_eq!(features.contains(Features::AVX_VNNI), all!("avxvnni"));
+    assert_eq!(features.contains(Features::BF16), all!("avx512bf16"));
+    assert_eq!(features.contains(Features::ZEN5), all!("avx512f" "avxvnni" "sse4a"));
 }

@@ -26,6 +26,7 @@ pub(super) struct Scope<'m> {
     /// The sizes, and what follows from them alone.
     pub invariants: HashMap<Atom, Value>,
     pub buffers: HashMap<usize, Variable>,
+    pub first_item: Option<Value>,
 }
 
 fn lane_type(ty: Type) -> ir::Type {
@@ -53,6 +54,7 @@ impl<'m> Scope<'m> {
             variables: HashMap::new(),
             invariants: HashMap::new(),
             buffers: HashMap::new(),
+            first_item: None,
         }
     }
 
@@ -70,7 +72,7 @@ impl<'m> Scope<'m> {
                     self.long_sums.entry(sum.id).or_insert_with(|| [I32X4; 2].map(|ty| b.declare_var(ty)));
                 }
                 TileOp::Loop(repeat) => self.lengthen_sums(b, &repeat.body),
-                TileOp::Set(..) | TileOp::Store(..) | TileOp::Prefetch(_) => {}
+                TileOp::Set(..) | TileOp::Store(..) | TileOp::Prefetch(_) | TileOp::IfAny(..) => {}
             }
         }
     }
@@ -213,6 +215,7 @@ impl<'m> Scope<'m> {
             (&Instruction::Constant(bits), _) => self.constant(b, ty, |_| bits),
             (Instruction::LaneNumbers, _) => self.constant(b, ty, |lane| lane),
             (Instruction::Index(index), _) => self.index(b, index),
+            (Instruction::FirstItem, _) => self.first_item.expect("only a kernel has items"),
             (Instruction::Load(access), _) => self.load(b, access),
             (Instruction::Copy(_), &[x]) => x,
             (&Instruction::Unary(op, from), &[x]) => self.unary(b, op, from.ty, ty, x),

@@ -54,7 +54,7 @@ impl<'t> Schedule<'t> {
                 TileOp::Set(result, Instruction::Load(access)) => reads.push((*result, access)),
                 TileOp::Set(result, instruction) => arithmetic.push((*result, instruction)),
                 TileOp::Prefetch(_) => {}
-                TileOp::Store(..) | TileOp::Loop(_) => return None,
+                TileOp::Store(..) | TileOp::Loop(_) | TileOp::IfAny(..) => return None,
             }
         }
         reads.sort_by_key(|(_, access)| place(access));

@@ -5,7 +5,8 @@ use iced_x86::Register::K1;
 
 use super::Emitter;
 use super::assembler::{Codes, Operand};
-use crate::kernel::ir::{Reg, Sign, Unary};
+use crate::codegen::tile::TileOp;
+use crate::kernel::ir::{Binary, Instruction, Reg, Sign, Unary};
 
 const SHIFT_WORDS_DOWN: Codes = [VEX_Vpsrlq_ymm_ymm_imm8, EVEX_Vpsrlq_zmm_k1z_zmmm512b64_imm8];
 
@@ -21,6 +22,24 @@ impl Emitter {
         let operands = [self.asm.vector(register), self.read(x), self.read_anywhere(y)];
         self.asm.op(codes, &operands);
         self.registers.assign(result, register);
+    }
+
+    /// If `ops` begin with a product of pairs that is only added to a sum, and one instruction does both, emits that and returns true.
+    pub(super) fn add_dot_pairs(&mut self, ops: &[TileOp]) -> bool {
+        let &[
+            TileOp::Set(product, Instruction::Binary(Binary::DotPairs, [x, y])),
+            TileOp::Set(sum, Instruction::Binary(Binary::Add, terms)),
+            ..,
+        ] = ops
+        else {
+            return false;
+        };
+        let is_one = self.has_vnni && terms == [sum, product] && self.registers.is_read_once(product);
+        if is_one {
+            self.accumulate([VEX_Vpdpwssd_ymm_ymm_ymmm256, EVEX_Vpdpwssd_zmm_k1z_zmm_zmmm512b32], sum, [x, y, sum]);
+            self.registers.advance();
+        }
+        is_one
     }
 
     pub(super) fn half_bytes(&mut self, result: Reg, op: Unary, x: Reg) {

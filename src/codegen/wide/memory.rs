@@ -89,6 +89,7 @@ impl Emitter {
         let from = self.asm.vector(register);
         let size = access.element.size();
         match (size, access.lanes == self.asm.lanes) {
+            (1, _) if self.asm.is_avx512() && (2..=4).contains(&access.step) => self.store_spread(memory, from, access),
             _ if access.step != 1 => self.store_lanes(memory, from, access),
             (2, _) if value.ty.is_float() => self.store_rounded(memory, from, access.lanes),
             (4, true) => self.asm.copy(to, from),
@@ -102,6 +103,22 @@ impl Emitter {
             (_, true) => self.store_narrowed(memory, from, size),
             (_, false) => self.store_lanes(memory, from, access),
         }
+    }
+
+    /// Stores bytes that are a few apart, and so lie within one vector. Each quarter of that picks its own from a copy of all.
+    fn store_spread(&mut self, memory: MemoryOperand, from: Operand, &Access { lanes, step, .. }: &Access) {
+        let register = self.registers.temporary(&mut self.asm);
+        let bytes = self.asm.vector(register);
+        let step = step as usize;
+        let order =
+            self.asm.constant(|word| u32::from_le_bytes([0, 1, 2, 3].map(|byte| ((4 * word + byte) / step) as u8)));
+        let mask = (0..lanes).fold(0u64, |mask, lane| mask | 1 << (lane * step));
+        let mask = self.asm.constant(|word| (mask >> (word % 2 * 32)) as u32);
+        self.asm.plain(EVEX_Vpmovdb_xmmm128_k1z_zmm, &[low(register), from]);
+        self.asm.plain(EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8, &[bytes, bytes, bytes, Operand::Byte(0)]);
+        self.asm.plain(EVEX_Vpshufb_zmm_k1z_zmm_zmmm512, &[bytes, bytes, Operand::Memory(order)]);
+        self.asm.plain(VEX_Kmovq_kr_km64, &[Operand::Register(K1), Operand::Memory(mask)]);
+        self.asm.masked(EVEX_Vmovdqu8_zmmm512_k1z_zmm, &[Operand::Memory(memory), bytes]);
     }
 
     fn store_lanes(&mut self, memory: MemoryOperand, from: Operand, access: &Access) {

@@ -20,12 +20,19 @@ use pointers::Pointers;
 use registers::Registers;
 
 use super::tile::{Tile, TileLoop, TileOp};
+use crate::target::{ByteDot, Machine};
 
-/// Encodes a tile whose registers have 8 or 16 lanes.
-pub(super) fn emit(tile: &Tile, lanes: usize) -> Result<Encoded, IcedError> {
+/// Encodes a tile for a machine whose registers have 8 or 16 lanes.
+pub(super) fn emit(tile: &Tile, machine: &Machine) -> Result<Encoded, IcedError> {
+    let lanes = machine.lanes;
     let mut asm = Assembler::new(lanes);
     let pointers = Pointers::load(&mut asm, tile);
-    let mut emitter = Emitter { registers: Registers::new(tile, lanes), asm, pointers };
+    let mut emitter = Emitter {
+        registers: Registers::new(tile, lanes),
+        asm,
+        pointers,
+        has_vnni: machine.byte_dot == ByteDot::Unsigned,
+    };
     emitter.block(&tile.body);
     emitter.asm.finish(emitter.pointers.saved())
 }
@@ -34,6 +41,7 @@ struct Emitter {
     asm: Assembler,
     pointers: Pointers,
     registers: Registers,
+    has_vnni: bool,
 }
 
 impl Emitter {
@@ -41,7 +49,7 @@ impl Emitter {
         while let [op, rest @ ..] = ops {
             let both = std::mem::replace(&mut ops, rest);
             match op {
-                _ if self.widen_from_memory(both) => ops = &rest[1..],
+                _ if self.widen_from_memory(both) || self.add_dot_pairs(both) => ops = &rest[1..],
                 TileOp::Set(result, instruction) => self.set(*result, instruction),
                 TileOp::Store(access, value) => self.store(access, *value),
                 TileOp::Prefetch(address) => {

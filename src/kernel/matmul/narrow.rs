@@ -18,6 +18,7 @@ use crate::target::Goal;
 use crate::tensor::ElementType::F32;
 
 /// Up to how many tiles it is cheaper for each to widen the weights itself: floats take one instruction, and codes five.
+/// Such a tile is not crossed, so there floats count as codes.
 const FEW_TILES_OF_FLOATS: usize = 8;
 const FEW_TILES_OF_CODES: usize = 2;
 
@@ -28,6 +29,10 @@ pub(super) enum Weights {
 }
 
 impl Weights {
+    pub fn wide(&self) -> Option<&PanelView> {
+        if let Self::Wide(panel) = self { Some(panel) } else { None }
+    }
+
     pub fn columns(&self) -> usize {
         match self {
             Self::Wide(panel) => panel.columns,
@@ -44,7 +49,9 @@ impl Matmul {
             Panels::Narrow(..) if self.taps() > 1 || self.plane.is_padded() => 0,
             Panels::Narrow(..) if goal == Goal::Size => usize::MAX,
             Panels::Narrow(Layout { format: Format::Floats(F32), .. }, _) => usize::MAX,
-            Panels::Narrow(Layout { format: Format::Floats(_), .. }, _) => FEW_TILES_OF_FLOATS * self.tiling.rows,
+            Panels::Narrow(Layout { format: Format::Floats(_), .. }, _) if self.crossed.is_none() => {
+                FEW_TILES_OF_FLOATS * self.tiling.rows
+            }
             Panels::Narrow(..) => FEW_TILES_OF_CODES * self.tiling.rows,
             Panels::Packed | Panels::Gathered | Panels::InPlace => 0,
         }

@@ -2,7 +2,7 @@
 //!
 //! The output is cut into square *patches*. The input under a patch and the filter are each transformed to a grid of
 //! *points*, at each of which a plain product sums over the channels, and the sums are transformed back. A work item
-//! takes a block of patches through all three steps in scratch memory.
+//! takes a block of patches through all three steps in scratch memory, but leaves out the first if the item before had the same block.
 //!
 //! Bytes are transformed to pairs of `i16`, and give exactly the plain sum. Floats have a [`guard`].
 
@@ -32,14 +32,11 @@ use super::tiling::Tiling;
 use crate::size::{Index, Size};
 use crate::tensor::ElementType::F32;
 
-/// With fewer blocks than this, threads share the columns too.
-const FEW_BLOCKS: usize = 4;
-
 /// At each point of `image`, `plane` and `column`, the convolution is the subject of `output`.
 ///
 /// The window is 3 by 3, with no stride or dilation and at most 1 of padding, or none if it is open. The depth of bytes is whole words, and
 /// their sums leave [`Patch::shift`] bits free. The padding of packed filters is read. `output` is contiguous along `column`,
-/// and its formula [suits a tile](Formula::suits_tile). A work item is a block of patches, with all or half of the columns.
+/// and its formula [suits a tile](Formula::suits_tile). A work item is a block of patches, with the columns of one panel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Winograd {
     pub image: Axis,
@@ -65,6 +62,7 @@ pub(crate) struct Winograd {
 }
 
 /// A matrix in scratch memory for each point.
+#[derive(Clone, Copy)]
 struct Stack {
     start: i64,
     row_step: i64,
@@ -111,8 +109,7 @@ struct Item {
     images: usize,
     /// The most patches of each.
     size: usize,
-    /// Which piece of the columns it has, and the columns in a piece.
-    share: (Index, usize),
+    panel: Index,
     /// Where the [margin](Winograd::margin) of each patch is in scratch memory.
     margins: i64,
 }
@@ -123,7 +120,7 @@ impl Winograd {
             return self.emit_open(b);
         }
         let grid = self.patch.grid(&self.plane);
-        let size = self.patch.block(b.machine, &self.plane, self.steps());
+        let size = self.block(b);
         // A line is a block of whole rows, or else a row of blocks. Either way few lines differ, so the code is short.
         let line = size.max(grid.width());
         let lines = grid.cut(&[line, size], 1);
@@ -131,31 +128,28 @@ impl Winograd {
         let groups = self.image.length.quotient(images);
         let rows = plane::count(&lines);
         let across = line.div_ceil(size);
-        // Where the columns are shared too, the input is transformed again.
-        let columns = self.column.room();
-        let share =
-            if (&groups * rows * across).least() >= FEW_BLOCKS as i64 { columns } else { self.half_of_columns() };
-        let at = b.work_grid(&[groups, columns.div_ceil(share).into(), rows.into(), across.into()]);
+        let at = b.work_grid(&[groups, rows.into(), across.into(), self.panels().into()]);
         let margins = b.scratch(F32, if self.gains.is_some() { images * size } else { 0 });
-        let item = Item { image: &at[0] * images as i64, images, size, share: (at[1].clone(), share), margins };
+        let item = Item { image: &at[0] * images as i64, images, size, panel: at[3].clone(), margins };
+        let inputs = self.room_for_inputs(b, images * size);
 
-        plane::in_block(b, &lines, &at[2], &Spot::default(), |line, spot| {
-            plane::in_block(b, line.parts(), &at[3], spot, |block, spot| {
-                b.freeing_scratch(|| self.emit_block(b, &item, block, spot))
+        plane::in_block(b, &lines, &at[1], &Spot::default(), |line, spot| {
+            plane::in_block(b, line.parts(), &at[2], spot, |block, spot| {
+                b.freeing_scratch(|| self.emit_block(b, &item, inputs, block, spot))
             });
         });
         if self.gains.is_none() {
             return;
         }
         b.for_each(images * size, |rank| {
-            let in_line = &at[3] * size as i64 + rank.remainder(size as i64);
+            let in_line = &at[2] * size as i64 + rank.remainder(size as i64);
             b.when_in(&in_line, 0, line, |in_line| {
-                b.when_in(&(&at[2] * line as i64 + in_line), 0, grid.pixels(), |patch| {
+                b.when_in(&(&at[1] * line as i64 + in_line), 0, grid.pixels(), |patch| {
                     b.when(b.equal(guard::is_even(b, &(rank.clone() + margins)), 0), || {
                         let image = self.image_point(b, item.image.clone() + rank.quotient(size as i64));
                         let place = patch.coordinates(&[0, 1].map(|i| grid.0[i].axis.room()));
                         let corner = [0, 1].map(|i| &place[i] * self.patch as i64);
-                        b.in_piece(&at[1], columns, share, |start, count| {
+                        b.in_piece(&item.panel, self.column.room(), self.packing.width, |start, count| {
                             b.freeing_scratch(|| self.convolve_directly(b, &image, &corner, (&start, count)))
                         });
                     });
@@ -165,8 +159,8 @@ impl Winograd {
     }
 
     /// Takes a block through the three steps, and stores the patches that are even.
-    fn emit_block(&self, b: &Builder, item: &Item, block: &Piece, spot: &Spot) {
-        let stacks = self.stacks(b, item.images * item.size);
+    fn emit_block(&self, b: &Builder, item: &Item, inputs: Stack, block: &Piece, spot: &Spot) {
+        let stacks = self.stacks(b, inputs, item.images * item.size);
         let for_each_patch = |body: &dyn Fn(&Point, &Pixel, &Spot)| {
             b.for_each(item.images, |image| {
                 let spot = Spot { rank: &image * item.size as i64, ..spot.clone() };
@@ -175,11 +169,13 @@ impl Winograd {
             });
         };
         let outputs = |patch: &Pixel| self.outputs(patch).map(Count::count);
-        for_each_patch(&|point, patch, spot| {
-            self.transform_input(b, point, (patch, &outputs(patch)), spot, &stacks.inputs, item.margins)
+        b.once_for_neighbours(&item.panel, || {
+            for_each_patch(&|point, patch, spot| {
+                self.transform_input(b, point, (patch, &outputs(patch)), spot, &stacks.inputs, item.margins)
+            });
         });
         let rows = Size::from(item.images * block.tiles());
-        self.for_each_panel(b, &stacks, (&rows.index(), &rows), &item.share, |first, columns| {
+        self.multiply_panel(b, &stacks, (&rows.index(), &rows), &item.panel, |first, columns| {
             for_each_patch(&|point, patch, spot| {
                 self.when_even(b, spot, item.margins, || {
                     self.finish(
@@ -195,39 +191,45 @@ impl Winograd {
         });
     }
 
-    fn half_of_columns(&self) -> usize {
-        self.column.room().div_ceil(2).next_multiple_of(self.packing.width)
+    /// The most patches of a block.
+    fn block(&self, b: &Builder) -> usize {
+        let filters = if self.transformed.is_some() { Filters::Stored } else { Filters::Made };
+        self.patch.block(b.machine, &self.plane, self.steps(), filters)
     }
 
-    fn stacks(&self, b: &Builder, patches: usize) -> Stacks {
-        let [inputs, sums] = [self.steps(), self.packing.width.min(self.column.room())]
-            .map(|each| Stack::new(b, self.patch.points(), patches, each));
+    fn panels(&self) -> usize {
+        self.column.room().div_ceil(self.packing.width)
+    }
+
+    fn room_for_inputs(&self, b: &Builder, patches: usize) -> Stack {
+        Stack::new(b, self.patch.points(), patches, self.steps())
+    }
+
+    fn stacks(&self, b: &Builder, inputs: Stack, patches: usize) -> Stacks {
+        let sums = Stack::new(b, self.patch.points(), patches, self.packing.width.min(self.column.room()));
         Stacks { inputs, sums, made: self.transformed.is_none().then(|| self.room_for_filters(b)) }
     }
 
-    /// Multiplies so many transformed patches, of the most that a block has, by each panel of one `share` of the columns.
-    /// After each it calls `finish(first column, columns)`.
-    fn for_each_panel(
+    /// Multiplies so many transformed patches, of the most that a block has, by the panel with this `number`.
+    /// Then it calls `finish(first column, columns)`.
+    fn multiply_panel(
         &self,
         b: &Builder,
         stacks: &Stacks,
         rows: (&Index, &Size),
-        share: &(Index, usize),
+        number: &Index,
         finish: impl Fn(Index, usize),
     ) {
-        b.in_piece(&share.0, self.column.room(), share.1, |start, count| {
-            self.packing.for_each_part(b, count, self.packing.width, |panel| {
-                let panel = panel.after(&start);
-                if self.chunks() > 1 {
-                    stacks.sums.clear(b, self.patch.points());
-                }
-                let multiply = |right: Right| self.multiply(b, rows, stacks, right);
-                match &stacks.made {
-                    None => self.for_each_stored_matrix(b, &panel, multiply),
-                    Some(to) => self.for_each_made_matrix(b, &panel, to, multiply),
-                }
-                finish(panel.first(), panel.count);
-            });
+        self.packing.in_part(b, number, &self.column.length, self.packing.width, |panel| {
+            if self.chunks() > 1 {
+                stacks.sums.clear(b, self.patch.points());
+            }
+            let multiply = |right: Right| self.multiply(b, rows, stacks, right);
+            match &stacks.made {
+                None => self.for_each_stored_matrix(b, &panel, multiply),
+                Some(to) => self.for_each_made_matrix(b, &panel, to, multiply),
+            }
+            finish(panel.first(), panel.count);
         });
     }
 

@@ -3,7 +3,7 @@
 //! The padding is in memory, so only a patch at the bottom or the right can be cut short. Its input is copied to scratch
 //! memory first, and it stores only the outputs that there are.
 
-use super::{FEW_BLOCKS, Stack, Winograd, guard};
+use super::{Stack, Winograd, guard};
 use crate::kernel::builder::{Builder, words};
 use crate::kernel::bytes::WORD;
 use crate::kernel::counting::Count;
@@ -19,28 +19,25 @@ impl Winograd {
         let grid = self.patch.grid(&self.plane);
         let shape = [self.image.length.clone(), grid.0[0].axis.length.clone(), grid.0[1].axis.length.clone()];
         let patches: Size = shape.iter().product();
-        let most = self.patch.block(b.machine, &self.plane, self.steps());
+        let most = self.block(b);
         let blocks = patches.div_ceil(most);
         let size = patches.div_ceil(&blocks);
-        let half = self.half_of_columns();
-        let halves = self.column.room().div_ceil(half);
-        let is_shared = (-&blocks + FEW_BLOCKS).indicator() * (halves - 1);
-        let at = b.work_grid(&[&is_shared + 1, blocks]);
-        let for_each_half = |body: &dyn Fn(&(Index, usize))| {
-            b.for_each(&(-&is_shared + halves), |next| body(&(b.bind(b.index(&(at[0].clone() + next)), halves), half)));
-        };
+        let at = b.work_grid(&[blocks, self.panels().into()]);
+        let panel = &at[1];
 
         // Each patch's place is worked out once, and kept in scratch memory.
         let places = b.scratch(I64, 3 * most);
-        let first = &at[1] * &size;
+        let first = &at[0] * &size;
         let count = b.bind(b.index(&(patches.index() - first.clone()).positive().lesser(&size.index())), most + 1);
         let slot = |rank: &Index, axis: usize| rank * 3 + (places + axis as i64);
-        b.for_each(&count, |rank| {
-            let number = b.bind(b.index(&(first.clone() + rank.clone())), patches.room());
-            for (axis, coordinate) in b.coordinates(&number, &shape).iter().enumerate() {
-                b.store(SCRATCH, I64, &slot(&rank, axis), 1, b.index(coordinate));
-            }
-        });
+        let place_patches = || {
+            b.for_each(&count, |rank| {
+                let number = b.bind(b.index(&(first.clone() + rank.clone())), patches.room());
+                for (axis, coordinate) in b.coordinates(&number, &shape).iter().enumerate() {
+                    b.store(SCRATCH, I64, &slot(&rank, axis), 1, b.index(coordinate));
+                }
+            });
+        };
         let for_each_patch = |body: &dyn Fn(&Point, &Spot)| {
             b.for_each(&count, |rank| {
                 let [image, y, x] =
@@ -50,21 +47,22 @@ impl Winograd {
         };
 
         let margins = b.scratch(F32, if self.gains.is_some() { most } else { 0 });
-        b.freeing_scratch(|| {
-            let stacks = self.stacks(b, most);
+        let inputs = self.room_for_inputs(b, most);
+        b.once_for_neighbours(panel, || {
+            place_patches();
             for_each_patch(&|point, spot| {
                 self.by_outputs(b, spot, |outputs| {
-                    b.freeing_scratch(|| self.transform_open(b, point, spot, outputs, &stacks.inputs, margins))
+                    b.freeing_scratch(|| self.transform_open(b, point, spot, outputs, &inputs, margins))
                 });
             });
-            for_each_half(&|share| {
-                self.for_each_panel(b, &stacks, (&count, &size.min(most)), share, |first, columns| {
-                    for_each_patch(&|point, spot| {
-                        let point = point.moved(&self.column, first.clone());
-                        let finish =
-                            |outputs: &[Index; 2]| self.finish(b, &point, columns, outputs, spot, &stacks.sums);
-                        self.when_even(b, spot, margins, || self.by_outputs(b, spot, finish));
-                    });
+        });
+        b.freeing_scratch(|| {
+            let stacks = self.stacks(b, inputs, most);
+            self.multiply_panel(b, &stacks, (&count, &size.min(most)), panel, |first, columns| {
+                for_each_patch(&|point, spot| {
+                    let point = point.moved(&self.column, first.clone());
+                    let finish = |outputs: &[Index; 2]| self.finish(b, &point, columns, outputs, spot, &stacks.sums);
+                    self.when_even(b, spot, margins, || self.by_outputs(b, spot, finish));
                 });
             });
         });
@@ -74,10 +72,8 @@ impl Winograd {
         for_each_patch(&|point, spot| {
             b.when(b.equal(guard::is_even(b, &(spot.rank.clone() + margins)), 0), || {
                 let corner = [0, 1].map(|i| &spot.corner[i] * self.patch as i64);
-                for_each_half(&|(piece, size)| {
-                    b.in_piece(piece, self.column.room(), *size, |start, count| {
-                        b.freeing_scratch(|| self.convolve_directly(b, point, &corner, (&start, count)));
-                    });
+                b.in_piece(panel, self.column.room(), self.packing.width, |start, count| {
+                    b.freeing_scratch(|| self.convolve_directly(b, point, &corner, (&start, count)));
                 });
             });
         });

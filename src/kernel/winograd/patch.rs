@@ -37,18 +37,22 @@ fn usual(plane: &Plane) -> Plane {
 
 impl Patch {
     /// The patches that make a convolution over `plane` clearly faster, the fastest first, if each has the `filters` given.
-    /// A convolution that would multiply `bf16` is twice as fast to begin with, since the method has floats in their place.
+    /// Without them it would multiply as `direct` says.
     pub fn candidates(
         machine: &Machine,
-        arithmetic: Arithmetic,
+        direct: Arithmetic,
         plane: &Plane,
         images: &Size,
         [depth, columns]: [usize; 2],
         filters: impl Fn(Self) -> Filters,
     ) -> Vec<Self> {
         let plane = &usual(plane);
-        let (arithmetic, speed) =
-            if arithmetic == Arithmetic::Bf16 { (Arithmetic::Float, 2.0) } else { (arithmetic, 1.0) };
+        // What the method multiplies, and about how many times as fast as for floats a sum is, with it and without.
+        let (arithmetic, speed, direct_speed) = match direct {
+            Arithmetic::Bf16 => (Arithmetic::Float, 1.0, 2.0),
+            Arithmetic::Bytes(_) => (Arithmetic::Pairs, 2.0, 3.2),
+            Arithmetic::Float | Arithmetic::Pairs => (direct, 1.0, 1.0),
+        };
         let suits = |slide: &Slide| {
             let WindowAxis { size, stride, dilation, padding } = slide.window;
             (size, stride, dilation) == (3, 1, 1) && padding[0].max(padding[1]) <= 1
@@ -58,7 +62,7 @@ impl Patch {
             return Vec::new();
         }
         let vectors = |channels: usize| channels.div_ceil(machine.lanes) as f64;
-        // A product of pairs does the work of two multiply-adds, and takes two instructions.
+
         let cycles = |rows: usize, matrices: usize, stored: usize| {
             let products = (matrices * depth) as f64 * vectors(columns);
             let bytes = (4 * stored * depth * columns) as f64;
@@ -69,16 +73,17 @@ impl Patch {
             let patches = patch.grid(plane).pixels();
             let together = patch.images(images, plane);
             let steps = depth / arithmetic.unit();
-            let blocks = patches.div_ceil(patch.block(machine, plane, steps));
+            let blocks = patches.div_ceil(patch.block(machine, plane, steps, filters(patch)));
             let (stored, making) = match filters(patch) {
                 Filters::Stored => (patch.points(), 0.0),
                 Filters::Made => (9, filter_cycles(arithmetic) * (blocks * patch.points() * steps) as f64),
             };
-            (1.15 * cycles(together * patches, patch.points(), stored) + making * vectors(columns)) / together as f64
-                + 3.0 * (patches * patch.points()) as f64 * (vectors(depth) + vectors(columns))
+            (1.15 * cycles(together * patches, patch.points(), stored) / speed + making * vectors(columns))
+                / together as f64
+                + 3.0 * (patches * patch.points()) as f64 * (vectors(depth) + vectors(columns)) / speed
         };
         let mut patches = vec![Self::Two, Self::Four];
-        patches.retain(|&patch| cost(patch) < 0.8 * cycles(plane.pixels(), 9, 9) / speed);
+        patches.retain(|&patch| cost(patch) < 0.8 * cycles(plane.pixels(), 9, 9) / direct_speed);
         patches.sort_by(|&a, &b| cost(a).total_cmp(&cost(b)));
         patches
     }
@@ -100,12 +105,13 @@ impl Patch {
         }))
     }
 
-    /// The patches in a block: whole rows of them if that leaves room in the cache for their transformed inputs,
-    /// each of which is `depth` words.
-    pub fn block(self, machine: &Machine, plane: &Plane, depth: usize) -> usize {
+    /// The patches in a block, if possible whole rows of them. They are few, so that threads have enough blocks. If `filters` are made for
+    /// each block there are more, as far as the cache has room for their transformed inputs, each of which is `depth` words.
+    pub fn block(self, machine: &Machine, plane: &Plane, depth: usize, filters: Filters) -> usize {
         let grid = self.grid(plane);
         let room = machine.cache_size / 3 / (4 * self.points() * depth);
-        let most = room.clamp(FEWEST_PATCHES, 64);
+        let most =
+            if filters == Filters::Made { room.clamp(FEWEST_PATCHES, 2 * FEWEST_PATCHES) } else { FEWEST_PATCHES };
         if plane.is_open() {
             return most.min(grid.pixels());
         }

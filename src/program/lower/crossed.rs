@@ -3,11 +3,13 @@
 use super::Lowering;
 use super::draft::Draft;
 use super::matmul::{Left, Operands};
+use super::panels::Right;
 use crate::graph::{Value, ValueType};
 use crate::kernel::{Axis, Balancing, Crossed, Crossing, Descriptor, Index, Plane, Slide};
 use crate::program::layout::Place;
-use crate::program::survey::survey;
+use crate::program::survey::{Columns, survey};
 use crate::program::{BufferId, Storage};
+use crate::target::Goal;
 use crate::tensor::ElementType::F32;
 
 /// With less depth, or fewer columns, the balancing costs most of the gain.
@@ -25,19 +27,25 @@ impl Lowering<'_, '_> {
         let Operands { batch, slices, plane, left, right, .. } = &*operands;
         let is_plain =
             batch.iter().all(|axis| axis.length == 1) && slices.count() * plane.taps() == 1 && !plane.is_padded();
-        if !(options.machine.has_spare_adders && options.winograd && is_plain && left.depth_step == 1) {
+        if !(options.machine.has_spare_adders
+            && options.winograd
+            && options.goal == Goal::Speed
+            && is_plain
+            && left.depth_step == 1)
+        {
             return None;
         }
-        let matrix = self.narrow_matrices(right).map(|(_, matrix)| matrix).or_else(|| self.constant_matrices(right))?;
+        let narrow = self.narrow_matrices(right).map(|(_, matrix)| matrix);
+        let is_narrow = narrow.is_some();
+        let matrix = narrow.or_else(|| self.constant_matrices(right))?;
         let crossing = Crossing { depth: matrix.depth() };
         if crossing.depth < LEAST_DEPTH || matrix.columns() < FEWEST_COLUMNS || plane.pixels() < FEWEST_ROWS {
             return None;
         }
-        let survey = self.state.stock.forms(&matrix).survey.get_or_insert_with(|| survey(&matrix)).clone();
-        if crate::knob("LOG", 0) == 1 {
-            eprintln!("{:?} {:?}", matrix.shape, survey.as_ref().map(|s| s.level));
-        }
-        let survey = survey?;
+        let forms = self.state.stock.forms(&matrix);
+        let columns = if is_narrow || forms.packed.is_some() { Columns::Settled } else { Columns::Scalable };
+        let survey = forms.survey.get_or_insert_with(|| survey(&matrix, columns)).clone()?;
+
         let buffer = self.balanced(draft.host(), operands, crossing, survey.level);
         let [down, across] = operands.plane.0.clone().map(|slide| slide.axis);
         let line = &across.length * crossing.row_size();
@@ -45,6 +53,13 @@ impl Lowering<'_, '_> {
         operands.left = Left { buffer, start: Index::default(), depth_step: 1.into() };
         let surplus = self.state.constant(self.name(draft.host()), survey.surplus);
         Some(Crossed { crossing, surplus: draft.stream(surplus) })
+    }
+
+    /// The buffer of the factors that the packed columns of `right` are divided by, if any kernel has had them crossed.
+    pub(super) fn column_factors(&mut self, draft: &mut Draft, right: &Right) -> Option<usize> {
+        let matrix = self.constant_matrices(right)?;
+        let factors = self.state.stock.forms(&matrix).factors()?.clone();
+        Some(draft.stream(self.state.constant(self.name(draft.host()), factors)))
     }
 
     /// A buffer that holds the left side of the product `host`, balanced against weights of this `level`.

@@ -115,6 +115,7 @@ impl Lowering<'_, '_> {
         let Reading { buffer, arithmetic, fill } = self.cheapest_reading(&mut draft, reading, &operands, tiling);
         let depth_step = if arithmetic == Arithmetic::Float { operands.left.depth_step.clone() } else { 1.into() };
         let left = Matrix { buffer: draft.stream(buffer), start: operands.left.start.clone(), depth_step };
+        let is_narrow = narrow.is_some();
         let (right, panels) = match narrow {
             Some(packed)
                 if arithmetic == Arithmetic::Bf16
@@ -126,6 +127,9 @@ impl Lowering<'_, '_> {
             None => self.right_side(&mut draft, &operands, arithmetic, tiling, packing),
         };
 
+        let factors = (panels == Panels::Packed && !is_narrow)
+            .then(|| self.column_factors(&mut draft, &operands.right))
+            .flatten();
         let is_left_aligned = self.state.is_aligned(buffer);
         let depth = operands.depth();
         let Operands { batch, slices, plane, column, .. } = operands;
@@ -142,6 +146,7 @@ impl Lowering<'_, '_> {
                 is_left_aligned,
                 right,
                 panels,
+                factors,
                 crossed,
                 packing,
                 tiling,

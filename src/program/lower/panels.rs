@@ -151,9 +151,12 @@ impl Lowering<'_, '_> {
     fn packed(&mut self, source: BufferId, matrices: &Matrices, arithmetic: Arithmetic, packing: Packing) -> Place {
         let (ty, steps) = packed_layout(&Shape::from(&matrices.shape), matrices.batch, arithmetic, packing);
         let stock = &mut *self.state.stock;
+        let factors = stock.forms(matrices).factors().cloned();
         let offset = match stock.forms(matrices).packed {
             Some((_, offset)) => offset,
-            None => stock.weights.add_with(ty.most_bytes(), |packed| pack(matrices, packing, packed.as_chunks_mut().0)),
+            None => stock.weights.add_with(ty.most_bytes(), |packed| {
+                pack(matrices, factors.as_ref(), packing, packed.as_chunks_mut().0)
+            }),
         };
         stock.forms(matrices).packed = Some((packing, offset));
         let name = self.state.program[source].name.clone();
@@ -177,9 +180,10 @@ pub(super) fn matrices_at(place: &Place, right: &Right, source: &Identical) -> O
     })
 }
 
-/// Writes each of `matrices` as panels of floats, or of words.
+/// Writes each of `matrices` as panels of floats, or of words. Each column is divided by its factor, if there are any.
 fn pack(
     &Matrices { ref source, offset, ref steps, ref shape, batch }: &Matrices,
+    factors: Option<&Tensor>,
     packing: Packing,
     packed: &mut [[u8; 4]],
 ) {
@@ -191,7 +195,14 @@ fn pack(
         for_each_offset(&shape[batch..last], &steps[batch..last], start, &mut |row| rows.push(row));
         let target = targets.next().expect("there is room for each");
         let at = |row: i64, column: usize| (row + column as i64 * steps[last]) as usize;
-        if source.0.element().is_float() {
+        if let Some(factors) = factors.and_then(Tensor::as_slice::<f32>) {
+            let floats = bytes.as_chunks().0;
+            let scales: Vec<f32> =
+                factors.iter().map(|factor| if *factor == 0.0 { 1.0 } else { factor.recip() }).collect();
+            let scaled =
+                |row: usize, column| (f32::from_le_bytes(floats[at(rows[row], column)]) * scales[column]).to_le_bytes();
+            packing.pack(scaled, [rows.len(), shape[last]], target);
+        } else if source.0.element().is_float() {
             let floats = bytes.as_chunks().0;
             packing.pack(|row, column| floats[at(rows[row], column)], [rows.len(), shape[last]], target);
         } else {

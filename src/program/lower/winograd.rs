@@ -64,12 +64,14 @@ impl Lowering<'_, '_> {
             let gains = forms.gains.get_or_insert_with(|| gains(&matrices)).clone()?;
             return Some(Method { patch, filters, matrices, gains: Some(gains), narrow: None });
         }
-        // An instruction that multiplies four bytes leaves too little to gain.
-        if !matches!(machine.byte_dot, ByteDot::Pairs | ByteDot::Long) || !depth.is_multiple_of(WORD) {
-            return None;
-        }
+        let direct = match machine.byte_dot {
+            _ if !depth.is_multiple_of(WORD) => return None,
+            ByteDot::Pairs | ByteDot::Long => Arithmetic::Pairs,
+            ByteDot::Unsigned => Arithmetic::Bytes(ByteProduct::new(machine, self.left_element(draft))),
+            _ => return None,
+        };
         let mut patches =
-            Patch::candidates(machine, Arithmetic::Pairs, &plane, &image.length, sizes, |_| Filters::Made).into_iter();
+            Patch::candidates(machine, direct, &plane, &image.length, sizes, |_| Filters::Made).into_iter();
         let patch = patches.find(|patch| self.largest_sum(draft, &matrices) < 1 << (31 - patch.shift()))?;
         Some(Method { patch, filters: Filters::Made, matrices, gains: None, narrow: None })
     }
@@ -115,13 +117,13 @@ impl Lowering<'_, '_> {
             element.is_integer().then(|| (ByteProduct::new(machine, element).in_pairs(), self.fill(&mut draft)));
         let arithmetic = if bytes.is_some() { Arithmetic::Pairs } else { Arithmetic::Float };
         let steps = depth / arithmetic.unit();
-        let rows = patch.images(&image.length, &plane) * patch.block(machine, &plane, steps);
+        let rows = patch.images(&image.length, &plane) * patch.block(machine, &plane, steps, filters);
         let sizes = Extents { rows: patch.rows(&image.length, &plane, rows), columns, depth: steps };
         let right = self.filters(&draft);
         let settled = self.packing_so_far(&right);
         let tiling = match settled {
             Some(packing) => Tiling::choose_within(machine, packing, &sizes, arithmetic),
-            None => Tiling::choose(machine, &sizes, arithmetic),
+            None => Tiling::choose_narrow(machine, &sizes, arithmetic),
         };
 
         let as_packed = bytes.map_or(Arithmetic::Float, |(product, _)| Arithmetic::Bytes(product));

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use castnet::stub::{Model, ThreadPool};
-use castnet::{CompileOptions, Goal, Tensor, compile, interpret, optimize};
+use castnet::{CompileOptions, Goal, Precision, Tensor, compile, interpret, optimize};
 pub use generate::{Case, Form, generate, generate_open};
 use guarded::Side;
 
@@ -139,5 +139,24 @@ fn random_graphs_give_one_answer_at_each_level_of_a_portable_image() {
         let goal = if seed.is_multiple_of(4) { Goal::Size } else { Goal::Speed };
         let options = CompileOptions::new(portable().target.with_goal(goal));
         check_code(seed, &case, &expected, options, &pool, &mut Counts::new());
+    }
+}
+
+/// Rounding errors add up along a chain, so this mostly finds what crashes, strays or depends on the threads.
+#[test]
+fn random_graphs_stay_close_in_bf16() {
+    let pool = ThreadPool::new(2).unwrap();
+    let mut options = portable();
+    options.precision = Precision::Bf16;
+    let is_tame = |x: &Tensor| !x.element().is_float() || x.scalars().all(|x| x.to_f64().abs() <= 2.0);
+    let has_product =
+        |case: &Case| case.recipes.iter().any(|recipe| ["matmul", "conv", "wide conv", "attention"].contains(recipe));
+    for seed in seeds(1750..2000) {
+        let mut case = generate(seed);
+        if has_product(&case) && case.inputs.iter().all(is_tame) {
+            case.tolerances.iter_mut().for_each(|tolerance| *tolerance *= 250.0);
+            let expected = interpret(&case.module.functions()[0], &case.inputs).unwrap();
+            check_code(seed, &case, &expected, options.clone(), &pool, &mut Counts::new());
+        }
     }
 }

@@ -56,6 +56,7 @@ def compile(
     target: str | None = None,
     cpu: str | None = None,
     optimize: Literal["speed", "size"] | bool = True,
+    precision: Literal["f32", "bf16"] = "f32",
     winograd: bool = True,
     max_ram: int | str | None = None,
     instrument: bool = False,
@@ -81,7 +82,8 @@ def compile(
         target: The triple of the machine to compile for, by default this one.
         cpu: One level, such as `x86-64-v3` or `native`. By default the code has several, and runs the best it can.
         optimize: What to choose kernels for, or `False` to skip the graph passes.
-        winograd: Whether convolutions may use Winograd's method, which is faster but enlarges their weights.
+        precision: With `"bf16"`, products may round their operands to it, which halves the weights. Sums stay `f32`.
+        winograd: Whether products may use Winograd's methods, which are faster but enlarge a convolution's weights.
         max_ram: Fail if a run would need more bytes than this, such as `"64K"`.
         instrument: Add an entry point that reports each kernel, for `castnet bench --profile`.
         dump_dir: A folder to write each stage of the compiler to.
@@ -106,6 +108,7 @@ def compile(
         cpu=cpu,
         optimize=None if isinstance(optimize, bool) else optimize,
         no_optimize=optimize is False,
+        precision=precision,
         no_winograd=not winograd,
         max_ram=max_ram,
         instrument=bool(instrument),

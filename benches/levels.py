@@ -13,7 +13,7 @@ from benches.linked import Linked, compile_seconds, macros, run_ratio
 from benches.race import print_row
 from checks.case import Case, find_cases
 
-LEVELS = ("x86-64-v4+vnni", "x86-64-v3", "x86-64-v2")
+LEVELS = ("x86-64-v4+zen5", "x86-64-v3", "x86-64-v2")
 
 
 def measure(case: Case, scratch: Path, args: argparse.Namespace) -> list[str]:

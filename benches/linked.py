@@ -26,7 +26,9 @@ def compile_seconds(case: Case, output: Path, *flags: str) -> float:
 class Linked:
     """An object as a shared library in this process, with some inputs and their open sizes. State starts as zeros."""
 
-    def __init__(self, path: Path, inputs: Sequence[Array], sizes: Sequence[int] = (), sources: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, path: Path, inputs: Sequence[Array], sizes: Sequence[int] = (), sources: Sequence[Path] = ()
+    ) -> None:
         succeed("cc", "-shared", "-fPIC", "-O2", "-I", path.parent, *sources, path, "-o", path.with_suffix(".so"))
         self.library = ctypes.CDLL(str(path.with_suffix(".so")))
         self.macros = {name: int(value) for name, value in macros(path)}
@@ -50,8 +52,9 @@ class Linked:
 
     def runs_at(self, level: str) -> bool:
         """Limit it to `level`, and say whether it gets the vectors of that level."""
-        bits = [self.macros["CASTNET_LEVEL_" + re.sub("[-+]", "_", name).upper()] for name in (level, level[:9])]
-        return self.library.m_limit_level(bits[0]) in bits
+        limit, vectors = (self.macros["CASTNET_LEVEL_" + re.sub("[-+]", "_", n).upper()] for n in (level, level[:9]))
+        reached: int = self.library.m_limit_level(limit)
+        return reached & vectors == vectors
 
     def run_seconds(self) -> float:
         """The time of a second call, for which the first has filled the caches."""

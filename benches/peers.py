@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from checks.case import Case, Tensors
@@ -22,14 +23,14 @@ def onnxruntime(case: Case, feeds: Tensors, threads: int) -> Step:
     return lambda: runtime.run(None, feeds)
 
 
-def openvino(case: Case, feeds: Tensors, threads: int) -> Step:
+def openvino(case: Case, feeds: Tensors, threads: int, precision: str = "f32") -> Step:
     import openvino as ov
 
     core = ov.Core()
     model = core.read_model(case.model)
     model.reshape({name: list(value.shape) for name, value in feeds.items()})
     # Left alone, it computes a float32 model in bfloat16 where the processor can.
-    config = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    config = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
     request = core.compile_model(model, "CPU", config).create_infer_request()
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)
 
@@ -66,5 +67,6 @@ class Peer:
 PEERS = {
     "onnxruntime": Peer("ONNX Runtime", ".onnx", onnxruntime),
     "openvino": Peer("OpenVINO", ".onnx", openvino),
+    "openvino-bf16": Peer("OpenVINO in bf16", ".onnx", partial(openvino, precision="bf16")),
     "litert": Peer("LiteRT", ".tflite", litert),
 }

@@ -14,7 +14,7 @@ import statistics
 import sys
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -25,6 +25,7 @@ from checks.compare import compare
 from checks.failure import Failure
 
 CASTNET = castnet("release")
+BF16_ERROR = 0.03
 
 
 @dataclass
@@ -37,11 +38,12 @@ class Result:
         return self.run_ms / min(self.peers_ms.values()) if self.peers_ms else None
 
 
-def compile_and_check(case: Case, data: Path, stream: Path) -> None:
-    succeed(CASTNET, "compile", case.model, *case.compile_flags(), "-o", stream)
+def compile_and_check(case: Case, data: Path, stream: Path, precision: str) -> None:
+    succeed(CASTNET, "compile", case.model, *case.compile_flags(), "--precision", precision, "-o", stream)
     outputs = stream.with_name("outputs")
     succeed(CASTNET, "run", stream, "--inputs", data, "-o", outputs)
-    compare([value for _, value in read_tensors(outputs, "output")], read_tensors(data, "output"), case.settings)
+    settings = case.settings if precision == "f32" else replace(case.settings, rms=case.settings.rms or BF16_ERROR)
+    compare([value for _, value in read_tensors(outputs, "output")], read_tensors(data, "output"), settings)
 
 
 def time_peer(peer: Peer, case: Case, data: Path, args: argparse.Namespace) -> float | None:
@@ -58,7 +60,7 @@ def race(case: Case, data: Path, peers: list[Peer], args: argparse.Namespace) ->
     flags = ("--inputs", data, "--threads", args.threads, "--seconds", args.seconds, "--json")
     with TemporaryDirectory() as scratch:
         stream, result = Path(scratch, "model.cnb"), Result()
-        compile_and_check(case, data, stream)
+        compile_and_check(case, data, stream, args.precision)
         for _ in range(args.rounds):
             report = json.loads(succeed(CASTNET, "bench", stream, *flags))
             result.run_ms = min(result.run_ms, report["median_us"] / 1e3)
@@ -98,7 +100,8 @@ def print_result(name: str, result: Result, peers: list[Peer]) -> None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benches.race", description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER", help="a model's folder, or a zoo")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=["onnxruntime", "openvino", "litert"])
+    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32", help="for castnet")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=1.0, help="for each engine in each round")
     parser.add_argument("--rounds", type=int, default=3)

@@ -52,7 +52,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--kernels", type=int, default=1, help="how many of those that idle most to name")
     args = parser.parse_args()
-    print_row(["Model", *(f"Speed-up on {threads}" for threads in args.threads), "Most idle, and for how much of a run"])
+    print_row(
+        ["Model", *(f"Speed-up on {threads}" for threads in args.threads), "Most idle, and for how much of a run"]
+    )
     print_row(["---", *["---:"] * len(args.threads), "---"])
     for case in (case for folder in args.folders for case in find_cases(folder)):
         with TemporaryDirectory() as scratch:

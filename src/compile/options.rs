@@ -14,7 +14,8 @@ pub struct CompileOptions {
     /// Whether to run the graph passes. On by default.
     pub optimize: bool,
     /// Whether 3 by 3 convolutions may use Winograd's method. It is up to three times as fast, but makes their float
-    /// weights up to four times as large. On by default, unless the target's goal is [size](crate::Goal::Size).
+    /// weights up to four times as large. The same goes for his inner product, by which a Zen 5 multiplies large matrices a quarter
+    /// faster. On by default, unless the target's goal is [size](crate::Goal::Size).
     pub winograd: bool,
     /// Whether each function gets a second entry point, which reports its kernels to a tracer.
     pub instrument: bool,

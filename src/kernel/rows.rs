@@ -97,9 +97,14 @@ impl Row {
 
     /// Fills the row with what `read` gives, and returns the greatest.
     pub fn fill(&self, b: &Builder, read: impl Fn(Index, usize) -> Reg) -> Reg {
+        self.greatest(b, |at, count| self.keep(b, &at, count, read(at.clone(), count)))
+    }
+
+    /// The same without filling it.
+    pub fn greatest(&self, b: &Builder, read: impl Fn(Index, usize) -> Reg) -> Reg {
         // A NaN need not survive the maximum, because its own weight carries it into the sum.
         let total = Total::new(b, ReduceOp::Max, self.element).ignoring_nan();
-        total.add_line(b, &self.length, |at, count| self.keep(b, &at, count, read(at.clone(), count)));
+        total.add_line(b, &self.length, read);
         total.of_all_lanes(b)
     }
 

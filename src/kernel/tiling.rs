@@ -44,9 +44,11 @@ impl Tiling {
         Self::cheapest(machine, |width| packing.serves(width, sizes.columns), sizes, arithmetic)
     }
 
-    /// The same, among those of a few columns. Each panel is then a work item of its own.
-    pub fn choose_narrow(machine: &Machine, sizes: &Extents, arithmetic: Arithmetic) -> Self {
-        Self::cheapest(machine, |width| width <= 32, sizes, arithmetic)
+    /// The same, among those of a few columns . Each panel is then a work item of its own. Open rows have low
+    /// tiles, which need their width.
+    pub fn choose_narrow(machine: &Machine, packing: Option<Packing>, sizes: &Extents, arithmetic: Arithmetic) -> Self {
+        let serves = |width| packing.is_none_or(|packing| packing.serves(width, sizes.columns));
+        Self::cheapest(machine, |width| (width <= 32 || sizes.rows.is_open()) && serves(width), sizes, arithmetic)
     }
 
     /// The cheapest tiling whose width does not depend on `rows`, so that products of any height pack their weights alike.

@@ -58,7 +58,7 @@ pub struct ModelFlags {
     /// multiply twice as fast. Sums stay f32 [default: f32]
     #[arg(long, value_name = "TYPE", value_enum)]
     precision: Option<Operands>,
-    /// Convolve directly, which is slower than Winograd's method but keeps the weights small
+    /// Multiply and convolve plainly, which is slower than Winograd's methods but keeps the weights small
     #[arg(long)]
     pub(super) no_winograd: bool,
     /// Skip the graph optimizer

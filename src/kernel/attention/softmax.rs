@@ -4,7 +4,7 @@
 use super::{Attention, Block, Stretch, Table};
 use crate::graph::NanWeights;
 use crate::kernel::accumulators::Arithmetic;
-use crate::kernel::formula::{Lanes, Point};
+use crate::kernel::formula::{Lanes, Point, Term};
 use crate::kernel::ir::{Reg, SCRATCH, Type};
 use crate::kernel::math;
 use crate::kernel::rows::Row;
@@ -86,10 +86,12 @@ impl<'a> Softmax<'a> {
         let line = self.line(row, stretch.count.clone());
         let point = formula.hoist(b, point, &[key.var]).moved(key, stretch.first.clone());
         b.vectorized(|| {
-            let greatest = line.fill(b, |at, count| {
+            let read = |at: Index, count| {
                 let product = line.load(b, &at, count);
                 formula.emit(b, kernel.score, &point.moved(key, at), Lanes { axis: key.var, count }, Some(product))
-            });
+            };
+            let greatest =
+                if *formula.term(kernel.score) == Term::Subject { line.greatest(b, read) } else { line.fill(b, read) };
             let before = if self.is_one_stretch { b.value(Type::F32, LOWEST) } else { self.maxima.get(b, row) };
             let greatest = b.max(greatest, before);
             self.maxima.set(b, row, greatest);

@@ -5,6 +5,7 @@ use crate::graph::ReduceOp;
 use crate::kernel::builder::Builder;
 use crate::kernel::domain::{Axis, GRAIN};
 use crate::kernel::ir::{Reg, SCRATCH, Type, Unary};
+use crate::kernel::lookahead::fetch;
 use crate::kernel::reduction::Total;
 use crate::size::Index;
 use crate::tensor::ElementType::{F32, I32};
@@ -41,6 +42,7 @@ impl Balancing {
         let levels = Index::from(b.scratch(F32, grain));
         b.share(&self.rows, grain, 1, |point, count| {
             // In one pass, each row would wait for its own level.
+            let next = self.position.step(inner.var).map_or(Index::default(), |step| &step * grain as i64);
             let for_each_row = |body: &dyn Fn([&Index; 3])| {
                 b.for_each(count, |i| {
                     let point = point.moved(inner, i.clone());
@@ -50,7 +52,9 @@ impl Balancing {
                 });
             };
             for_each_row(&|[from, level, _]| b.store(SCRATCH, F32, level, 1, self.level_of(b, from)));
-            for_each_row(&|[from, level, to]| self.choose_factor(b, from, b.load(SCRATCH, F32, level, 1, 0), to));
+            for_each_row(&|[from, level, to]| {
+                self.choose_factor(b, from, b.load(SCRATCH, F32, level, 1, 0), to, &(from.clone() + next.clone()))
+            });
             for_each_row(&|[from, _, to]| self.copy(b, from, to));
         });
     }
@@ -74,12 +78,17 @@ impl Balancing {
         b.unary(Unary::Sqrt, b.unary(Unary::Sqrt, b.mul(energy, 1.0 / self.crossing.pairs() as f64)))
     }
 
-    fn choose_factor(&self, b: &Builder, row: &Index, level: Reg, to: &Index) {
+    /// It only computes, so it fetches the place of the copy, and the row of the `next` item.
+    fn choose_factor(&self, b: &Builder, row: &Index, level: Reg, to: &Index, next: &Index) {
         let depth = self.crossing.depth;
         let [least, most] = [1.0 / FAINT, EXTREME].map(|factor| b.mul(level, factor));
         // Each number that is not faint counts one, and an extreme one outweighs them all.
         let votes = Total::new(b, ReduceOp::Sum, F32);
         votes.add_line(b, depth, |at, count| {
+            if 4 * depth * self.rows.iter().map(Axis::room).product::<usize>() > b.machine.cache_size / 4 {
+                fetch(b, 0, F32, &(to.clone() + at.clone()), count);
+                fetch(b, self.input, F32, &(next.clone() + at.clone()), count);
+            }
             let magnitude = b.abs(self.load(b, row, at, count));
             b.select(
                 b.less(magnitude, most),

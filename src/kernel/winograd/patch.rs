@@ -106,12 +106,15 @@ impl Patch {
     }
 
     /// The patches in a block, if possible whole rows of them. They are few, so that threads have enough blocks. If `filters` are made for
-    /// each block there are more, as far as the cache has room for their transformed inputs, each of which is `depth` words.
+    /// each block, or the plane is open, there are more, as far as the cache has room for their transformed inputs, each of which is `depth` words.
     pub fn block(self, machine: &Machine, plane: &Plane, depth: usize, filters: Filters) -> usize {
         let grid = self.grid(plane);
         let room = machine.cache_size / 3 / (4 * self.points() * depth);
-        let most =
-            if filters == Filters::Made { room.clamp(FEWEST_PATCHES, 2 * FEWEST_PATCHES) } else { FEWEST_PATCHES };
+        let most = if filters == Filters::Made || plane.is_open() {
+            room.clamp(FEWEST_PATCHES, 2 * FEWEST_PATCHES)
+        } else {
+            FEWEST_PATCHES
+        };
         if plane.is_open() {
             return most.min(grid.pixels());
         }

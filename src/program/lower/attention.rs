@@ -70,7 +70,12 @@ impl Lowering<'_, '_> {
         let keys =
             self.in_lines(&mut draft, keys, &space.index(&[depth, key]), Line { across: Some(key), ..line(depth) });
         let values = self.in_lines(&mut draft, values, &space.index(&[key, feature]), line(feature));
-        let score = self.score(&mut draft, attention, &space.index(&[query, key]));
+        // There are fewer queries to scale than scores, and they cannot overflow by it.
+        let scales_queries = (f64::EPSILON..=1.0).contains(&f64::from_bits(attention.scale));
+        let queries = if scales_queries { times(&mut draft, queries, attention.scale) } else { queries };
+        let subject = draft.formula.add(F32, Term::Subject);
+        let scaled = if scales_queries { subject } else { times(&mut draft, subject, attention.scale) };
+        let score = self.score(&mut draft, attention, scaled, &space.index(&[query, key]));
         let is_limited = self.graph.uniform(reach).is_none_or(|reach| reach.to_i64() < key.length.most());
         let reach = is_limited.then(|| self.element(&mut draft, reach, &space.index(&[query])));
 
@@ -148,22 +153,16 @@ impl Lowering<'_, '_> {
         draft.load(F32, &place, index)
     }
 
-    /// The score at `index`, from the product of its query and its key as the subject.
-    fn score(&self, draft: &mut Draft, attention: graph::Attention, index: &[Index]) -> TermId {
+    /// The score at `index`, from the `scaled` product of its query and its key.
+    fn score(&self, draft: &mut Draft, attention: graph::Attention, scaled: TermId, index: &[Index]) -> TermId {
         let [.., bias, kept, fill, _] = self.graph[draft.host()].inputs[..] else {
             unreachable!("attention has these")
         };
         let is = |value: Value, number: f64| self.graph.uniform(value).is_some_and(|known| known.to_f64() == number);
-        let subject = draft.formula.add(F32, Term::Subject);
-        let mut number =
-            |bits: u64| draft.formula.add(F32, Term::Constant((f64::from_bits(bits) as f32).to_bits().into()));
-        let scale = number(attention.scale);
-        let cap = attention.cap.map(number);
-        let mut apply = |op: ScalarOp, operands: Vec<TermId>| draft.formula.add(F32, Term::Map(op, operands));
-        let mut score = apply(ScalarOp::Mul, vec![subject, scale]);
-        if let Some(cap) = cap {
-            let squashed = apply(ScalarOp::Tanh, vec![score]);
-            score = apply(ScalarOp::Mul, vec![squashed, cap]);
+        let mut score = scaled;
+        if let Some(cap) = attention.cap {
+            let squashed = draft.formula.add(F32, Term::Map(ScalarOp::Tanh, vec![score]));
+            score = times(draft, squashed, cap);
         }
         if !is(bias, 0.0) {
             let bias = self.element(draft, bias, index);
@@ -175,4 +174,10 @@ impl Lowering<'_, '_> {
         }
         score
     }
+}
+
+/// `x` times the `f64` that has these `bits`.
+fn times(draft: &mut Draft, x: TermId, bits: u64) -> TermId {
+    let factor = draft.formula.add(F32, Term::Constant((f64::from_bits(bits) as f32).to_bits().into()));
+    draft.formula.add(F32, Term::Map(ScalarOp::Mul, vec![x, factor]))
 }

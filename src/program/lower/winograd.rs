@@ -121,10 +121,7 @@ impl Lowering<'_, '_> {
         let sizes = Extents { rows: patch.rows(&image.length, &plane, rows), columns, depth: steps };
         let right = self.filters(&draft);
         let settled = self.packing_so_far(&right);
-        let tiling = match settled {
-            Some(packing) => Tiling::choose_within(machine, packing, &sizes, arithmetic),
-            None => Tiling::choose_narrow(machine, &sizes, arithmetic),
-        };
+        let tiling = Tiling::choose_narrow(machine, settled, &sizes, arithmetic);
 
         let as_packed = bytes.map_or(Arithmetic::Float, |(product, _)| Arithmetic::Bytes(product));
         let packing = settled.unwrap_or(tiling.packing());

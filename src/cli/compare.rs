@@ -7,6 +7,7 @@ use crate::scale::Scales;
 
 /// Masks and markers of missing data, such as -9999, are larger.
 const MOST_ORDINARY: f64 = 9000.0;
+const BF16_ERROR: f64 = 0.05;
 
 /// A float agrees if `|found - expected| <= atol + rtol * |expected|`. A NaN agrees only with a NaN.
 #[derive(clap::Args)]
@@ -22,6 +23,15 @@ pub struct Tolerance {
 }
 
 impl Tolerance {
+    /// The same, but by default with room for products that round to `bf16`.
+    pub fn for_bf16(&self, expected: &Tensor) -> Self {
+        let ordinary = expected.scalars().map(|value| value.to_f64().abs()).filter(|&value| value < MOST_ORDINARY);
+        Self {
+            rtol: self.rtol.or(Some(BF16_ERROR)),
+            atol: self.atol.or(Some(BF16_ERROR * ordinary.fold(0.0, f64::max))),
+        }
+    }
+
     /// The largest error if the tensors agree, or else how they differ.
     pub fn compare(&self, expected: &Tensor, found: &Tensor) -> Result<f64, String> {
         if expected.ty() != found.ty() {

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use castnet::Precision;
 use castnet::Tensor;
 use castnet::stub::Model;
 use castnet::tensor_file::Role;
@@ -52,6 +53,13 @@ impl Arguments {
             self.data.len()
         );
         Ok(())
+    }
+
+    fn compare(&self, expected: &Tensor, found: &Tensor) -> Result<f64, String> {
+        match self.subject.model.precision() {
+            Precision::F32 => self.tolerance.compare(expected, found),
+            Precision::Bf16 => self.tolerance.for_bf16(expected).compare(expected, found),
+        }
     }
 
     /// `prepared` is the last set's runner, which serves again if it would be compiled in the same way.
@@ -117,13 +125,13 @@ impl Arguments {
 
         let function = module.functions().iter().find(|function| function.name() == reference.function.name());
         let function = function.expect("the runner was made from this module");
-        let agree = |found: &Tensor, expected: &Tensor| self.tolerance.compare(expected, found).is_ok();
+        let agree = |found: &Tensor, expected: &Tensor| self.compare(expected, found).is_ok();
         let Some(first) =
             crate::diagnose::first_difference(&module, function, &source.compile_options(), &arguments, agree)?
         else {
             bail!("native code differs from the interpreter, though no single layer does");
         };
-        let how = self.tolerance.compare(&first.expected, &first.found).err().unwrap_or_default();
+        let how = self.compare(&first.expected, &first.found).err().unwrap_or_default();
         bail!("native code first differs from the interpreter at {:?}: {how}", first.layers);
     }
 
@@ -136,7 +144,7 @@ impl Arguments {
         let mut all_agree = true;
         for (name, expected, found) in outputs {
             let name = text::printable(name);
-            match expected.map(|expected| self.tolerance.compare(expected, found)) {
+            match expected.map(|expected| self.compare(expected, found)) {
                 None => writeln!(out, "  skip  {name}: there is no expected value")?,
                 Some(Ok(error)) => writeln!(out, "  ok    {name}: largest error {error:.1e}")?,
                 Some(Err(how)) => {

@@ -39,7 +39,16 @@ pub(super) fn lower_all(
     };
     let mut levels: Vec<Lowered> =
         machines.iter().filter(|machine| machine.extra_over(machines).is_none_or(may_use)).map(start).collect();
-    let best = levels[levels.len() - 1].machine;
+    let lowering_for = |machine: &'static Machine| LowerOptions {
+        machine,
+        goal: machine.kernels_for(options.target.goal()),
+        // Each function could choose another patch, and then the weights would be stored more than once.
+        winograd: options.winograd && machine.has_room && module.functions().len() == 1,
+        rounds: machine.has_bf16 && multiplies_bf16(options),
+        overlaps: options.target.goal() == Goal::Size,
+        max_workspace,
+    };
+    let best = lowering_for(levels[levels.len() - 1].machine);
 
     let mut weights = WeightStore::new(module);
     for function in module.functions() {
@@ -47,16 +56,12 @@ pub(super) fn lower_all(
         let mut stock = Stock::new(weights);
         for Lowered { machine, heading, library, programs } in levels.iter_mut().rev() {
             let mut stages = Stages { function, heading, dumps };
-            let goal = machine.kernels_for(options.target.goal());
-            // Each function could choose another patch, and then the weights would be stored more than once.
-            let winograd = options.winograd && machine.has_room && module.functions().len() == 1;
-            let overlaps = options.target.goal() == Goal::Size;
-            let [rounds, best_rounds] = [*machine, best].map(|machine| machine.has_bf16 && multiplies_bf16(options));
-            let lowering = LowerOptions { machine, goal, winograd, rounds, overlaps, max_workspace };
+            let lowering = lowering_for(machine);
+            let goal = lowering.goal;
             let is_blocked = options.optimize && goal == Goal::Speed;
             let cut = || {
-                let rounded = rounds.then(|| round(&graph, lowering)).transpose()?;
-                block(rounded.as_ref().unwrap_or(&graph), machine, (best, best_rounds))
+                let rounded = lowering.rounds.then(|| round(&graph, lowering)).transpose()?;
+                block(rounded.as_ref().unwrap_or(&graph), machine, best)
             };
             let blocked = is_blocked.then(|| stages.finish("block", cut())).transpose()?;
             let legal = stages.finish("legalize", legalize(blocked.as_ref().unwrap_or(&graph), goal))?;

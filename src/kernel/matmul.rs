@@ -14,7 +14,6 @@ use super::accumulators::{Accumulators, Arithmetic, Sum};
 use super::blocks::Blocks;
 use super::builder::Builder;
 use super::bytes::WORD;
-
 use super::domain::{Axis, THREADS, lengths};
 use super::formula::{Formula, Lanes, Output, Point, TermId};
 use super::ir::Reg;

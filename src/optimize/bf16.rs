@@ -46,10 +46,11 @@ fn rounded(b: &Builder, weights: Value) -> Result<Option<Value>> {
     if source == weights { Ok(Some(whole)) } else { b.apply(b.node(weights).op, &[whole]).map(Some) }
 }
 
-/// Whether `value` is only moved, scaled, added and normalized, until it is multiplied or is added to a product. A table of
-/// anything else, such as thresholds or indices, must stay exact.
+/// Whether `value` is only moved, scaled, added and normalized, until it is multiplied, and perhaps added to a product too. A table of
+/// anything else, such as thresholds or offsets, must stay exact.
 fn ends_in_products(graph: &Graph, value: Value) -> bool {
     let is_product = |op: &Op| matches!(op, Op::Dot | Op::Conv { .. } | Op::Attention(_));
+    let mut is_multiplied = false;
     let mut has_product = vec![false; graph.len()];
     let mut has_value = vec![false; graph.len()];
     has_value[value.index()] = true;
@@ -67,9 +68,10 @@ fn ends_in_products(graph: &Graph, value: Value) -> bool {
         if any(&has_value) && !passes && !is_product(&node.op) {
             return false;
         }
+        is_multiplied |= is_product(&node.op) && any(&has_value);
         has_product[own.index()] =
             is_product(&node.op) || (matches!(node.op, Op::Map(_) | Op::View(_) | Op::Reshape(_)) && any(&has_product));
         has_value[own.index()] = any(&has_value) && !has_product[own.index()];
     }
-    !graph.results.iter().any(|result| has_value[result.index()])
+    is_multiplied && !graph.results.iter().any(|result| has_value[result.index()])
 }

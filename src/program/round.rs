@@ -29,6 +29,7 @@ impl Rounder<'_> {
         let &Rewrite { builder: b, node, inputs, .. } = rewrite;
         let operands = match node.op {
             Op::Dot | Op::Conv { .. } if self.gains(rewrite) => vec![self.left_side(b, inputs[0])?, inputs[1]],
+            // The residuals are those of the outermost graph, and not of a region.
             Op::Map(ScalarOp::Add) if std::ptr::eq(rewrite.graph, self.graph) => {
                 let operand = |(old, &x): (&Value, &Value)| match self.is_residual[old.index()]
                     && self.rounded.borrow().contains(&x)

@@ -8,11 +8,13 @@ use crate::tensor::{ElementType, Tensor};
 
 /// The level to which columns are scaled. It is low, so that no sum overflows which otherwise would not.
 const EVEN_LEVEL: f32 = 1.0 / 1024.0;
-/// A weight that is less than the level by this factor is faint.
-const FAINT: f32 = 512.0;
+/// By how much a weight may be less than the level, and one in how many of a column may be less still.
+const SPREAD: [(f32, usize); 2] = [(16.0, 2), (512.0, 2 * Balancing::SHARE)];
+/// Weights that are all multiples of this part of the level have so few digits that plain sums of them may be exact.
+const COARSE: f32 = 1024.0;
 /// No column's own level may be greater by this factor.
 const STRONG: f64 = 8.0;
-/// With a greater level, or for weights as they are with one less than its inverse, a square could leave the range of floats.
+/// With a level this far from 1, or a weight this far above it, a product could leave the range of floats.
 const EXTREME: f32 = 1e7;
 /// The weights from which a level is estimated.
 const SAMPLES: usize = 1024;
@@ -37,7 +39,8 @@ pub(super) enum Columns {
 }
 
 /// There is none for a matrix of floats in which some column mostly ignores its inputs, as those of a selection or a pruned
-/// layer do: a large input would spoil sums that it has no part in. Settled columns must also be alike in size.
+/// layer do: a large input would spoil sums that it has no part in. Nor is there one for whole numbers and
+/// the like, which count or pack bits. Settled columns must also be alike in size.
 pub(super) fn survey(matrix: &Matrices, columns: Columns) -> Option<Survey> {
     let source = &matrix.source.0;
     let halves = source.bytes().as_chunks().0;
@@ -69,13 +72,19 @@ fn survey_of(matrix: &Matrices, kind: Columns, read: impl Fn(usize) -> f32) -> O
             Columns::Scalable => power_of_two((own / f64::from(level)) as f32).max(f32::MIN_POSITIVE),
             Columns::Settled => 1.0,
         });
-        let faint = count_below(&lines, factor.map(|factor| level / FAINT * factor));
+        let below = |ratio: f32| count_below(&lines, factor.map(|factor| level * ratio * factor));
+        let faint = SPREAD.map(|(ratio, share)| (below(ratio.recip()), depth / share));
+        let moderate = below(EXTREME);
         for i in 0..WIDTH.min(columns - first) {
             let is_zero = kind == Columns::Scalable && lines.iter().all(|line| line[i] == 0.0);
             let scale = f64::from(factor[i]);
-            let is_tame = levels[i] < f64::from(EXTREME) && levels[i] <= STRONG * f64::from(level) * scale;
-            let is_dense = levels[i] > 0.0 && faint[i] as usize <= depth / (2 * Balancing::SHARE);
-            if !is_zero && !(is_tame && is_dense) {
+            let is_tame = moderate[i] == depth
+                && levels[i] < f64::from(EXTREME)
+                && levels[i] <= STRONG * f64::from(level) * scale;
+            let is_dense = levels[i] > 0.0 && faint.iter().all(|(counts, most)| counts[i] <= *most);
+            let unit = (level * factor[i] / COARSE).min(1.0);
+            let is_coarse = || lines.iter().all(|line| (line[i] / unit).fract() == 0.0);
+            if !is_zero && (!is_tame || !is_dense || is_coarse()) {
                 return None;
             }
             surplus.push((sums[i] / scale / scale) as f32);
@@ -114,8 +123,9 @@ fn sums_and_levels(near: &[[f32; WIDTH]], far: &[[f32; WIDTH]]) -> [[f64; WIDTH]
     [sums, energies.map(|energy| (energy / near.len() as f64).sqrt().sqrt())]
 }
 
-fn count_below(lines: &[[f32; WIDTH]], limits: [f32; WIDTH]) -> [u32; WIDTH] {
-    lines
-        .iter()
-        .fold([0; WIDTH], |counts, line| std::array::from_fn(|i| counts[i] + u32::from(line[i].abs() <= limits[i])))
+fn count_below(lines: &[[f32; WIDTH]], limits: [f32; WIDTH]) -> [usize; WIDTH] {
+    let count = |counts: [u32; WIDTH], line: &[f32; WIDTH]| {
+        std::array::from_fn(|i| counts[i] + u32::from(line[i].abs() <= limits[i]))
+    };
+    lines.iter().fold([0; WIDTH], count).map(|count| count as usize)
 }

@@ -359,6 +359,14 @@ fn stages_are_dumped() {
 }
 
 #[test]
+fn verify_leaves_room_for_bf16() {
+    let desk = Desk::new();
+    fs::write(desk.path("digits.onnx"), include_bytes!("../../examples/digits/digits.onnx")).unwrap();
+    desk.expect(0, "verify digits.onnx --dim batch=4 --precision bf16");
+    desk.expect(1, "verify digits.onnx --dim batch=4 --precision bf16 --rtol 0 --atol 1e-6");
+}
+
+#[test]
 fn a_closed_pipe_changes_no_status() {
     let desk = Desk::new();
     for (status, line) in [(0, "inspect m.onnx --dim batch=1 --dump asm"), (1, "inspect absent.onnx"), (0, "--help")] {

@@ -7,7 +7,7 @@ use castnet::{CompileOptions, Module, Size, Target, Tensor, compile, interpret};
 use fastrand::Rng;
 
 use crate::differential::{guarded, seeds};
-use crate::support::{at_each_level, floats, jit, module, noise, portable, run};
+use crate::support::{assert_agrees, at_each_level, floats, jit, module, noise, portable, run};
 
 const X86_64: Option<&str> = Some("x86_64-unknown-linux-gnu");
 
@@ -116,21 +116,35 @@ fn each_sum_is_as_right_as_its_terms_allow() {
 }
 
 #[test]
-fn weights_that_ignore_some_inputs_are_multiplied_plainly() {
+fn uneven_or_whole_weights_are_multiplied_plainly() {
     let dense = noise(&[192, 192], 1);
     let weight = |row: usize, column: usize| dense.as_slice::<f32>().unwrap()[row * 192 + column];
     assert!(is_crossed(&product(24, dense.clone()), true) && !is_crossed(&product(24, dense.clone()), false));
-    let changes: [&dyn Fn(usize, usize) -> Option<f32>; 5] = [
+    let changes: [&dyn Fn(usize, usize) -> Option<f32>; 9] = [
         &|row, column| Some(f32::from(row == column)),
         &|row, column| (row / 96 != column / 96).then_some(0.0),
         &|row, column| (column == 191 && row % 4 == 0).then_some(1e-6),
         &|row, column| ([row, column] == [3, 5]).then_some(f32::INFINITY),
         &|row, column| ([row, column] == [3, 5]).then_some(f32::NAN),
+        &|row, column| ([row, column] == [190, 5]).then_some(1e36),
+        &|row, column| (row % 4 == 0).then(|| 300.0 * weight(row, column)),
+        &|row, column| Some((weight(row, column) * 1e5).round()),
+        &|row, column| (column == 7).then(|| (weight(row, column) * 64.0).round() / 64.0),
     ];
     for (number, change) in changes.into_iter().enumerate() {
         let weights = matrix([192, 192], |row, column| change(row, column).unwrap_or(weight(row, column)));
         assert!(!is_crossed(&product(24, weights), true), "change {number}");
     }
+}
+
+#[test]
+fn products_along_different_axes_share_no_copy() {
+    let module = module(&[floats(&[1, 192, 192])], |f, x| {
+        let rows = f.matmul(x[0], f.constant(noise(&[1, 192, 192], 1))?)?;
+        Ok(vec![rows, f.conv(x[0], f.constant(noise(&[192, 192, 1], 2))?, &[WindowAxis::new(1)], 1)?])
+    });
+    assert!(is_crossed(&module, true));
+    assert_agrees(&module, &[noise(&[1, 192, 192], 0)]);
 }
 
 /// The columns are scaled by powers of two, which changes no digit.

@@ -129,7 +129,8 @@ fn tables_that_no_product_reads_and_short_sums_stay_exact() {
         let [looked_up, thresholds] = [1, 2].map(|seed| f.take(f.constant(noise(&[1024, 64], seed))?, 0, x[0]));
         let is_above = f.cast(f.less(f.mul(thresholds?, 1000.0)?, 3.3)?, F32)?;
         let counts = f.matmul(is_above, f.constant(rounded(&noise(&[64, 8], 3)))?)?;
-        Ok(vec![looked_up?, counts, f.matmul(x[1], f.constant(noise(&[2, 32], 4))?)?])
+        let offsets = f.add(f.take(f.constant(noise(&[8192, 8], 5))?, 0, x[0])?, counts)?;
+        Ok(vec![looked_up?, offsets, f.matmul(x[1], f.constant(noise(&[2, 32], 4))?)?])
     });
     let inputs = [Tensor::vector(&[0i64, 1, 517, 1023]), noise(&[5, 2], 0)];
     let expected = interpret(&module.functions()[0], &inputs).unwrap();

@@ -89,7 +89,7 @@ enum Operands {
 }
 
 impl ModelFlags {
-    pub(super) fn precision(&self) -> Precision {
+    pub fn precision(&self) -> Precision {
         if self.precision == Some(Operands::Bf16) { Precision::Bf16 } else { Precision::F32 }
     }
 

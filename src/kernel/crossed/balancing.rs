@@ -19,7 +19,7 @@ const EXTREME: f64 = 1e7;
 /// Writes a copy of each row, scaled by a power of two so that its level is that of the weights, and its [`Entry`]s.
 ///
 /// A row is balanced if it is not extreme, and at least one in [`Balancing::SHARE`] of its numbers is not faint. Every column of the
-/// weights has fewer faint ones than that, so each sum has terms that are as large as its surplus. Any other row is copied as it is.
+/// weights has fewer tiny ones than that, so no sum is made of nothing but terms far below its surplus. Any other row is copied as it is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Balancing {
     /// Their variables are 0 and 1.

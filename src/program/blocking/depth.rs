@@ -4,8 +4,9 @@
 //! panels, they come from memory again for each panel.
 
 use crate::graph::{Activations, Op, Result, Rewrite, Value};
+use crate::program::LowerOptions;
 use crate::program::round::has_bf16_weights;
-use crate::target::Machine;
+
 use crate::tensor::ElementType;
 
 /// With fewer rows than this, a product waits for its weights whatever the left side does.
@@ -15,7 +16,7 @@ const STEP_SIZE: usize = 1024;
 /// Each part costs code.
 const MAX_PARTS: usize = 64;
 
-pub(super) fn rule(rewrite: &Rewrite, (machine, rounds): (&Machine, bool)) -> Result<Option<Value>> {
+pub(super) fn rule(rewrite: &Rewrite, LowerOptions { machine, rounds, .. }: LowerOptions) -> Result<Option<Value>> {
     let &Rewrite { builder: b, node, inputs, .. } = rewrite;
     if node.op != Op::Dot
         || node.ty.element != ElementType::F32

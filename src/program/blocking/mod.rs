@@ -9,12 +9,12 @@ mod totals;
 
 use bands::Bands;
 
+use super::LowerOptions;
 use crate::graph::{Graph, Op, Result, rewrite};
 use crate::target::Machine;
 
 /// A cut in depth changes the weights, so it is made for the `best` level of the image, whose weights all levels share.
-/// With it comes whether it multiplies `bf16`.
-pub(crate) fn block(graph: &Graph, machine: &Machine, best: (&Machine, bool)) -> Result<Graph> {
+pub(crate) fn block(graph: &Graph, machine: &Machine, best: LowerOptions) -> Result<Graph> {
     let bands = Bands::find(graph, machine);
     rewrite(graph, &|node| match bands.rule(node)? {
         None if matches!(node.node.op, Op::Reduce { .. }) => totals::rule(node),

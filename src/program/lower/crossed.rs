@@ -20,6 +20,16 @@ const FEWEST_ROWS: usize = 20;
 /// Products share a balanced copy if the levels of their weights differ by at most this factor.
 const LIKE_LEVELS: f32 = 2.0;
 
+/// The rows that a balanced copy is made from. A value may lie in several buffers, and a buffer may come to hold another value.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Original {
+    value: Value,
+    buffer: BufferId,
+    rows: [Axis; 2],
+    position: Index,
+    crossing: Crossing,
+}
+
 impl Lowering<'_, '_> {
     /// Makes the left side of a product of `f32` a balanced copy, if the machine gains by crossing it and the weights allow that.
     pub(super) fn cross(&mut self, draft: &mut Draft, operands: &mut Operands) -> Option<Crossed> {
@@ -73,7 +83,13 @@ impl Lowering<'_, '_> {
         let rows = [0, 1].map(|i| Axis::new(i, &plane.0[i].axis.length));
         let offsets = plane.0.iter().zip(&rows).map(|(slide, row)| slide.offset(&row.index(), &Index::default()));
         let position = offsets.fold(left.start.substitute(&|_| Index::default()), |sum, offset| sum + offset);
-        let key = (self.graph[host].inputs[0], rows.clone(), position.clone());
+        let key = Original {
+            value: self.graph[host].inputs[0],
+            buffer: left.buffer,
+            rows: rows.clone(),
+            position: position.clone(),
+            crossing,
+        };
         let is_like = |(known, _): &&(f32, BufferId)| known.max(level) <= LIKE_LEVELS * known.min(level);
         if let Some(&(_, known)) = self.balanced.get(&key).filter(is_like) {
             return known;

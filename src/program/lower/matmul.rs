@@ -233,9 +233,7 @@ impl Lowering<'_, '_> {
         let tiling = match (self.state.options.goal, settled) {
             // Its width divides that of any level above.
             (Goal::Size, _) => Tiling::compact(machine, arithmetic, plane.0[1].axis.room()),
-
             (Goal::Speed, _) if is_crossed => Tiling::for_crossing(machine, settled, sizes),
-
             (Goal::Speed, Some(packing)) => Tiling::choose_within(machine, packing, sizes, arithmetic),
             (Goal::Speed, None) if self.state.shares_weights => Tiling::choose_shared(machine, sizes, arithmetic),
             (Goal::Speed, None) => Tiling::choose(machine, sizes, arithmetic),

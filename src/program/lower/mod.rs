@@ -22,6 +22,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use castnet_runtime_stub::abi::Status;
+use crossed::Original;
 use draft::Draft;
 use narrow::Packed;
 
@@ -215,8 +216,8 @@ struct Lowering<'a, 's> {
     bounds: RefCell<HashMap<Value, [i128; 2]>>,
     /// The left sides of products that have been rounded to bytes.
     rounded: HashMap<(Value, Rounded), BufferId>,
-    /// The same for those that have been balanced: by their rows and where each begins, the level and the copy.
-    balanced: HashMap<(Value, [Axis; 2], Index), (f32, BufferId)>,
+    /// The same for those that have been balanced, with the level of each.
+    balanced: HashMap<Original, (f32, BufferId)>,
 }
 
 fn axes(shape: &[Size]) -> Vec<Axis> {

@@ -96,6 +96,18 @@ impl<'t> Builder<'t> {
         self.coordinates(&item, shape)
     }
 
+    /// Like [`work_grid`](Self::work_grid), but in each odd `pass` a thread goes through its items backward.
+    pub fn work_grid_to_and_fro(&self, shape: &[Size], pass: &Size) -> Vec<Index> {
+        let items: Size = shape.iter().product();
+        let item = self.index(&Var { id: 0, extent: items.room() }.into());
+        let [first, end] = [Instruction::FirstItem, Instruction::EndOfItems].map(|bound| self.define(Type::I64, bound));
+        let mirrored = self.sub(self.add(first, self.sub(end, 1)), item);
+        let is_even = self.equal(self.index(&pass.index().remainder(2)), 0);
+        let position = self.bind(self.select(is_even, item, mirrored), items.room());
+        self.items.replace(items);
+        self.coordinates(&position, shape)
+    }
+
     /// Runs `body` unless scratch memory still holds what it gave for the item before, which differed only in this `last` coordinate.
     pub fn once_for_neighbours(&self, last: &Index, body: impl FnOnce()) {
         let item = self.index(&Var { id: 0, extent: self.items.borrow().room() }.into());

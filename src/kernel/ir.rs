@@ -165,8 +165,9 @@ pub(crate) enum Instruction {
     LaneNumbers,
     /// The value of an index, as `I64`.
     Index(Index),
-    /// Where the range of items that this thread is going through began, as `I64`. Scratch memory lasts through that range.
+    /// The start and the end of the range of items that this thread is going through, as `I64`. Scratch memory lasts through it.
     FirstItem,
+    EndOfItems,
     Load(Access),
     Copy(Reg),
     Unary(Unary, Reg),
@@ -186,7 +187,12 @@ pub(crate) enum Instruction {
 impl Instruction {
     pub fn operands(&self) -> &[Reg] {
         match self {
-            Self::Constant(_) | Self::LaneNumbers | Self::Index(_) | Self::FirstItem | Self::Load(_) => &[],
+            Self::Constant(_)
+            | Self::LaneNumbers
+            | Self::Index(_)
+            | Self::FirstItem
+            | Self::EndOfItems
+            | Self::Load(_) => &[],
             Self::Copy(x) | Self::Unary(_, x) => std::slice::from_ref(x),
             Self::Binary(_, operands) => operands,
             Self::MulAdd(operands) | Self::DotBytes(operands) | Self::DotBf16(operands) | Self::Select(operands) => {
@@ -197,7 +203,12 @@ impl Instruction {
 
     pub fn operands_mut(&mut self) -> &mut [Reg] {
         match self {
-            Self::Constant(_) | Self::LaneNumbers | Self::Index(_) | Self::FirstItem | Self::Load(_) => &mut [],
+            Self::Constant(_)
+            | Self::LaneNumbers
+            | Self::Index(_)
+            | Self::FirstItem
+            | Self::EndOfItems
+            | Self::Load(_) => &mut [],
             Self::Copy(x) | Self::Unary(_, x) => std::slice::from_mut(x),
             Self::Binary(_, operands) => operands,
             Self::MulAdd(operands) | Self::DotBytes(operands) | Self::DotBf16(operands) | Self::Select(operands) => {

@@ -60,6 +60,9 @@ pub(crate) struct Matmul {
     pub is_left_aligned: bool,
     pub right: Matrix,
     pub panels: Panels,
+    /// The counter of a loop that reads these weights again and again. They about fill the cache, so each pass begins with
+    /// those that the last one ended with.
+    pub pass: Option<Size>,
     /// A buffer that says what the sums of each column must be multiplied by, if its weights are scaled.
     pub factors: Option<usize>,
     /// If so, the rows of the left side are balanced.
@@ -95,7 +98,7 @@ impl Matmul {
         let mut grid = lengths(&self.batch, [blocks.count(), self.column.length.div_ceil(self.tiling.width())]);
         let portions = self.portions(&grid, &blocks.tiles());
         grid.push(portions.clone());
-        let item = b.work_grid(&grid);
+        let item = self.pass.as_ref().map_or_else(|| b.work_grid(&grid), |pass| b.work_grid_to_and_fro(&grid, pass));
         let [.., block, part, portion] = &item[..] else { unreachable!("the grid ends with these") };
         let point = self.formula.hoist(b, &Point::new(&self.batch, &item), &[]);
         let rows = &self.plane.0[1].axis.length;

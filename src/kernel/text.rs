@@ -56,6 +56,7 @@ impl Block<'_> {
             Instruction::Load(access) => return write!(f, "load {access}"),
             Instruction::Copy(x) => return x.fmt(f),
             Instruction::FirstItem => "first_item".to_owned(),
+            Instruction::EndOfItems => "end_of_items".to_owned(),
             Instruction::LaneNumbers => "lane_numbers".to_owned(),
             Instruction::Unary(op, _) => spelled(op),
             Instruction::Binary(op, _) => spelled(op),

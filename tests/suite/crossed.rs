@@ -81,7 +81,8 @@ fn each_sum_is_as_right_as_its_terms_allow() {
     for seed in seeds(0..16) {
         let mut rng = Rng::with_seed(seed);
         let form = seed % 4;
-        let [depth, columns] = [rng.usize(192..330), rng.usize(192..230)];
+        let depth = rng.usize(96..330);
+        let columns = (33_000 / depth).max(128) + rng.usize(..40);
         let count = if form == 1 { rng.usize(1..30) } else { 2 * rng.usize(20..30) };
         // Panels of `f16` are not scaled, so their columns must be alike.
         let size = |_| if form == 2 { 0.1 } else { [0.0, 1e-6, 0.1, 0.1, 30.0][rng.usize(..5)] };

@@ -69,3 +69,4 @@ mod transpositions;
 mod updates;
 mod windows;
 mod winograd;
+mod work_items;

@@ -149,6 +149,7 @@ impl Scope {
             Instruction::LaneNumbers if self.lanes == 1 => literal(ty, 0),
             Instruction::LaneNumbers => call("lane_numbers", ty),
             Instruction::FirstItem => "(uint64_t)begin".to_owned(),
+            Instruction::EndOfItems => "(uint64_t)end".to_owned(),
             Instruction::Index(ref index) => format!("(uint64_t)(intptr_t)({})", sum(None, index)),
             Instruction::Load(ref access) => format!("cn_load_{})", self.access(access, self.lanes > 1, true)),
             Instruction::Copy(x) => self.get(x),

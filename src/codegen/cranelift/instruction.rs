@@ -26,7 +26,8 @@ pub(super) struct Scope<'m> {
     /// The sizes, and what follows from them alone.
     pub invariants: HashMap<Atom, Value>,
     pub buffers: HashMap<usize, Variable>,
-    pub first_item: Option<Value>,
+    /// For a kernel, the ends of its range.
+    pub items: Vec<Value>,
 }
 
 fn lane_type(ty: Type) -> ir::Type {
@@ -54,7 +55,7 @@ impl<'m> Scope<'m> {
             variables: HashMap::new(),
             invariants: HashMap::new(),
             buffers: HashMap::new(),
-            first_item: None,
+            items: Vec::new(),
         }
     }
 
@@ -215,7 +216,8 @@ impl<'m> Scope<'m> {
             (&Instruction::Constant(bits), _) => self.constant(b, ty, |_| bits),
             (Instruction::LaneNumbers, _) => self.constant(b, ty, |lane| lane),
             (Instruction::Index(index), _) => self.index(b, index),
-            (Instruction::FirstItem, _) => self.first_item.expect("only a kernel has items"),
+            (Instruction::FirstItem, _) => self.items[0],
+            (Instruction::EndOfItems, _) => self.items[1],
             (Instruction::Load(access), _) => self.load(b, access),
             (Instruction::Copy(_), &[x]) => x,
             (&Instruction::Unary(op, from), &[x]) => self.unary(b, op, from.ty, ty, x),

@@ -55,7 +55,7 @@ impl Generator<'_> {
                     let scratch = body.b.ins().select(thread, own, first);
                     scope.add_buffer(&mut body.b, SCRATCH, scratch);
                 }
-                scope.first_item = Some(begin);
+                scope.items = vec![begin, end];
                 let any = body.b.ins().icmp(IntCC::UnsignedLessThan, begin, end);
                 body.when(any, |body| {
                     body.count(begin, end, |body, item| {

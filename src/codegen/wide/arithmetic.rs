@@ -20,7 +20,9 @@ impl Emitter {
             Instruction::LaneNumbers => {
                 self.registers.assign_constant(result, Home::Memory(self.asm.constant(|lane| lane as u32)))
             }
-            Instruction::Index(_) | Instruction::FirstItem => unreachable!("a tile has no 64-bit values"),
+            Instruction::Index(_) | Instruction::FirstItem | Instruction::EndOfItems => {
+                unreachable!("a tile has no 64-bit values")
+            }
             Instruction::Load(ref access) => self.load(result, access),
             Instruction::Copy(x) => self.copy(result, x),
             Instruction::Unary(op @ (Unary::LowBytes(_) | Unary::HighBytes(_)), x) => self.half_bytes(result, op, x),

@@ -44,7 +44,7 @@ impl Lowering<'_, '_> {
 
         let mut outcome = results[1..].to_vec();
         // Each pass writes its entries straight to their places, which the counter decides.
-        let pass = Variable::new(u32::MAX - self.state.loops, None, 0..=(limit.most() - 1).max(0));
+        let pass = Variable::new(u32::MAX - self.state.passes.len() as u32, None, 0..=(limit.most() - 1).max(0));
         self.state.cells.insert(pass.clone(), (counter.buffer, 0));
         let is_true = |graph: &Graph, value: Value| graph.uniform(value).is_some_and(|known| known.to_i64() != 0);
         let runs_to_limit = is_true(self.graph, initial[0]) && is_true(body, body.results[0]);
@@ -67,14 +67,14 @@ impl Lowering<'_, '_> {
             outcome.push(to);
         }
 
-        self.state.loops += 1;
+        self.state.passes.push(pass);
         // The body of a loop that never runs has no room for its entries.
         let steps = if *limit == 0 {
             Vec::new()
         } else {
             self.nested(|this| Lowering::run(this.state, body, &parameters, &results))?
         };
-        self.state.loops -= 1;
+        self.state.passes.pop();
         self.state.push(Step::Loop {
             proceed: (results[0].buffer, 0),
             counter: (counter.buffer, 0),

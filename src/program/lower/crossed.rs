@@ -12,9 +12,11 @@ use crate::program::{BufferId, Storage};
 use crate::target::Goal;
 use crate::tensor::ElementType::F32;
 
-/// With less depth, or fewer columns, the balancing costs most of the gain.
-const LEAST_DEPTH: usize = 192;
-const FEWEST_COLUMNS: usize = 192;
+/// With less depth the epilogue costs most of the gain, and with fewer columns the balancing does.
+const LEAST_DEPTH: usize = 96;
+const FEWEST_COLUMNS: usize = 128;
+/// A smaller matrix is not worth the code of another level.
+const FEWEST_WEIGHTS: usize = 1 << 15;
 /// With fewer rows a product waits for its weights.
 const FEWEST_ROWS: usize = 20;
 /// Products share a balanced copy if the levels of their weights differ by at most this factor.
@@ -49,7 +51,10 @@ impl Lowering<'_, '_> {
         let is_narrow = narrow.is_some();
         let matrix = narrow.or_else(|| self.constant_matrices(right))?;
         let crossing = Crossing { depth: matrix.depth() };
-        if crossing.depth < LEAST_DEPTH || matrix.columns() < FEWEST_COLUMNS || plane.pixels() < FEWEST_ROWS {
+        let is_large = crossing.depth >= LEAST_DEPTH
+            && matrix.columns() >= FEWEST_COLUMNS
+            && crossing.depth * matrix.columns() >= FEWEST_WEIGHTS;
+        if !is_large || plane.pixels() < FEWEST_ROWS {
             return None;
         }
         let forms = self.state.stock.forms(&matrix);

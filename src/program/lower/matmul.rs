@@ -3,7 +3,7 @@
 use super::draft::Draft;
 use super::narrow::Packed;
 use super::panels::Right;
-use super::{Lowering, indices};
+use super::{LowerOptions, Lowering, indices};
 use crate::graph::{Result, ScalarOp};
 use crate::kernel::{
     Arithmetic, Axis, ByteProduct, Descriptor, Extents, Format, Index, Matmul, Matrix, Packing, Panels, Plane, Slices,
@@ -18,6 +18,8 @@ use crate::tensor::{ElementType, Scalar};
 const FLIPS_PER_COPY: usize = 2;
 /// The same for widening it.
 const WIDENINGS_PER_COPY: usize = 4;
+/// With no more rows than this, a product waits for its weights.
+const FEW_ROWS: usize = 8;
 
 /// A `Dot` or a `Conv` in the terms of the kernel.
 #[derive(Clone)]
@@ -130,6 +132,7 @@ impl Lowering<'_, '_> {
         let factors = (panels == Panels::Packed && !is_narrow)
             .then(|| self.column_factors(&mut draft, &operands.right))
             .flatten();
+        let pass = self.pass_to_alternate_by(&operands, arithmetic, panels);
         let is_left_aligned = self.state.is_aligned(buffer);
         let depth = operands.depth();
         let Operands { batch, slices, plane, column, .. } = operands;
@@ -146,6 +149,7 @@ impl Lowering<'_, '_> {
                 is_left_aligned,
                 right,
                 panels,
+                pass,
                 factors,
                 crossed,
                 packing,
@@ -155,6 +159,14 @@ impl Lowering<'_, '_> {
             })
         });
         Ok(true)
+    }
+
+    /// The counter of the loop around a product, if that waits for weights of which the cache holds only a good part.
+    fn pass_to_alternate_by(&self, operands: &Operands, arithmetic: Arithmetic, panels: Panels) -> Option<Size> {
+        let LowerOptions { machine, goal, .. } = self.state.options;
+        let size = WORD * operands.terms() / arithmetic.unit() * operands.column.room();
+        let waits = operands.rows() <= FEW_ROWS && (machine.cache_size / 2..=4 * machine.cache_size).contains(&size);
+        self.state.passes.last().filter(|_| waits && goal == Goal::Speed && panels == Panels::Packed).map(Size::from)
     }
 
     /// The byte that pads the left side of a product of bytes.

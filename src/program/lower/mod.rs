@@ -71,7 +71,7 @@ pub(crate) fn lower(
         tables: HashMap::new(),
         staged: HashSet::new(),
         cells: HashMap::new(),
-        loops: 0,
+        passes: Vec::new(),
         stock,
     };
     let mut places = HashMap::new();
@@ -118,8 +118,8 @@ struct State<'a> {
     staged: HashSet<BufferId>,
     /// Where each variable so far has its value.
     cells: HashMap<Variable, Cell>,
-    /// The loops around what is being lowered. Their counters are variables with the greatest ids.
-    loops: u32,
+    /// The counters of the loops around what is being lowered. They have the greatest ids.
+    passes: Vec<Variable>,
     stock: &'a mut Stock,
 }
 

@@ -65,11 +65,11 @@ impl Tiling {
         Self { rows: height, vectors, lanes: machine.lanes }
     }
 
-    /// For a crossed product, which holds two rows of the panel, two elements of the left side and their sums with those.
+    /// For a crossed product, which beside its sums holds three rows of the panel, their elements of the left side and two terms.
     pub fn for_crossing(machine: &Machine, packing: Option<Packing>, Extents { rows, columns, .. }: &Extents) -> Self {
         let lanes = machine.float_lanes;
         let vectors = if packing.is_none_or(|packing| packing.serves(2 * lanes, *columns)) { 2 } else { 1 };
-        let most = (machine.vector_registers - 4) / 2 - 2;
+        let most = (machine.vector_registers - 3 * 2 - 5) / 2;
         Self { rows: rows.fixed().map_or(most, |rows| rows.div_ceil(rows.div_ceil(most))), vectors, lanes }
     }
 

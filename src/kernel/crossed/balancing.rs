@@ -81,8 +81,9 @@ impl Balancing {
     /// It only computes, so it fetches the place of the copy, and the row of the `next` item.
     fn choose_factor(&self, b: &Builder, row: &Index, level: Reg, to: &Index, next: &Index) {
         let depth = self.crossing.depth;
-        let [least, most] = [1.0 / FAINT, EXTREME].map(|factor| b.mul(level, factor));
-        // Each number that is not faint counts one, and an extreme one outweighs them all.
+        let least = b.mul(level, 1.0 / FAINT);
+        let penalty = b.div(-(depth as f64) / EXTREME, level);
+        // Each number that is not faint counts one, less a penalty that only tells for an extreme one, and then outweighs them all.
         let votes = Total::new(b, ReduceOp::Sum, F32);
         votes.add_line(b, depth, |at, count| {
             if 4 * depth * self.rows.iter().map(Axis::room).product::<usize>() > b.machine.cache_size / 4 {
@@ -90,11 +91,7 @@ impl Balancing {
                 fetch(b, self.input, F32, &(next.clone() + at.clone()), count);
             }
             let magnitude = b.abs(self.load(b, row, at, count));
-            b.select(
-                b.less(magnitude, most),
-                b.and(b.bitcast(b.less(least, magnitude), Type::F32), 1.0),
-                b.value(Type::F32, f64::NEG_INFINITY),
-            )
+            b.mul_add(magnitude, penalty, b.and(b.bitcast(b.less(least, magnitude), Type::F32), 1.0))
         });
         let is_tame = b.and(b.less(1.0 / EXTREME, level), b.less(level, EXTREME));
         let is_balanced = b.and(is_tame, b.less((depth / Self::SHARE) as f64, votes.of_all_lanes(b)));

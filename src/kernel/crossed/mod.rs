@@ -89,11 +89,7 @@ impl BalancedRows {
         let loops = sums.loops(depth);
         loops.for_each(b, pairs / 2, 4, |pass| {
             ahead.iter().for_each(|ahead| ahead.fetch(b, &(&pass * 6), 6));
-            for pair in 0..2 {
-                let k = &pass * 2 + pair as i64;
-                self.add_crossed(b, &sums, panel, &k, Crossing::sign(pair));
-                add_plainly(k + 2 * pairs as i64);
-            }
+            (0..2).for_each(|pair| self.add_thirds(b, &sums, panel, &(&pass * 2 + pair as i64), Crossing::sign(pair)));
         });
         loops.for_each_piece(b, &((depth - 3 * pairs) as i64).into(), 2, |k, steps| {
             let k = k + 3 * pairs as i64;
@@ -103,19 +99,26 @@ impl BalancedRows {
         sums
     }
 
-    fn add_crossed(&self, b: &Builder, sums: &Accumulators, panel: &PanelView, k: &Index, sign: f64) {
-        let steps = [k.clone(), k.clone() + self.crossing.pairs() as i64];
+    /// Adds the step `k` of each third. Crossed and plain terms take turns row by row, or each kind of unit would wait for the other.
+    fn add_thirds(&self, b: &Builder, sums: &Accumulators, panel: &PanelView, k: &Index, sign: f64) {
+        let steps = [0, 1, 2].map(|third| k.clone() + (third * self.crossing.pairs()) as i64);
         let load = |k: &Index, column: usize| {
             b.load(panel.right.buffer, F32, &panel.position(k, column), b.lanes().min(panel.readable - column), 1)
         };
-        let weights: Vec<[Reg; 2]> =
+        let weights: Vec<[Reg; 3]> =
             (0..panel.columns).step_by(b.lanes()).map(|column| steps.each_ref().map(|k| load(k, column))).collect();
-        for (row, start) in self.rows.iter().enumerate() {
-            let [a0, a1] = steps.each_ref().map(|k| b.load(self.buffer, F32, &(start.clone() + k.clone()), 1, 0));
-            for (vector, &[b0, b1]) in weights.iter().enumerate() {
+        let left =
+            |row: usize, third: usize| b.load(self.buffer, F32, &(self.rows[row].clone() + steps[third].clone()), 1, 0);
+        for row in 0..self.rows.len() {
+            let [a0, a1] = [0, 1].map(|third| left(row, third));
+            for (vector, &[b0, b1, _]) in weights.iter().enumerate() {
                 let [x, y] = if sign > 0.0 { [b.add(a0, b1), b.add(b0, a1)] } else { [b.sub(a0, b1), b.sub(b0, a1)] };
                 b.accumulate(sums.at(row, vector), x, y);
             }
+            // The sums of a distant row are not waiting for these.
+            let other = (row + self.rows.len() / 2) % self.rows.len();
+            let a2 = left(other, 2);
+            weights.iter().enumerate().for_each(|(vector, &[.., b2])| b.accumulate(sums.at(other, vector), a2, b2));
         }
     }
 

@@ -16,7 +16,10 @@ const STEP_SIZE: usize = 1024;
 /// Each part costs code.
 const MAX_PARTS: usize = 64;
 
-pub(super) fn rule(rewrite: &Rewrite, LowerOptions { machine, rounds, .. }: LowerOptions) -> Result<Option<Value>> {
+pub(super) fn rule(
+    rewrite: &Rewrite,
+    LowerOptions { machine, rounds, winograd, .. }: LowerOptions,
+) -> Result<Option<Value>> {
     let &Rewrite { builder: b, node, inputs, .. } = rewrite;
     if node.op != Op::Dot
         || node.ty.element != ElementType::F32
@@ -31,7 +34,9 @@ pub(super) fn rule(rewrite: &Rewrite, LowerOptions { machine, rounds, .. }: Lowe
     let depth = shape[rank - 1];
     let is_halved = rounds && has_bf16_weights(&b.graph(), inputs[1]);
     let most = machine.cache_size / if is_halved { STEP_SIZE / 2 } else { STEP_SIZE };
-    if rows < FEW_ROWS || !(most * 3 / 2 + 1..=most * MAX_PARTS).contains(&depth) {
+    // A crossed product is quicker, and so has less time to wait for its rows.
+    let whole = if machine.has_spare_adders && winograd && !is_halved { most } else { most * 3 / 2 };
+    if rows < FEW_ROWS || !(whole + 1..=most * MAX_PARTS).contains(&depth) {
         return Ok(None);
     }
     let Some(multiple) = multiple_of_cut(rewrite) else { return Ok(None) };

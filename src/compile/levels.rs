@@ -6,7 +6,9 @@ use super::error::{CompileError, in_stage};
 use super::options::{CompileOptions, Precision};
 use crate::graph::{Function, Graph, GraphError, Module};
 use crate::optimize::{PASSES, Purpose};
-use crate::program::{Library, LowerOptions, Program, Stock, WeightStore, block, legalize, lower, round};
+use crate::program::{
+    Library, LowerOptions, Program, Stock, WeightStore, block, is_worth_crossing, legalize, lower, round,
+};
 use crate::target::{Extra, Goal, Machine};
 
 type Result<T> = std::result::Result<T, CompileError>;
@@ -28,10 +30,13 @@ pub(super) fn lower_all(
     dumps: &mut Dumps,
 ) -> Result<(Vec<Lowered>, WeightStore)> {
     let machines = options.target.machines();
+    // Each function could choose another patch, and then the weights would be stored more than once.
+    let winograd = options.winograd && module.functions().len() == 1;
+    let has_node = |test| module.functions().iter().any(|function| function.graph.has_node(test));
     let may_use = |extra: Extra| match extra {
-        Extra::Bytes => module.functions().iter().any(|function| function.graph.has_bytes()),
+        Extra::Bytes => has_node(|node| node.ty.element.is_integer() && node.ty.element.size() == 1),
         Extra::Bf16 => multiplies_bf16(options),
-        Extra::Crossed => options.winograd && options.precision == Precision::F32,
+        Extra::Crossed => winograd && options.precision == Precision::F32 && has_node(is_worth_crossing),
     };
     let start = |&machine: &&'static Machine| {
         let heading = if machines.len() > 1 { format!("// {}\n", machine.level) } else { String::new() };
@@ -42,8 +47,7 @@ pub(super) fn lower_all(
     let lowering_for = |machine: &'static Machine| LowerOptions {
         machine,
         goal: machine.kernels_for(options.target.goal()),
-        // Each function could choose another patch, and then the weights would be stored more than once.
-        winograd: options.winograd && machine.has_room && module.functions().len() == 1,
+        winograd: winograd && machine.has_room,
         rounds: machine.has_bf16 && multiplies_bf16(options),
         overlaps: options.target.goal() == Goal::Size,
         max_workspace,

@@ -1,6 +1,6 @@
 //! Questions that passes ask about a value, each answered by looking at a node or two.
 
-use super::{Builder, Graph, Op, Result, ScalarOp, Value, View};
+use super::{Builder, Graph, Node, Op, Result, ScalarOp, Value, View};
 use crate::tensor::{ElementType, Scalar};
 
 impl Graph {
@@ -68,12 +68,9 @@ impl Graph {
             .filter(|(narrow, zero)| is_narrow(narrow) && zero.abs() < 1 << self[*narrow].ty.element.bits())
     }
 
-    /// Whether any node, in a region too, is of integers of a byte or less.
-    pub fn has_bytes(&self) -> bool {
-        self.nodes().any(|(_, node)| {
-            (node.ty.element.is_integer() && node.ty.element.size() == 1)
-                || node.op.regions().iter().any(|region| region.has_bytes())
-        })
+    /// Whether any node, in a region too, passes the test.
+    pub fn has_node(&self, test: fn(&Node) -> bool) -> bool {
+        self.nodes().any(|(_, node)| test(node) || node.op.regions().iter().any(|region| region.has_node(test)))
     }
 
     /// For each node, whether it depends on no parameter, no control flow and no open size.

@@ -25,7 +25,7 @@ pub(crate) use blocking::block;
 use castnet_runtime_stub::KernelInfo;
 use castnet_runtime_stub::abi::Status;
 pub(crate) use legalize::legalize;
-pub(crate) use lower::{LowerOptions, lower};
+pub(crate) use lower::{LowerOptions, is_worth_crossing, lower};
 pub use plan::Schedule;
 pub(crate) use round::round;
 pub(crate) use stock::Stock;

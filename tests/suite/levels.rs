@@ -138,6 +138,9 @@ fn the_command_shows_the_levels_and_runs_the_one_asked_for() {
     assert!(desk.expect(1, "run m.cnb --inputs in.npz --level armv8-a").contains("aarch64"));
     assert!(desk.expect(2, "run m.onnx --inputs in.npz --level x86-64-v2").contains("--cpu"));
     assert!(!desk.expect(0, "run m.onnx --inputs in.npz --dump program").contains("// x86-64"));
+    // A level that the model can have no use for is not even lowered.
+    let lowered = desk.expect(0, "compile m.onnx --dim batch=1 -o m.cnb --dump program");
+    assert!(lowered.contains("// x86-64-v4\n") && !lowered.contains("// x86-64-v4+"));
 }
 
 /// Links `selector.c` with an object whose questions to the processor trap, so that the program can answer as any.

@@ -4,7 +4,7 @@ use super::Lowering;
 use super::draft::Draft;
 use super::matmul::{Left, Operands};
 use super::panels::Right;
-use crate::graph::{Value, ValueType};
+use crate::graph::{Node, Op, Value, ValueType};
 use crate::kernel::{Axis, Balancing, Crossed, Crossing, Descriptor, Index, Plane, Slide};
 use crate::program::layout::Place;
 use crate::program::survey::{Columns, survey};
@@ -21,6 +21,11 @@ const FEWEST_WEIGHTS: usize = 1 << 15;
 const FEWEST_ROWS: usize = 20;
 /// Products share a balanced copy if the levels of their weights differ by at most this factor.
 const LIKE_LEVELS: f32 = 2.0;
+
+/// Whether `node` is a constant with enough weights for a crossed product.
+pub(crate) fn is_worth_crossing(node: &Node) -> bool {
+    matches!(node.op, Op::Constant(_)) && node.ty.count().room() >= FEWEST_WEIGHTS
+}
 
 /// The rows that a balanced copy is made from. A value may lie in several buffers, and a buffer may come to hold another value.
 #[derive(PartialEq, Eq, Hash)]

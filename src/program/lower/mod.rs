@@ -23,6 +23,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use castnet_runtime_stub::abi::Status;
 use crossed::Original;
+pub(crate) use crossed::is_worth_crossing;
 use draft::Draft;
 use narrow::Packed;
 

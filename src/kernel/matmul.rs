@@ -60,9 +60,7 @@ pub(crate) struct Matmul {
     pub is_left_aligned: bool,
     pub right: Matrix,
     pub panels: Panels,
-    /// The counter of a loop that reads these weights again and again. They about fill the cache, so each pass begins with
-    /// those that the last one ended with.
-    pub pass: Option<Size>,
+    pub reuse: Reuse,
     /// A buffer that says what the sums of each column must be multiplied by, if its weights are scaled.
     pub factors: Option<usize>,
     /// If so, the rows of the left side are balanced.
@@ -88,6 +86,17 @@ pub(crate) enum Panels {
     Narrow(Layout, Option<BlockProduct>),
 }
 
+/// What the cache keeps of the weights, when a loop reads them again and again.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Reuse {
+    /// Nothing that the kernel could gain by.
+    None,
+    /// They about fill it, so each pass begins with those that the last one ended with. This is the loop's counter.
+    Part(Size),
+    /// They stay there, so a prefetch would only take the place of a load.
+    All,
+}
+
 impl Matmul {
     pub(super) fn emit(self, b: &Builder) {
         if b.goal == Goal::Size {
@@ -98,7 +107,10 @@ impl Matmul {
         let mut grid = lengths(&self.batch, [blocks.count(), self.column.length.div_ceil(self.tiling.width())]);
         let portions = self.portions(&grid, &blocks.tiles());
         grid.push(portions.clone());
-        let item = self.pass.as_ref().map_or_else(|| b.work_grid(&grid), |pass| b.work_grid_to_and_fro(&grid, pass));
+        let item = match &self.reuse {
+            Reuse::Part(pass) => b.work_grid_to_and_fro(&grid, pass),
+            Reuse::None | Reuse::All => b.work_grid(&grid),
+        };
         let [.., block, part, portion] = &item[..] else { unreachable!("the grid ends with these") };
         let point = self.formula.hoist(b, &Point::new(&self.batch, &item), &[]);
         let rows = &self.plane.0[1].axis.length;
@@ -286,6 +298,7 @@ impl Matmul {
         let depth = self.total_depth();
         let sharers = tiles * columns.parts;
         let whole = match self.panels {
+            _ if self.reuse == Reuse::All => return None,
             Panels::Narrow(layout, _) => self.next_narrow(layout, point, columns),
             Panels::InPlace => return None,
             _ if 4 * depth * self.column.room() <= b.machine.cache_size / 2 || sharers.room() == 1 => return None,

@@ -55,7 +55,7 @@ pub(crate) use crossed::{Balancing, Crossing};
 pub(crate) use domain::Axis;
 pub(crate) use elementwise::{Elementwise, Writes};
 pub(crate) use formula::{Formula, Output, Term, TermId};
-pub(crate) use matmul::{Crossed, Matmul, Panels};
+pub(crate) use matmul::{Crossed, Matmul, Panels, Reuse};
 pub(crate) use matrix::Matrix;
 pub(crate) use narrow::{BlockProduct, Codes, Format, Layout, Rounded, Rounding, Widening};
 pub(crate) use packing::Packing;

@@ -1,6 +1,7 @@
 //! Kernels that prefetch. They reach past the ends of their tensors, and most need larger ones than other tests have.
 
-use castnet::graph::WindowAxis;
+use castnet::ElementType::{BF16, Bool, F32};
+use castnet::graph::{GraphError, Iteration, WindowAxis};
 use castnet::{CompileOptions, Module, Target, Tensor, compile};
 
 use crate::support::{assert_agrees, module, noise};
@@ -26,6 +27,26 @@ fn a_matmul_prefetches_only_tensors_that_outgrow_the_cache() {
         let (module, inputs) = residual_layer(rows, depth, columns);
         assert_eq!(prefetches(&module), expected, "{rows}");
         assert_agrees(&module, &inputs);
+    }
+}
+
+#[test]
+fn a_loop_prefetches_narrow_weights_only_if_the_cache_cannot_keep_them_all() {
+    for (layers, expected) in [(1, false), (5, true)] {
+        let input = noise(&[1, 256], 0);
+        let module = module(&[input.ty().clone()], |f, x| {
+            let proceed = f.scalar(Bool, true)?;
+            f.repeat(3, proceed, x, |_, carried| -> Result<_, GraphError> {
+                let mut next = carried[0];
+                for seed in 1..=layers {
+                    let weights = f.cast(f.cast(f.constant(noise(&[256, 256], seed))?, BF16)?, F32)?;
+                    next = f.mul(f.matmul(next, weights)?, 0.1)?;
+                }
+                Ok(Iteration { proceed, carried: vec![next], stacked: Vec::new() })
+            })
+        });
+        assert_eq!(prefetches(&module), expected, "{layers}");
+        assert_agrees(&module, &[input]);
     }
 }
 

@@ -4,14 +4,14 @@ use super::draft::Draft;
 use super::narrow::Packed;
 use super::panels::Right;
 use super::{LowerOptions, Lowering, indices};
-use crate::graph::{Result, ScalarOp};
+use crate::graph::{Op, Result, ScalarOp};
 use crate::kernel::{
-    Arithmetic, Axis, ByteProduct, Descriptor, Extents, Format, Index, Matmul, Matrix, Packing, Panels, Plane, Slices,
-    Slide, Term, TermId, Tiling, Var, WORD,
+    Arithmetic, Axis, ByteProduct, Descriptor, Extents, Format, Index, Matmul, Matrix, Packing, Panels, Plane, Reuse,
+    Slices, Slide, Term, TermId, Tiling, Var, WORD,
 };
 use crate::program::BufferId;
 use crate::size::Size;
-use crate::target::Goal;
+use crate::target::{Goal, Machine};
 use crate::tensor::{ElementType, Scalar};
 
 /// About how often a kernel can flip a byte in the time that a flipped copy of it takes.
@@ -132,7 +132,7 @@ impl Lowering<'_, '_> {
         let factors = (panels == Panels::Packed && !is_narrow)
             .then(|| self.column_factors(&mut draft, &operands.right))
             .flatten();
-        let pass = self.pass_to_alternate_by(&operands, arithmetic, panels);
+        let reuse = self.reuse(&operands, arithmetic, panels);
         let is_left_aligned = self.state.is_aligned(buffer);
         let depth = operands.depth();
         let Operands { batch, slices, plane, column, .. } = operands;
@@ -149,7 +149,7 @@ impl Lowering<'_, '_> {
                 is_left_aligned,
                 right,
                 panels,
-                pass,
+                reuse,
                 factors,
                 crossed,
                 packing,
@@ -161,12 +161,29 @@ impl Lowering<'_, '_> {
         Ok(true)
     }
 
-    /// The counter of the loop around a product, if that waits for weights of which the cache holds only a good part.
-    fn pass_to_alternate_by(&self, operands: &Operands, arithmetic: Arithmetic, panels: Panels) -> Option<Size> {
-        let LowerOptions { machine, goal, .. } = self.state.options;
+    /// What a product that waits for its weights finds of them in the cache, from the last pass of a loop.
+    fn reuse(&self, operands: &Operands, arithmetic: Arithmetic, panels: Panels) -> Reuse {
+        let LowerOptions { machine: &Machine { cache_size, .. }, goal, .. } = self.state.options;
+        let Some(pass) = self.state.passes.last().filter(|_| operands.rows() <= FEW_ROWS && goal == Goal::Speed) else {
+            return Reuse::None;
+        };
         let size = WORD * operands.terms() / arithmetic.unit() * operands.column.room();
-        let waits = operands.rows() <= FEW_ROWS && (machine.cache_size / 2..=4 * machine.cache_size).contains(&size);
-        self.state.passes.last().filter(|_| waits && goal == Goal::Speed && panels == Panels::Packed).map(Size::from)
+        match panels {
+            Panels::Packed if (cache_size / 2..=4 * cache_size).contains(&size) => Reuse::Part(pass.into()),
+            Panels::Narrow(..) if self.right_sides_fit(cache_size / 2) => Reuse::All,
+            _ => Reuse::None,
+        }
+    }
+
+    /// Whether the right sides of all the graph's products are stored in so many bytes.
+    fn right_sides_fit(&self, room: usize) -> bool {
+        let products = self.graph.nodes().filter(|(_, node)| matches!(node.op, Op::Dot | Op::Conv { .. }));
+        let mut sizes = products.map(|(_, node)| {
+            let source = &self.graph[self.graph.unmoved(node.inputs[1])];
+            let stored = if matches!(source.op, Op::Dequantize(_)) { &self.graph[source.inputs[0]] } else { source };
+            stored.ty.room().byte_size()
+        });
+        sizes.try_fold(room, usize::checked_sub).is_some()
     }
 
     /// The byte that pads the left side of a product of bytes.

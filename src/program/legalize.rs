@@ -38,7 +38,10 @@ fn rule(&Rewrite { builder: b, node, inputs, .. }: &Rewrite, goal: Goal) -> Resu
         Op::View(_) if inputs.len() == 2 && is_empty(0) => b.broadcast(inputs[1], &node.ty.shape)?,
         Op::View(view) if inputs.len() == 2 => padded(b, inputs[0], view, inputs[1])?,
         Op::Reduce { op, .. } | Op::Pool { op, .. } if is_empty(0) => b.full(&node.ty, op.identity(node.ty.element))?,
-        Op::Conv { .. } if is_empty(0) && inputs.len() == 3 => return b.expand(&node.op, inputs),
+        // Its padding still counts, if that is not zero or a weight is not finite.
+        Op::Conv { border, .. } if is_empty(0) && (inputs.len() == 3 || *border == Border::Filled) => {
+            return b.expand(&node.op, inputs);
+        }
         Op::Dot | Op::Conv { .. } | Op::Unview { .. } if is_empty(0) => b.full(&node.ty, 0)?,
         Op::Scatter(_) if is_empty(1) => inputs[0],
         Op::Scatter(Some(ReduceOp::Sum)) if is_f32 => return scatter::in_blocks(b, inputs),

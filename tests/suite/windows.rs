@@ -84,6 +84,23 @@ fn code_does_not_grow_with_the_pixels() {
 }
 
 #[test]
+fn a_window_over_an_empty_input_still_multiplies_its_padding() {
+    let window = [SAME, WindowAxis { padding: [2, 1], ..SAME }];
+    for (shape, groups) in [([1, 2, 4, 0], 1), ([1, 2, 4, 0], 2), ([1, 0, 4, 2], 1)] {
+        let filter = noise(&[2, shape[1] / groups, 3, 3], 1);
+        let filter =
+            Tensor::from_fn(filter.ty().clone(), |at| if at == 0 { f32::INFINITY } else { 1.0 }.into()).unwrap();
+        let inputs = [noise(&shape, 0), filter.clone()];
+        let module = module(&[floats(&shape), filter.ty().clone()], |f, x| {
+            Ok(vec![f.conv(x[0], f.constant(filter.clone())?, &window, groups)?, f.conv(x[0], x[1], &window, groups)?])
+        });
+        let first = interpret(&module.functions()[0], &inputs).unwrap()[0].as_slice::<f32>().unwrap()[0];
+        assert_eq!(first.is_nan(), shape[1] > 0);
+        assert_agrees(&module, &inputs);
+    }
+}
+
+#[test]
 fn an_infinite_weight_over_the_padding_gives_nan() {
     for (shape, groups) in [(&[1, 32, 12, 12][..], 1), (&[1, 4, 5, 5], 4), (&[1, 2, 9], 1), (&[1, 2, 3, 3, 3], 1)] {
         let window = vec![SAME; shape.len() - 2];
